@@ -250,8 +250,8 @@ __global__ void __launch_bounds__(128) adam_forward_large(
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       new_m[i_slot] = beta1 * m[i_slot] + one_minus_beta1 * grad[i_slot];
       new_v[i_slot] = beta2 * v[i_slot] + one_minus_beta2 * (grad[i_slot] * grad[i_slot]);
-      const float quotient3 = fast_divide(lr * fast_divide(new_m[i_slot], expm1_value), sqrtf(-fast_divide(new_v[i_slot], expm1_value2)) + eps);
-      new_weight[i_slot] = weight[i_slot] + quotient3;
+      const float quotient = fast_divide(lr * fast_divide(new_m[i_slot], expm1_value), sqrtf(-fast_divide(new_v[i_slot], expm1_value2)) + eps);
+      new_weight[i_slot] = weight[i_slot] + quotient;
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += 4) store<4>(new_m_ptr + (i + i_slot / 4 * 512), &new_m[i_slot]);
@@ -290,8 +290,8 @@ __global__ void __launch_bounds__(128) adam_forward_large(
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       new_m_tail[i_slot] = beta1 * m_tail[i_slot] + one_minus_beta1 * grad_tail[i_slot];
       new_v_tail[i_slot] = beta2 * v_tail[i_slot] + one_minus_beta2 * (grad_tail[i_slot] * grad_tail[i_slot]);
-      const float quotient_tail3 = fast_divide(lr * fast_divide(new_m_tail[i_slot], expm1_value), sqrtf(-fast_divide(new_v_tail[i_slot], expm1_value2)) + eps);
-      new_weight_tail[i_slot] = weight_tail[i_slot] + quotient_tail3;
+      const float quotient_tail = fast_divide(lr * fast_divide(new_m_tail[i_slot], expm1_value), sqrtf(-fast_divide(new_v_tail[i_slot], expm1_value2)) + eps);
+      new_weight_tail[i_slot] = weight_tail[i_slot] + quotient_tail;
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
@@ -359,8 +359,8 @@ __global__ void __launch_bounds__(256) adam_forward(
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       new_m[i_slot] = real(beta1) * m[i_slot] + real(one_minus_beta1) * grad[i_slot];
       new_v[i_slot] = real(beta2) * v[i_slot] + real(one_minus_beta2) * (grad[i_slot] * grad[i_slot]);
-      const real quotient3 = fast_divide(real(lr) * fast_divide(new_m[i_slot], expm1_value), sqrt(-fast_divide(new_v[i_slot], expm1_value2)) + real(eps));
-      new_weight[i_slot] = weight[i_slot] + quotient3;
+      const real quotient = fast_divide(real(lr) * fast_divide(new_m[i_slot], expm1_value), sqrt(-fast_divide(new_v[i_slot], expm1_value2)) + real(eps));
+      new_weight[i_slot] = weight[i_slot] + quotient;
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; i_slot += VECTOR) {
@@ -403,8 +403,8 @@ __global__ void __launch_bounds__(256) adam_forward(
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
       new_m_tail[i_slot] = real(beta1) * m_tail[i_slot] + real(one_minus_beta1) * grad_tail[i_slot];
       new_v_tail[i_slot] = real(beta2) * v_tail[i_slot] + real(one_minus_beta2) * (grad_tail[i_slot] * grad_tail[i_slot]);
-      const real quotient_tail3 = fast_divide(real(lr) * fast_divide(new_m_tail[i_slot], expm1_value), sqrt(-fast_divide(new_v_tail[i_slot], expm1_value2)) + real(eps));
-      new_weight_tail[i_slot] = weight_tail[i_slot] + quotient_tail3;
+      const real quotient_tail = fast_divide(real(lr) * fast_divide(new_m_tail[i_slot], expm1_value), sqrt(-fast_divide(new_v_tail[i_slot], expm1_value2)) + real(eps));
+      new_weight_tail[i_slot] = weight_tail[i_slot] + quotient_tail;
     }
     #pragma unroll
     for (int i_slot = 0; i_slot < 8; ++i_slot) {
@@ -715,7 +715,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -723,8 +729,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -910,8 +916,8 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, vector_of(m, 0)), vector_of(grad, 0)), vector_of(v, 0)), vector_of(weight,
-              0)), vector_of(m, 0)), vector_of(v, 0)), vector_of(weight, 0));
+    VECTOR_ = gcd({8, vector_of(m, 0), vector_of(grad, 0), vector_of(v, 0), vector_of(weight, 0), vector_of(m, 0),
+              vector_of(v, 0), vector_of(weight, 0)});
     launch_instance(plan, CODEGEN_TEMPLATE(adam_forward), shared_dtype({&weight, &grad}), VECTOR_, INDEX,
                     (S + 2047) / 2048, 256, weight, grad, m, v, step, weight, m, v, S, params.beta1, params.beta2,
                     params.eps, ::log(params.beta1), ::log(params.beta2), params.lr, 1.0 - params.beta1,

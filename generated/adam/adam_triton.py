@@ -94,8 +94,8 @@ def adam_forward(
         weight = tl.load(weight_ptr + locate(i, S_sizes, weight_strides)).to(real)
         new_m = beta1 * m + one_minus_beta1 * grad
         new_v = beta2 * v + one_minus_beta2 * (grad * grad)
-        quotient3 = lr * (new_m / expm1_value) / (square_root(-(new_v / expm1_value2)) + eps)
-        new_weight = weight + quotient3
+        quotient = lr * (new_m / expm1_value) / (square_root(-(new_v / expm1_value2)) + eps)
+        new_weight = weight + quotient
         tl.store(new_m_ptr + locate(i, S_sizes, new_m_strides), new_m)
         tl.store(new_v_ptr + locate(i, S_sizes, new_v_strides), new_v)
         tl.store(new_weight_ptr + locate(i, S_sizes, new_weight_strides), new_weight)
@@ -108,8 +108,8 @@ def adam_forward(
         weight_tail = tl.load(weight_ptr + locate(i_tail, S_sizes, weight_strides), mask=i_inside_tail, other=0).to(real)
         new_m_tail = beta1 * m_tail + one_minus_beta1 * grad_tail
         new_v_tail = beta2 * v_tail + one_minus_beta2 * (grad_tail * grad_tail)
-        quotient_tail3 = lr * (new_m_tail / expm1_value) / (square_root(-(new_v_tail / expm1_value2)) + eps)
-        new_weight_tail = weight_tail + quotient_tail3
+        quotient_tail = lr * (new_m_tail / expm1_value) / (square_root(-(new_v_tail / expm1_value2)) + eps)
+        new_weight_tail = weight_tail + quotient_tail
         tl.store(new_m_ptr + locate(i_tail, S_sizes, new_m_strides), new_m_tail, mask=i_inside_tail)
         tl.store(new_v_ptr + locate(i_tail, S_sizes, new_v_strides), new_v_tail, mask=i_inside_tail)
         tl.store(new_weight_ptr + locate(i_tail, S_sizes, new_weight_strides), new_weight_tail, mask=i_inside_tail)
@@ -719,7 +719,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(InPlace, Unlisted, SeveralOutputs)(
-    "5df54cc41e76",
+    "95205e910f3f",
     Planner(check_params, bind),
     name="adam_17282bd3b2f7",
     inputs=("weight", "grad", "m", "v", "step"),

@@ -738,9 +738,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale(
   const Index d_y_offset = find<Index>(b, B_sizes, d_y_strides);
   const real scale = rsqrt(scale_sum / D_float + real(eps));
   real d_scale_so_far = real(0.0);
-  const bool test2 = x_code == 2;
-  const bool test3 = x_code == 1;
-  const bool test4 = x_code == 0;
+  const bool test = x_code == 2;
+  const bool test2 = x_code == 1;
+  const bool test3 = x_code == 0;
   const Index x_offset = find<Index>(b, B_sizes, x_strides);
   const Index residual_offset = find<Index>(b, B_sizes, residual_strides);
   for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
@@ -767,15 +767,15 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real total3 = x[d_slot] + residual[d_slot];
-      const real stream = choose(test2, rounded_to<__nv_bfloat16>(total3), choose(test3, rounded_to<__half>(total3), choose(test4, rounded_to<float>(total3), total3)));
+      const real total = x[d_slot] + residual[d_slot];
+      const real stream = choose(test, rounded_to<__nv_bfloat16>(total), choose(test2, rounded_to<__half>(total), choose(test3, rounded_to<float>(total), total)));
       d_scale_so_far = (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & (d_y2[d_slot] != real(0.0)) ? d_scale_so_far + d_y2[d_slot] * (weight_present ? weight2[d_slot] : real(1.0)) * stream : d_scale_so_far;
     }
   }
   real d_scale;
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_D / 8 - 1);
   const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / D_float, real(0.0));
-  const bool b_test2 = d_scale_sum != real(0.0);
+  const bool b_test = d_scale_sum != real(0.0);
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   const Index d_residual_offset = find<Index>(b, B_sizes, d_residual_strides);
   for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
@@ -809,9 +809,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_scale(
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
       const real total2 = d_stream[d_slot] + (d_y[d_slot] != real(0.0) ? d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale : real(0.0));
-      const real total4 = x2[d_slot] + residual2[d_slot];
-      const real stream2 = choose(test2, rounded_to<__nv_bfloat16>(total4), choose(test3, rounded_to<__half>(total4), choose(test4, rounded_to<float>(total4), total4)));
-      d_x[d_slot] = total2 + (b_test2 ? d_scale_sum * (real(2.0) * stream2) : real(0.0));
+      const real total3 = x2[d_slot] + residual2[d_slot];
+      const real stream2 = choose(test, rounded_to<__nv_bfloat16>(total3), choose(test2, rounded_to<__half>(total3), choose(test3, rounded_to<float>(total3), total3)));
+      d_x[d_slot] = total2 + (b_test ? d_scale_sum * (real(2.0) * stream2) : real(0.0));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
@@ -1036,9 +1036,9 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum2(
     load_data<VECTOR>(&weight[d_slot], weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_0), weight_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
   }
   const real D_float = real(D);
-  const bool test2 = x_code == 2;
-  const bool test3 = x_code == 1;
-  const bool test4 = x_code == 0;
+  const bool test = x_code == 2;
+  const bool test2 = x_code == 1;
+  const bool test3 = x_code == 0;
   real weight_or_default[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -1078,15 +1078,15 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum2(
     const real scale = rsqrt(scale_sum / D_float + real(eps));
     const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / D_float, real(0.0));
     const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-    bool test[8];
+    bool test4[8];
     real stream[8];
     real d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      test[d_slot] = d_y[d_slot] != real(0.0);
-      const real total3 = x[d_slot] + residual[d_slot];
-      stream[d_slot] = choose(test2, rounded_to<__nv_bfloat16>(total3), choose(test3, rounded_to<__half>(total3), choose(test4, rounded_to<float>(total3), total3)));
-      d_x[d_slot] = d_stream[d_slot] + (test[d_slot] ? d_y[d_slot] * weight_or_default[d_slot] * scale : real(0.0)) + (d_scale_sum != real(0.0) ? d_scale_sum * (real(2.0) * stream[d_slot]) : real(0.0));
+      test4[d_slot] = d_y[d_slot] != real(0.0);
+      const real total = x[d_slot] + residual[d_slot];
+      stream[d_slot] = choose(test, rounded_to<__nv_bfloat16>(total), choose(test2, rounded_to<__half>(total), choose(test3, rounded_to<float>(total), total)));
+      d_x[d_slot] = d_stream[d_slot] + (test4[d_slot] ? d_y[d_slot] * weight_or_default[d_slot] * scale : real(0.0)) + (d_scale_sum != real(0.0) ? d_scale_sum * (real(2.0) * stream[d_slot]) : real(0.0));
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
@@ -1099,7 +1099,7 @@ __global__ void __launch_bounds__(256) add_rms_norm_backward_d_weight_sum2(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_weight_sum_so_far[d_slot] = b_inside && test[d_slot] ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (stream[d_slot] * scale) : d_weight_sum_so_far[d_slot];
+      d_weight_sum_so_far[d_slot] = b_inside && test4[d_slot] ? d_weight_sum_so_far[d_slot] + d_y[d_slot] * (stream[d_slot] * scale) : d_weight_sum_so_far[d_slot];
     }
   }
   real d_weight_sum[8];
@@ -1471,7 +1471,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1479,8 +1485,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1511,6 +1517,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1708,8 +1717,8 @@ struct Call {
     Buffer scale_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(weight, 0)),
-                vector_of(stream, 1)), vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(residual, 1), vector_of(weight, 0), vector_of(stream, 1),
+                vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1720,7 +1729,7 @@ struct Call {
                       x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride, scale_sum.group_stride,
                       stream.group_stride, x.group_stride, y.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(stream, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(residual, 1), vector_of(stream, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1730,10 +1739,9 @@ struct Call {
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
                    256, x, residual, stream, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, residual.stride[1],
-                   stream.stride[1], int(x.view.dtype), x.stride[1], B.size, residual.group_stride, stream.group_stride,
-                   x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
+                   scale_sum_parts, inverse_of(scale_sum_parts), residual.stride[1], stream.stride[1],
+                   int(x.view.dtype), x.stride[1], B.size, residual.group_stride, stream.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(scale_sum, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1741,16 +1749,15 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
                    scale_sum.group_stride);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(residual, 1)), vector_of(weight, 0)),
-                vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(residual, 1), vector_of(weight, 0), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
                    residual, weight, y, scale_sum, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, residual.stride[1], weight.stride[0],
-                   int(x.view.dtype), x.stride[1], y.stride[1], params.eps, B.size, residual.group_stride,
-                   scale_sum.group_stride, x.group_stride, y.group_stride);
+                   inverse_of(cdiv(D, BLOCK_D)), residual.stride[1], weight.stride[0], int(x.view.dtype), x.stride[1],
+                   y.stride[1], params.eps, B.size, residual.group_stride, scale_sum.group_stride, x.group_stride,
+                   y.group_stride);
     }
   }
 
@@ -1798,9 +1805,9 @@ struct Call {
       d_scale_parts = most(least(B, multiprocessors(plan) * 2), 1);
       d_weight_sum_parts = plan.workspace.take(d_scale_parts * D, CODEGEN_FLOAT32);
       if (d_x.present || d_residual.present || d_weight.present) {
-        launch(plan, add_rms_norm_backward_llm_d_scale, d_scale_parts, 256, x, residual, weight, d_y, d_stream, scale_sum,
-               d_x, d_residual, d_weight_sum_parts, d_residual.present, d_stream.present, d_x.present, d_y.present,
-               weight.present, B, D, d_scale_parts, params.eps);
+        launch(plan, add_rms_norm_backward_llm_d_scale, d_scale_parts, 256, x, residual, weight, d_y, d_stream,
+               scale_sum, d_x, d_residual, d_weight_sum_parts, d_residual.present, d_stream.present, d_x.present,
+               d_y.present, weight.present, B, D, d_scale_parts, params.eps);
       }
       if (d_weight.present) {
         launch(plan, add_rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_weight_sum_parts,
@@ -1816,8 +1823,8 @@ struct Call {
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present || d_residual.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_stream, 1)), vector_of(d_y, 1)), vector_of(weight,
-                  0)), vector_of(x, 1)), vector_of(residual, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1));
+        VECTOR_ = gcd({8, D, vector_of(d_stream, 1), vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1),
+                  vector_of(residual, 1), vector_of(d_x, 1), vector_of(d_residual, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B, 1)))), 4), 256), 16);
         BLOCK_B = floor_quotient(256, D_block);
@@ -1832,8 +1839,7 @@ struct Call {
                         residual.group_stride, scale_sum.group_stride, x.group_stride);
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(residual, 1)),
-                  vector_of(d_weight, 0));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1), vector_of(residual, 1), vector_of(d_weight, 0)});
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1847,12 +1853,11 @@ struct Call {
                         shared_dtype({&x, &residual, &weight, &d_y, &d_stream, &d_x, &d_residual, &d_weight}), VECTOR_,
                         INDEX, cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, d_y, scale_sum, d_weight,
                         d_weight_sum_parts2, d_weight.present, d_y.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
-                        d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1],
-                        int(x.view.dtype), x.stride[1], params.eps, B.size, d_y.group_stride, residual.group_stride,
-                        scale_sum.group_stride, x.group_stride);
+                        d_weight.stride[0], d_y.stride[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                        residual.stride[1], int(x.view.dtype), x.stride[1], params.eps, B.size, d_y.group_stride,
+                        residual.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -1863,8 +1868,7 @@ struct Call {
         }
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)),
-                vector_of(residual, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1), vector_of(residual, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1874,10 +1878,10 @@ struct Call {
       d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts,
                    256, x, residual, weight, d_y, d_scale_parts2, d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D,
-                   cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
-                   floor_quotient(4611686018427387904, d_scale_parts) + 1, residual.stride[1], weight.stride[0],
-                   int(x.view.dtype), x.stride[1], B.size, d_y.group_stride, residual.group_stride, x.group_stride);
-      VECTOR_ = gcd(8, B);
+                   cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts, inverse_of(d_scale_parts), residual.stride[1],
+                   weight.stride[0], int(x.view.dtype), x.stride[1], B.size, d_y.group_stride, residual.group_stride,
+                   x.group_stride);
+      VECTOR_ = gcd({8, B});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1885,8 +1889,8 @@ struct Call {
       d_scale = plan.workspace.take(B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(add_rms_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    d_scale, d_scale_parts2, B, BLOCK_B, BLOCK_PART, d_scale_parts);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_stream, 1)), vector_of(d_y, 1)), vector_of(weight,
-                0)), vector_of(x, 1)), vector_of(residual, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_stream, 1), vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1),
+                vector_of(residual, 1), vector_of(d_x, 1), vector_of(d_residual, 1)});
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1898,11 +1902,11 @@ struct Call {
                    cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, residual, weight, d_y, d_stream, scale_sum, d_x,
                    d_residual, d_scale, d_weight_sum_parts2, d_residual.present, d_stream.present, d_x.present,
                    d_y.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_residual.stride[1],
-                   d_stream.stride[1], d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
-                   floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, residual.stride[1], weight.stride[0],
-                   int(x.view.dtype), x.stride[1], params.eps, B.size, d_residual.group_stride, d_stream.group_stride,
-                   d_x.group_stride, d_y.group_stride, residual.group_stride, scale_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
+                   d_stream.stride[1], d_x.stride[1], d_y.stride[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                   residual.stride[1], weight.stride[0], int(x.view.dtype), x.stride[1], params.eps, B.size,
+                   d_residual.group_stride, d_stream.group_stride, d_x.group_stride, d_y.group_stride,
+                   residual.group_stride, scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, D, vector_of(d_weight, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

@@ -259,30 +259,30 @@ def add_rms_norm_backward_d_scale(
     d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
     D_float = D.to(real)
-    test2 = x_code == 2
-    test3 = x_code == 1
-    test4 = x_code == 0
+    test = x_code == 2
+    test2 = x_code == 1
+    test3 = x_code == 0
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in tl.range(program, tl.cdiv(B, BLOCK_B), parts, num_stages=STAGES):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        mask4 = d_inside & b_inside
+        mask = d_inside & b_inside
         scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
         d_stream = tl.load(d_stream_ptr + (locate(b, B_sizes, d_stream_strides, VECTOR) + d * d_stream_stride_1), mask=d_stream_present & d_inside & b_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=d_y_present & d_inside & b_inside, other=0).to(real)
-        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask4, other=0).to(real)
-        residual = tl.load(residual_ptr + (locate(b, B_sizes, residual_strides, VECTOR) + d * residual_stride_1), mask=mask4, other=0).to(real)
+        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+        residual = tl.load(residual_ptr + (locate(b, B_sizes, residual_strides, VECTOR) + d * residual_stride_1), mask=mask, other=0).to(real)
         scale = libdevice.rsqrt(divide(scale_sum, D_float) + eps)
-        test = d_y != 0.0
+        test4 = d_y != 0.0
         product = d_y * weight_or_default
-        total3 = x + residual
-        stream_ = tl.where(test2, tl.cast(total3, tl.bfloat16).to(real), tl.where(test3, tl.cast(total3, tl.float16).to(real), tl.where(test4, tl.cast(total3, tl.float32).to(real), total3)))
-        d_scale = tl.sum(tl.where(d_inside & test, product * stream_, 0.0), 1, keep_dims=True)
+        total = x + residual
+        stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
+        d_scale = tl.sum(tl.where(d_inside & test4, product * stream_, 0.0), 1, keep_dims=True)
         d_scale_sum = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-        d_x = d_stream + tl.where(test, product * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
+        d_x = d_stream + tl.where(test4, product * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_x, mask=d_residual_present & d_inside & b_inside)
-        d_weight_sum_so_far = tl.where(b_inside & test, d_weight_sum_so_far + d_y * (stream_ * scale), d_weight_sum_so_far)
+        d_weight_sum_so_far = tl.where(b_inside & test4, d_weight_sum_so_far + d_y * (stream_ * scale), d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (program * D + d), d_weight_sum, mask=d_inside)
 
@@ -335,11 +335,11 @@ def add_rms_norm_backward_d_scale2(
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
         d_inside = (d < D) | (BLOCK_D == 1)
-        mask3 = b_inside & d_inside
+        mask = b_inside & d_inside
         weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=d_y_present & b_inside & d_inside, other=0).to(real)
-        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask3, other=0).to(real)
-        residual = tl.load(residual_ptr + (residual_offset + d * residual_stride_1), mask=mask3, other=0).to(real)
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0).to(real)
+        residual = tl.load(residual_ptr + (residual_offset + d * residual_stride_1), mask=mask, other=0).to(real)
         total = x + residual
         stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
         d_scale_so_far = tl.where(d_inside & (d_y != 0.0), d_scale_so_far + d_y * tl.where(weight_present, weight, 1.0) * stream_, d_scale_so_far)
@@ -399,29 +399,29 @@ def add_rms_norm_backward_d_weight_sum2(
     d_weight_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D], real)
     weight = tl.load(weight_ptr + d * weight_stride_0, mask=weight_present & d_inside, other=0).to(real)
     D_float = D.to(real)
-    test2 = x_code == 2
-    test3 = x_code == 1
-    test4 = x_code == 0
+    test = x_code == 2
+    test2 = x_code == 1
+    test3 = x_code == 0
     weight_or_default = tl.where(weight_present, weight, 1.0)
     for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
         b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        mask4 = d_inside & b_inside
+        mask = d_inside & b_inside
         scale_sum = tl.load(scale_sum_ptr + locate(b, B_sizes, scale_sum_strides), mask=b_inside, other=0)
         d_scale = tl.load(d_scale_ptr + b, mask=b_inside, other=0)
         d_stream = tl.load(d_stream_ptr + (locate(b, B_sizes, d_stream_strides, VECTOR) + d * d_stream_stride_1), mask=d_stream_present & d_inside & b_inside, other=0).to(real)
         d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=d_y_present & d_inside & b_inside, other=0).to(real)
-        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask4, other=0).to(real)
-        residual = tl.load(residual_ptr + (locate(b, B_sizes, residual_strides, VECTOR) + d * residual_stride_1), mask=mask4, other=0).to(real)
+        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides, VECTOR) + d * x_stride_1), mask=mask, other=0).to(real)
+        residual = tl.load(residual_ptr + (locate(b, B_sizes, residual_strides, VECTOR) + d * residual_stride_1), mask=mask, other=0).to(real)
         scale = libdevice.rsqrt(divide(scale_sum, D_float) + eps)
         d_scale_sum = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, D_float), 0.0)
-        test = d_y != 0.0
-        total3 = x + residual
-        stream_ = tl.where(test2, tl.cast(total3, tl.bfloat16).to(real), tl.where(test3, tl.cast(total3, tl.float16).to(real), tl.where(test4, tl.cast(total3, tl.float32).to(real), total3)))
-        d_x = d_stream + tl.where(test, d_y * weight_or_default * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
+        test4 = d_y != 0.0
+        total = x + residual
+        stream_ = tl.where(test, tl.cast(total, tl.bfloat16).to(real), tl.where(test2, tl.cast(total, tl.float16).to(real), tl.where(test3, tl.cast(total, tl.float32).to(real), total)))
+        d_x = d_stream + tl.where(test4, d_y * weight_or_default * scale, 0.0) + tl.where(d_scale_sum != 0.0, d_scale_sum * (2.0 * stream_), 0.0)
         tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + d * d_x_stride_1), d_x, mask=d_x_present & d_inside & b_inside)
         tl.store(d_residual_ptr + (locate(b, B_sizes, d_residual_strides, VECTOR) + d * d_residual_stride_1), d_x, mask=d_residual_present & d_inside & b_inside)
-        d_weight_sum_so_far = tl.where(b_inside & test, d_weight_sum_so_far + d_y * (stream_ * scale), d_weight_sum_so_far)
+        d_weight_sum_so_far = tl.where(b_inside & test4, d_weight_sum_so_far + d_y * (stream_ * scale), d_weight_sum_so_far)
     d_weight_sum = tl.sum(d_weight_sum_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * D + d), d_weight_sum, mask=d_inside)
 
@@ -454,6 +454,18 @@ def check_params(params):
     return {"eps": eps}
 
 
+def finish_tiles(card, parts, vector, B):
+    run = max(vector, 2)
+    is_roomy = B >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B = fit(B, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_B)
+    return BLOCK_B, BLOCK_PART
+
+
 def plan_forward(call):
     D, x, residual, stream, weight, y, eps, scale_sum, B_shape = call["D x residual stream weight y eps scale_sum *B"]
     B_sizes, x_strides, residual_strides, y_strides, stream_strides, scale_sum_strides = merge_axes(
@@ -463,11 +475,12 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *residual_strides, *stream_strides, *y_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(D)
         fits = width <= 16384
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        total = B * D
+        row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+        per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
         BLOCK_B = b_block if fits else 1
         BLOCK_D = width if fits else vector * 1024
@@ -477,18 +490,18 @@ def plan_forward(call):
                 add_rms_norm_forward, cdiv(B, BLOCK_B), "x residual weight y stream scale_sum eps", B, D,
                 residual.strides[-1], stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes,
                 residual_strides, scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views),
-                weight.present, BLOCK_B, BLOCK_D,
-                ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-                VECTOR, INDEX, call.wide, num_warps=warps,
+                weight.present, BLOCK_B, BLOCK_D, ("float32", "float16", "bfloat16", "float64", "int32", "int64",
+                "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"), VECTOR,
+                INDEX, call.wide, num_warps=warps,
             )
         else:
             call.launch(
                 add_rms_norm_forward_looped, cdiv(B, BLOCK_B), "x residual weight y stream scale_sum eps", B, D,
                 residual.strides[-1], stream.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes,
                 residual_strides, scale_sum_strides, stream_strides, x_strides, y_strides, ("eps" in call.views),
-                weight.present, BLOCK_B, BLOCK_D,
-                ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-                VECTOR, INDEX, call.wide, num_warps=warps,
+                weight.present, BLOCK_B, BLOCK_D, ("float32", "float16", "bfloat16", "float64", "int32", "int64",
+                "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"), VECTOR,
+                INDEX, call.wide, num_warps=warps,
             )
     else:
         VECTOR = math.gcd(8, D, *x_strides, *residual_strides, *stream_strides)
@@ -500,19 +513,13 @@ def plan_forward(call):
         call.launch(
             add_rms_norm_forward_scale_sum, cdiv(B, BLOCK_B) * scale_sum_parts, "x residual stream scale_sum_parts", B,
             D, scale_sum_parts, residual.strides[-1], stream.strides[-1], x.strides[-1], B_sizes, residual_strides,
-            stream_strides, x_strides, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-            VECTOR, INDEX, call.wide, num_warps=8,
+            stream_strides, x_strides, BLOCK_B, BLOCK_D, ("float32", "float16", "bfloat16", "float64", "int32", "int64",
+            "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"), VECTOR,
+            INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = scale_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_sum_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, scale_sum_parts, vector, B)
         call.launch(
             add_rms_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
             B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -525,8 +532,8 @@ def plan_forward(call):
             add_rms_norm_forward_y, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x residual weight y scale_sum eps", B, D,
             residual.strides[-1], weight.strides[0], x.strides[-1], y.strides[-1], eps, B_sizes, residual_strides,
             scale_sum_strides, x_strides, y_strides, ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-            VECTOR, INDEX, call.wide,
+            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool",
+            "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"), VECTOR, INDEX, call.wide,
         )
 
 
@@ -535,24 +542,23 @@ def plan_backward(call):
         "D d_stream d_y d_residual d_x residual weight x eps d_weight scale_sum *B"
     ]
     B_sizes, x_strides, residual_strides, d_y_strides, d_stream_strides, scale_sum_strides, d_x_strides, d_residual_strides = merge_axes(
-        B_shape,
-        [x.strides, residual.strides, d_y.strides, d_stream.strides, scale_sum.strides, d_x.strides, d_residual.strides],
+        B_shape, [x.strides, residual.strides, d_y.strides, d_stream.strides, scale_sum.strides, d_x.strides,
+        d_residual.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8) and D <= 8192:
-        VECTOR = (
-            math.gcd(8, D, *d_stream_strides, *d_y_strides, *x_strides, *residual_strides, *d_x_strides,
-            *d_residual_strides)
+        VECTOR = math.gcd(
+            8, D, *d_stream_strides, *d_y_strides, *x_strides, *residual_strides, *d_x_strides, *d_residual_strides,
         )
-        BLOCK_D = power_above(D)
-        count = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(d_stream)) if d_stream.strides[-1] == 1 else 1
+        BLOCK_D = power_above(D)
+        chosen_warps = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if BLOCK_D <= 2048 else 8
-        BLOCK_B = power_below(count * per_thread * 32 // BLOCK_D)
-        warps = min(count, call.card.most_warps)
+        BLOCK_B = power_below(chosen_warps * per_thread * 32 // BLOCK_D)
+        warps = min(chosen_warps, call.card.most_warps)
         STAGES = 4 if BLOCK_D == 4096 and call.card.shared_bytes >= itemsize(d_stream) * 61440 else 1
-        programs = call.card.multiprocessors * (max(32 // count, 2) // 2)
+        programs = call.card.multiprocessors * (max(32 // chosen_warps, 2) // 2)
         d_scale_parts = max(min(cdiv(B, BLOCK_B), programs), 1)
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.launch(
@@ -562,20 +568,14 @@ def plan_backward(call):
             residual.strides[-1], weight.strides[0], x.strides[-1], eps, B_sizes, d_residual_strides,
             known(d_stream_strides), d_x_strides, known(d_y_strides), residual_strides, scale_sum_strides, x_strides,
             d_residual.present, d_stream.present, d_x.present, d_y.present, ("eps" in call.views), weight.present,
-            BLOCK_B, BLOCK_D, STAGES,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-            VECTOR, INDEX, call.wide, num_warps=warps,
+            BLOCK_B, BLOCK_D, STAGES, ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8",
+            "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"), VECTOR, INDEX, call.wide,
+            num_warps=warps,
         )
         if d_weight.present:
             VECTOR = math.gcd(8, D)
-            count = max(min(VECTOR, 4), 2)
-            test = D >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_scale_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(D // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-            BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(d_scale_parts, 1 if is_short else 1024 // BLOCK_D)
+            vector = min(VECTOR, 4)
+            BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_scale_parts, vector, D)
             call.launch(
                 add_rms_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
                 d_weight.strides[0], d_scale_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -590,37 +590,29 @@ def plan_backward(call):
         call.launch(
             add_rms_norm_backward_d_scale2, cdiv(B, BLOCK_B) * d_scale_parts, "x residual weight d_y d_scale_parts", B,
             D, known(d_y.strides[-1]), d_scale_parts, residual.strides[-1], weight.strides[0], x.strides[-1], B_sizes,
-            known(d_y_strides), residual_strides, x_strides, d_y.present, weight.present, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-            VECTOR, INDEX, call.wide, num_warps=8,
+            known(d_y_strides), residual_strides, x_strides, d_y.present, weight.present, BLOCK_B, BLOCK_D, ("float32",
+            "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn",
+            "float8_e5m2").index(x.dtype or "float32"), VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_scale_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_scale_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, d_scale_parts, vector, B)
         call.allocate("d_scale", B, call.wide)
         call.launch(
             add_rms_norm_backward_d_scale_finish, cdiv(B, BLOCK_B), "d_scale d_scale_parts", B, d_scale_parts, BLOCK_B,
             BLOCK_PART, VECTOR, INDEX, call.wide,
         )
-        VECTOR = (
-            math.gcd(8, D, *d_stream_strides, *d_y_strides, *x_strides, *residual_strides, *d_x_strides,
-            *d_residual_strides)
+        VECTOR = math.gcd(
+            8, D, *d_stream_strides, *d_y_strides, *x_strides, *residual_strides, *d_x_strides, *d_residual_strides,
         )
         vector = min(VECTOR, 16 // itemsize(d_stream)) if d_stream.strides[-1] == 1 else 1
-        test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = B <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
-        )
+        run = max(vector, 2)
+        is_roomy = D >= call.card.multiprocessors * (run * 128) * 4
+        is_short = B <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if D <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
         BLOCK_D = fit(D, elements)
         elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
         BLOCK_B = fit(B, elements2)
@@ -634,19 +626,13 @@ def plan_backward(call):
             d_weight_sum_parts, residual.strides[-1], weight.strides[0], x.strides[-1], eps, B_sizes,
             d_residual_strides, known(d_stream_strides), d_x_strides, known(d_y_strides), residual_strides,
             scale_sum_strides, x_strides, d_residual.present, d_stream.present, d_x.present, d_y.present,
-            ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D,
-            ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2").index(x.dtype or "float32"),
-            VECTOR, INDEX, call.wide,
+            ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, ("float32", "float16", "bfloat16", "float64",
+            "int32", "int64", "int16", "int8", "uint8", "bool", "float8_e4m3fn",
+            "float8_e5m2").index(x.dtype or "float32"), VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D)
-        count = max(min(VECTOR, 4), 2)
-        test = D >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_weight_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_weight_sum_parts, 1 if is_short else 1024 // BLOCK_D)
+        vector = min(VECTOR, 4)
+        BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, D)
         call.launch(
             add_rms_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", D,
             d_weight.strides[0], d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -1090,7 +1076,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Repeats, SeveralOutputs)(
-    "e831458022d8",
+    "5528c0c9757a",
     Planner(check_params, bind),
     name="add_rms_norm_ff1c7b3088f0",
     inputs=("x", "residual", "weight"),

@@ -683,28 +683,382 @@ __device__ __forceinline__ void multiply(float (&sums)[ROWS][COLUMNS], Left& lef
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
-// peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
-//     j in S if j < min(max(lengths[b], 0), S) and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) <
-//     window))
+// part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+// passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and (window == 0 or abs(min(max(lengths[b], 0), S) + i
+//     - j - T) < window)
+// peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
-//     j] - shift[b, h, i])
-// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and (window == 0 or
-//     abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S,
-//     min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+// passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
-//     and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window ==
-//     0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
+// y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
+// y[b, h, i, e] = y_sum[b, h, i, e]
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    Data<void> lengths_ptr, Half* __restrict__ y_ptr, float* __restrict__ peak_ptr, float* __restrict__ z_raw_ptr,
+    float* __restrict__ y_raw_ptr, bool lengths_present, int B, int D, int E, int G, long long G_inverse, int H, int KH,
+    int S, int T, long long h_group_tiles_inverse, int k_stride_0, int k_stride_1, int k_stride_2, int lengths_stride_0,
+    int peak_stride_0, int peak_stride_1, int peak_stride_2, int q_stride_0, int q_stride_1, int q_stride_2,
+    int v_stride_0, int v_stride_1, int v_stride_2, int window, int y_raw_stride_0, int y_raw_stride_1,
+    int y_raw_stride_2, int y_stride_0, int y_stride_1, int y_stride_2, int z_raw_stride_0, int z_raw_stride_1,
+    int z_raw_stride_2, float factor) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<81920>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int count = G * T;
+  const int m_tiles = (count + 63) >> 6;
+  const int count2 = floor_divide(H - 1, G);
+  const int band_start = program / (m_tiles * 8) * 8;
+  const int in_band = program % (m_tiles * 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int e = e_lane * 2;
+  const int m = in_band / band_size * 64 + m_lane;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const int b = band_row / by_h_group_tiles;
+  const int h_group = band_row % by_h_group_tiles;
+  float peak[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) peak[m_slot] = -infinity();
+  float z_raw[2] = {};
+  float y_raw[2][32] = {};
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  const bool test = window == 0;
+  const Divisor<int> by_G = {G, G_inverse};
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  int j_bound[2];
+  int index2[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    const int index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G + b_index;
+    j_bound[m_slot] = test ? 0 : maximum(index + 1 - T - window, 0);
+    index2[m_slot] = minimum(b_index, test ? S : minimum(S, index + window - T));
+  }
+  int j_sure_start = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+  }
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
+  int j_sure_stop = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index2[m_slot], 0) : S);
+  }
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int h[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+  }
+  Ring<Half, 64, 128, 1> q_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 16;
+    const int d_lane2 = thread % 16;
+    const int d = d_lane2 * 8;
+    const int m = in_band / band_size * 64 + m_lane2;
+    int h[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 64 * 64, j_whole_start);
+  const bool h_group_test = h_group < KH;
+  Ring<Half, 64, 128, 2> k_tile{shared + 16384};
+  Ring<Half, 64, 128, 2> v_tile{shared + 49152};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 64 * 1; j_start < j_whole_stop; j_start += 64) {
+    await_copies<0, false>();
+    const int j_start_ahead = j_start + 64 * 1;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j + j_slot * 8) * k_stride_2 + d), h_group_test && d < D);
+      }
+    }
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j + j_slot * 8) * v_stride_2 + e), h_group_test && e < E);
+      }
+    }
+    commit_copies(k_tile, v_tile);
+    if (j_start >= j_whole_start) {
+      float s_sum[2][16];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      settle<4>(s_sum);
+      float product[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          product[m_slot][j_slot2] = exact_product(factor, s_sum[m_slot][j_slot2]);
+        }
+      }
+      float peak_tile[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot2]);
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        peak_tile[m_slot] = across_threads<Maximum, 3, 128>(peak_tile[m_slot]);
+      }
+      float shift[2];
+      float shrink[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
+        shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
+        shrink[m_slot] = rough_exp2(peak[m_slot] - shift[m_slot]);
+        peak[m_slot] = peak_now;
+      }
+      float exp2_value[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          exp2_value[m_slot][j_slot2] = rough_exp2(product[m_slot][j_slot2] - shift[m_slot]);
+        }
+      }
+      float z_raw_tile[2] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot2];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw_tile[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 32; ++e_slot) y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot];
+      }
+      multiply<4, true, true, false>(y_raw, exp2_value, v_tile);
+      settle<4>(y_raw);
+    }
+  }
+  const int j_gap_edge = j_whole_stop - j_whole_start;
+  int j_first_edge = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  }
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
+  int j_stop_edge = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
+  }
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 64, 128, 2> k_edge_tile{shared + 16384};
+  Ring<Half, 64, 128, 2> v_edge_tile{shared + 49152};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 1; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
+    await_copies<0, false>();
+    const int j_start_edge_ahead = j_start_edge + 64 * 1;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[8];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const bool test_edge = (test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0)) < (test ? T : minimum(T, j_index_edge + window - b_index));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && test_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j_edge + j_slot * 8) * k_stride_2 + d), h_group_test && d < D && mask_edge[j_slot]);
+      }
+    }
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[8];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const bool test_edge = (test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0)) < (test ? T : minimum(T, j_index_edge + window - b_index));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && test_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j_edge + j_slot * 8) * v_stride_2 + e), h_group_test && e < E && mask_edge[j_slot]);
+      }
+    }
+    commit_copies(k_edge_tile, v_edge_tile);
+    if (j_start_edge >= j_first_edge / 64 * 64) {
+      float s_sum_edge[2][16];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      settle<4>(s_sum_edge);
+      float masked_edge[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index2[m_slot], 0), exact_product(factor, s_sum_edge[m_slot][j_slot2]), -infinity());
+        }
+      }
+      float peak_tile_edge[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile_edge[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], masked_edge[m_slot][j_slot2]);
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        peak_tile_edge[m_slot] = across_threads<Maximum, 3, 128>(peak_tile_edge[m_slot]);
+      }
+      float shift_edge[2];
+      float shrink_edge[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
+        shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
+        shrink_edge[m_slot] = rough_exp2(peak[m_slot] - shift_edge[m_slot]);
+        peak[m_slot] = peak_now_edge;
+      }
+      float exp2_value_edge[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          exp2_value_edge[m_slot][j_slot2] = rough_exp2(masked_edge[m_slot][j_slot2] - shift_edge[m_slot]);
+        }
+      }
+      float z_raw_tile_edge[2] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile_edge[m_slot] += exp2_value_edge[m_slot][j_slot2];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw_tile_edge[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile_edge[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 32; ++e_slot) {
+          y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
+        }
+      }
+      multiply<4, true, true, false>(y_raw, exp2_value_edge, v_edge_tile);
+      settle<4>(y_raw);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) peak_ptr[b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * peak_stride_2] = peak[m_slot];
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) z_raw_ptr[b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * z_raw_stride_2] = z_raw[m_slot];
+  }
+  float product2[2];
+  float total[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
+    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index2[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
+  }
+  float y[2][32];
+  bool mask2[2][32];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; ++e_slot) {
+      y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index2[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
+      mask2[m_slot][e_slot] = e + e_slot / 2 * 8 < E && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; e_slot += 2) {
+      if (mask2[m_slot][e_slot]) store<2>(y_raw_ptr + (b * y_raw_stride_0 + h[m_slot] * y_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * y_raw_stride_2 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; e_slot += 2) {
+      if (mask2[m_slot][e_slot]) store<2>(y_ptr + (b * y_stride_0 + h[m_slot] * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * y_stride_2 + (e + e_slot / 2 * 8)), &y[m_slot][e_slot]);
+    }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+// passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and (window == 0 or abs(min(max(lengths[b], 0), S) + i
+//     - j - T) < window)
+// peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
+// z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
+// shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
+// weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+// passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
+// z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
+// z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
+//     log(z_sum[b, h, i])
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
 // y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
 // y[b, h, i, e] = y_sum[b, h, i, e]
 template <typename Float, int VECTOR, typename Index, typename real>
@@ -748,14 +1102,14 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   long long j_bound[2];
-  long long index10[2];
+  long long index2[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index));
     j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-    index10[m_slot] = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+    index2[m_slot] = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -767,20 +1121,18 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
   Index j_sure_stop = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index2[m_slot], 0) : S);
   }
   j_sure_stop = across_some_threads<Minimum, 128>(j_sure_stop, (BLOCK_M / 2 - 1) * (BLOCK_E / 8));
-  Index index11[2];
+  Index h[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
-  }
+  for (int m_slot = 0; m_slot < 2; ++m_slot) h[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
   real q[2][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 8; e_slot += VECTOR) {
-      load_data<VECTOR>(&q[m_slot][e_slot], q_ptr + (b * q_stride_0 + index11[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < D);
+      load_data<VECTOR>(&q[m_slot][e_slot], q_ptr + (b * q_stride_0 + h[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < D);
     }
   }
   const Index j_whole_stop = maximum(j_sure_stop / 4 * 4, j_whole_start);
@@ -813,12 +1165,12 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
         sum2[j_slot][m_slot] = across_some_threads<Sum, 128>(sum2[j_slot][m_slot], BLOCK_E / 8 - 1);
       }
     }
-    real product2[4][2];
+    real product[4][2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        product2[j_slot][m_slot] = exact_product(real(factor), sum2[j_slot][m_slot]);
+        product[j_slot][m_slot] = exact_product(real(factor), sum2[j_slot][m_slot]);
       }
     }
     real peak_tile[2];
@@ -828,7 +1180,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        peak_tile[m_slot] = maximum(peak_tile[m_slot], product2[j_slot][m_slot]);
+        peak_tile[m_slot] = maximum(peak_tile[m_slot], product[j_slot][m_slot]);
       }
     }
     real shift[2];
@@ -845,7 +1197,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        exp2_value[j_slot][m_slot] = exp2(product2[j_slot][m_slot] - shift[m_slot]);
+        exp2_value[j_slot][m_slot] = exp2(product[j_slot][m_slot] - shift[m_slot]);
       }
     }
     real z_raw_tile[2] = {};
@@ -889,13 +1241,13 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
   Index j_first_edge = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_some_threads<Minimum, 128>(j_first_edge, (BLOCK_M / 2 - 1) * (BLOCK_E / 8));
   Index j_stop_edge = ~greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_some_threads<Maximum, 128>(j_stop_edge, (BLOCK_M / 2 - 1) * (BLOCK_E / 8));
   for (Index j_start_edge = j_first_edge / 4 * 4 + part * 4; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += parts * 4) {
@@ -904,8 +1256,8 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const bool test_edge2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
-      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && test_edge2;
+      const bool test_edge = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index))) - (static_cast<long long>(window))), 0)) < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index))));
+      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index && test_edge;
     }
     real k_edge[4][8];
     #pragma unroll
@@ -920,7 +1272,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        within_edge[j_slot][m_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index10[m_slot], 0);
+        within_edge[j_slot][m_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index2[m_slot], 0);
       }
     }
     real sum_edge2[4][2] = {};
@@ -1038,41 +1390,41 @@ __global__ void __launch_bounds__(128) attention_no_causal_forward(
   } else {
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      store_one(peak_ptr + (b * peak_stride_0 + index11[m_slot] * peak_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * peak_stride_2), peak[m_slot], m_inside[m_slot] && index11[m_slot] < H && e_lane == 0);
+      store_one(peak_ptr + (b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * peak_stride_2), peak[m_slot], m_inside[m_slot] && h[m_slot] < H && e_lane == 0);
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      store_one(z_raw_ptr + (b * z_raw_stride_0 + index11[m_slot] * z_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * z_raw_stride_2), z_raw[m_slot], m_inside[m_slot] && index11[m_slot] < H && e_lane == 0);
+      store_one(z_raw_ptr + (b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * z_raw_stride_2), z_raw[m_slot], m_inside[m_slot] && h[m_slot] < H && e_lane == 0);
     }
-    real product4[2];
+    real product2[2];
     real total[2];
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      product4[m_slot] = exact_product(peak[m_slot], real(0.6931471805599453));
-      total[m_slot] = product4[m_slot] + log(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == real(-infinity()) ? real(not_a_number()) : real(1.0), real(0.0)));
+      product2[m_slot] = exact_product(peak[m_slot], real(0.6931471805599453));
+      total[m_slot] = product2[m_slot] + log(z_raw[m_slot] * choose(j_bound[m_slot] < index2[m_slot], peak[m_slot] == real(-infinity()) ? real(not_a_number()) : real(1.0), real(0.0)));
     }
-    real product6[2][8];
-    bool mask7[2][8];
+    real y[2][8];
+    bool mask3[2][8];
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int e_slot = 0; e_slot < 8; ++e_slot) {
-        product6[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], maybe_rough_exp<Float>(product4[m_slot] - (fabs(product4[m_slot]) == real(infinity()) ? product4[m_slot] : total[m_slot])), real(0.0));
-        mask7[m_slot][e_slot] = e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < E;
+        y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index2[m_slot], maybe_rough_exp<Float>(product2[m_slot] - (fabs(product2[m_slot]) == real(infinity()) ? product2[m_slot] : total[m_slot])), real(0.0));
+        mask3[m_slot][e_slot] = e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < E;
       }
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int e_slot = 0; e_slot < 8; e_slot += VECTOR) {
-        store_data<VECTOR>(y_raw_ptr + (b * y_raw_stride_0 + index11[m_slot] * y_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_raw_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_raw_stride_3)), &y_raw[m_slot][e_slot], mask7[m_slot][e_slot]);
+        store_data<VECTOR>(y_raw_ptr + (b * y_raw_stride_0 + h[m_slot] * y_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_raw_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_raw_stride_3)), &y_raw[m_slot][e_slot], mask3[m_slot][e_slot]);
       }
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int e_slot = 0; e_slot < 8; e_slot += VECTOR) {
-        store_data<VECTOR>(y_ptr + (b * y_stride_0 + index11[m_slot] * y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &product6[m_slot][e_slot], mask7[m_slot][e_slot]);
+        store_data<VECTOR>(y_ptr + (b * y_stride_0 + h[m_slot] * y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[m_slot][e_slot], mask3[m_slot][e_slot]);
       }
     }
   }
@@ -1126,11 +1478,11 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
   for (Index part_start2 = 0; part_start2 < parts; part_start2 += BLOCK_PART) {
     const Index part2 = part_start2 + part_lane;
     const bool part_inside2 = part2 < parts;
-    const bool mask2 = b_inside && h_group_inside && m_inside && part_inside2;
+    const bool mask = b_inside && h_group_inside && m_inside && part_inside2;
     real z_raw_parts;
-    load<1>(&z_raw_parts, z_raw_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask2);
+    load<1>(&z_raw_parts, z_raw_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask);
     real peak_parts2;
-    load<1>(&peak_parts2, peak_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask2);
+    load<1>(&peak_parts2, peak_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask);
     z_raw_so_far = choose(part_inside2, z_raw_so_far + z_raw_parts * exp2(peak_parts2 - chosen), z_raw_so_far);
   }
   real z_raw;
@@ -1155,43 +1507,759 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   const bool test2 = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index m_index = m / by_G;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
-  const long long index6 = test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-  const long long index11 = minimum(static_cast<long long>(b_index2), test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test3 = index6 < index11;
-  const Index index12 = h_group * G + m % by_G;
-  const bool test5 = index12 < H;
-  const real product3 = exact_product(peak, real(0.6931471805599453));
-  const real chosen4 = choose(fabs(product3) == real(infinity()), product3, product3 + log(z_raw * (test3 ? (test ? real(not_a_number()) : real(1.0)) : real(0.0))));
-  const bool mask6 = b_inside && h_group_inside && m_inside && test5;
-  store_one(peak_ptr + (b * peak_stride_0 + index12 * peak_stride_1 + m_index * peak_stride_2), peak, mask6 && part_lane == 0 && e_lane == 0);
-  store_one(z_raw_ptr + (b * z_raw_stride_0 + index12 * z_raw_stride_1 + m_index * z_raw_stride_2), z_raw, mask6 && part_lane == 0 && e_lane == 0);
-  const bool mask7 = b_inside && h_group_inside && m_inside && e_inside && e < E && test5;
-  store_one(y_raw_ptr + (b * y_raw_stride_0 + index12 * y_raw_stride_1 + m_index * y_raw_stride_2 + e * unit_stride<VECTOR>(y_raw_stride_3)), y_raw, mask7 && part_lane == 0);
-  store_one(y_ptr + (b * y_stride_0 + index12 * y_stride_1 + m_index * y_stride_2 + e * unit_stride<VECTOR>(y_stride_3)), y_raw * choose(test3, maybe_rough_exp<Float>(product3 - chosen4), real(0.0)), mask7 && part_lane == 0);
+  const Index t = m / by_G;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(t) + (b_index));
+  const long long index2 = test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index3 = minimum(static_cast<long long>(b_index), test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test3 = index2 < index3;
+  const Index h = h_group * G + m % by_G;
+  const bool test4 = h < H;
+  const real product = exact_product(peak, real(0.6931471805599453));
+  const real chosen2 = choose(fabs(product) == real(infinity()), product, product + log(z_raw * (test3 ? (test ? real(not_a_number()) : real(1.0)) : real(0.0))));
+  const bool mask2 = b_inside && h_group_inside && m_inside && test4;
+  store_one(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask2 && part_lane == 0 && e_lane == 0);
+  store_one(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask2 && part_lane == 0 && e_lane == 0);
+  const bool mask3 = b_inside && h_group_inside && m_inside && e_inside && e < E && test4;
+  store_one(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * unit_stride<VECTOR>(y_raw_stride_3)), y_raw, mask3 && part_lane == 0);
+  store_one(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * unit_stride<VECTOR>(y_stride_3)), y_raw * choose(test3, maybe_rough_exp<Float>(product - chosen2), real(0.0)), mask3 && part_lane == 0);
+}
+
+// z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
+// shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
+// z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
+// z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
+//     log(z_sum[b, h, i])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
+// d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
+// d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
+// d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
+// d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128) attention_no_causal_backward_any_width_d_y_scale(
+    Data<void> lengths_ptr, const Half* __restrict__ d_y_ptr, const float* __restrict__ peak_ptr,
+    const float* __restrict__ z_raw_ptr, const float* __restrict__ y_raw_ptr, float* __restrict__ d_weight_row_ptr,
+    float* __restrict__ y_scale_ptr, float* __restrict__ shift_ptr, bool lengths_present, int E, int H,
+    long long H_inverse, int S, int T, int d_y_stride_0, int d_y_stride_1, int d_y_stride_2, long long i_tiles_inverse,
+    int lengths_stride_0, int peak_stride_0, int peak_stride_1, int peak_stride_2, int window, int y_raw_stride_0,
+    int y_raw_stride_1, int y_raw_stride_2, int z_raw_stride_0, int z_raw_stride_1, int z_raw_stride_2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int i_lane = thread / 32;
+  const int e_lane = thread % 32;
+  const Divisor<int> by_H = {H, H_inverse};
+  const Divisor<int> by_i_tiles = {(T + 7) >> 3, i_tiles_inverse};
+  const int b = program / by_i_tiles / by_H;
+  const int h = program / by_i_tiles % by_H;
+  const int e = e_lane * 4;
+  const int i = program % by_i_tiles * 8 + i_lane;
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  float peak[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load<1>(&peak[i_slot], peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + (i + i_slot * 4) * peak_stride_2), i + i_slot * 4 < T);
+  }
+  float d_y[2][4];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load_halves<4>(&d_y[i_slot][0], d_y_ptr + (b * d_y_stride_0 + h * d_y_stride_1 + (i + i_slot * 4) * d_y_stride_2 + e), e < E && i + i_slot * 4 < T);
+  }
+  float y_raw[2][4];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load<4>(&y_raw[i_slot][0], y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + (i + i_slot * 4) * y_raw_stride_2 + e), e < E && i + i_slot * 4 < T);
+  }
+  const bool test = window == 0;
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  bool test2[2];
+  float z_max[2];
+  float abs_value[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    const int index = b_index + (i + i_slot * 4);
+    test2[i_slot] = (test ? 0 : maximum(index + 1 - T - window, 0)) < minimum(b_index, test ? S : minimum(S, index + window - T));
+    z_max[i_slot] = exact_product(peak[i_slot], 0.6931472f);
+    abs_value[i_slot] = fabsf(z_max[i_slot]);
+  }
+  float d_y_scale[2] = {};
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 4; ++e_slot) {
+      d_y_scale[i_slot] = e < E ? d_y_scale[i_slot] + d_y[i_slot][e_slot] * y_raw[i_slot][e_slot] : d_y_scale[i_slot];
+    }
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    d_y_scale[i_slot] = across_threads<Sum, 31, 128>(d_y_scale[i_slot]);
+  }
+  float z_raw[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load<1>(&z_raw[i_slot], z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + (i + i_slot * 4) * z_raw_stride_2), i + i_slot * 4 < T);
+  }
+  float d_weight_row[2];
+  float y_scale[2];
+  float shift[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    const bool test3 = peak[i_slot] == -infinity();
+    const float z_scale = test2[i_slot] ? (test3 ? not_a_number() : 1.0f) : 0.0f;
+    const float z_sum = z_raw[i_slot] * z_scale;
+    const float z = choose(abs_value[i_slot] == infinity(), z_max[i_slot], z_max[i_slot] + logf(z_sum));
+    const float exp_value = rough_exp(z_max[i_slot] - z);
+    const float d_z_raw = -(d_y_scale[i_slot] * exp_value / z_sum * z_scale);
+    d_weight_row[i_slot] = test2[i_slot] & (abs_value[i_slot] != infinity()) ? d_z_raw : 0.0f;
+    y_scale[i_slot] = test2[i_slot] ? exp_value : 0.0f;
+    shift[i_slot] = test3 ? 0.0f : peak[i_slot];
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    if (i + i_slot * 4 < T && e_lane == 0) d_weight_row_ptr[b * (H * T) + h * T + (i + i_slot * 4)] = d_weight_row[i_slot];
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    if (i + i_slot * 4 < T && e_lane == 0) y_scale_ptr[b * (H * T) + h * T + (i + i_slot * 4)] = y_scale[i_slot];
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    if (i + i_slot * 4 < T && e_lane == 0) shift_ptr[b * (H * T) + h * T + (i + i_slot * 4)] = shift[i_slot];
+  }
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
+// d_q_raw[b, h, i, d] = sum(exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h,
+//     i, j] - shift[b, h, i]) * (d_weight_raw[b, h, i, j] * y_scale[b, h, i] + d_weight_row[b, h, i]) * k[b, h
+//     // G, j, d] for j in S if j < min(max(lengths[b], 0), S) and (window == 0 or abs(min(max(lengths[b], 0),
+//     S) + i - j - T) < window))
+// d_q_scale[b, i: T] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * 0.6931471805599453 if
+//     (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b],
+//     0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// d_q_sum[b, h, i, d] = d_q_raw[b, h, i, d] * d_q_scale[b, i]
+// d_q[b, h, i, d] = d_q_sum[b, h, i, d] if E > 0 else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width_d_q_raw(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    Data<void> lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_q_ptr,
+    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, bool d_q_present, bool lengths_present, int B, int D, int E, int G,
+    long long G_inverse, int H, int KH, int S, int T, int d_q_stride_0, int d_q_stride_1, int d_q_stride_2,
+    int d_y_stride_0, int d_y_stride_1, int d_y_stride_2, long long h_group_tiles_inverse, int k_stride_0,
+    int k_stride_1, int k_stride_2, int lengths_stride_0, int q_stride_0, int q_stride_1, int q_stride_2,
+    int v_stride_0, int v_stride_1, int v_stride_2, int window, float factor, float factor2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<81920>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int count = G * T;
+  const int m_tiles = (count + 63) >> 6;
+  const int count2 = floor_divide(H - 1, G);
+  const int band_start = program / (m_tiles * 8) * 8;
+  const int in_band = program % (m_tiles * 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int d = d_lane * 2;
+  const int m = in_band / band_size * 64 + m_lane;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const int b = band_row / by_h_group_tiles;
+  const int h_group = band_row % by_h_group_tiles;
+  float sum[2][32] = {};
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  const bool test = window == 0;
+  const Divisor<int> by_G = {G, G_inverse};
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  int j_bound[2];
+  int index2[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    const int index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G + b_index;
+    j_bound[m_slot] = test ? 0 : maximum(index + 1 - T - window, 0);
+    index2[m_slot] = minimum(b_index, test ? S : minimum(S, index + window - T));
+  }
+  int j_sure_start = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+  }
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 32 - 1) / 32 * 32;
+  int j_sure_stop = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index2[m_slot], 0) : S);
+  }
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int h[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+  }
+  float shift[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+  }
+  float y_scale[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+  }
+  float d_weight_row[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+  }
+  Ring<Half, 64, 128, 1> q_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 16;
+    const int d_lane2 = thread % 16;
+    const int d = d_lane2 * 8;
+    const int m = in_band / band_size * 64 + m_lane2;
+    int h[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+    }
+  }
+  commit_copies();
+  Ring<Half, 64, 128, 1> d_y_tile{shared + 16384};
+  {
+    const int m_lane2 = thread / 16;
+    const int e_lane2 = thread % 16;
+    const int e = e_lane2 * 8;
+    const int m = in_band / band_size * 64 + m_lane2;
+    int h[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h[m_slot2] * d_y_stride_1 + (m + m_slot2 * 8) / by_G * d_y_stride_2 + e), e < E && m + m_slot2 * 8 < count && h[m_slot2] < H);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 32 * 32, j_whole_start);
+  const bool h_group_test = h_group < KH;
+  Ring<Half, 32, 128, 3> k_tile{shared + 32768};
+  Ring<Half, 32, 128, 3> v_tile{shared + 57344};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 32 * 2; j_start < j_whole_stop; j_start += 32) {
+    await_copies<1, false>();
+    const int j_start_ahead = j_start + 32 * 2;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j + j_slot * 8) * k_stride_2 + d), h_group_test && d < D);
+      }
+    }
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j + j_slot * 8) * v_stride_2 + e), h_group_test && e < E);
+      }
+    }
+    commit_copies(k_tile, v_tile);
+    if (j_start >= j_whole_start) {
+      float s_sum[2][8];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      float d_weight_raw[2][8];
+      multiply<4, false, true, true>(d_weight_raw, d_y_tile, v_tile);
+      settle<4>(s_sum, d_weight_raw);
+      float sum_factor[2][8];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          sum_factor[m_slot][j_slot2] = rough_exp2(factor * s_sum[m_slot][j_slot2] - shift[m_slot]) * (d_weight_raw[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]);
+        }
+      }
+      multiply<4, true, true, false>(sum, sum_factor, k_tile);
+      settle<4>(sum);
+    }
+  }
+  const int j_gap_edge = j_whole_stop - j_whole_start;
+  int j_first_edge = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  }
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
+  int j_stop_edge = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
+  }
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 32, 128, 3> k_edge_tile{shared + 32768};
+  Ring<Half, 32, 128, 3> v_edge_tile{shared + 57344};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 32 * 32 - 32 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 32) {
+    await_copies<1, false>();
+    const int j_start_edge_ahead = j_start_edge + 32 * 2;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[4];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const bool test_edge = (test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0)) < (test ? T : minimum(T, j_index_edge + window - b_index));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && test_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j_edge + j_slot * 8) * k_stride_2 + d), h_group_test && d < D && mask_edge[j_slot]);
+      }
+    }
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[4];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const bool test_edge = (test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0)) < (test ? T : minimum(T, j_index_edge + window - b_index));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && test_edge;
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j_edge + j_slot * 8) * v_stride_2 + e), h_group_test && e < E && mask_edge[j_slot]);
+      }
+    }
+    commit_copies(k_edge_tile, v_edge_tile);
+    if (j_start_edge >= j_first_edge / 32 * 32) {
+      float s_sum_edge[2][8];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
+      float d_weight_raw_edge[2][8];
+      multiply<4, false, true, true>(d_weight_raw_edge, d_y_tile, v_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      settle<4>(s_sum_edge, d_weight_raw_edge);
+      float passed_edge[2][8];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          passed_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index2[m_slot], 0), rough_exp2(factor * s_sum_edge[m_slot][j_slot2] - shift[m_slot]) * (d_weight_raw_edge[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]), 0.0f);
+        }
+      }
+      multiply<4, true, true, false>(sum, passed_edge, k_edge_tile);
+      settle<4>(sum);
+    }
+  }
+  float d_q_out[2][32];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; ++d_slot) {
+      d_q_out[m_slot][d_slot] = E > 0 ? sum[m_slot][d_slot] * (j_bound[m_slot] < index2[m_slot] ? factor2 : 0.0f) : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (d_q_present && d + d_slot / 2 * 8 < D && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * d_q_stride_2 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+    }
+  }
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
+// passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i -
+//     j - T) < window) and j < min(max(lengths[b], 0), S)
+// d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+//     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+//     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+//     i])
+// d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
+//     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and (0 if window == 0 else
+//     max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
+//     min(max(lengths[b], 0), S))) else 0.0
+// d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
+// d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
+// d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+//     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+//     in G for i in T if passes[b, kh, j, h, i])
+// d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width_d_k_raw(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    Data<void> lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_k_ptr, Half* __restrict__ d_v_ptr,
+    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, bool d_k_present, bool d_v_present, bool lengths_present, int B, int D, int E,
+    int G, int H, int KH, long long KH_inverse, int S, int T, int d_k_stride_0, int d_k_stride_1, int d_k_stride_2,
+    int d_v_stride_0, int d_v_stride_1, int d_v_stride_2, int d_y_stride_0, int d_y_stride_1, int d_y_stride_2,
+    int k_stride_0, int k_stride_1, int k_stride_2, int lengths_stride_0, int q_stride_0, int q_stride_1,
+    int q_stride_2, int v_stride_0, int v_stride_1, int v_stride_2, int window, float factor, float factor2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<91136>();
+  const int j_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int i_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int j_tiles = (S + 63) >> 6;
+  const int band_start = program / (j_tiles * 8) * 8;
+  const int in_band = program % (j_tiles * 8);
+  const int band_size = minimum(B * KH - band_start, 8);
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_KH = {KH, KH_inverse};
+  const int b = band_row / by_KH;
+  const int d = d_lane * 2;
+  const int e = e_lane * 2;
+  const int j = in_band / band_size * 64 + j_lane;
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  const int kh = band_row % by_KH;
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  float d_k_raw[2][32] = {};
+  float d_v_sum[2][32] = {};
+  Ring<Half, 64, 128, 1> v_tile{shared + 0};
+  {
+    const int j_lane2 = thread / 16;
+    const int e_lane2 = thread % 16;
+    const int e = e_lane2 * 8;
+    const int j = in_band / band_size * 64 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + kh * v_stride_1 + (j + j_slot * 8) * v_stride_2 + e), e < E && j + j_slot * 8 < S);
+    }
+  }
+  commit_copies();
+  Ring<Half, 64, 128, 1> k_tile{shared + 16384};
+  {
+    const int j_lane2 = thread / 16;
+    const int d_lane2 = thread % 16;
+    const int d = d_lane2 * 8;
+    const int j = in_band / band_size * 64 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + kh * k_stride_1 + (j + j_slot * 8) * k_stride_2 + d), d < D && j + j_slot * 8 < S);
+    }
+  }
+  commit_copies();
+  const bool test2 = window == 0;
+  const int kh_index = kh * G;
+  int index[2];
+  int index2[2];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
+    index[j_slot2] = test2 ? 0 : maximum(j_index + 1 - b_index - window, 0);
+    index2[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index);
+  }
+  for (int h = 0; h < G; ++h) {
+    const int h_edge = kh_index + h;
+    int i_bound2[2];
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
+    }
+    int i_sure_start = (-2147483647 - 1);
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index[j_slot2], T) : 0);
+    }
+    i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
+    const int i_whole_start = (i_sure_start + 32 - 1) / 32 * 32;
+    int i_sure_stop = 2147483647;
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_stop = minimum(i_sure_stop, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound2[j_slot2] : T);
+    }
+    i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
+    const int i_whole_stop = maximum(i_sure_stop / 32 * 32, i_whole_start);
+    Ring<Half, 32, 128, 3> d_y_tile{shared + 32768};
+    Ring<float, 1, 32, 3> y_scale_tile{shared + 57344};
+    Ring<float, 1, 32, 3> d_weight_row_tile{shared + 60416};
+    Ring<Half, 32, 128, 3> q_tile{shared + 63488};
+    Ring<float, 1, 32, 3> shift_tile{shared + 88064};
+    #pragma unroll 1
+    for (int i_start = i_whole_start - 32 * 2; i_start < i_whole_stop; i_start += 32) {
+      await_copies<1, false>();
+      const int i_start_ahead = i_start + 32 * 2;
+      if (i_start_ahead < i_whole_stop) {
+        const int i_lane2 = thread / 16;
+        const int e_lane2 = thread % 16;
+        const int e = e_lane2 * 8;
+        const int i = i_start_ahead + i_lane2;
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i + i_slot * 8) * d_y_stride_2 + e), e < E);
+        }
+      }
+      if (i_start_ahead < i_whole_stop && thread < 32) {
+        const int thread2 = thread;
+        const int i = i_start_ahead + thread2;
+        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i));
+      }
+      if (i_start_ahead < i_whole_stop) {
+        const int i_lane2 = thread / 16;
+        const int d_lane2 = thread % 16;
+        const int d = d_lane2 * 8;
+        const int i = i_start_ahead + i_lane2;
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i + i_slot * 8) * q_stride_2 + d), d < D);
+        }
+      }
+      commit_copies(d_y_tile, y_scale_tile, d_weight_row_tile, q_tile, shift_tile);
+      if (i_start >= i_whole_start) {
+        float d_weight_raw[2][8];
+        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        float s_sum[2][8];
+        multiply<4, false, true, true>(s_sum, k_tile, q_tile);
+        settle<4>(d_weight_raw, s_sum);
+        float shift[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&shift[i_slot2], &shift_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float exp2_value[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            exp2_value[j_slot2][i_slot2] = rough_exp2(factor * s_sum[j_slot2][i_slot2] - shift[i_slot2]);
+          }
+        }
+        float y_scale[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&y_scale[i_slot2], &y_scale_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_weight_row[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&d_weight_row[i_slot2], &d_weight_row_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_k_raw_factor[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_k_raw_factor[j_slot2][i_slot2] = (d_weight_raw[j_slot2][i_slot2] * y_scale[i_slot2] + d_weight_row[i_slot2]) * exp2_value[j_slot2][i_slot2];
+          }
+        }
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor, q_tile);
+        float d_v_sum_factor[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_v_sum_factor[j_slot2][i_slot2] = y_scale[i_slot2] * exp2_value[j_slot2][i_slot2];
+          }
+        }
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor, d_y_tile);
+        settle<4>(d_k_raw, d_v_sum);
+      }
+    }
+    const int i_gap_edge = i_whole_stop - i_whole_start;
+    int i_first_edge = 2147483647;
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? minimum(index[j_slot2], T) : T) : T);
+    }
+    i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
+    int i_stop_edge = (-2147483647 - 1);
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
+    }
+    i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
+    Ring<Half, 32, 128, 3> d_y_edge_tile{shared + 32768};
+    Ring<float, 1, 32, 3> y_scale_edge_tile{shared + 57344};
+    Ring<float, 1, 32, 3> d_weight_row_edge_tile{shared + 60416};
+    Ring<Half, 32, 128, 3> q_edge_tile{shared + 63488};
+    Ring<float, 1, 32, 3> shift_edge_tile{shared + 88064};
+    #pragma unroll 1
+    for (int i_start_edge = i_first_edge / 32 * 32 - 32 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 32) {
+      await_copies<1, false>();
+      const int i_start_edge_ahead = i_start_edge + 32 * 2;
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
+        const int i_lane2 = thread / 16;
+        const int e_lane2 = thread % 16;
+        const int e = e_lane2 * 8;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
+        bool mask_edge[4];
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          const int index_edge = b_index + (i_edge + i_slot * 8);
+          const bool test_edge = (test2 ? 0 : maximum(index_edge + 1 - T - window, 0)) < minimum(test2 ? S : minimum(S, index_edge + window - T), b_index);
+          mask_edge[i_slot] = i_edge + i_slot * 8 < T && test_edge;
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot * 8) * d_y_stride_2 + e), e < E && mask_edge[i_slot]);
+        }
+      }
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 32) {
+        const int thread2 = thread;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + thread2;
+        const int index_edge = b_index + i_edge;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge + 1 - T - window, 0)) < minimum(test2 ? S : minimum(S, index_edge + window - T), b_index);
+        const bool mask_edge = i_edge < T && test_edge;
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+      }
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
+        const int i_lane2 = thread / 16;
+        const int d_lane2 = thread % 16;
+        const int d = d_lane2 * 8;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
+        bool mask_edge[4];
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          const int index_edge = b_index + (i_edge + i_slot * 8);
+          const bool test_edge = (test2 ? 0 : maximum(index_edge + 1 - T - window, 0)) < minimum(test2 ? S : minimum(S, index_edge + window - T), b_index);
+          mask_edge[i_slot] = i_edge + i_slot * 8 < T && test_edge;
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot * 8) * q_stride_2 + d), d < D && mask_edge[i_slot]);
+        }
+      }
+      commit_copies(d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile, q_edge_tile, shift_edge_tile);
+      if (i_start_edge >= i_first_edge / 32 * 32) {
+        float d_weight_raw_edge[2][8];
+        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
+        float s_sum_edge[2][8];
+        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
+        bool within_edge[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= minimum(index[j_slot2], T) && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
+          }
+        }
+        settle<4>(d_weight_raw_edge, s_sum_edge);
+        float shift_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&shift_edge[i_slot2], &shift_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float exp2_value_edge[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            exp2_value_edge[j_slot2][i_slot2] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot2] - shift_edge[i_slot2]);
+          }
+        }
+        float y_scale_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&y_scale_edge[i_slot2], &y_scale_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_weight_row_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&d_weight_row_edge[i_slot2], &d_weight_row_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_k_raw_factor2[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_k_raw_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? (d_weight_raw_edge[j_slot2][i_slot2] * y_scale_edge[i_slot2] + d_weight_row_edge[i_slot2]) * exp2_value_edge[j_slot2][i_slot2] : 0.0f;
+          }
+        }
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor2, q_edge_tile);
+        float d_v_sum_factor2[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_v_sum_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? y_scale_edge[i_slot2] * exp2_value_edge[j_slot2][i_slot2] : 0.0f;
+          }
+        }
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor2, d_y_edge_tile);
+        settle<4>(d_k_raw, d_v_sum);
+      }
+    }
+  }
+  float d_k_scale[2];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
+  }
+  float d_k[2][32];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; ++d_slot) {
+      const float d_k_sum = d_k_raw[j_slot2][d_slot] * d_k_scale[j_slot2];
+      d_k[j_slot2][d_slot] = E > 0 && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_k_sum : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (d_k_present && d + d_slot / 2 * 8 < D && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * d_k_stride_2 + (d + d_slot / 2 * 8)), &d_k[j_slot2][d_slot]);
+    }
+  }
+  float d_v[2][32];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; ++e_slot) {
+      d_v[j_slot2][e_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_v_sum[j_slot2][e_slot] : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; e_slot += 2) {
+      if (d_v_present && e + e_slot / 2 * 8 < E && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * d_v_stride_2 + (e + e_slot / 2 * 8)), &d_v[j_slot2][e_slot]);
+    }
+  }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S,
-//     min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window ==
-//     0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
 // d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
 // d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
 // d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
 // d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-// d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-//     - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) +
-//     i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_heads_last(
     Data<void> lengths_ptr, Data<Float> d_y_ptr, const real* __restrict__ peak_ptr, const real* __restrict__ z_raw_ptr,
@@ -1244,35 +2312,35 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   }
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, BLOCK_E / 8 - 1);
-  const bool mask3 = b_inside && i_inside && h_inside;
+  const bool mask2 = b_inside && i_inside && h_inside;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask3);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask2);
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask2);
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
-  const long long index6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-  const long long index11 = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test2 = index6 < index11;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
+  const long long index2 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index3 = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = index2 < index3;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
-  const bool test6 = peak == real(-infinity());
-  const real z_scale = test2 ? (test6 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool test3 = peak == real(-infinity());
+  const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
   const real z = choose(abs_value == real(infinity()), z_max, z_max + log(z_sum));
   const real exp_value = maybe_rough_exp<Float>(z_max - z);
   const real d_z_raw = -(d_y_scale * exp_value / z_sum * z_scale);
   const real d_weight_row = test2 & (abs_value != real(infinity())) ? d_z_raw : real(0.0);
   const real y_scale = test2 ? exp_value : real(0.0);
-  const real shift = test6 ? real(0.0) : peak;
+  const real shift = test3 ? real(0.0) : peak;
   store_one(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, parts > 1 && b_inside && i_inside && h_inside && e_lane == 0);
-  const bool mask5 = parts == 1 && b_inside && i_inside && h_inside;
-  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask5 && e_lane == 0);
-  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask5 && e_lane == 0);
-  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask5 && e_lane == 0);
+  const bool mask3 = parts == 1 && b_inside && i_inside && h_inside;
+  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask3 && e_lane == 0);
+  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask3 && e_lane == 0);
+  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask3 && e_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1298,17 +2366,17 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   const bool h_inside = h < H;
   const Index i = program % by_i_tiles * BLOCK_I + i_lane;
   const bool i_inside = i < T;
-  const bool mask2 = b_inside && h_inside && i_inside;
+  const bool mask = b_inside && h_inside && i_inside;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask2);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask);
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
-  const long long index6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-  const long long index11 = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test2 = index6 < index11;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
+  const long long index2 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index3 = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = index2 < index3;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   real d_y_scale_so_far = real(0.0);
@@ -1321,39 +2389,35 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, (BLOCK_PART - 1) * (BLOCK_I * BLOCK_H * BLOCK_B));
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * unit_stride<VECTOR>(z_raw_stride_2)), mask2);
-  const bool test6 = peak == real(-infinity());
-  const real z_scale = test2 ? (test6 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * unit_stride<VECTOR>(z_raw_stride_2)), mask);
+  const bool test3 = peak == real(-infinity());
+  const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
   const real z = choose(abs_value == real(infinity()), z_max, z_max + log(z_sum));
   const real exp_value = maybe_rough_exp<Float>(z_max - z);
-  const real chosen2 = choose(test2 & (abs_value != real(infinity())), -(fast_divide(d_y_scale * exp_value, z_sum) * z_scale), real(0.0));
+  const real d_weight_row = choose(test2 & (abs_value != real(infinity())), -(fast_divide(d_y_scale * exp_value, z_sum) * z_scale), real(0.0));
   const real y_scale = test2 ? exp_value : real(0.0);
-  const real shift = test6 ? real(0.0) : peak;
-  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), chosen2, mask2 && part_lane == 0);
-  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask2 && part_lane == 0);
-  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask2 && part_lane == 0);
+  const real shift = test3 ? real(0.0) : peak;
+  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask && part_lane == 0);
+  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask && part_lane == 0);
+  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S,
-//     min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window ==
-//     0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
 // d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
 // d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
 // d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
 // d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-// d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-//     - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) +
-//     i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale(
     Data<void> lengths_ptr, Data<Float> d_y_ptr, const real* __restrict__ peak_ptr, const real* __restrict__ z_raw_ptr,
@@ -1406,35 +2470,35 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale(
   }
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, BLOCK_E / 8 - 1);
-  const bool mask3 = b_inside && h_inside && i_inside;
+  const bool mask2 = b_inside && h_inside && i_inside;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask3);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask2);
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask2);
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
-  const long long index6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-  const long long index11 = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test2 = index6 < index11;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
+  const long long index2 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index3 = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = index2 < index3;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
-  const bool test6 = peak == real(-infinity());
-  const real z_scale = test2 ? (test6 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool test3 = peak == real(-infinity());
+  const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
   const real z = choose(abs_value == real(infinity()), z_max, z_max + log(z_sum));
   const real exp_value = maybe_rough_exp<Float>(z_max - z);
   const real d_z_raw = -(d_y_scale * exp_value / z_sum * z_scale);
   const real d_weight_row = test2 & (abs_value != real(infinity())) ? d_z_raw : real(0.0);
   const real y_scale = test2 ? exp_value : real(0.0);
-  const real shift = test6 ? real(0.0) : peak;
+  const real shift = test3 ? real(0.0) : peak;
   store_one(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, parts > 1 && b_inside && h_inside && i_inside && e_lane == 0);
-  const bool mask5 = parts == 1 && b_inside && h_inside && i_inside;
-  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask5 && e_lane == 0);
-  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask5 && e_lane == 0);
-  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask5 && e_lane == 0);
+  const bool mask3 = parts == 1 && b_inside && h_inside && i_inside;
+  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask3 && e_lane == 0);
+  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask3 && e_lane == 0);
+  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask3 && e_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1485,14 +2549,14 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   long long j_bound[2];
-  long long index10[2];
+  long long index2[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index));
     j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-    index10[m_slot] = minimum(static_cast<long long>(b_index2), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+    index2[m_slot] = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -1504,35 +2568,33 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
   Index j_sure_stop = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index2[m_slot], 0) : S);
   }
   j_sure_stop = across_some_threads<Minimum, 128>(j_sure_stop, (BLOCK_M / 2 - 1) * (BLOCK_D / 8));
-  Index index11[2];
+  Index h[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
-  }
+  for (int m_slot = 0; m_slot < 2; ++m_slot) h[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
   real shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && index11[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && h[m_slot] < H);
   }
   real y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && index11[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && h[m_slot] < H);
   }
   real d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && index11[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && h[m_slot] < H);
   }
   real q[2][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&q[m_slot][d_slot], q_ptr + (b * q_stride_0 + index11[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+      load_data<VECTOR>(&q[m_slot][d_slot], q_ptr + (b * q_stride_0 + h[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
   }
   real d_y[2][8];
@@ -1540,7 +2602,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[m_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + index11[m_slot] * d_y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+      load_data<VECTOR>(&d_y[m_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h[m_slot] * d_y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
     }
   }
   const Index j_whole_stop = maximum(j_sure_stop / 4 * 4, j_whole_start);
@@ -1599,14 +2661,14 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
         sum4[j_slot][m_slot] = across_some_threads<Sum, 128>(sum4[j_slot][m_slot], BLOCK_D / 8 - 1);
       }
     }
-    real product6[4][2][8];
+    real product[4][2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          product6[j_slot][m_slot][d_slot] = exp2(real(factor) * sum2[j_slot][m_slot] - shift[m_slot]) * (sum4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k[j_slot][d_slot];
+          product[j_slot][m_slot][d_slot] = exp2(real(factor) * sum2[j_slot][m_slot] - shift[m_slot]) * (sum4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k[j_slot][d_slot];
         }
       }
     }
@@ -1616,7 +2678,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) d_q_raw_tile[m_slot][d_slot] += product6[j_slot][m_slot][d_slot];
+        for (int d_slot = 0; d_slot < 8; ++d_slot) d_q_raw_tile[m_slot][d_slot] += product[j_slot][m_slot][d_slot];
       }
     }
     #pragma unroll
@@ -1629,13 +2691,13 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
   Index j_first_edge = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_some_threads<Minimum, 128>(j_first_edge, (BLOCK_M / 2 - 1) * (BLOCK_D / 8));
   Index j_stop_edge = ~greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_some_threads<Maximum, 128>(j_stop_edge, (BLOCK_M / 2 - 1) * (BLOCK_D / 8));
   for (Index j_start_edge = j_first_edge / 4 * 4 + part * 4; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += parts * 4) {
@@ -1644,8 +2706,8 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const bool test_edge2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
-      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && test_edge2;
+      const bool test_edge = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index))) - (static_cast<long long>(window))), 0)) < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index))));
+      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index && test_edge;
     }
     real k_edge[4][8];
     #pragma unroll
@@ -1699,14 +2761,14 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
         sum_edge4[j_slot][m_slot] = across_some_threads<Sum, 128>(sum_edge4[j_slot][m_slot], BLOCK_D / 8 - 1);
       }
     }
-    real product_edge6[4][2][8];
+    real product_edge[4][2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          product_edge6[j_slot][m_slot][d_slot] = exp2(real(factor) * sum_edge2[j_slot][m_slot] - shift[m_slot]) * (sum_edge4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k_edge[j_slot][d_slot];
+          product_edge[j_slot][m_slot][d_slot] = exp2(real(factor) * sum_edge2[j_slot][m_slot] - shift[m_slot]) * (sum_edge4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k_edge[j_slot][d_slot];
         }
       }
     }
@@ -1717,7 +2779,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_q_raw_tile_edge[m_slot][d_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index10[m_slot], 0) ? d_q_raw_tile_edge[m_slot][d_slot] + product_edge6[j_slot][m_slot][d_slot] : d_q_raw_tile_edge[m_slot][d_slot];
+          d_q_raw_tile_edge[m_slot][d_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index2[m_slot], 0) ? d_q_raw_tile_edge[m_slot][d_slot] + product_edge[j_slot][m_slot][d_slot] : d_q_raw_tile_edge[m_slot][d_slot];
         }
       }
     }
@@ -1746,14 +2808,14 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_q_raw(
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_q_out[m_slot][d_slot] = test3 ? d_q_raw[m_slot][d_slot] * (j_bound[m_slot] < index10[m_slot] ? real(factor2) : real(0.0)) : real(0.0);
+        d_q_out[m_slot][d_slot] = test3 ? d_q_raw[m_slot][d_slot] * (j_bound[m_slot] < index2[m_slot] ? real(factor2) : real(0.0)) : real(0.0);
       }
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        store_data<VECTOR>(d_q_ptr + (b * d_q_stride_0 + index11[m_slot] * d_q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_q_stride_3)), &d_q_out[m_slot][d_slot], d_q_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+        store_data<VECTOR>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_q_stride_3)), &d_q_out[m_slot][d_slot], d_q_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
       }
     }
   }
@@ -1801,36 +2863,36 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_q_raw_fini
   d_q_raw = across_some_threads<Sum, 256>(d_q_raw_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_M * BLOCK_H_GROUP * BLOCK_B));
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
-  const bool test2 = window == 0;
+  const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index m_index = m / by_G;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
-  const long long index6 = test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-  const long long index11 = minimum(static_cast<long long>(b_index2), test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const Index index12 = h_group * G + m % by_G;
-  const bool mask3 = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && index12 < H;
-  store_one(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * (index6 < index11 ? real(factor) : real(0.0)) : real(0.0), mask3 && part_lane == 0);
+  const Index t = m / by_G;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(t) + (b_index));
+  const long long index2 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+  const long long index3 = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const Index h = h_group * G + m % by_G;
+  const bool mask = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && h < H;
+  store_one(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * (index2 < index3 ? real(factor) : real(0.0)) : real(0.0), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
 // d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
-// d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
-//     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-//     * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j <
-//     min(max(lengths[b], 0), S))
+// passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i -
+//     j - T) < window) and j < min(max(lengths[b], 0), S)
+// d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+//     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+//     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+//     i])
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and (0 if window == 0 else
 //     max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
 //     min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
-// d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
-//     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
-//     for h in G for i in T if kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) <
-//     window) and j < min(max(lengths[b], 0), S))
+// d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+//     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+//     in G for i in T if passes[b, kh, j, h, i])
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
@@ -1882,28 +2944,28 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     }
   }
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Index kh_index = kh * G;
-  long long index4[2];
-  long long index9[2];
+  long long index[2];
+  long long index2[2];
   #pragma unroll
   for (int j_slot = 0; j_slot < 2; ++j_slot) {
     const Index j_index = j + j_slot * (BLOCK_J / 2) + T;
-    index4[j_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0);
-    index9[j_slot] = test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2)));
+    index[j_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index))) - (static_cast<long long>(window))), 0);
+    index2[j_slot] = test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index)));
   }
   for (Index h = 0; h < G; ++h) {
-    const Index index5 = kh_index + h;
+    const Index h_edge = kh_index + h;
     Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(index5 < H ? T : 0), index9[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index2 ? T : 0)), 0);
+      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(h_edge < H ? T : 0), index2[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index ? T : 0)), 0);
       i_bound4[j_slot] = i_bound2;
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index4[j_slot], static_cast<long long>(T)) : 0);
+      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index[j_slot], static_cast<long long>(T)) : 0);
     }
     i_sure_start = across_some_threads<Maximum, 128>(i_sure_start, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     const Index i_whole_start = (i_sure_start + 4 - 1) / 4 * 4;
@@ -1921,7 +2983,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&d_y[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + (i + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+          load_data<VECTOR>(&d_y[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
         }
       }
       real sum2[4][2] = {};
@@ -1945,19 +3007,19 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       real y_scale[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale[i_slot], y_scale_ptr + (b * (H * T) + index5 * T + (i + i_slot)));
+        load<1>(&y_scale[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i + i_slot)));
       }
       real d_weight_row[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row[i_slot], d_weight_row_ptr + (b * (H * T) + index5 * T + (i + i_slot)));
+        load<1>(&d_weight_row[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i + i_slot)));
       }
       real q[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&q[i_slot][d_slot], q_ptr + (b * q_stride_0 + index5 * q_stride_1 + (i + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+          load_data<VECTOR>(&q[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
         }
       }
       real sum4[4][2] = {};
@@ -1981,7 +3043,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       real shift[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift[i_slot], shift_ptr + (b * (H * T) + index5 * T + (i + i_slot)));
+        load<1>(&shift[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i + i_slot)));
       }
       real exp2_value[4][2];
       #pragma unroll
@@ -2028,13 +3090,13 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     Index i_first_edge = greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index4[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? minimum(index4[j_slot], static_cast<long long>(T)) : T) : T);
+      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? minimum(index[j_slot], static_cast<long long>(T)) : T) : T);
     }
     i_first_edge = across_some_threads<Minimum, 128>(i_first_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     Index i_stop_edge = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index4[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? i_bound4[j_slot] : 0) : 0);
+      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? i_bound4[j_slot] : 0) : 0);
     }
     i_stop_edge = across_some_threads<Maximum, 128>(i_stop_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     for (Index i_start_edge = i_first_edge / 4 * 4 + part * 4; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += parts * 4) {
@@ -2042,17 +3104,17 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       bool mask_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i_edge + i_slot));
-        const long long index_edge6 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
-        const long long index_edge11 = minimum(test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))), static_cast<long long>(b_index2));
-        mask_edge[i_slot] = i_edge + i_slot < T && index_edge6 < index_edge11;
+        const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i_edge + i_slot));
+        const long long index_edge2 = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)))) - (static_cast<long long>(window))), 0);
+        const long long index_edge3 = minimum(test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))), static_cast<long long>(b_index));
+        mask_edge[i_slot] = i_edge + i_slot < T && index_edge2 < index_edge3;
       }
       real d_y_edge[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
         }
       }
       bool within_edge[4][2];
@@ -2060,7 +3122,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index4[j_slot], static_cast<long long>(T)) && i_edge + i_slot < i_bound4[j_slot];
+          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index[j_slot], static_cast<long long>(T)) && i_edge + i_slot < i_bound4[j_slot];
         }
       }
       real sum_edge2[4][2] = {};
@@ -2084,19 +3146,19 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       real y_scale_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + index5 * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
       }
       real d_weight_row_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + index5 * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
       }
       real q_edge[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + index5 * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
         }
       }
       real sum_edge4[4][2] = {};
@@ -2120,7 +3182,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       real shift_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + index5 * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
       }
       real exp2_value_edge[4][2];
       #pragma unroll
@@ -2168,7 +3230,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
   const Index d_k_raw_parts_stride2 = count * KH * S;
   const Index d_k_raw_parts_stride3 = count * S;
   const Index d_k_raw_parts_stride4 = count;
-  const bool test4 = E > 0;
+  const bool test3 = E > 0;
   if (parts > 1) {
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
@@ -2188,15 +3250,15 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     real d_k_scale[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const bool test8 = j + j_slot * (BLOCK_J / 2) < b_index2 && minimum(G, H - kh_index) > 0 && index4[j_slot] < index9[j_slot];
-      d_k_scale[j_slot] = test8 ? real(factor2) : real(0.0);
+      const bool test4 = j + j_slot * (BLOCK_J / 2) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot] < index2[j_slot];
+      d_k_scale[j_slot] = test4 ? real(factor2) : real(0.0);
     }
     real d_k_out[2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_k_out[j_slot][d_slot] = test4 && j + j_slot * (BLOCK_J / 2) < b_index2 ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
+        d_k_out[j_slot][d_slot] = test3 && j + j_slot * (BLOCK_J / 2) < b_index ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -2211,7 +3273,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_v_out[j_slot][d_slot] = j + j_slot * (BLOCK_J / 2) < b_index2 ? d_v_sum[j_slot][d_slot] : real(0.0);
+        d_v_out[j_slot][d_slot] = j + j_slot * (BLOCK_J / 2) < b_index ? d_v_sum[j_slot][d_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -2254,8 +3316,8 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   const bool kh_inside = kh < KH;
   const bool j_inside = j < S;
   const bool d_inside = d < count;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const bool test2 = j < b_index2;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const bool test = j < b_index;
   real d_k_raw_so_far = real(0.0);
   real d_v_sum_so_far = real(0.0);
   const Index d_k_raw_parts_stride = count * B * KH * S;
@@ -2264,50 +3326,46 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   const Index d_k_raw_parts_stride4 = count;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
-    const bool mask2 = b_inside && kh_inside && j_inside && d_inside && part < parts;
+    const bool mask = b_inside && kh_inside && j_inside && d_inside && part < parts;
     real d_k_raw_parts;
-    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask2);
+    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
     d_k_raw_so_far += d_k_raw_parts;
     real d_v_sum_parts;
-    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask2);
+    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
     d_v_sum_so_far += d_v_sum_parts;
   }
   real d_k_raw;
   d_k_raw = across_some_threads<Sum, 256>(d_k_raw_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
   real d_v_sum;
   d_v_sum = across_some_threads<Sum, 256>(d_v_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
-  const bool test5 = window == 0;
+  const bool test2 = window == 0;
   const Index j_index = j + T;
-  const bool test6 = (test5 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0)) < (test5 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
-  const real d_k_scale = test2 && minimum(G, H - kh * G) > 0 && test6 ? real(factor) : real(0.0);
-  const bool mask3 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
-  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test2 ? d_k_raw * d_k_scale : real(0.0), mask3 && part_lane == 0);
-  const bool mask4 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
-  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * unit_stride<VECTOR>(d_v_stride_3)), test2 ? d_v_sum : real(0.0), mask4 && part_lane == 0);
+  const bool test3 = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index))) - (static_cast<long long>(window))), 0)) < (test2 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index))));
+  const real d_k_scale = test && minimum(G, H - kh * G) > 0 && test3 ? real(factor) : real(0.0);
+  const bool mask2 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
+  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test ? d_k_raw * d_k_scale : real(0.0), mask2 && part_lane == 0);
+  const bool mask3 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
+  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * unit_stride<VECTOR>(d_v_stride_3)), test ? d_v_sum : real(0.0), mask3 && part_lane == 0);
 }
 
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
-// peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
-//     j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+// passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window)
+// peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
-//     j] - shift[b, h, i])
-// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b],
-//     0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+// passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
-//     and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j
-//     - T) < window))
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
 // y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
 // y[b, h, i, e] = y_sum[b, h, i, e]
 template <typename Half>
@@ -2324,14 +3382,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   const int e_lane = thread % 4;
   const int count = G * T;
   const int m_tiles = (count + 63) >> 6;
-  const int count3 = floor_divide(H - 1, G);
+  const int count2 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count3 * B + B - band_start, 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
   const int e = e_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float peak[2];
@@ -2342,16 +3400,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
   int j_bound[2];
-  int index10[2];
+  int index3[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
-    const int index3 = index + 1 - T;
-    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
-    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+    const int index = b_index + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
+    const int index2 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index2 - window, 0);
+    index3[m_slot] = minimum(index2, test ? S : minimum(S, index + window - T));
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
@@ -2363,15 +3421,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
-  int index11[2];
+  int h[2];
   bool mask[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
-    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H;
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
   }
   Ring<Half, 64, 64, 1> q_tile{shared + 0};
   {
@@ -2379,17 +3437,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     const int e_lane2 = thread % 8;
     const int e = e_lane2 * 8;
     const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
-    int index11[4];
+    int h[4];
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
-      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
-      mask[m_slot2] = m_inside && index11[m_slot2] < H;
+      h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      mask[m_slot2] = m_inside && h[m_slot2] < H;
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8), q_ptr + (b * (H * T * 64) + h[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -2417,15 +3475,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     }
     commit_copies(k_tile, v_tile);
     if (j_start >= j_whole_start) {
-      float sum[2][16];
-      multiply<4, false, true, true>(sum, q_tile, k_tile);
-      settle<4>(sum);
+      float s_sum[2][16];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      settle<4>(s_sum);
       float product[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          product[m_slot][j_slot2] = exact_product(factor, sum[m_slot][j_slot2]);
+          product[m_slot][j_slot2] = exact_product(factor, s_sum[m_slot][j_slot2]);
         }
       }
       float peak_tile[2];
@@ -2486,13 +3544,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 64, 64, 3> k_edge_tile{shared + 8192};
@@ -2510,8 +3568,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
         const int j_index_edge = j_edge + j_slot * 16 + T;
-        const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
         mask_edge2[j_slot] = h_group_test && mask_edge;
       }
       #pragma unroll
@@ -2525,16 +3583,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     }
     commit_copies(k_edge_tile, v_edge_tile);
     if (j_start_edge >= j_first_edge / 64 * 64) {
-      float sum_edge[2][16];
-      multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
+      float s_sum_edge[2][16];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
       const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      settle<4>(sum_edge);
+      settle<4>(s_sum_edge);
       float masked_edge[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0), exact_product(factor, sum_edge[m_slot][j_slot2]), -infinity());
+          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index3[m_slot], 0), exact_product(factor, s_sum_edge[m_slot][j_slot2]), -infinity());
         }
       }
       float peak_tile_edge[2];
@@ -2595,65 +3653,61 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
+    if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
+    if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
   }
   float product2[2];
   float total[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
-    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
+    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index3[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
   }
-  float product4[2][16];
+  float y[2][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; ++e_slot) {
-      product4[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
+      y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index3[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
-      if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
+      if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
-      if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &product4[m_slot][e_slot]);
+      if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y[m_slot][e_slot]);
     }
   }
 }
 
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
-// peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
-//     j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+// passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window)
+// peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
-//     j] - shift[b, h, i])
-// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b],
-//     0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+// passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
-//     and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j
-//     - T) < window))
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
 // y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
 // y[b, h, i, e] = y_sum[b, h, i, e]
 template <typename Half>
@@ -2670,14 +3724,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   const int e_lane = thread % 4;
   const int count = G * T;
   const int m_tiles = (count + 63) >> 6;
-  const int count3 = floor_divide(H - 1, G);
+  const int count2 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count3 * B + B - band_start, 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
   const int e = e_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float peak[2];
@@ -2688,16 +3742,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
   int j_bound[2];
-  int index10[2];
+  int index3[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
-    const int index3 = index + 1 - T;
-    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
-    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+    const int index = b_index + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
+    const int index2 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index2 - window, 0);
+    index3[m_slot] = minimum(index2, test ? S : minimum(S, index + window - T));
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
@@ -2709,15 +3763,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
-  int index11[2];
+  int h[2];
   bool mask[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
-    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H;
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
   }
   Ring<Half, 64, 64, 1> q_tile{shared + 0};
   {
@@ -2725,17 +3779,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     const int e_lane2 = thread % 8;
     const int e = e_lane2 * 8;
     const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
-    int index11[4];
+    int h[4];
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
-      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
-      mask[m_slot2] = m_inside && index11[m_slot2] < H;
+      h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      mask[m_slot2] = m_inside && h[m_slot2] < H;
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, e_lane2 * 8), q_ptr + (b * (H * T * 64) + h[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + e), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -2763,15 +3817,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     }
     commit_copies(k_tile, v_tile);
     if (j_start >= j_whole_start) {
-      float sum[2][8];
-      multiply<4, false, true, true>(sum, q_tile, k_tile);
-      settle<4>(sum);
+      float s_sum[2][8];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      settle<4>(s_sum);
       float product[2][8];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          product[m_slot][j_slot2] = exact_product(factor, sum[m_slot][j_slot2]);
+          product[m_slot][j_slot2] = exact_product(factor, s_sum[m_slot][j_slot2]);
         }
       }
       float peak_tile[2];
@@ -2832,13 +3886,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 32, 64, 2> k_edge_tile{shared + 8192};
@@ -2856,8 +3910,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
         const int j_index_edge = j_edge + j_slot * 16 + T;
-        const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
         mask_edge2[j_slot] = h_group_test && mask_edge;
       }
       #pragma unroll
@@ -2871,16 +3925,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     }
     commit_copies(k_edge_tile, v_edge_tile);
     if (j_start_edge >= j_first_edge / 32 * 32) {
-      float sum_edge[2][8];
-      multiply<4, false, true, true>(sum_edge, q_tile, k_edge_tile);
+      float s_sum_edge[2][8];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
       const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      settle<4>(sum_edge);
+      settle<4>(s_sum_edge);
       float masked_edge[2][8];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
-          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0), exact_product(factor, sum_edge[m_slot][j_slot2]), -infinity());
+          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index3[m_slot], 0), exact_product(factor, s_sum_edge[m_slot][j_slot2]), -infinity());
         }
       }
       float peak_tile_edge[2];
@@ -2941,66 +3995,422 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
+    if (mask[m_slot] && j_lane == 0) peak_ptr[b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = peak[m_slot];
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
+    if (mask[m_slot] && j_lane == 0) z_raw_ptr[b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G] = z_raw[m_slot];
   }
   float product2[2];
   float total[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
-    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
+    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index3[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
   }
-  float product4[2][16];
+  float y[2][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; ++e_slot) {
-      product4[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
+      y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index3[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
-      if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
+      if (mask[m_slot]) store<2>(y_raw_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 16; e_slot += 2) {
-      if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &product4[m_slot][e_slot]);
+      if (mask[m_slot]) store<2>(y_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (e + e_slot / 2 * 8)), &y[m_slot][e_slot]);
+    }
+  }
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+// passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window)
+// peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
+// z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
+// shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
+// weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+// passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
+// z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
+// z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
+//     log(z_sum[b, h, i])
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
+// y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
+// y[b, h, i, e] = y_sum[b, h, i, e]
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    Data<void> lengths_ptr, Half* __restrict__ y_ptr, float* __restrict__ peak_ptr, float* __restrict__ z_raw_ptr,
+    float* __restrict__ y_raw_ptr, bool lengths_present, int B, int D, int E, int G, long long G_inverse, int H, int KH,
+    int S, int T, long long h_group_tiles_inverse, int k_stride_0, int k_stride_1, int k_stride_2, int lengths_stride_0,
+    int peak_stride_0, int peak_stride_1, int peak_stride_2, int q_stride_0, int q_stride_1, int q_stride_2,
+    int v_stride_0, int v_stride_1, int v_stride_2, int window, int y_raw_stride_0, int y_raw_stride_1,
+    int y_raw_stride_2, int y_stride_0, int y_stride_1, int y_stride_2, int z_raw_stride_0, int z_raw_stride_1,
+    int z_raw_stride_2, float factor) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<81920>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int count = G * T;
+  const int m_tiles = (count + 63) >> 6;
+  const int count2 = floor_divide(H - 1, G);
+  const int band_start = program / (m_tiles * 8) * 8;
+  const int in_band = program % (m_tiles * 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int e = e_lane * 2;
+  const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const int b = band_row / by_h_group_tiles;
+  const int h_group = band_row % by_h_group_tiles;
+  float peak[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) peak[m_slot] = -infinity();
+  float z_raw[2] = {};
+  float y_raw[2][32] = {};
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  const bool test = window == 0;
+  const Divisor<int> by_G = {G, G_inverse};
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  int j_bound[2];
+  int index3[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    const int index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G + b_index;
+    const int index2 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index2 - window, 0);
+    index3[m_slot] = minimum(index2, test ? S : minimum(S, index + window - T));
+  }
+  int j_sure_start = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+  }
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
+  int j_sure_stop = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+  }
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int h[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+  }
+  Ring<Half, 64, 128, 1> q_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 16;
+    const int d_lane2 = thread % 16;
+    const int d = d_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int h[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 64 * 64, j_whole_start);
+  const bool h_group_test = h_group < KH;
+  Ring<Half, 64, 128, 2> k_tile{shared + 16384};
+  Ring<Half, 64, 128, 2> v_tile{shared + 49152};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 64 * 1; j_start < j_whole_stop; j_start += 64) {
+    await_copies<0, false>();
+    const int j_start_ahead = j_start + 64 * 1;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j + j_slot * 8) * k_stride_2 + d), h_group_test && d < D);
+      }
+    }
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j + j_slot * 8) * v_stride_2 + e), h_group_test && e < E);
+      }
+    }
+    commit_copies(k_tile, v_tile);
+    if (j_start >= j_whole_start) {
+      float s_sum[2][16];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      settle<4>(s_sum);
+      float product[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          product[m_slot][j_slot2] = exact_product(factor, s_sum[m_slot][j_slot2]);
+        }
+      }
+      float peak_tile[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          peak_tile[m_slot] = maximum(peak_tile[m_slot], product[m_slot][j_slot2]);
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        peak_tile[m_slot] = across_threads<Maximum, 3, 128>(peak_tile[m_slot]);
+      }
+      float shift[2];
+      float shrink[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        const float peak_now = maximum(peak[m_slot], peak_tile[m_slot]);
+        shift[m_slot] = peak_now == -infinity() ? 0.0f : peak_now;
+        shrink[m_slot] = rough_exp2(peak[m_slot] - shift[m_slot]);
+        peak[m_slot] = peak_now;
+      }
+      float exp2_value[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          exp2_value[m_slot][j_slot2] = rough_exp2(product[m_slot][j_slot2] - shift[m_slot]);
+        }
+      }
+      float z_raw_tile[2] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile[m_slot] += exp2_value[m_slot][j_slot2];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw_tile[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink[m_slot] + z_raw_tile[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 32; ++e_slot) y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink[m_slot];
+      }
+      multiply<4, true, true, false>(y_raw, exp2_value, v_tile);
+      settle<4>(y_raw);
+    }
+  }
+  const int j_gap_edge = j_whole_stop - j_whole_start;
+  int j_first_edge = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  }
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
+  int j_stop_edge = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+  }
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 64, 128, 2> k_edge_tile{shared + 16384};
+  Ring<Half, 64, 128, 2> v_edge_tile{shared + 49152};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 64 * 64 - 64 * 1; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 64) {
+    await_copies<0, false>();
+    const int j_start_edge_ahead = j_start_edge + 64 * 1;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[8];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j_edge + j_slot * 8) * k_stride_2 + d), h_group_test && d < D && mask_edge[j_slot]);
+      }
+    }
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[8];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 8; ++j_slot) {
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j_edge + j_slot * 8) * v_stride_2 + e), h_group_test && e < E && mask_edge[j_slot]);
+      }
+    }
+    commit_copies(k_edge_tile, v_edge_tile);
+    if (j_start_edge >= j_first_edge / 64 * 64) {
+      float s_sum_edge[2][16];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      settle<4>(s_sum_edge);
+      float masked_edge[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          masked_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index3[m_slot], 0), exact_product(factor, s_sum_edge[m_slot][j_slot2]), -infinity());
+        }
+      }
+      float peak_tile_edge[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) peak_tile_edge[m_slot] = -infinity();
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          peak_tile_edge[m_slot] = maximum(peak_tile_edge[m_slot], masked_edge[m_slot][j_slot2]);
+        }
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        peak_tile_edge[m_slot] = across_threads<Maximum, 3, 128>(peak_tile_edge[m_slot]);
+      }
+      float shift_edge[2];
+      float shrink_edge[2];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        const float peak_now_edge = maximum(peak[m_slot], peak_tile_edge[m_slot]);
+        shift_edge[m_slot] = peak_now_edge == -infinity() ? 0.0f : peak_now_edge;
+        shrink_edge[m_slot] = rough_exp2(peak[m_slot] - shift_edge[m_slot]);
+        peak[m_slot] = peak_now_edge;
+      }
+      float exp2_value_edge[2][16];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
+          exp2_value_edge[m_slot][j_slot2] = rough_exp2(masked_edge[m_slot][j_slot2] - shift_edge[m_slot]);
+        }
+      }
+      float z_raw_tile_edge[2] = {};
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) z_raw_tile_edge[m_slot] += exp2_value_edge[m_slot][j_slot2];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw_tile_edge[m_slot] = across_threads<Sum, 3, 128>(z_raw_tile_edge[m_slot]);
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        z_raw[m_slot] = z_raw[m_slot] * shrink_edge[m_slot] + z_raw_tile_edge[m_slot];
+      }
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int e_slot = 0; e_slot < 32; ++e_slot) {
+          y_raw[m_slot][e_slot] = y_raw[m_slot][e_slot] * shrink_edge[m_slot];
+        }
+      }
+      multiply<4, true, true, false>(y_raw, exp2_value_edge, v_edge_tile);
+      settle<4>(y_raw);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) peak_ptr[b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * peak_stride_2] = peak[m_slot];
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) z_raw_ptr[b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * z_raw_stride_2] = z_raw[m_slot];
+  }
+  float product2[2];
+  float total[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    product2[m_slot] = exact_product(peak[m_slot], 0.6931472f);
+    total[m_slot] = product2[m_slot] + logf(z_raw[m_slot] * choose(j_bound[m_slot] < index3[m_slot], peak[m_slot] == -infinity() ? not_a_number() : 1.0f, 0.0f));
+  }
+  float y[2][32];
+  bool mask2[2][32];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; ++e_slot) {
+      y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index3[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
+      mask2[m_slot][e_slot] = e + e_slot / 2 * 8 < E && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; e_slot += 2) {
+      if (mask2[m_slot][e_slot]) store<2>(y_raw_ptr + (b * y_raw_stride_0 + h[m_slot] * y_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * y_raw_stride_2 + (e + e_slot / 2 * 8)), &y_raw[m_slot][e_slot]);
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; e_slot += 2) {
+      if (mask2[m_slot][e_slot]) store<2>(y_ptr + (b * y_stride_0 + h[m_slot] * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * y_stride_2 + (e + e_slot / 2 * 8)), &y[m_slot][e_slot]);
     }
   }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
-// peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
-//     j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+// passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window)
+// peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
-//     j] - shift[b, h, i])
-// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b],
-//     0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+// z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+// passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
-//     and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j
-//     - T) < window))
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
 // y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
 // y[b, h, i, e] = y_sum[b, h, i, e]
 template <typename Float, int VECTOR, typename Index, typename real>
@@ -3044,15 +4454,15 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   long long j_bound[2];
-  long long index10[2];
+  long long index3[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
-    const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0);
-    index10[m_slot] = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index));
+    const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0);
+    index3[m_slot] = minimum(index2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -3064,20 +4474,18 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
   Index j_sure_stop = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_some_threads<Minimum, 128>(j_sure_stop, (BLOCK_M / 2 - 1) * (BLOCK_E / 8));
-  Index index11[2];
+  Index h[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
-  }
+  for (int m_slot = 0; m_slot < 2; ++m_slot) h[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
   real q[2][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int e_slot = 0; e_slot < 8; e_slot += VECTOR) {
-      load_data<VECTOR>(&q[m_slot][e_slot], q_ptr + (b * q_stride_0 + index11[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < D);
+      load_data<VECTOR>(&q[m_slot][e_slot], q_ptr + (b * q_stride_0 + h[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < D);
     }
   }
   const Index j_whole_stop = maximum(j_sure_stop / 4 * 4, j_whole_start);
@@ -3110,12 +4518,12 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
         sum2[j_slot][m_slot] = across_some_threads<Sum, 128>(sum2[j_slot][m_slot], BLOCK_E / 8 - 1);
       }
     }
-    real product2[4][2];
+    real product[4][2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        product2[j_slot][m_slot] = exact_product(real(factor), sum2[j_slot][m_slot]);
+        product[j_slot][m_slot] = exact_product(real(factor), sum2[j_slot][m_slot]);
       }
     }
     real peak_tile[2];
@@ -3125,7 +4533,7 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        peak_tile[m_slot] = maximum(peak_tile[m_slot], product2[j_slot][m_slot]);
+        peak_tile[m_slot] = maximum(peak_tile[m_slot], product[j_slot][m_slot]);
       }
     }
     real shift[2];
@@ -3142,7 +4550,7 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        exp2_value[j_slot][m_slot] = exp2(product2[j_slot][m_slot] - shift[m_slot]);
+        exp2_value[j_slot][m_slot] = exp2(product[j_slot][m_slot] - shift[m_slot]);
       }
     }
     real z_raw_tile[2] = {};
@@ -3186,13 +4594,13 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
   Index j_first_edge = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_some_threads<Minimum, 128>(j_first_edge, (BLOCK_M / 2 - 1) * (BLOCK_E / 8));
   Index j_stop_edge = ~greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_some_threads<Maximum, 128>(j_stop_edge, (BLOCK_M / 2 - 1) * (BLOCK_E / 8));
   for (Index j_start_edge = j_first_edge / 4 * 4 + part * 4; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += parts * 4) {
@@ -3201,8 +4609,8 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const long long index_edge7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index_edge) - (b_index2)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
-      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && index_edge7 < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
+      const long long index_edge = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index_edge) - (b_index)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index))) - (static_cast<long long>(window))), 0));
+      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index && index_edge < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index))));
     }
     real k_edge[4][8];
     #pragma unroll
@@ -3217,7 +4625,7 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
-        within_edge[j_slot][m_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index10[m_slot], 0);
+        within_edge[j_slot][m_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index3[m_slot], 0);
       }
     }
     real sum_edge2[4][2] = {};
@@ -3335,41 +4743,41 @@ __global__ void __launch_bounds__(128) attention_causal_forward(
   } else {
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      store_one(peak_ptr + (b * peak_stride_0 + index11[m_slot] * peak_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * peak_stride_2), peak[m_slot], m_inside[m_slot] && index11[m_slot] < H && e_lane == 0);
+      store_one(peak_ptr + (b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * peak_stride_2), peak[m_slot], m_inside[m_slot] && h[m_slot] < H && e_lane == 0);
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      store_one(z_raw_ptr + (b * z_raw_stride_0 + index11[m_slot] * z_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * z_raw_stride_2), z_raw[m_slot], m_inside[m_slot] && index11[m_slot] < H && e_lane == 0);
+      store_one(z_raw_ptr + (b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * z_raw_stride_2), z_raw[m_slot], m_inside[m_slot] && h[m_slot] < H && e_lane == 0);
     }
-    real product4[2];
+    real product2[2];
     real total[2];
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
-      product4[m_slot] = exact_product(peak[m_slot], real(0.6931471805599453));
-      total[m_slot] = product4[m_slot] + log(z_raw[m_slot] * choose(j_bound[m_slot] < index10[m_slot], peak[m_slot] == real(-infinity()) ? real(not_a_number()) : real(1.0), real(0.0)));
+      product2[m_slot] = exact_product(peak[m_slot], real(0.6931471805599453));
+      total[m_slot] = product2[m_slot] + log(z_raw[m_slot] * choose(j_bound[m_slot] < index3[m_slot], peak[m_slot] == real(-infinity()) ? real(not_a_number()) : real(1.0), real(0.0)));
     }
-    real product6[2][8];
-    bool mask7[2][8];
+    real y[2][8];
+    bool mask3[2][8];
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int e_slot = 0; e_slot < 8; ++e_slot) {
-        product6[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index10[m_slot], maybe_rough_exp<Float>(product4[m_slot] - (fabs(product4[m_slot]) == real(infinity()) ? product4[m_slot] : total[m_slot])), real(0.0));
-        mask7[m_slot][e_slot] = e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < E;
+        y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index3[m_slot], maybe_rough_exp<Float>(product2[m_slot] - (fabs(product2[m_slot]) == real(infinity()) ? product2[m_slot] : total[m_slot])), real(0.0));
+        mask3[m_slot][e_slot] = e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR) < E;
       }
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int e_slot = 0; e_slot < 8; e_slot += VECTOR) {
-        store_data<VECTOR>(y_raw_ptr + (b * y_raw_stride_0 + index11[m_slot] * y_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_raw_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_raw_stride_3)), &y_raw[m_slot][e_slot], mask7[m_slot][e_slot]);
+        store_data<VECTOR>(y_raw_ptr + (b * y_raw_stride_0 + h[m_slot] * y_raw_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_raw_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_raw_stride_3)), &y_raw[m_slot][e_slot], mask3[m_slot][e_slot]);
       }
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int e_slot = 0; e_slot < 8; e_slot += VECTOR) {
-        store_data<VECTOR>(y_ptr + (b * y_stride_0 + index11[m_slot] * y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &product6[m_slot][e_slot], mask7[m_slot][e_slot]);
+        store_data<VECTOR>(y_ptr + (b * y_stride_0 + h[m_slot] * y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * y_stride_2 + (e + e_slot / VECTOR * (BLOCK_E / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y[m_slot][e_slot], mask3[m_slot][e_slot]);
       }
     }
   }
@@ -3423,11 +4831,11 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
   for (Index part_start2 = 0; part_start2 < parts; part_start2 += BLOCK_PART) {
     const Index part2 = part_start2 + part_lane;
     const bool part_inside2 = part2 < parts;
-    const bool mask2 = b_inside && h_group_inside && m_inside && part_inside2;
+    const bool mask = b_inside && h_group_inside && m_inside && part_inside2;
     real z_raw_parts;
-    load<1>(&z_raw_parts, z_raw_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask2);
+    load<1>(&z_raw_parts, z_raw_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask);
     real peak_parts2;
-    load<1>(&peak_parts2, peak_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask2);
+    load<1>(&peak_parts2, peak_parts_ptr + (part2 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), mask);
     z_raw_so_far = choose(part_inside2, z_raw_so_far + z_raw_parts * exp2(peak_parts2 - chosen), z_raw_so_far);
   }
   real z_raw;
@@ -3452,42 +4860,39 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   const bool test2 = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index m_index = m / by_G;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
-  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-  const long long index11 = minimum(index3, test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test3 = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
-  const Index index12 = h_group * G + m % by_G;
-  const bool test5 = index12 < H;
-  const real product3 = exact_product(peak, real(0.6931471805599453));
-  const real chosen4 = choose(fabs(product3) == real(infinity()), product3, product3 + log(z_raw * (test3 ? (test ? real(not_a_number()) : real(1.0)) : real(0.0))));
-  const bool mask6 = b_inside && h_group_inside && m_inside && test5;
-  store_one(peak_ptr + (b * peak_stride_0 + index12 * peak_stride_1 + m_index * peak_stride_2), peak, mask6 && part_lane == 0 && e_lane == 0);
-  store_one(z_raw_ptr + (b * z_raw_stride_0 + index12 * z_raw_stride_1 + m_index * z_raw_stride_2), z_raw, mask6 && part_lane == 0 && e_lane == 0);
-  const bool mask7 = b_inside && h_group_inside && m_inside && e_inside && e < E && test5;
-  store_one(y_raw_ptr + (b * y_raw_stride_0 + index12 * y_raw_stride_1 + m_index * y_raw_stride_2 + e * unit_stride<VECTOR>(y_raw_stride_3)), y_raw, mask7 && part_lane == 0);
-  store_one(y_ptr + (b * y_stride_0 + index12 * y_stride_1 + m_index * y_stride_2 + e * unit_stride<VECTOR>(y_stride_3)), y_raw * choose(test3, maybe_rough_exp<Float>(product3 - chosen4), real(0.0)), mask7 && part_lane == 0);
+  const Index t = m / by_G;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(t) + (b_index));
+  const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index3 = minimum(index2, test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test3 = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0)) < index3;
+  const Index h = h_group * G + m % by_G;
+  const bool test4 = h < H;
+  const real product = exact_product(peak, real(0.6931471805599453));
+  const real chosen2 = choose(fabs(product) == real(infinity()), product, product + log(z_raw * (test3 ? (test ? real(not_a_number()) : real(1.0)) : real(0.0))));
+  const bool mask2 = b_inside && h_group_inside && m_inside && test4;
+  store_one(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask2 && part_lane == 0 && e_lane == 0);
+  store_one(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask2 && part_lane == 0 && e_lane == 0);
+  const bool mask3 = b_inside && h_group_inside && m_inside && e_inside && e < E && test4;
+  store_one(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * unit_stride<VECTOR>(y_raw_stride_3)), y_raw, mask3 && part_lane == 0);
+  store_one(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * unit_stride<VECTOR>(y_stride_3)), y_raw * choose(test3, maybe_rough_exp<Float>(product - chosen2), real(0.0)), mask3 && part_lane == 0);
 }
 
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
 // d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
 // d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
 // d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
 // d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-// d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-//     - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S,
-//     min(max(lengths[b], 0), S) + i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_y_scale(
     const long long* __restrict__ lengths_ptr, const Half* __restrict__ d_y_ptr, const float* __restrict__ peak_ptr,
@@ -3522,15 +4927,15 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_y_scale(
     load<4>(&y_raw[i_slot][0], y_raw_ptr + (b * (H * T * 64) + h * (T * 64) + (i + i_slot * 8) * 64 + e), i + i_slot * 8 < T);
   }
   const bool test = window == 0;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   bool test2[2];
   float z_max[2];
   float abs_value[2];
   #pragma unroll
   for (int i_slot = 0; i_slot < 2; ++i_slot) {
-    const int index = b_index2 + (i + i_slot * 8);
-    const int index3 = index + 1 - T;
-    test2[i_slot] = (test ? 0 : maximum(index3 - window, 0)) < minimum(index3, test ? S : minimum(S, index + window - T));
+    const int index = b_index + (i + i_slot * 8);
+    const int index2 = index + 1 - T;
+    test2[i_slot] = (test ? 0 : maximum(index2 - window, 0)) < minimum(index2, test ? S : minimum(S, index + window - T));
     z_max[i_slot] = exact_product(peak[i_slot], 0.6931472f);
     abs_value[i_slot] = fabsf(z_max[i_slot]);
   }
@@ -3554,15 +4959,15 @@ __global__ void __launch_bounds__(128) attention_causal_backward_gpt_d_y_scale(
   float shift[2];
   #pragma unroll
   for (int i_slot = 0; i_slot < 2; ++i_slot) {
-    const bool test6 = peak[i_slot] == -infinity();
-    const float z_scale = test2[i_slot] ? (test6 ? not_a_number() : 1.0f) : 0.0f;
+    const bool test3 = peak[i_slot] == -infinity();
+    const float z_scale = test2[i_slot] ? (test3 ? not_a_number() : 1.0f) : 0.0f;
     const float z_sum = z_raw[i_slot] * z_scale;
     const float z = choose(abs_value[i_slot] == infinity(), z_max[i_slot], z_max[i_slot] + logf(z_sum));
     const float exp_value = rough_exp(z_max[i_slot] - z);
     const float d_z_raw = -(d_y_scale[i_slot] * exp_value / z_sum * z_scale);
     d_weight_row[i_slot] = test2[i_slot] & (abs_value[i_slot] != infinity()) ? d_z_raw : 0.0f;
     y_scale[i_slot] = test2[i_slot] ? exp_value : 0.0f;
-    shift[i_slot] = test6 ? 0.0f : peak[i_slot];
+    shift[i_slot] = test3 ? 0.0f : peak[i_slot];
   }
   #pragma unroll
   for (int i_slot = 0; i_slot < 2; ++i_slot) {
@@ -3604,30 +5009,30 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   const int d_lane = thread % 4;
   const int count = G * T;
   const int m_tiles = (count + 63) >> 6;
-  const int count3 = floor_divide(H - 1, G);
+  const int count2 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count3 * B + B - band_start, 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
   const int d = d_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float sum[2][16] = {};
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
   int j_bound[2];
-  int index10[2];
+  int index3[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
-    const int index3 = index + 1 - T;
-    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
-    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+    const int index = b_index + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
+    const int index2 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index2 - window, 0);
+    index3[m_slot] = minimum(index2, test ? S : minimum(S, index + window - T));
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
@@ -3639,28 +5044,28 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
-  int index11[2];
+  int h[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
   }
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
   }
   float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
   }
   Ring<Half, 64, 64, 1> d_y_tile{shared + 0};
   {
@@ -3668,18 +5073,18 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     const int d_lane2 = thread % 8;
     const int d = d_lane2 * 8;
     const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
-    int index11[4];
+    int h[4];
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
-      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
-      const bool test2 = index11[m_slot2] < H;
+      h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -3689,18 +5094,18 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     const int d_lane2 = thread % 8;
     const int d = d_lane2 * 8;
     const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
-    int index11[4];
+    int h[4];
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
-      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
-      const bool test2 = index11[m_slot2] < H;
+      h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -3728,17 +5133,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     }
     commit_copies(v_tile, k_tile);
     if (j_start >= j_whole_start) {
-      float sum2[2][16];
-      multiply<4, false, true, true>(sum2, d_y_tile, v_tile);
-      float sum3[2][16];
-      multiply<4, false, true, true>(sum3, q_tile, k_tile);
-      settle<4>(sum2, sum3);
+      float d_weight_raw[2][16];
+      multiply<4, false, true, true>(d_weight_raw, d_y_tile, v_tile);
+      float s_sum[2][16];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      settle<4>(d_weight_raw, s_sum);
       float sum_factor[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          sum_factor[m_slot][j_slot2] = (sum2[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum3[m_slot][j_slot2] - shift[m_slot]);
+          sum_factor[m_slot][j_slot2] = (d_weight_raw[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * s_sum[m_slot][j_slot2] - shift[m_slot]);
         }
       }
       multiply<4, true, true, false>(sum, sum_factor, k_tile);
@@ -3749,13 +5154,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 64, 64, 3> v_edge_tile{shared + 16384};
@@ -3773,8 +5178,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
       #pragma unroll
       for (int j_slot = 0; j_slot < 4; ++j_slot) {
         const int j_index_edge = j_edge + j_slot * 16 + T;
-        const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        const bool mask_edge = j_edge + j_slot * 16 < S && j_edge + j_slot * 16 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
         mask_edge2[j_slot] = h_group_test && mask_edge;
       }
       #pragma unroll
@@ -3788,18 +5193,18 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     }
     commit_copies(v_edge_tile, k_edge_tile);
     if (j_start_edge >= j_first_edge / 64 * 64) {
-      float sum_edge[2][16];
-      multiply<4, false, true, true>(sum_edge, d_y_tile, v_edge_tile);
-      float sum_edge2[2][16];
-      multiply<4, false, true, true>(sum_edge2, q_tile, k_edge_tile);
+      float d_weight_raw_edge[2][16];
+      multiply<4, false, true, true>(d_weight_raw_edge, d_y_tile, v_edge_tile);
+      float s_sum_edge[2][16];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
       const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      settle<4>(sum_edge, sum_edge2);
+      settle<4>(d_weight_raw_edge, s_sum_edge);
       float passed_edge[2][16];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot2 = 0; j_slot2 < 16; ++j_slot2) {
-          passed_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index10[m_slot], 0), (sum_edge[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum_edge2[m_slot][j_slot2] - shift[m_slot]), 0.0f);
+          passed_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index3[m_slot], 0), (d_weight_raw_edge[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * s_sum_edge[m_slot][j_slot2] - shift[m_slot]), 0.0f);
         }
       }
       multiply<4, true, true, false>(sum, passed_edge, k_edge_tile);
@@ -3811,35 +5216,35 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_q_out[m_slot][d_slot] = sum[m_slot][d_slot] * (j_bound[m_slot] < index10[m_slot] ? factor2 : 0.0f);
+      d_q_out[m_slot][d_slot] = sum[m_slot][d_slot] * (j_bound[m_slot] < index3[m_slot] ? factor2 : 0.0f);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 2) {
-      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
     }
   }
 }
 
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
 // d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
-// d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
-//     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-//     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-//     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+// passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S)
+// d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+//     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+//     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+//     i])
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
 //     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
 //     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
-// d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
-//     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
-//     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+// d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+//     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+//     in G for i in T if passes[b, kh, j, h, i])
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
@@ -3866,7 +5271,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const int kh = band_row % by_KH;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   float d_k_raw[2][16] = {};
   float d_v_sum[2][16] = {};
   Ring<Half, 64, 64, 1> k_tile{shared + 0};
@@ -3895,25 +5300,25 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
   commit_copies();
   const bool test2 = window == 0;
   const int kh_index = kh * G;
-  int index7[2];
-  int index12[2];
+  int index[2];
+  int index2[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
     const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
-    index7[j_slot2] = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-    index12[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index2);
+    index[j_slot2] = maximum(maximum(j_index - b_index, 0), test2 ? 0 : maximum(j_index + 1 - b_index - window, 0));
+    index2[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index);
   }
   for (int h = 0; h < G; ++h) {
-    const int index8 = kh_index + h;
+    const int h_edge = kh_index + h;
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(minimum(index8 < H ? T : 0, index12[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? T : 0), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index7[j_slot2], T) : 0);
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index[j_slot2], T) : 0);
     }
     i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
     const int i_whole_start = (i_sure_start + 64 - 1) / 64 * 64;
@@ -3940,19 +5345,19 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         const int i = i_start_ahead + i_lane2;
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h_edge * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i + i_slot * 16) * 64 + d));
+          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h_edge * (T * 64) + (i + i_slot * 16) * 64 + d));
         }
       }
       if (i_start_ahead < i_whole_stop && thread < 64) {
         const int thread2 = thread;
         const int i = i_start_ahead + thread2;
-        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i));
-        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i));
-        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i));
+        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i));
       }
       commit_copies(q_tile, shift_tile, d_y_tile, y_scale_tile, d_weight_row_tile);
       if (i_start >= i_whole_start) {
@@ -4010,13 +5415,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     int i_first_edge = 2147483647;
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? minimum(index7[j_slot2], T) : T) : T);
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? minimum(index[j_slot2], T) : T) : T);
     }
     i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
     int i_stop_edge = (-2147483647 - 1);
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
     }
     i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
     Ring<Half, 64, 64, 3> q_edge_tile{shared + 16384};
@@ -4036,30 +5441,30 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         bool mask_edge[4];
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          const int index_edge = b_index2 + (i_edge + i_slot * 16);
-          const int index_edge3 = index_edge + 1 - T;
-          const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+          const int index_edge = b_index + (i_edge + i_slot * 16);
+          const int index_edge2 = index_edge + 1 - T;
+          const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
           mask_edge[i_slot] = i_edge + i_slot * 16 < T && test_edge;
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h_edge * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h_edge * (T * 64) + (i_edge + i_slot * 16) * 64 + d), mask_edge[i_slot]);
         }
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 64) {
         const int thread2 = thread;
         const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + thread2;
-        const int index_edge = b_index2 + i_edge;
-        const int index_edge3 = index_edge + 1 - T;
-        const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const int index_edge = b_index + i_edge;
+        const int index_edge2 = index_edge + 1 - T;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
-        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
-        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
       }
       commit_copies(q_edge_tile, shift_edge_tile, d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile);
       if (i_start_edge >= i_first_edge / 64 * 64) {
@@ -4073,7 +5478,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
           for (int i_slot2 = 0; i_slot2 < 16; ++i_slot2) {
-            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= minimum(index7[j_slot2], T) && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
+            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= minimum(index[j_slot2], T) && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
           }
         }
         settle<4, 1>(s_sum_edge);
@@ -4126,8 +5531,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    const bool test6 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 && minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2];
-    d_k_scale[j_slot2] = test6 ? factor2 : 0.0f;
+    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
   }
   float d_k[2][16];
   float d_v[2][16];
@@ -4136,8 +5541,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
       const float d_k_sum = d_k_raw[j_slot2][d_slot] * d_k_scale[j_slot2];
-      d_k[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_k_sum : 0.0f;
-      d_v[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_v_sum[j_slot2][d_slot] : 0.0f;
+      d_k[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_k_sum : 0.0f;
+      d_v[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_v_sum[j_slot2][d_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -4182,30 +5587,30 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   const int d_lane = thread % 4;
   const int count = G * T;
   const int m_tiles = (count + 63) >> 6;
-  const int count3 = floor_divide(H - 1, G);
+  const int count2 = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count3 * B + B - band_start, 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
   const int d = d_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count3 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float sum[2][16] = {};
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const bool test = window == 0;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const Divisor<int> by_G = {G, G_inverse};
   int j_bound[2];
-  int index10[2];
+  int index3[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const int index = b_index2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
-    const int index3 = index + 1 - T;
-    j_bound[m_slot] = test ? 0 : maximum(index3 - window, 0);
-    index10[m_slot] = minimum(index3, test ? S : minimum(S, index + window - T));
+    const int index = b_index + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G;
+    const int index2 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index2 - window, 0);
+    index3[m_slot] = minimum(index2, test ? S : minimum(S, index + window - T));
   }
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
@@ -4217,28 +5622,28 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
-  int index11[2];
+  int h[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
   }
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
   }
   float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
   }
   Ring<Half, 64, 64, 1> d_y_tile{shared + 0};
   {
@@ -4246,18 +5651,18 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     const int d_lane2 = thread % 8;
     const int d = d_lane2 * 8;
     const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
-    int index11[4];
+    int h[4];
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
-      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
-      const bool test2 = index11[m_slot2] < H;
+      h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -4267,18 +5672,18 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     const int d_lane2 = thread % 8;
     const int d = d_lane2 * 8;
     const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
-    int index11[4];
+    int h[4];
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
       const bool m_inside = m + m_slot2 * 16 < count;
-      index11[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
-      const bool test2 = index11[m_slot2] < H;
+      h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
+      const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
     }
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index11[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 16, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h[m_slot2] * (T * 64) + (m + m_slot2 * 16) / by_G * 64 + d), mask[m_slot2]);
     }
   }
   commit_copies();
@@ -4300,17 +5705,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     }
     commit_copies(v_tile, k_tile);
     if (j_start >= j_whole_start) {
-      float sum2[2][4];
-      multiply<4, false, true, true>(sum2, d_y_tile, v_tile);
-      float sum3[2][4];
-      multiply<4, false, true, true>(sum3, q_tile, k_tile);
-      settle<4>(sum2, sum3);
+      float d_weight_raw[2][4];
+      multiply<4, false, true, true>(d_weight_raw, d_y_tile, v_tile);
+      float s_sum[2][4];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      settle<4>(d_weight_raw, s_sum);
       float sum_factor[2][4];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          sum_factor[m_slot][j_slot] = (sum2[m_slot][j_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum3[m_slot][j_slot] - shift[m_slot]);
+          sum_factor[m_slot][j_slot] = (d_weight_raw[m_slot][j_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * s_sum[m_slot][j_slot] - shift[m_slot]);
         }
       }
       multiply<4, true, true, false>(sum, sum_factor, k_tile);
@@ -4321,13 +5726,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 16, 64, 3> v_edge_tile{shared + 16384};
@@ -4342,26 +5747,26 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
       const int d = d_lane2 * 8;
       const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
       const int j_index_edge = j_edge + T;
-      const int index_edge7 = maximum(maximum(j_index_edge - b_index2, 0), test ? 0 : maximum(j_index_edge + 1 - b_index2 - window, 0));
-      const bool mask_edge = j_edge < S && j_edge < b_index2 && index_edge7 < (test ? T : minimum(T, j_index_edge + window - b_index2));
+      const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+      const bool mask_edge = j_edge < S && j_edge < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
       const bool mask_edge2 = h_group_test && mask_edge;
       copy_async<8>(v_edge_tile.to_fill(j_lane2, d_lane2 * 8), v_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
       copy_async<8>(k_edge_tile.to_fill(j_lane2, d_lane2 * 8), k_ptr + (b * (KH * S * 64) + h_group * (S * 64) + j_edge * 64 + d), mask_edge2);
     }
     commit_copies(v_edge_tile, k_edge_tile);
     if (j_start_edge >= j_first_edge / 16 * 16) {
-      float sum_edge[2][4];
-      multiply<4, false, true, true>(sum_edge, d_y_tile, v_edge_tile);
-      float sum_edge2[2][4];
-      multiply<4, false, true, true>(sum_edge2, q_tile, k_edge_tile);
+      float d_weight_raw_edge[2][4];
+      multiply<4, false, true, true>(d_weight_raw_edge, d_y_tile, v_edge_tile);
+      float s_sum_edge[2][4];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
       const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
-      settle<4>(sum_edge, sum_edge2);
+      settle<4>(d_weight_raw_edge, s_sum_edge);
       float passed_edge[2][4];
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int j_slot = 0; j_slot < 4; ++j_slot) {
-          passed_edge[m_slot][j_slot] = choose(j_edge + (j_slot / 2 * 8 + j_slot % 2) >= j_bound[m_slot] && j_edge + (j_slot / 2 * 8 + j_slot % 2) < maximum(index10[m_slot], 0), (sum_edge[m_slot][j_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * sum_edge2[m_slot][j_slot] - shift[m_slot]), 0.0f);
+          passed_edge[m_slot][j_slot] = choose(j_edge + (j_slot / 2 * 8 + j_slot % 2) >= j_bound[m_slot] && j_edge + (j_slot / 2 * 8 + j_slot % 2) < maximum(index3[m_slot], 0), (d_weight_raw_edge[m_slot][j_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * rough_exp2(factor * s_sum_edge[m_slot][j_slot] - shift[m_slot]), 0.0f);
         }
       }
       multiply<4, true, true, false>(sum, passed_edge, k_edge_tile);
@@ -4373,35 +5778,35 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_q_out[m_slot][d_slot] = sum[m_slot][d_slot] * (j_bound[m_slot] < index10[m_slot] ? factor2 : 0.0f);
+      d_q_out[m_slot][d_slot] = sum[m_slot][d_slot] * (j_bound[m_slot] < index3[m_slot] ? factor2 : 0.0f);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 2) {
-      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && index11[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + index11[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
     }
   }
 }
 
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
 // d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
-// d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
-//     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-//     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-//     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+// passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S)
+// d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+//     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+//     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+//     i])
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
 //     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
 //     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
-// d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
-//     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
-//     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+// d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+//     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+//     in G for i in T if passes[b, kh, j, h, i])
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2(
@@ -4428,7 +5833,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   long long lengths;
   load<1>(&lengths, lengths_ptr + b, lengths_present);
   const int kh = band_row % by_KH;
-  const int b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   float d_k_raw[2][16] = {};
   float d_v_sum[2][16] = {};
   Ring<Half, 64, 64, 1> k_tile{shared + 0};
@@ -4457,25 +5862,25 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   commit_copies();
   const bool test2 = window == 0;
   const int kh_index = kh * G;
-  int index7[2];
-  int index12[2];
+  int index[2];
+  int index2[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
     const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
-    index7[j_slot2] = maximum(maximum(j_index - b_index2, 0), test2 ? 0 : maximum(j_index + 1 - b_index2 - window, 0));
-    index12[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index2);
+    index[j_slot2] = maximum(maximum(j_index - b_index, 0), test2 ? 0 : maximum(j_index + 1 - b_index - window, 0));
+    index2[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index);
   }
   for (int h = 0; h < G; ++h) {
-    const int index8 = kh_index + h;
+    const int h_edge = kh_index + h;
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(minimum(index8 < H ? T : 0, index12[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? T : 0), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index7[j_slot2], T) : 0);
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index[j_slot2], T) : 0);
     }
     i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
     const int i_whole_start = (i_sure_start + 16 - 1) / 16 * 16;
@@ -4500,15 +5905,15 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int d_lane2 = thread % 8;
         const int d = d_lane2 * 8;
         const int i = i_start_ahead + i_lane2;
-        copy_async<8>(q_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
-        copy_async<8>(d_y_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i * 64 + d));
+        copy_async<8>(q_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h_edge * (T * 64) + i * 64 + d));
+        copy_async<8>(d_y_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h_edge * (T * 64) + i * 64 + d));
       }
       if (i_start_ahead < i_whole_stop && thread < 16) {
         const int thread2 = thread;
         const int i = i_start_ahead + thread2;
-        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i));
-        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i));
-        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i));
+        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i));
       }
       commit_copies(q_tile, shift_tile, d_y_tile, y_scale_tile, d_weight_row_tile);
       if (i_start >= i_whole_start) {
@@ -4566,13 +5971,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     int i_first_edge = 2147483647;
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? minimum(index7[j_slot2], T) : T) : T);
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? minimum(index[j_slot2], T) : T) : T);
     }
     i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
     int i_stop_edge = (-2147483647 - 1);
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index7[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
     }
     i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
     Ring<Half, 16, 64, 3> q_edge_tile{shared + 16384};
@@ -4589,23 +5994,23 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int d_lane2 = thread % 8;
         const int d = d_lane2 * 8;
         const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
-        const int index_edge = b_index2 + i_edge;
-        const int index_edge3 = index_edge + 1 - T;
-        const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const int index_edge = b_index + i_edge;
+        const int index_edge2 = index_edge + 1 - T;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<8>(q_edge_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
-        copy_async<8>(d_y_edge_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + index8 * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(q_edge_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h_edge * (T * 64) + i_edge * 64 + d), mask_edge);
+        copy_async<8>(d_y_edge_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h_edge * (T * 64) + i_edge * 64 + d), mask_edge);
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 16) {
         const int thread2 = thread;
         const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + thread2;
-        const int index_edge = b_index2 + i_edge;
-        const int index_edge3 = index_edge + 1 - T;
-        const bool test_edge = (test2 ? 0 : maximum(index_edge3 - window, 0)) < minimum(index_edge3, test2 ? S : minimum(S, index_edge + window - T));
+        const int index_edge = b_index + i_edge;
+        const int index_edge2 = index_edge + 1 - T;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
-        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
-        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + index8 * T + i_edge), mask_edge);
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
       }
       commit_copies(q_edge_tile, shift_edge_tile, d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile);
       if (i_start_edge >= i_first_edge / 16 * 16) {
@@ -4619,7 +6024,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
           #pragma unroll
           for (int i_slot = 0; i_slot < 4; ++i_slot) {
-            within_edge[j_slot2][i_slot] = i_edge + (i_slot / 2 * 8 + i_slot % 2) >= minimum(index7[j_slot2], T) && i_edge + (i_slot / 2 * 8 + i_slot % 2) < i_bound2[j_slot2];
+            within_edge[j_slot2][i_slot] = i_edge + (i_slot / 2 * 8 + i_slot % 2) >= minimum(index[j_slot2], T) && i_edge + (i_slot / 2 * 8 + i_slot % 2) < i_bound2[j_slot2];
           }
         }
         settle<4, 1>(s_sum_edge);
@@ -4672,8 +6077,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    const bool test6 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 && minimum(G, H - kh_index) > 0 && index7[j_slot2] < index12[j_slot2];
-    d_k_scale[j_slot2] = test6 ? factor2 : 0.0f;
+    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
   }
   float d_k[2][16];
   float d_v[2][16];
@@ -4682,8 +6087,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
       const float d_k_sum = d_k_raw[j_slot2][d_slot] * d_k_scale[j_slot2];
-      d_k[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_k_sum : 0.0f;
-      d_v[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index2 ? d_v_sum[j_slot2][d_slot] : 0.0f;
+      d_k[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_k_sum : 0.0f;
+      d_v[j_slot2][d_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_v_sum[j_slot2][d_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -4702,25 +6107,748 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
 // d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
 // d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
 // d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
 // d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-// d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-//     - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S,
-//     min(max(lengths[b], 0), S) + i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128) attention_causal_backward_any_width_d_y_scale(
+    Data<void> lengths_ptr, const Half* __restrict__ d_y_ptr, const float* __restrict__ peak_ptr,
+    const float* __restrict__ z_raw_ptr, const float* __restrict__ y_raw_ptr, float* __restrict__ d_weight_row_ptr,
+    float* __restrict__ y_scale_ptr, float* __restrict__ shift_ptr, bool lengths_present, int E, int H,
+    long long H_inverse, int S, int T, int d_y_stride_0, int d_y_stride_1, int d_y_stride_2, long long i_tiles_inverse,
+    int lengths_stride_0, int peak_stride_0, int peak_stride_1, int peak_stride_2, int window, int y_raw_stride_0,
+    int y_raw_stride_1, int y_raw_stride_2, int z_raw_stride_0, int z_raw_stride_1, int z_raw_stride_2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int i_lane = thread / 32;
+  const int e_lane = thread % 32;
+  const Divisor<int> by_H = {H, H_inverse};
+  const Divisor<int> by_i_tiles = {(T + 7) >> 3, i_tiles_inverse};
+  const int b = program / by_i_tiles / by_H;
+  const int h = program / by_i_tiles % by_H;
+  const int e = e_lane * 4;
+  const int i = program % by_i_tiles * 8 + i_lane;
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  float peak[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load<1>(&peak[i_slot], peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + (i + i_slot * 4) * peak_stride_2), i + i_slot * 4 < T);
+  }
+  float d_y[2][4];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load_halves<4>(&d_y[i_slot][0], d_y_ptr + (b * d_y_stride_0 + h * d_y_stride_1 + (i + i_slot * 4) * d_y_stride_2 + e), e < E && i + i_slot * 4 < T);
+  }
+  float y_raw[2][4];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load<4>(&y_raw[i_slot][0], y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + (i + i_slot * 4) * y_raw_stride_2 + e), e < E && i + i_slot * 4 < T);
+  }
+  const bool test = window == 0;
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  bool test2[2];
+  float z_max[2];
+  float abs_value[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    const int index = b_index + (i + i_slot * 4);
+    const int index2 = index + 1 - T;
+    test2[i_slot] = (test ? 0 : maximum(index2 - window, 0)) < minimum(index2, test ? S : minimum(S, index + window - T));
+    z_max[i_slot] = exact_product(peak[i_slot], 0.6931472f);
+    abs_value[i_slot] = fabsf(z_max[i_slot]);
+  }
+  float d_y_scale[2] = {};
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 4; ++e_slot) {
+      d_y_scale[i_slot] = e < E ? d_y_scale[i_slot] + d_y[i_slot][e_slot] * y_raw[i_slot][e_slot] : d_y_scale[i_slot];
+    }
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    d_y_scale[i_slot] = across_threads<Sum, 31, 128>(d_y_scale[i_slot]);
+  }
+  float z_raw[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    load<1>(&z_raw[i_slot], z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + (i + i_slot * 4) * z_raw_stride_2), i + i_slot * 4 < T);
+  }
+  float d_weight_row[2];
+  float y_scale[2];
+  float shift[2];
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    const bool test3 = peak[i_slot] == -infinity();
+    const float z_scale = test2[i_slot] ? (test3 ? not_a_number() : 1.0f) : 0.0f;
+    const float z_sum = z_raw[i_slot] * z_scale;
+    const float z = choose(abs_value[i_slot] == infinity(), z_max[i_slot], z_max[i_slot] + logf(z_sum));
+    const float exp_value = rough_exp(z_max[i_slot] - z);
+    const float d_z_raw = -(d_y_scale[i_slot] * exp_value / z_sum * z_scale);
+    d_weight_row[i_slot] = test2[i_slot] & (abs_value[i_slot] != infinity()) ? d_z_raw : 0.0f;
+    y_scale[i_slot] = test2[i_slot] ? exp_value : 0.0f;
+    shift[i_slot] = test3 ? 0.0f : peak[i_slot];
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    if (i + i_slot * 4 < T && e_lane == 0) d_weight_row_ptr[b * (H * T) + h * T + (i + i_slot * 4)] = d_weight_row[i_slot];
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    if (i + i_slot * 4 < T && e_lane == 0) y_scale_ptr[b * (H * T) + h * T + (i + i_slot * 4)] = y_scale[i_slot];
+  }
+  #pragma unroll
+  for (int i_slot = 0; i_slot < 2; ++i_slot) {
+    if (i + i_slot * 4 < T && e_lane == 0) shift_ptr[b * (H * T) + h * T + (i + i_slot * 4)] = shift[i_slot];
+  }
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
+// d_q_raw[b, h, i, d] = sum(exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h,
+//     i, j] - shift[b, h, i]) * (d_weight_raw[b, h, i, j] * y_scale[b, h, i] + d_weight_row[b, h, i]) * k[b, h
+//     // G, j, d] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0
+//     and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+// d_q_scale[b, i: T] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * 0.6931471805599453 if
+//     (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b],
+//     0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// d_q_sum[b, h, i, d] = d_q_raw[b, h, i, d] * d_q_scale[b, i]
+// d_q[b, h, i, d] = d_q_sum[b, h, i, d] if E > 0 else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_q_raw(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    Data<void> lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_q_ptr,
+    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, bool d_q_present, bool lengths_present, int B, int D, int E, int G,
+    long long G_inverse, int H, int KH, int S, int T, int d_q_stride_0, int d_q_stride_1, int d_q_stride_2,
+    int d_y_stride_0, int d_y_stride_1, int d_y_stride_2, long long h_group_tiles_inverse, int k_stride_0,
+    int k_stride_1, int k_stride_2, int lengths_stride_0, int q_stride_0, int q_stride_1, int q_stride_2,
+    int v_stride_0, int v_stride_1, int v_stride_2, int window, float factor, float factor2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<81920>();
+  const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int j_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int count = G * T;
+  const int m_tiles = (count + 63) >> 6;
+  const int count2 = floor_divide(H - 1, G);
+  const int band_start = program / (m_tiles * 8) * 8;
+  const int in_band = program % (m_tiles * 8);
+  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int d = d_lane * 2;
+  const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const int b = band_row / by_h_group_tiles;
+  const int h_group = band_row % by_h_group_tiles;
+  float sum[2][32] = {};
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  const bool test = window == 0;
+  const Divisor<int> by_G = {G, G_inverse};
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  int j_bound[2];
+  int index3[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    const int index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G + b_index;
+    const int index2 = index + 1 - T;
+    j_bound[m_slot] = test ? 0 : maximum(index2 - window, 0);
+    index3[m_slot] = minimum(index2, test ? S : minimum(S, index + window - T));
+  }
+  int j_sure_start = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+  }
+  j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
+  const int j_whole_start = (j_sure_start + 32 - 1) / 32 * 32;
+  int j_sure_stop = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+  }
+  j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
+  int h[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
+  }
+  float shift[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+  }
+  float y_scale[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+  }
+  float d_weight_row[2];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+  }
+  Ring<Half, 64, 128, 1> q_tile{shared + 0};
+  {
+    const int m_lane2 = thread / 16;
+    const int d_lane2 = thread % 16;
+    const int d = d_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int h[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+    }
+  }
+  commit_copies();
+  Ring<Half, 64, 128, 1> d_y_tile{shared + 16384};
+  {
+    const int m_lane2 = thread / 16;
+    const int e_lane2 = thread % 16;
+    const int e = e_lane2 * 8;
+    const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane2;
+    int h[8];
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
+    #pragma unroll
+    for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h[m_slot2] * d_y_stride_1 + (m + m_slot2 * 8) / by_G * d_y_stride_2 + e), e < E && m + m_slot2 * 8 < count && h[m_slot2] < H);
+    }
+  }
+  commit_copies();
+  const int j_whole_stop = maximum(j_sure_stop / 32 * 32, j_whole_start);
+  const bool h_group_test = h_group < KH;
+  Ring<Half, 32, 128, 3> k_tile{shared + 32768};
+  Ring<Half, 32, 128, 3> v_tile{shared + 57344};
+  #pragma unroll 1
+  for (int j_start = j_whole_start - 32 * 2; j_start < j_whole_stop; j_start += 32) {
+    await_copies<1, false>();
+    const int j_start_ahead = j_start + 32 * 2;
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j + j_slot * 8) * k_stride_2 + d), h_group_test && d < D);
+      }
+    }
+    if (j_start_ahead < j_whole_stop) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j = j_start_ahead + j_lane2;
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j + j_slot * 8) * v_stride_2 + e), h_group_test && e < E);
+      }
+    }
+    commit_copies(k_tile, v_tile);
+    if (j_start >= j_whole_start) {
+      float s_sum[2][8];
+      multiply<4, false, true, true>(s_sum, q_tile, k_tile);
+      float d_weight_raw[2][8];
+      multiply<4, false, true, true>(d_weight_raw, d_y_tile, v_tile);
+      settle<4>(s_sum, d_weight_raw);
+      float sum_factor[2][8];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          sum_factor[m_slot][j_slot2] = rough_exp2(factor * s_sum[m_slot][j_slot2] - shift[m_slot]) * (d_weight_raw[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]);
+        }
+      }
+      multiply<4, true, true, false>(sum, sum_factor, k_tile);
+      settle<4>(sum);
+    }
+  }
+  const int j_gap_edge = j_whole_stop - j_whole_start;
+  int j_first_edge = 2147483647;
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+  }
+  j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
+  int j_stop_edge = (-2147483647 - 1);
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+  }
+  j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
+  Ring<Half, 32, 128, 3> k_edge_tile{shared + 32768};
+  Ring<Half, 32, 128, 3> v_edge_tile{shared + 57344};
+  #pragma unroll 1
+  for (int j_start_edge = j_first_edge / 32 * 32 - 32 * 2; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += 32) {
+    await_copies<1, false>();
+    const int j_start_edge_ahead = j_start_edge + 32 * 2;
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int d_lane2 = thread % 16;
+      const int d = d_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[4];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(k_edge_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + h_group * k_stride_1 + (j_edge + j_slot * 8) * k_stride_2 + d), h_group_test && d < D && mask_edge[j_slot]);
+      }
+    }
+    if (j_start_edge_ahead < j_stop_edge - j_gap_edge) {
+      const int j_lane2 = thread / 16;
+      const int e_lane2 = thread % 16;
+      const int e = e_lane2 * 8;
+      const int j_edge = (j_start_edge_ahead < j_whole_start ? j_start_edge_ahead : j_start_edge_ahead + j_gap_edge) + j_lane2;
+      bool mask_edge[4];
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        const int j_index_edge = j_edge + j_slot * 8 + T;
+        const int index_edge = maximum(maximum(j_index_edge - b_index, 0), test ? 0 : maximum(j_index_edge + 1 - b_index - window, 0));
+        mask_edge[j_slot] = j_edge + j_slot * 8 < S && j_edge + j_slot * 8 < b_index && index_edge < (test ? T : minimum(T, j_index_edge + window - b_index));
+      }
+      #pragma unroll
+      for (int j_slot = 0; j_slot < 4; ++j_slot) {
+        copy_async<8>(v_edge_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + h_group * v_stride_1 + (j_edge + j_slot * 8) * v_stride_2 + e), h_group_test && e < E && mask_edge[j_slot]);
+      }
+    }
+    commit_copies(k_edge_tile, v_edge_tile);
+    if (j_start_edge >= j_first_edge / 32 * 32) {
+      float s_sum_edge[2][8];
+      multiply<4, false, true, true>(s_sum_edge, q_tile, k_edge_tile);
+      float d_weight_raw_edge[2][8];
+      multiply<4, false, true, true>(d_weight_raw_edge, d_y_tile, v_edge_tile);
+      const int j_edge = (j_start_edge < j_whole_start ? j_start_edge : j_start_edge + j_gap_edge) + j_lane * 2;
+      settle<4>(s_sum_edge, d_weight_raw_edge);
+      float passed_edge[2][8];
+      #pragma unroll
+      for (int m_slot = 0; m_slot < 2; ++m_slot) {
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 8; ++j_slot2) {
+          passed_edge[m_slot][j_slot2] = choose(j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) >= j_bound[m_slot] && j_edge + (j_slot2 / 2 * 8 + j_slot2 % 2) < maximum(index3[m_slot], 0), rough_exp2(factor * s_sum_edge[m_slot][j_slot2] - shift[m_slot]) * (d_weight_raw_edge[m_slot][j_slot2] * y_scale[m_slot] + d_weight_row[m_slot]), 0.0f);
+        }
+      }
+      multiply<4, true, true, false>(sum, passed_edge, k_edge_tile);
+      settle<4>(sum);
+    }
+  }
+  float d_q_out[2][32];
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; ++d_slot) {
+      d_q_out[m_slot][d_slot] = E > 0 ? sum[m_slot][d_slot] * (j_bound[m_slot] < index3[m_slot] ? factor2 : 0.0f) : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int m_slot = 0; m_slot < 2; ++m_slot) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (d_q_present && d + d_slot / 2 * 8 < D && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * d_q_stride_2 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+    }
+  }
+}
+
+// s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
+// d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
+// passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S)
+// d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+//     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+//     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+//     i])
+// d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
+//     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
+//     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
+//     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
+// d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
+// d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
+// d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+//     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+//     in G for i in T if passes[b, kh, j, h, i])
+// d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
+template <typename Half>
+__global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_k_raw(
+    const Half* __restrict__ q_ptr, const Half* __restrict__ k_ptr, const Half* __restrict__ v_ptr,
+    Data<void> lengths_ptr, const Half* __restrict__ d_y_ptr, Half* __restrict__ d_k_ptr, Half* __restrict__ d_v_ptr,
+    const float* __restrict__ d_weight_row_ptr, const float* __restrict__ y_scale_ptr,
+    const float* __restrict__ shift_ptr, bool d_k_present, bool d_v_present, bool lengths_present, int B, int D, int E,
+    int G, int H, int KH, long long KH_inverse, int S, int T, int d_k_stride_0, int d_k_stride_1, int d_k_stride_2,
+    int d_v_stride_0, int d_v_stride_1, int d_v_stride_2, int d_y_stride_0, int d_y_stride_1, int d_y_stride_2,
+    int k_stride_0, int k_stride_1, int k_stride_2, int lengths_stride_0, int q_stride_0, int q_stride_1,
+    int q_stride_2, int v_stride_0, int v_stride_1, int v_stride_2, int window, float factor, float factor2) {
+  const int program = blockIdx.x;
+  const int thread = threadIdx.x;
+  unsigned char* const shared = shared_memory<91136>();
+  const int j_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
+  const int i_lane = thread % 4;
+  const int d_lane = thread % 4;
+  const int e_lane = thread % 4;
+  const int j_tiles = (S + 63) >> 6;
+  const int band_start = program / (j_tiles * 8) * 8;
+  const int in_band = program % (j_tiles * 8);
+  const int band_size = minimum(B * KH - band_start, 8);
+  const int band_row = band_start + in_band % band_size;
+  const Divisor<int> by_KH = {KH, KH_inverse};
+  const int b = band_row / by_KH;
+  const int d = d_lane * 2;
+  const int e = e_lane * 2;
+  const int j = in_band / band_size * 64 + j_lane;
+  long long lengths;
+  load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
+  const int kh = band_row % by_KH;
+  const int b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  float d_k_raw[2][32] = {};
+  float d_v_sum[2][32] = {};
+  Ring<Half, 64, 128, 1> v_tile{shared + 0};
+  {
+    const int j_lane2 = thread / 16;
+    const int e_lane2 = thread % 16;
+    const int e = e_lane2 * 8;
+    const int j = in_band / band_size * 64 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+      copy_async<8>(v_tile.to_fill(j_lane2 + j_slot * 8, e_lane2 * 8), v_ptr + (b * v_stride_0 + kh * v_stride_1 + (j + j_slot * 8) * v_stride_2 + e), e < E && j + j_slot * 8 < S);
+    }
+  }
+  commit_copies();
+  Ring<Half, 64, 128, 1> k_tile{shared + 16384};
+  {
+    const int j_lane2 = thread / 16;
+    const int d_lane2 = thread % 16;
+    const int d = d_lane2 * 8;
+    const int j = in_band / band_size * 64 + j_lane2;
+    #pragma unroll
+    for (int j_slot = 0; j_slot < 8; ++j_slot) {
+      copy_async<8>(k_tile.to_fill(j_lane2 + j_slot * 8, d_lane2 * 8), k_ptr + (b * k_stride_0 + kh * k_stride_1 + (j + j_slot * 8) * k_stride_2 + d), d < D && j + j_slot * 8 < S);
+    }
+  }
+  commit_copies();
+  const bool test2 = window == 0;
+  const int kh_index = kh * G;
+  int index[2];
+  int index2[2];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    const int j_index = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) + T;
+    index[j_slot2] = maximum(maximum(j_index - b_index, 0), test2 ? 0 : maximum(j_index + 1 - b_index - window, 0));
+    index2[j_slot2] = test2 ? T : minimum(T, j_index + window - b_index);
+  }
+  for (int h = 0; h < G; ++h) {
+    const int h_edge = kh_index + h;
+    int i_bound2[2];
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
+    }
+    int i_sure_start = (-2147483647 - 1);
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_start = maximum(i_sure_start, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? minimum(index[j_slot2], T) : 0);
+    }
+    i_sure_start = across_threads<Maximum, 124, 128>(i_sure_start);
+    const int i_whole_start = (i_sure_start + 32 - 1) / 32 * 32;
+    int i_sure_stop = 2147483647;
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_sure_stop = minimum(i_sure_stop, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? i_bound2[j_slot2] : T);
+    }
+    i_sure_stop = across_threads<Minimum, 124, 128>(i_sure_stop);
+    const int i_whole_stop = maximum(i_sure_stop / 32 * 32, i_whole_start);
+    Ring<Half, 32, 128, 3> d_y_tile{shared + 32768};
+    Ring<float, 1, 32, 3> y_scale_tile{shared + 57344};
+    Ring<float, 1, 32, 3> d_weight_row_tile{shared + 60416};
+    Ring<Half, 32, 128, 3> q_tile{shared + 63488};
+    Ring<float, 1, 32, 3> shift_tile{shared + 88064};
+    #pragma unroll 1
+    for (int i_start = i_whole_start - 32 * 2; i_start < i_whole_stop; i_start += 32) {
+      await_copies<1, false>();
+      const int i_start_ahead = i_start + 32 * 2;
+      if (i_start_ahead < i_whole_stop) {
+        const int i_lane2 = thread / 16;
+        const int e_lane2 = thread % 16;
+        const int e = e_lane2 * 8;
+        const int i = i_start_ahead + i_lane2;
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(d_y_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i + i_slot * 8) * d_y_stride_2 + e), e < E);
+        }
+      }
+      if (i_start_ahead < i_whole_stop && thread < 32) {
+        const int thread2 = thread;
+        const int i = i_start_ahead + thread2;
+        copy_async<1>(y_scale_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(d_weight_row_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i));
+        copy_async<1>(shift_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i));
+      }
+      if (i_start_ahead < i_whole_stop) {
+        const int i_lane2 = thread / 16;
+        const int d_lane2 = thread % 16;
+        const int d = d_lane2 * 8;
+        const int i = i_start_ahead + i_lane2;
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(q_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i + i_slot * 8) * q_stride_2 + d), d < D);
+        }
+      }
+      commit_copies(d_y_tile, y_scale_tile, d_weight_row_tile, q_tile, shift_tile);
+      if (i_start >= i_whole_start) {
+        float d_weight_raw[2][8];
+        multiply<4, false, true, true>(d_weight_raw, v_tile, d_y_tile);
+        float s_sum[2][8];
+        multiply<4, false, true, true>(s_sum, k_tile, q_tile);
+        settle<4>(d_weight_raw, s_sum);
+        float shift[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&shift[i_slot2], &shift_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float exp2_value[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            exp2_value[j_slot2][i_slot2] = rough_exp2(factor * s_sum[j_slot2][i_slot2] - shift[i_slot2]);
+          }
+        }
+        float y_scale[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&y_scale[i_slot2], &y_scale_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_weight_row[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&d_weight_row[i_slot2], &d_weight_row_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_k_raw_factor[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_k_raw_factor[j_slot2][i_slot2] = (d_weight_raw[j_slot2][i_slot2] * y_scale[i_slot2] + d_weight_row[i_slot2]) * exp2_value[j_slot2][i_slot2];
+          }
+        }
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor, q_tile);
+        float d_v_sum_factor[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_v_sum_factor[j_slot2][i_slot2] = y_scale[i_slot2] * exp2_value[j_slot2][i_slot2];
+          }
+        }
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor, d_y_tile);
+        settle<4>(d_k_raw, d_v_sum);
+      }
+    }
+    const int i_gap_edge = i_whole_stop - i_whole_start;
+    int i_first_edge = 2147483647;
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_first_edge = minimum(i_first_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? minimum(index[j_slot2], T) : T) : T);
+    }
+    i_first_edge = across_threads<Minimum, 124, 128>(i_first_edge);
+    int i_stop_edge = (-2147483647 - 1);
+    #pragma unroll
+    for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+      i_stop_edge = maximum(i_stop_edge, j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S ? (minimum(index[j_slot2], T) < i_bound2[j_slot2] ? i_bound2[j_slot2] : 0) : 0);
+    }
+    i_stop_edge = across_threads<Maximum, 124, 128>(i_stop_edge);
+    Ring<Half, 32, 128, 3> d_y_edge_tile{shared + 32768};
+    Ring<float, 1, 32, 3> y_scale_edge_tile{shared + 57344};
+    Ring<float, 1, 32, 3> d_weight_row_edge_tile{shared + 60416};
+    Ring<Half, 32, 128, 3> q_edge_tile{shared + 63488};
+    Ring<float, 1, 32, 3> shift_edge_tile{shared + 88064};
+    #pragma unroll 1
+    for (int i_start_edge = i_first_edge / 32 * 32 - 32 * 2; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += 32) {
+      await_copies<1, false>();
+      const int i_start_edge_ahead = i_start_edge + 32 * 2;
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
+        const int i_lane2 = thread / 16;
+        const int e_lane2 = thread % 16;
+        const int e = e_lane2 * 8;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
+        bool mask_edge[4];
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          const int index_edge = b_index + (i_edge + i_slot * 8);
+          const int index_edge2 = index_edge + 1 - T;
+          const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
+          mask_edge[i_slot] = i_edge + i_slot * 8 < T && test_edge;
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot * 8) * d_y_stride_2 + e), e < E && mask_edge[i_slot]);
+        }
+      }
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 32) {
+        const int thread2 = thread;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + thread2;
+        const int index_edge = b_index + i_edge;
+        const int index_edge2 = index_edge + 1 - T;
+        const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
+        const bool mask_edge = i_edge < T && test_edge;
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+      }
+      if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
+        const int i_lane2 = thread / 16;
+        const int d_lane2 = thread % 16;
+        const int d = d_lane2 * 8;
+        const int i_edge = (i_start_edge_ahead < i_whole_start ? i_start_edge_ahead : i_start_edge_ahead + i_gap_edge) + i_lane2;
+        bool mask_edge[4];
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          const int index_edge = b_index + (i_edge + i_slot * 8);
+          const int index_edge2 = index_edge + 1 - T;
+          const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
+          mask_edge[i_slot] = i_edge + i_slot * 8 < T && test_edge;
+        }
+        #pragma unroll
+        for (int i_slot = 0; i_slot < 4; ++i_slot) {
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot * 8) * q_stride_2 + d), d < D && mask_edge[i_slot]);
+        }
+      }
+      commit_copies(d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile, q_edge_tile, shift_edge_tile);
+      if (i_start_edge >= i_first_edge / 32 * 32) {
+        float d_weight_raw_edge[2][8];
+        multiply<4, false, true, true>(d_weight_raw_edge, v_tile, d_y_edge_tile);
+        float s_sum_edge[2][8];
+        multiply<4, false, true, true>(s_sum_edge, k_tile, q_edge_tile);
+        const int i_edge = (i_start_edge < i_whole_start ? i_start_edge : i_start_edge + i_gap_edge) + i_lane * 2;
+        bool within_edge[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            within_edge[j_slot2][i_slot2] = i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) >= minimum(index[j_slot2], T) && i_edge + (i_slot2 / 2 * 8 + i_slot2 % 2) < i_bound2[j_slot2];
+          }
+        }
+        settle<4>(d_weight_raw_edge, s_sum_edge);
+        float shift_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&shift_edge[i_slot2], &shift_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float exp2_value_edge[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            exp2_value_edge[j_slot2][i_slot2] = rough_exp2(factor * s_sum_edge[j_slot2][i_slot2] - shift_edge[i_slot2]);
+          }
+        }
+        float y_scale_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&y_scale_edge[i_slot2], &y_scale_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_weight_row_edge[8];
+        #pragma unroll
+        for (int i_slot2 = 0; i_slot2 < 8; i_slot2 += 2) {
+          load<2>(&d_weight_row_edge[i_slot2], &d_weight_row_edge_tile.at(0, i_lane * 2 + (i_slot2 / 2 * 8 + i_slot2 % 2)));
+        }
+        float d_k_raw_factor2[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_k_raw_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? (d_weight_raw_edge[j_slot2][i_slot2] * y_scale_edge[i_slot2] + d_weight_row_edge[i_slot2]) * exp2_value_edge[j_slot2][i_slot2] : 0.0f;
+          }
+        }
+        multiply<4, true, true, false>(d_k_raw, d_k_raw_factor2, q_edge_tile);
+        float d_v_sum_factor2[2][8];
+        #pragma unroll
+        for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+          #pragma unroll
+          for (int i_slot2 = 0; i_slot2 < 8; ++i_slot2) {
+            d_v_sum_factor2[j_slot2][i_slot2] = within_edge[j_slot2][i_slot2] ? y_scale_edge[i_slot2] * exp2_value_edge[j_slot2][i_slot2] : 0.0f;
+          }
+        }
+        multiply<4, true, true, false>(d_v_sum, d_v_sum_factor2, d_y_edge_tile);
+        settle<4>(d_k_raw, d_v_sum);
+      }
+    }
+  }
+  float d_k_scale[2];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
+  }
+  float d_k[2][32];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; ++d_slot) {
+      const float d_k_sum = d_k_raw[j_slot2][d_slot] * d_k_scale[j_slot2];
+      d_k[j_slot2][d_slot] = E > 0 && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_k_sum : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int d_slot = 0; d_slot < 32; d_slot += 2) {
+      if (d_k_present && d + d_slot / 2 * 8 < D && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * d_k_stride_2 + (d + d_slot / 2 * 8)), &d_k[j_slot2][d_slot]);
+    }
+  }
+  float d_v[2][32];
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; ++e_slot) {
+      d_v[j_slot2][e_slot] = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? d_v_sum[j_slot2][e_slot] : 0.0f;
+    }
+  }
+  #pragma unroll
+  for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
+    #pragma unroll
+    for (int e_slot = 0; e_slot < 32; e_slot += 2) {
+      if (d_v_present && e + e_slot / 2 * 8 < E && j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < S) store<2>(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + (j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8)) * d_v_stride_2 + (e + e_slot / 2 * 8)), &d_v[j_slot2][e_slot]);
+    }
+  }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
+// shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
+// z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
+// z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
+//     log(z_sum[b, h, i])
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
+// d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
+// d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
+// d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
+// d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads_last(
     Data<void> lengths_ptr, Data<Float> d_y_ptr, const real* __restrict__ peak_ptr, const real* __restrict__ z_raw_ptr,
@@ -4773,35 +6901,35 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   }
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, BLOCK_E / 8 - 1);
-  const bool mask3 = b_inside && i_inside && h_inside;
+  const bool mask2 = b_inside && i_inside && h_inside;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask3);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask2);
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask2);
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
-  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-  const long long index11 = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
+  const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index3 = minimum(index2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0)) < index3;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
-  const bool test6 = peak == real(-infinity());
-  const real z_scale = test2 ? (test6 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool test3 = peak == real(-infinity());
+  const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
   const real z = choose(abs_value == real(infinity()), z_max, z_max + log(z_sum));
   const real exp_value = maybe_rough_exp<Float>(z_max - z);
   const real d_z_raw = -(d_y_scale * exp_value / z_sum * z_scale);
   const real d_weight_row = test2 & (abs_value != real(infinity())) ? d_z_raw : real(0.0);
   const real y_scale = test2 ? exp_value : real(0.0);
-  const real shift = test6 ? real(0.0) : peak;
+  const real shift = test3 ? real(0.0) : peak;
   store_one(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, parts > 1 && b_inside && i_inside && h_inside && e_lane == 0);
-  const bool mask5 = parts == 1 && b_inside && i_inside && h_inside;
-  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask5 && e_lane == 0);
-  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask5 && e_lane == 0);
-  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask5 && e_lane == 0);
+  const bool mask3 = parts == 1 && b_inside && i_inside && h_inside;
+  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask3 && e_lane == 0);
+  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask3 && e_lane == 0);
+  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask3 && e_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -4827,17 +6955,17 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   const bool h_inside = h < H;
   const Index i = program % by_i_tiles * BLOCK_I + i_lane;
   const bool i_inside = i < T;
-  const bool mask2 = b_inside && h_inside && i_inside;
+  const bool mask = b_inside && h_inside && i_inside;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask2);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask);
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
-  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-  const long long index11 = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
+  const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index3 = minimum(index2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0)) < index3;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
   real d_y_scale_so_far = real(0.0);
@@ -4850,39 +6978,36 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, (BLOCK_PART - 1) * (BLOCK_I * BLOCK_H * BLOCK_B));
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * unit_stride<VECTOR>(z_raw_stride_2)), mask2);
-  const bool test6 = peak == real(-infinity());
-  const real z_scale = test2 ? (test6 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * unit_stride<VECTOR>(z_raw_stride_2)), mask);
+  const bool test3 = peak == real(-infinity());
+  const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
   const real z = choose(abs_value == real(infinity()), z_max, z_max + log(z_sum));
   const real exp_value = maybe_rough_exp<Float>(z_max - z);
-  const real chosen2 = choose(test2 & (abs_value != real(infinity())), -(fast_divide(d_y_scale * exp_value, z_sum) * z_scale), real(0.0));
+  const real d_weight_row = choose(test2 & (abs_value != real(infinity())), -(fast_divide(d_y_scale * exp_value, z_sum) * z_scale), real(0.0));
   const real y_scale = test2 ? exp_value : real(0.0);
-  const real shift = test6 ? real(0.0) : peak;
-  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), chosen2, mask2 && part_lane == 0);
-  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask2 && part_lane == 0);
-  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask2 && part_lane == 0);
+  const real shift = test3 ? real(0.0) : peak;
+  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask && part_lane == 0);
+  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask && part_lane == 0);
+  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
 // shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-//     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-//     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+//     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+//     window - T))
+// z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
 // z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
 // z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
 //     log(z_sum[b, h, i])
-// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-//     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-//     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+// y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
 // d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
 // d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
 // d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
 // d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-// d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-//     - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S,
-//     min(max(lengths[b], 0), S) + i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+// d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale(
     Data<void> lengths_ptr, Data<Float> d_y_ptr, const real* __restrict__ peak_ptr, const real* __restrict__ z_raw_ptr,
@@ -4935,35 +7060,35 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale(
   }
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, BLOCK_E / 8 - 1);
-  const bool mask3 = b_inside && h_inside && i_inside;
+  const bool mask2 = b_inside && h_inside && i_inside;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask3);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask2);
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask3);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask2);
   const bool test = window == 0;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i));
-  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-  const long long index11 = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
+  const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index3 = minimum(index2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const bool test2 = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0)) < index3;
   const real z_max = exact_product(peak, real(0.6931471805599453));
   const real abs_value = fabs(z_max);
-  const bool test6 = peak == real(-infinity());
-  const real z_scale = test2 ? (test6 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool test3 = peak == real(-infinity());
+  const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
   const real z = choose(abs_value == real(infinity()), z_max, z_max + log(z_sum));
   const real exp_value = maybe_rough_exp<Float>(z_max - z);
   const real d_z_raw = -(d_y_scale * exp_value / z_sum * z_scale);
   const real d_weight_row = test2 & (abs_value != real(infinity())) ? d_z_raw : real(0.0);
   const real y_scale = test2 ? exp_value : real(0.0);
-  const real shift = test6 ? real(0.0) : peak;
+  const real shift = test3 ? real(0.0) : peak;
   store_one(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, parts > 1 && b_inside && h_inside && i_inside && e_lane == 0);
-  const bool mask5 = parts == 1 && b_inside && h_inside && i_inside;
-  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask5 && e_lane == 0);
-  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask5 && e_lane == 0);
-  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask5 && e_lane == 0);
+  const bool mask3 = parts == 1 && b_inside && h_inside && i_inside;
+  store_one(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask3 && e_lane == 0);
+  store_one(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask3 && e_lane == 0);
+  store_one(shift_ptr + (b * (H * T) + h * T + i), shift, mask3 && e_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -5014,15 +7139,15 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present);
   const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   long long j_bound[2];
-  long long index10[2];
+  long long index3[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index2));
-    const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0);
-    index10[m_slot] = minimum(index3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+    const long long index = static_cast<long long>(static_cast<unsigned long long>((m + m_slot * (BLOCK_M / 2)) / by_G) + (b_index));
+    const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+    j_bound[m_slot] = test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0);
+    index3[m_slot] = minimum(index2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   }
   Index j_sure_start = ~greatest<Index>();
   #pragma unroll
@@ -5034,35 +7159,33 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
   Index j_sure_stop = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index10[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m_inside[m_slot] ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_some_threads<Minimum, 128>(j_sure_stop, (BLOCK_M / 2 - 1) * (BLOCK_D / 8));
-  Index index11[2];
+  Index h[2];
   #pragma unroll
-  for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    index11[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
-  }
+  for (int m_slot = 0; m_slot < 2; ++m_slot) h[m_slot] = h_group * G + (m + m_slot * (BLOCK_M / 2)) % by_G;
   real shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && index11[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && h[m_slot] < H);
   }
   real y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && index11[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && h[m_slot] < H);
   }
   real d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + index11[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && index11[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + m_slot * (BLOCK_M / 2)) / by_G), m_inside[m_slot] && h[m_slot] < H);
   }
   real q[2][8];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&q[m_slot][d_slot], q_ptr + (b * q_stride_0 + index11[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+      load_data<VECTOR>(&q[m_slot][d_slot], q_ptr + (b * q_stride_0 + h[m_slot] * q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
   }
   real d_y[2][8];
@@ -5070,7 +7193,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[m_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + index11[m_slot] * d_y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+      load_data<VECTOR>(&d_y[m_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h[m_slot] * d_y_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
     }
   }
   const Index j_whole_stop = maximum(j_sure_stop / 4 * 4, j_whole_start);
@@ -5129,14 +7252,14 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
         sum4[j_slot][m_slot] = across_some_threads<Sum, 128>(sum4[j_slot][m_slot], BLOCK_D / 8 - 1);
       }
     }
-    real product6[4][2][8];
+    real product[4][2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          product6[j_slot][m_slot][d_slot] = exp2(real(factor) * sum2[j_slot][m_slot] - shift[m_slot]) * (sum4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k[j_slot][d_slot];
+          product[j_slot][m_slot][d_slot] = exp2(real(factor) * sum2[j_slot][m_slot] - shift[m_slot]) * (sum4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k[j_slot][d_slot];
         }
       }
     }
@@ -5146,7 +7269,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
-        for (int d_slot = 0; d_slot < 8; ++d_slot) d_q_raw_tile[m_slot][d_slot] += product6[j_slot][m_slot][d_slot];
+        for (int d_slot = 0; d_slot < 8; ++d_slot) d_q_raw_tile[m_slot][d_slot] += product[j_slot][m_slot][d_slot];
       }
     }
     #pragma unroll
@@ -5159,13 +7282,13 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
   Index j_first_edge = greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_some_threads<Minimum, 128>(j_first_edge, (BLOCK_M / 2 - 1) * (BLOCK_D / 8));
   Index j_stop_edge = ~greatest<Index>();
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index10[m_slot], 0) ? maximum(index10[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m_inside[m_slot] ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_some_threads<Maximum, 128>(j_stop_edge, (BLOCK_M / 2 - 1) * (BLOCK_D / 8));
   for (Index j_start_edge = j_first_edge / 4 * 4 + part * 4; j_start_edge < j_stop_edge - j_gap_edge; j_start_edge += parts * 4) {
@@ -5174,8 +7297,8 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       const Index j_index_edge = j_edge + j_slot + T;
-      const long long index_edge7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index_edge) - (b_index2)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
-      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index2 && index_edge7 < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index2))));
+      const long long index_edge = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index_edge) - (b_index)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index_edge + 1) - (b_index))) - (static_cast<long long>(window))), 0));
+      mask_edge[j_slot] = j_edge + j_slot < S && j_edge + j_slot < b_index && index_edge < (test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index_edge + window) - (b_index))));
     }
     real k_edge[4][8];
     #pragma unroll
@@ -5229,14 +7352,14 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
         sum_edge4[j_slot][m_slot] = across_some_threads<Sum, 128>(sum_edge4[j_slot][m_slot], BLOCK_D / 8 - 1);
       }
     }
-    real product_edge6[4][2][8];
+    real product_edge[4][2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 4; ++j_slot) {
       #pragma unroll
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          product_edge6[j_slot][m_slot][d_slot] = exp2(real(factor) * sum_edge2[j_slot][m_slot] - shift[m_slot]) * (sum_edge4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k_edge[j_slot][d_slot];
+          product_edge[j_slot][m_slot][d_slot] = exp2(real(factor) * sum_edge2[j_slot][m_slot] - shift[m_slot]) * (sum_edge4[j_slot][m_slot] * y_scale[m_slot] + d_weight_row[m_slot]) * k_edge[j_slot][d_slot];
         }
       }
     }
@@ -5247,7 +7370,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
       for (int m_slot = 0; m_slot < 2; ++m_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_q_raw_tile_edge[m_slot][d_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index10[m_slot], 0) ? d_q_raw_tile_edge[m_slot][d_slot] + product_edge6[j_slot][m_slot][d_slot] : d_q_raw_tile_edge[m_slot][d_slot];
+          d_q_raw_tile_edge[m_slot][d_slot] = j_edge + j_slot >= j_bound[m_slot] && j_edge + j_slot < maximum(index3[m_slot], 0) ? d_q_raw_tile_edge[m_slot][d_slot] + product_edge[j_slot][m_slot][d_slot] : d_q_raw_tile_edge[m_slot][d_slot];
         }
       }
     }
@@ -5276,14 +7399,14 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_q_raw(
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_q_out[m_slot][d_slot] = test3 ? d_q_raw[m_slot][d_slot] * (j_bound[m_slot] < index10[m_slot] ? real(factor2) : real(0.0)) : real(0.0);
+        d_q_out[m_slot][d_slot] = test3 ? d_q_raw[m_slot][d_slot] * (j_bound[m_slot] < index3[m_slot] ? real(factor2) : real(0.0)) : real(0.0);
       }
     }
     #pragma unroll
     for (int m_slot = 0; m_slot < 2; ++m_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        store_data<VECTOR>(d_q_ptr + (b * d_q_stride_0 + index11[m_slot] * d_q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_q_stride_3)), &d_q_out[m_slot][d_slot], d_q_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && index11[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+        store_data<VECTOR>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + m_slot * (BLOCK_M / 2)) / by_G * d_q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_q_stride_3)), &d_q_out[m_slot][d_slot], d_q_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && m_inside[m_slot] && h[m_slot] < H && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
       }
     }
   }
@@ -5331,37 +7454,37 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_q_raw_finish(
   d_q_raw = across_some_threads<Sum, 256>(d_q_raw_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_M * BLOCK_H_GROUP * BLOCK_B));
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
-  const bool test2 = window == 0;
+  const bool test = window == 0;
   const Divisor<Index> by_G = {G, G_inverse};
-  const Index m_index = m / by_G;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const long long index = static_cast<long long>(static_cast<unsigned long long>(m_index) + (b_index2));
-  const long long index3 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
-  const long long index11 = minimum(index3, test2 ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-  const real chosen = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index3) - (static_cast<long long>(window))), 0)) < index11 ? real(factor) : real(0.0);
-  const Index index12 = h_group * G + m % by_G;
-  const bool mask3 = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && index12 < H;
-  store_one(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * chosen : real(0.0), mask3 && part_lane == 0);
+  const Index t = m / by_G;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const long long index = static_cast<long long>(static_cast<unsigned long long>(t) + (b_index));
+  const long long index2 = static_cast<long long>(static_cast<unsigned long long>(index + 1) - (static_cast<long long>(T)));
+  const long long index3 = minimum(index2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+  const real chosen = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0)) < index3 ? real(factor) : real(0.0);
+  const Index h = h_group * G + m % by_G;
+  const bool mask = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && h < H;
+  store_one(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * chosen : real(0.0), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
 // d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
-// d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
-//     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-//     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-//     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-//     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+// passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+//     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S)
+// d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+//     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+//     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+//     i])
 // d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
 //     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
 //     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
 //     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
 // d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
 // d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
-// d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
-//     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
-//     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-//     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+// d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+//     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+//     in G for i in T if passes[b, kh, j, h, i])
 // d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
@@ -5412,29 +7535,29 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       load_data<VECTOR>(&k[j_slot][d_slot], k_ptr + (b * k_stride_0 + kh * k_stride_1 + (j + j_slot * (BLOCK_J / 2)) * k_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(k_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && j + j_slot * (BLOCK_J / 2) < S && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
     }
   }
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const bool test = window == 0;
   const Index kh_index = kh * G;
-  long long index7[2];
-  long long index12[2];
+  long long index[2];
+  long long index2[2];
   #pragma unroll
   for (int j_slot = 0; j_slot < 2; ++j_slot) {
     const Index j_index = j + j_slot * (BLOCK_J / 2) + T;
-    index7[j_slot] = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index2)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
-    index12[j_slot] = test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2)));
+    index[j_slot] = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index)), 0), test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index))) - (static_cast<long long>(window))), 0));
+    index2[j_slot] = test ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index)));
   }
   for (Index h = 0; h < G; ++h) {
-    const Index index8 = kh_index + h;
+    const Index h_edge = kh_index + h;
     Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(index8 < H ? T : 0), index12[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index2 ? T : 0)), 0);
+      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(h_edge < H ? T : 0), index2[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index ? T : 0)), 0);
       i_bound4[j_slot] = i_bound2;
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index7[j_slot], static_cast<long long>(T)) : 0);
+      i_sure_start = maximum(i_sure_start, j + j_slot * (BLOCK_J / 2) < S ? minimum(index[j_slot], static_cast<long long>(T)) : 0);
     }
     i_sure_start = across_some_threads<Maximum, 128>(i_sure_start, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     const Index i_whole_start = (i_sure_start + 4 - 1) / 4 * 4;
@@ -5452,7 +7575,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&d_y[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + index8 * d_y_stride_1 + (i + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+          load_data<VECTOR>(&d_y[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
         }
       }
       real sum2[4][2] = {};
@@ -5476,19 +7599,19 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       real y_scale[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i + i_slot)));
+        load<1>(&y_scale[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i + i_slot)));
       }
       real d_weight_row[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i + i_slot)));
+        load<1>(&d_weight_row[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i + i_slot)));
       }
       real q[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&q[i_slot][d_slot], q_ptr + (b * q_stride_0 + index8 * q_stride_1 + (i + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+          load_data<VECTOR>(&q[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
         }
       }
       real sum4[4][2] = {};
@@ -5512,7 +7635,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       real shift[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i + i_slot)));
+        load<1>(&shift[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i + i_slot)));
       }
       real exp2_value[4][2];
       #pragma unroll
@@ -5559,13 +7682,13 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     Index i_first_edge = greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index7[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? minimum(index7[j_slot], static_cast<long long>(T)) : T) : T);
+      i_first_edge = minimum(i_first_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? minimum(index[j_slot], static_cast<long long>(T)) : T) : T);
     }
     i_first_edge = across_some_threads<Minimum, 128>(i_first_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     Index i_stop_edge = ~greatest<Index>();
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index7[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? i_bound4[j_slot] : 0) : 0);
+      i_stop_edge = maximum(i_stop_edge, j + j_slot * (BLOCK_J / 2) < S ? (minimum(index[j_slot], static_cast<long long>(T)) < i_bound4[j_slot] ? i_bound4[j_slot] : 0) : 0);
     }
     i_stop_edge = across_some_threads<Maximum, 128>(i_stop_edge, (BLOCK_J / 2 - 1) * (BLOCK_D / 8));
     for (Index i_start_edge = i_first_edge / 4 * 4 + part * 4; i_start_edge < i_stop_edge - i_gap_edge; i_start_edge += parts * 4) {
@@ -5573,17 +7696,17 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       bool mask_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index2) + (i_edge + i_slot));
-        const long long index_edge3 = static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)));
-        const long long index_edge11 = minimum(index_edge3, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
-        mask_edge[i_slot] = i_edge + i_slot < T && (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index_edge3) - (static_cast<long long>(window))), 0)) < index_edge11;
+        const long long index_edge = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i_edge + i_slot));
+        const long long index_edge2 = static_cast<long long>(static_cast<unsigned long long>(index_edge + 1) - (static_cast<long long>(T)));
+        const long long index_edge3 = minimum(index_edge2, test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index_edge) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
+        mask_edge[i_slot] = i_edge + i_slot < T && (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index_edge2) - (static_cast<long long>(window))), 0)) < index_edge3;
       }
       real d_y_edge[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + index8 * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
         }
       }
       bool within_edge[4][2];
@@ -5591,7 +7714,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int j_slot = 0; j_slot < 2; ++j_slot) {
-          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index7[j_slot], static_cast<long long>(T)) && i_edge + i_slot < i_bound4[j_slot];
+          within_edge[i_slot][j_slot] = i_edge + i_slot >= minimum(index[j_slot], static_cast<long long>(T)) && i_edge + i_slot < i_bound4[j_slot];
         }
       }
       real sum_edge2[4][2] = {};
@@ -5615,19 +7738,19 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       real y_scale_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + index8 * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
       }
       real d_weight_row_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + index8 * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
       }
       real q_edge[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + index8 * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
         }
       }
       real sum_edge4[4][2] = {};
@@ -5651,7 +7774,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       real shift_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + index8 * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
       }
       real exp2_value_edge[4][2];
       #pragma unroll
@@ -5699,7 +7822,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
   const Index d_k_raw_parts_stride2 = count * KH * S;
   const Index d_k_raw_parts_stride3 = count * S;
   const Index d_k_raw_parts_stride4 = count;
-  const bool test4 = E > 0;
+  const bool test3 = E > 0;
   if (parts > 1) {
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
@@ -5719,15 +7842,15 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     real d_k_scale[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const bool test8 = j + j_slot * (BLOCK_J / 2) < b_index2 && minimum(G, H - kh_index) > 0 && index7[j_slot] < index12[j_slot];
-      d_k_scale[j_slot] = test8 ? real(factor2) : real(0.0);
+      const bool test4 = j + j_slot * (BLOCK_J / 2) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot] < index2[j_slot];
+      d_k_scale[j_slot] = test4 ? real(factor2) : real(0.0);
     }
     real d_k_out[2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_k_out[j_slot][d_slot] = test4 && j + j_slot * (BLOCK_J / 2) < b_index2 ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
+        d_k_out[j_slot][d_slot] = test3 && j + j_slot * (BLOCK_J / 2) < b_index ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -5742,7 +7865,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_v_out[j_slot][d_slot] = j + j_slot * (BLOCK_J / 2) < b_index2 ? d_v_sum[j_slot][d_slot] : real(0.0);
+        d_v_out[j_slot][d_slot] = j + j_slot * (BLOCK_J / 2) < b_index ? d_v_sum[j_slot][d_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -5785,8 +7908,8 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   const bool kh_inside = kh < KH;
   const bool j_inside = j < S;
   const bool d_inside = d < count;
-  const Index b_index2 = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
-  const bool test2 = j < b_index2;
+  const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
+  const bool test = j < b_index;
   real d_k_raw_so_far = real(0.0);
   real d_v_sum_so_far = real(0.0);
   const Index d_k_raw_parts_stride = count * B * KH * S;
@@ -5795,27 +7918,27 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   const Index d_k_raw_parts_stride4 = count;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
-    const bool mask2 = b_inside && kh_inside && j_inside && d_inside && part < parts;
+    const bool mask = b_inside && kh_inside && j_inside && d_inside && part < parts;
     real d_k_raw_parts;
-    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask2);
+    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
     d_k_raw_so_far += d_k_raw_parts;
     real d_v_sum_parts;
-    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask2);
+    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
     d_v_sum_so_far += d_v_sum_parts;
   }
   real d_k_raw;
   d_k_raw = across_some_threads<Sum, 256>(d_k_raw_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
   real d_v_sum;
   d_v_sum = across_some_threads<Sum, 256>(d_v_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B));
-  const bool test5 = window == 0;
+  const bool test2 = window == 0;
   const Index j_index = j + T;
-  const long long index7 = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index2)), 0), test5 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index2))) - (static_cast<long long>(window))), 0));
-  const bool test7 = test2 && minimum(G, H - kh * G) > 0 && index7 < (test5 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index2))));
-  const real d_k_scale = test7 ? real(factor) : real(0.0);
-  const bool mask3 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
-  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test2 ? d_k_raw * d_k_scale : real(0.0), mask3 && part_lane == 0);
-  const bool mask4 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
-  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * unit_stride<VECTOR>(d_v_stride_3)), test2 ? d_v_sum : real(0.0), mask4 && part_lane == 0);
+  const long long index = maximum(maximum(static_cast<long long>(static_cast<unsigned long long>(j_index) - (b_index)), 0), test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index))) - (static_cast<long long>(window))), 0));
+  const bool test3 = test && minimum(G, H - kh * G) > 0 && index < (test2 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index))));
+  const real d_k_scale = test3 ? real(factor) : real(0.0);
+  const bool mask2 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
+  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test ? d_k_raw * d_k_scale : real(0.0), mask2 && part_lane == 0);
+  const bool mask3 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
+  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * unit_stride<VECTOR>(d_v_stride_3)), test ? d_v_sum : real(0.0), mask3 && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -6197,7 +8320,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -6205,8 +8334,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -6245,6 +8374,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -6452,21 +8584,73 @@ struct CallNoCausal {
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
 
+    if (q.address % 16 == 0 && floor_remainder(q.stride[0], 8) == 0 && floor_remainder(q.stride[1], 8) == 0 &&
+        floor_remainder(q.stride[2], 8) == 0 && (q.stride[3] == 1 || D <= 1) && k.address % 16 == 0 &&
+        floor_remainder(k.stride[0], 8) == 0 && floor_remainder(k.stride[1], 8) == 0 &&
+        floor_remainder(k.stride[2], 8) == 0 && (k.stride[3] == 1 || D <= 1) && v.address % 16 == 0 &&
+        floor_remainder(v.stride[0], 8) == 0 && floor_remainder(v.stride[1], 8) == 0 &&
+        floor_remainder(v.stride[2], 8) == 0 && (v.stride[3] == 1 || E <= 1) && y.address % 16 == 0 &&
+        floor_remainder(y.stride[0], 8) == 0 && floor_remainder(y.stride[1], 8) == 0 &&
+        floor_remainder(y.stride[2], 8) == 0 && (y.stride[3] == 1 || E <= 1) && y_raw.address % 16 == 0 &&
+        floor_remainder(y_raw.stride[0], 8) == 0 && floor_remainder(y_raw.stride[1], 8) == 0 &&
+        floor_remainder(y_raw.stride[2], 8) == 0 && (y_raw.stride[3] == 1 || E <= 1) && D % 8 == 0 && E % 8 == 0 &&
+        B <= 1073741824 && H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 && S <= 1073741824 &&
+        params.window <= 1073741824 && G <= 1073741824 && q.span < 2147483647 && k.span < 2147483647 &&
+        v.span < 2147483647 && (!lengths.present || lengths.span < 2147483647) && y.span < 2147483647 &&
+        peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 && E <= 128 && D <= 128 &&
+        floor_quotient(G * T, G) + S + params.window <= 1073741824 &&
+        floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 && S + T + params.window <= 1073741824 &&
+        floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 && G * T <= 1073741824 &&
+        B * (floor_quotient(H - 1, G) + 1) * (G * T) >= 2 * multiprocessors(plan) && shared_bytes(plan) >= 81920) {
+      // any width
+      if (all_are(CODEGEN_FLOAT16, {&q, &k, &v, &y})) {
+        launch<81920>(plan, attention_no_causal_forward_any_width<__half>,
+                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
+                      y_raw, lengths.present, B, D, E, G, inverse_of(G), H, KH, S, T,
+                      inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2],
+                      lengths.stride[0], peak.stride[0], peak.stride[1], peak.stride[2], q.stride[0], q.stride[1],
+                      q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window, y_raw.stride[0],
+                      y_raw.stride[1], y_raw.stride[2], y.stride[0], y.stride[1], y.stride[2], z_raw.stride[0],
+                      z_raw.stride[1], z_raw.stride[2],
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
+        return;
+      }
+
+      // any width
+      if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &y})) {
+        launch<81920>(plan, attention_no_causal_forward_any_width<__nv_bfloat16>,
+                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
+                      y_raw, lengths.present, B, D, E, G, inverse_of(G), H, KH, S, T,
+                      inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2],
+                      lengths.stride[0], peak.stride[0], peak.stride[1], peak.stride[2], q.stride[0], q.stride[1],
+                      q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window, y_raw.stride[0],
+                      y_raw.stride[1], y_raw.stride[2], y.stride[0], y.stride[1], y.stride[2], z_raw.stride[0],
+                      z_raw.stride[1], z_raw.stride[2],
+                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
+        return;
+      }
+    }
+
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_E = 0, BLOCK_M = 0, count = 0, programs = 0, peak_parts = 0, count2 = 0,
-            count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_PART = 0, BLOCK_B = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, h_group_count = 0, m_count = 0, e_count = 0, BLOCK_E = 0, BLOCK_M = 0, tiles_ = 0,
+            turns = 0, programs = 0, peak_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_H_GROUP = 0,
+            BLOCK_PART = 0, BLOCK_B = 0;
     Buffer peak_parts2, z_raw_parts, y_raw_parts;
     const auto term = largest({plan.reach, floor_quotient(H - 1, G) * most(E, D) * B * G * T + most(E, D) * B * G * T, floor_quotient(H - 1, G) * B * G * T + B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), most(E, D)), E), vector_of(q, 3)), vector_of(k, 3)), vector_of(v,
-              3)), vector_of(y_raw, 3)), vector_of(y, 3));
-    BLOCK_E = most(power_above(most(E, D)), 8);
+    VECTOR_ = gcd({8, D, most(E, D), E, vector_of(q, 3), vector_of(k, 3), vector_of(v, 3), vector_of(y_raw, 3),
+              vector_of(y, 3)});
+    h_group_count = floor_quotient(H - 1, G) + 1;
+    m_count = G * T;
+    e_count = most(E, D);
+    BLOCK_E = most(power_above(e_count), 8);
     BLOCK_M = floor_quotient(1024, BLOCK_E) * 2;
-    count = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
-    programs = count * 2 <= multiprocessors(plan) * 2 ? (cdiv(S, 4) >= 8 ? least(multiprocessors(plan) * 2, count *
-               (cdiv(S, 4) / 4)) : 0) : 0;
-    peak_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(B * (floor_quotient(H - 1, G) + 1) * cdiv(G
-                 * T, BLOCK_M), 1)), 1)), 1);
+    tiles_ = B * h_group_count * cdiv(m_count, BLOCK_M);
+    turns = cdiv(S, 4);
+    programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ * (turns
+               / 4)) : 0) : 0;
+    tiles_ = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
+    peak_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
     if (peak_parts > 1) {
       peak_parts2 = plan.workspace.take(peak_parts * B * (floor_quotient(H - 1, G) + 1) * (G * T), plan.real);
       z_raw_parts = plan.workspace.take(peak_parts * B * (floor_quotient(H - 1, G) + 1) * (G * T), plan.real);
@@ -6474,42 +8658,40 @@ struct CallNoCausal {
                                         plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(attention_no_causal_forward), shared_dtype({&q, &k, &v, &y}), VECTOR_, INDEX,
-                    B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * peak_parts, 128, q, k, v, lengths, y,
-                    peak, z_raw, y_raw, peak_parts2, z_raw_parts, y_raw_parts, lengths.present, B, BLOCK_E, BLOCK_M, D,
-                    E, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T, most(E, D), floor_quotient(H - 1, G),
-                    floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, k.stride[0], k.stride[1],
+                    tiles_ * peak_parts, 128, q, k, v, lengths, y, peak, z_raw, y_raw, peak_parts2, z_raw_parts,
+                    y_raw_parts, lengths.present, B, BLOCK_E, BLOCK_M, D, E, G, inverse_of(G), H, KH, S, T, most(E, D),
+                    floor_quotient(H - 1, G), inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1],
                     k.stride[2], k.stride[3], lengths.stride[0], cdiv(G * T, BLOCK_M), peak_parts,
-                    floor_quotient(4611686018427387904, peak_parts) + 1, peak.stride[0], peak.stride[1], peak.stride[2],
-                    q.stride[0], q.stride[1], q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2],
-                    v.stride[3], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
-                    y.stride[0], y.stride[1], y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1],
-                    z_raw.stride[2],
+                    inverse_of(peak_parts), peak.stride[0], peak.stride[1], peak.stride[2], q.stride[0], q.stride[1],
+                    q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3], params.window,
+                    y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3], y.stride[0], y.stride[1],
+                    y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2],
                     1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
     if (peak_parts > 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, most(E, D)), E), vector_of(y_raw, 3)), vector_of(y, 3));
-      count = floor_quotient(H - 1, G) + 1;
-      count2 = floor_quotient(multiprocessors(plan) * 1024, most(B * count * (G * T) * most(E, D), 1));
-      count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-      BLOCK_E = fit(most(E, D), count3, 16);
-      BLOCK_M = fit(G * T, floor_quotient(count3, BLOCK_E), 16);
-      count4 = floor_quotient(floor_quotient(count3, BLOCK_E), BLOCK_M);
-      BLOCK_H_GROUP = fit(count, count4, 16);
-      BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(B, floor_quotient(count4, BLOCK_H_GROUP), 16) * BLOCK_H_GROUP
+      VECTOR_ = gcd({8, most(E, D), E, vector_of(y_raw, 3), vector_of(y, 3)});
+      h_group_count = floor_quotient(H - 1, G) + 1;
+      m_count = G * T;
+      e_count = most(E, D);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * h_group_count * m_count * e_count, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_E = fit(e_count, count2, 16);
+      BLOCK_M = fit(m_count, floor_quotient(count2, BLOCK_E), 16);
+      count3 = floor_quotient(floor_quotient(count2, BLOCK_E), BLOCK_M);
+      BLOCK_H_GROUP = fit(h_group_count, count3, 16);
+      BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(B, floor_quotient(count3, BLOCK_H_GROUP), 16) * BLOCK_H_GROUP
                    * BLOCK_M * BLOCK_E), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_H_GROUP * BLOCK_M * BLOCK_E);
       launch_plain(plan, CODEGEN_TEMPLATE(attention_no_causal_forward_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(E, D), BLOCK_E),
                    256, lengths, y, peak, z_raw, y_raw, peak_parts2, z_raw_parts, y_raw_parts, lengths.present, B,
-                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, E, G,
-                   floor_quotient(4611686018427387904, G) + 1, H, S, T, floor_quotient(H - 1, G), most(E, D),
-                   cdiv(most(E, D), BLOCK_E), floor_quotient(4611686018427387904, cdiv(most(E, D), BLOCK_E)) + 1,
-                   cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
-                   floor_quotient(4611686018427387904, cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)) + 1,
-                   lengths.stride[0], cdiv(G * T, BLOCK_M),
-                   floor_quotient(4611686018427387904, cdiv(G * T, BLOCK_M)) + 1, peak_parts, peak.stride[0],
-                   peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2],
-                   y_raw.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3], z_raw.stride[0],
-                   z_raw.stride[1], z_raw.stride[2]);
+                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, E, G, inverse_of(G), H, S, T,
+                   floor_quotient(H - 1, G), most(E, D), cdiv(most(E, D), BLOCK_E),
+                   inverse_of(cdiv(most(E, D), BLOCK_E)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
+                   inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
+                   cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), peak_parts, peak.stride[0], peak.stride[1],
+                   peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
+                   y.stride[0], y.stride[1], y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1],
+                   z_raw.stride[2]);
     }
   }
 
@@ -6527,15 +8709,122 @@ struct CallNoCausal {
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
 
+    if (q.address % 16 == 0 && floor_remainder(q.stride[0], 8) == 0 && floor_remainder(q.stride[1], 8) == 0 &&
+        floor_remainder(q.stride[2], 8) == 0 && (q.stride[3] == 1 || D <= 1) && k.address % 16 == 0 &&
+        floor_remainder(k.stride[0], 8) == 0 && floor_remainder(k.stride[1], 8) == 0 &&
+        floor_remainder(k.stride[2], 8) == 0 && (k.stride[3] == 1 || D <= 1) && v.address % 16 == 0 &&
+        floor_remainder(v.stride[0], 8) == 0 && floor_remainder(v.stride[1], 8) == 0 &&
+        floor_remainder(v.stride[2], 8) == 0 && (v.stride[3] == 1 || E <= 1) && d_y.address % 16 == 0 &&
+        floor_remainder(d_y.stride[0], 8) == 0 && floor_remainder(d_y.stride[1], 8) == 0 &&
+        floor_remainder(d_y.stride[2], 8) == 0 && (d_y.stride[3] == 1 || E <= 1) && y_raw.address % 16 == 0 &&
+        floor_remainder(y_raw.stride[0], 8) == 0 && floor_remainder(y_raw.stride[1], 8) == 0 &&
+        floor_remainder(y_raw.stride[2], 8) == 0 && (y_raw.stride[3] == 1 || E <= 1) &&
+        (!d_q.present || d_q.address % 16 == 0) && (!d_q.present || floor_remainder(d_q.stride[0], 8) == 0) &&
+        (!d_q.present || floor_remainder(d_q.stride[1], 8) == 0) &&
+        (!d_q.present || floor_remainder(d_q.stride[2], 8) == 0) && (!d_q.present || (d_q.stride[3] == 1 || D <= 1)) &&
+        (!d_k.present || d_k.address % 16 == 0) && (!d_k.present || floor_remainder(d_k.stride[0], 8) == 0) &&
+        (!d_k.present || floor_remainder(d_k.stride[1], 8) == 0) &&
+        (!d_k.present || floor_remainder(d_k.stride[2], 8) == 0) && (!d_k.present || (d_k.stride[3] == 1 || D <= 1)) &&
+        (!d_v.present || d_v.address % 16 == 0) && (!d_v.present || floor_remainder(d_v.stride[0], 8) == 0) &&
+        (!d_v.present || floor_remainder(d_v.stride[1], 8) == 0) &&
+        (!d_v.present || floor_remainder(d_v.stride[2], 8) == 0) && (!d_v.present || (d_v.stride[3] == 1 || E <= 1)) &&
+        D % 8 == 0 && E % 8 == 0 && B <= 1073741824 && H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 &&
+        S <= 1073741824 && G <= 1073741824 && params.window <= 1073741824 && q.span < 2147483647 &&
+        k.span < 2147483647 && v.span < 2147483647 && (!lengths.present || lengths.span < 2147483647) &&
+        d_y.span < 2147483647 && peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
+        (!d_q.present || d_q.span < 2147483647) && (!d_k.present || d_k.span < 2147483647) &&
+        (!d_v.present || d_v.span < 2147483647) && E <= 128 && D <= 128 &&
+        floor_quotient(G * T, G) + S + params.window <= 1073741824 &&
+        floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 && S + T + params.window <= 1073741824 &&
+        floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 && G * KH + G <= 1073741824 && B * H * T <= 1073741824 &&
+        G * T <= 1073741824 && B * KH <= 1073741824 &&
+        B * (floor_quotient(H - 1, G) + 1) * (G * T) >= 2 * multiprocessors(plan) &&
+        B * KH * S >= 2 * multiprocessors(plan) && shared_bytes(plan) >= 91136) {
+      // any width
+      if (all_are(CODEGEN_FLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v})) {
+        Buffer d_weight_row, y_scale, shift;
+        d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+        y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+        shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+        if (d_k.present || d_v.present || d_q.present) {
+          launch(plan, attention_no_causal_backward_any_width_d_y_scale<__half>, B * H * ((T + 7) / 8), 128, lengths,
+                 d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, E, H, inverse_of(H), S, T,
+                 d_y.stride[0], d_y.stride[1], d_y.stride[2], inverse_of((T + 7) / 8), lengths.stride[0],
+                 peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                 y_raw.stride[2], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+        }
+        if (d_q.present) {
+          launch<81920>(plan, attention_no_causal_backward_any_width_d_q_raw<__half>,
+                        B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                        d_weight_row, y_scale, shift, d_q.present, lengths.present, B, D, E, G, inverse_of(G), H, KH, S,
+                        T, d_q.stride[0], d_q.stride[1], d_q.stride[2], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2],
+                        lengths.stride[0], q.stride[0], q.stride[1], q.stride[2], v.stride[0], v.stride[1], v.stride[2],
+                        params.window,
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+        }
+        if (d_k.present || d_v.present) {
+          launch<91136>(plan, attention_no_causal_backward_any_width_d_k_raw<__half>, B * KH * ((S + 63) / 64), 128, q,
+                        k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present,
+                        lengths.present, B, D, E, G, H, KH, inverse_of(KH), S, T, d_k.stride[0], d_k.stride[1],
+                        d_k.stride[2], d_v.stride[0], d_v.stride[1], d_v.stride[2], d_y.stride[0], d_y.stride[1],
+                        d_y.stride[2], k.stride[0], k.stride[1], k.stride[2], lengths.stride[0], q.stride[0],
+                        q.stride[1], q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window,
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+        }
+        return;
+      }
+
+      // any width
+      if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v})) {
+        Buffer d_weight_row, y_scale, shift;
+        d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+        y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+        shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+        if (d_k.present || d_v.present || d_q.present) {
+          launch(plan, attention_no_causal_backward_any_width_d_y_scale<__nv_bfloat16>, B * H * ((T + 7) / 8), 128,
+                 lengths, d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, E, H, inverse_of(H),
+                 S, T, d_y.stride[0], d_y.stride[1], d_y.stride[2], inverse_of((T + 7) / 8), lengths.stride[0],
+                 peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                 y_raw.stride[2], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+        }
+        if (d_q.present) {
+          launch<81920>(plan, attention_no_causal_backward_any_width_d_q_raw<__nv_bfloat16>,
+                        B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                        d_weight_row, y_scale, shift, d_q.present, lengths.present, B, D, E, G, inverse_of(G), H, KH, S,
+                        T, d_q.stride[0], d_q.stride[1], d_q.stride[2], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2],
+                        lengths.stride[0], q.stride[0], q.stride[1], q.stride[2], v.stride[0], v.stride[1], v.stride[2],
+                        params.window,
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+        }
+        if (d_k.present || d_v.present) {
+          launch<91136>(plan, attention_no_causal_backward_any_width_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64),
+                        128, q, k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present,
+                        lengths.present, B, D, E, G, H, KH, inverse_of(KH), S, T, d_k.stride[0], d_k.stride[1],
+                        d_k.stride[2], d_v.stride[0], d_v.stride[1], d_v.stride[2], d_y.stride[0], d_y.stride[1],
+                        d_y.stride[2], k.stride[0], k.stride[1], k.stride[2], lengths.stride[0], q.stride[0],
+                        q.stride[1], q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window,
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+        }
+        return;
+      }
+    }
+
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, E_block = 0, BLOCK_H = 0, BLOCK_I = 0, BLOCK_B = 0, BLOCK_E = 0, programs = 0,
-            d_y_scale_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, BLOCK_D = 0, BLOCK_M = 0, d_q_raw_parts = 0,
-            count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_J = 0, d_k_raw_parts = 0, BLOCK_KH = 0;
+            tiles_ = 0, d_y_scale_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, h_group_count = 0, m_count = 0,
+            d_count = 0, BLOCK_D = 0, BLOCK_M = 0, turns = 0, d_q_raw_parts = 0, count3 = 0, BLOCK_H_GROUP = 0,
+            BLOCK_J = 0, d_k_raw_parts = 0, BLOCK_KH = 0;
     Buffer d_y_scale_parts2, d_weight_row, y_scale, shift, d_q_raw_parts2, d_k_raw_parts2, d_v_sum_parts;
     const auto term2 = largest({plan.reach, floor_quotient(H - 1, G) * most(D, E) * B * G * T + most(D, E) * B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * KH + G, most(D, E) * B * KH * S, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term2 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{q, {0, 2, 1, 3}}, {k, {0, 2, 1, 3}}, {v, {0, 2, 1, 3}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(8, E), vector_of(d_y, 3)), vector_of(y_raw, 3));
+      VECTOR_ = gcd({8, E, vector_of(d_y, 3), vector_of(y_raw, 3)});
       E_block = fit(cdiv(E, 8), least(most(power_below(most(cdiv(E, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * T * H, 1)))), 4), 256), 16);
       BLOCK_H = fit(H, floor_quotient(256, E_block), 16);
@@ -6544,8 +8833,8 @@ struct CallNoCausal {
       BLOCK_E = E_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) < multiprocessors(plan) * 4 && cdiv(E, BLOCK_E)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(H,
-                        BLOCK_H) * cdiv(T, BLOCK_I), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I);
+      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_y_scale_parts > 1) {
         d_y_scale_parts2 = plan.workspace.take(d_y_scale_parts * B * H * T, plan.real);
       }
@@ -6553,18 +8842,15 @@ struct CallNoCausal {
       y_scale = plan.workspace.take(B * H * T, plan.real);
       shift = plan.workspace.take(B * H * T, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_y_scale_heads_last),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts, 256, lengths, d_y, peak,
-                      z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B,
-                      BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
-                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                      floor_quotient(4611686018427387904, d_y_scale_parts) + 1, peak.stride[0], peak.stride[1],
-                      peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
-                      z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_y_scale_parts, 256,
+                      lengths, d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present,
+                      B, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I),
+                      inverse_of(cdiv(T, BLOCK_I)), lengths.stride[0], d_y_scale_parts, inverse_of(d_y_scale_parts),
+                      peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                      y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 2)), vector_of(z_raw, 2));
+        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -6575,13 +8861,12 @@ struct CallNoCausal {
         launch_plain(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_y_scale_heads_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 256, lengths, peak, z_raw, d_weight_row,
                      y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, H, S,
-                     T, cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                     floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                     peak.stride[0], peak.stride[1], peak.stride[2], params.window, z_raw.stride[0], z_raw.stride[1],
-                     z_raw.stride[2]);
+                     T, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I), inverse_of(cdiv(T, BLOCK_I)),
+                     lengths.stride[0], d_y_scale_parts, peak.stride[0], peak.stride[1], peak.stride[2], params.window,
+                     z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, E), vector_of(d_y, 3)), vector_of(y_raw, 3));
+      VECTOR_ = gcd({8, E, vector_of(d_y, 3), vector_of(y_raw, 3)});
       E_block = fit(cdiv(E, 8), least(most(power_below(most(cdiv(E, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * H * T, 1)))), 4), 256), 16);
       BLOCK_I = fit(T, floor_quotient(256, E_block), 16);
@@ -6590,8 +8875,8 @@ struct CallNoCausal {
       BLOCK_E = E_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) < multiprocessors(plan) * 4 && cdiv(E, BLOCK_E)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(H,
-                        BLOCK_H) * cdiv(T, BLOCK_I), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I);
+      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_y_scale_parts > 1) {
         d_y_scale_parts2 = plan.workspace.take(d_y_scale_parts * B * H * T, plan.real);
       }
@@ -6599,18 +8884,15 @@ struct CallNoCausal {
       y_scale = plan.workspace.take(B * H * T, plan.real);
       shift = plan.workspace.take(B * H * T, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_y_scale),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts, 256, lengths, d_y, peak,
-                      z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B,
-                      BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
-                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                      floor_quotient(4611686018427387904, d_y_scale_parts) + 1, peak.stride[0], peak.stride[1],
-                      peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
-                      z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_y_scale_parts, 256,
+                      lengths, d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present,
+                      B, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I),
+                      inverse_of(cdiv(T, BLOCK_I)), lengths.stride[0], d_y_scale_parts, inverse_of(d_y_scale_parts),
+                      peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                      y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 2)), vector_of(z_raw, 2));
+        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -6621,95 +8903,99 @@ struct CallNoCausal {
         launch_plain(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_y_scale_heads_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 256, lengths, peak, z_raw, d_weight_row,
                      y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, H, S,
-                     T, cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                     floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                     peak.stride[0], peak.stride[1], peak.stride[2], params.window, z_raw.stride[0], z_raw.stride[1],
-                     z_raw.stride[2]);
+                     T, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I), inverse_of(cdiv(T, BLOCK_I)),
+                     lengths.stride[0], d_y_scale_parts, peak.stride[0], peak.stride[1], peak.stride[2], params.window,
+                     z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       }
     }
     if (d_q.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), most(D, E)), E), vector_of(q, 3)), vector_of(k, 3)),
-                vector_of(d_y, 3)), vector_of(v, 3)), vector_of(d_q, 3));
-      BLOCK_D = most(power_above(most(D, E)), 8);
+      VECTOR_ = gcd({8, D, most(D, E), E, vector_of(q, 3), vector_of(k, 3), vector_of(d_y, 3), vector_of(v, 3),
+                vector_of(d_q, 3)});
+      h_group_count = floor_quotient(H - 1, G) + 1;
+      m_count = G * T;
+      d_count = most(D, E);
+      BLOCK_D = most(power_above(d_count), 8);
       BLOCK_M = floor_quotient(1024, BLOCK_D) * 2;
-      count = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
-      programs = count * 2 <= multiprocessors(plan) * 2 ? (cdiv(S, 4) >= 8 ? least(multiprocessors(plan) * 2, count *
-                 (cdiv(S, 4) / 4)) : 0) : 0;
-      d_q_raw_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(B * (floor_quotient(H - 1, G) + 1) *
-                      cdiv(G * T, BLOCK_M), 1)), 1)), 1);
+      tiles_ = B * h_group_count * cdiv(m_count, BLOCK_M);
+      turns = cdiv(S, 4);
+      programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                 (turns / 4)) : 0) : 0;
+      tiles_ = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
+      d_q_raw_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_q_raw_parts > 1) {
         d_q_raw_parts2 = plan.workspace.take(d_q_raw_parts * B * (floor_quotient(H - 1, G) + 1) * (G * T) * most(D, E),
                                              plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_q_raw),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * d_q_raw_parts, 128, q, k, v, lengths,
-                      d_y, d_q, d_weight_row, y_scale, shift, d_q_raw_parts2, d_q.present, lengths.present, B, BLOCK_D,
-                      BLOCK_M, D, E, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T, most(D, E),
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_q_raw_parts, 128,
+                      q, k, v, lengths, d_y, d_q, d_weight_row, y_scale, shift, d_q_raw_parts2, d_q.present,
+                      lengths.present, B, BLOCK_D, BLOCK_M, D, E, G, inverse_of(G), H, KH, S, T, most(D, E),
                       floor_quotient(H - 1, G), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3],
                       d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, k.stride[0], k.stride[1],
-                      k.stride[2], k.stride[3], lengths.stride[0], cdiv(G * T, BLOCK_M), d_q_raw_parts,
-                      floor_quotient(4611686018427387904, d_q_raw_parts) + 1, q.stride[0], q.stride[1], q.stride[2],
-                      q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3], params.window,
+                      inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2], k.stride[3],
+                      lengths.stride[0], cdiv(G * T, BLOCK_M), d_q_raw_parts, inverse_of(d_q_raw_parts), q.stride[0],
+                      q.stride[1], q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3],
+                      params.window,
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_q_raw_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, most(D, E)), D), vector_of(d_q, 3));
-        count = floor_quotient(H - 1, G) + 1;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(B * count * (G * T) * most(D, E), 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_D = fit(most(D, E), count3, 16);
-        BLOCK_M = fit(G * T, floor_quotient(count3, BLOCK_D), 16);
-        count4 = floor_quotient(floor_quotient(count3, BLOCK_D), BLOCK_M);
-        BLOCK_H_GROUP = fit(count, count4, 16);
-        BLOCK_PART = fit(d_q_raw_parts, floor_quotient(256, fit(B, floor_quotient(count4, BLOCK_H_GROUP), 16) *
+        VECTOR_ = gcd({8, most(D, E), D, vector_of(d_q, 3)});
+        h_group_count = floor_quotient(H - 1, G) + 1;
+        m_count = G * T;
+        d_count = most(D, E);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * h_group_count * m_count * d_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_D = fit(d_count, count2, 16);
+        BLOCK_M = fit(m_count, floor_quotient(count2, BLOCK_D), 16);
+        count3 = floor_quotient(floor_quotient(count2, BLOCK_D), BLOCK_M);
+        BLOCK_H_GROUP = fit(h_group_count, count3, 16);
+        BLOCK_PART = fit(d_q_raw_parts, floor_quotient(256, fit(B, floor_quotient(count3, BLOCK_H_GROUP), 16) *
                      BLOCK_H_GROUP * BLOCK_M * BLOCK_D), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_H_GROUP * BLOCK_M * BLOCK_D);
         launch_plain(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_q_raw_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(D, E), BLOCK_D),
                      256, lengths, d_q, d_q_raw_parts2, d_q.present, lengths.present, B, BLOCK_B, BLOCK_D,
-                     BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, floor_quotient(4611686018427387904, G) + 1, H, S, T,
-                     floor_quotient(H - 1, G), most(D, E), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3],
-                     cdiv(most(D, E), BLOCK_D), floor_quotient(4611686018427387904, cdiv(most(D, E), BLOCK_D)) + 1,
-                     cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
-                     floor_quotient(4611686018427387904, cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)) + 1,
-                     lengths.stride[0], cdiv(G * T, BLOCK_M),
-                     floor_quotient(4611686018427387904, cdiv(G * T, BLOCK_M)) + 1, d_q_raw_parts, params.window,
+                     BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, inverse_of(G), H, S, T, floor_quotient(H - 1, G),
+                     most(D, E), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3], cdiv(most(D, E), BLOCK_D),
+                     inverse_of(cdiv(most(D, E), BLOCK_D)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
+                     inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
+                     cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), d_q_raw_parts, params.window,
                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       }
     }
     if (d_k.present || d_v.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, E), most(D, E)), D), vector_of(d_y, 3)), vector_of(v, 3)),
-                vector_of(q, 3)), vector_of(k, 3)), vector_of(d_k, 3)), vector_of(d_v, 3));
-      BLOCK_D = most(power_above(most(D, E)), 8);
+      VECTOR_ = gcd({8, E, most(D, E), D, vector_of(d_y, 3), vector_of(v, 3), vector_of(q, 3), vector_of(k, 3),
+                vector_of(d_k, 3), vector_of(d_v, 3)});
+      d_count = most(D, E);
+      BLOCK_D = most(power_above(d_count), 8);
       BLOCK_J = floor_quotient(1024, BLOCK_D) * 2;
-      count = B * KH * cdiv(S, BLOCK_J);
-      programs = count * 2 <= multiprocessors(plan) * 2 ? (cdiv(T, 4) >= 8 ? least(multiprocessors(plan) * 2, count *
-                 (cdiv(T, 4) / 4)) : 0) : 0;
-      d_k_raw_parts = most(least((T + 3) / 4, most(floor_quotient(programs, most(B * KH * cdiv(S, BLOCK_J), 1)), 1)),
-                      1);
+      tiles_ = B * KH * cdiv(S, BLOCK_J);
+      turns = cdiv(T, 4);
+      programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                 (turns / 4)) : 0) : 0;
+      tiles_ = B * KH * cdiv(S, BLOCK_J);
+      d_k_raw_parts = most(least((T + 3) / 4, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_k_raw_parts > 1) {
         d_k_raw_parts2 = plan.workspace.take(d_k_raw_parts * B * KH * S * most(D, E), plan.real);
         d_v_sum_parts = plan.workspace.take(d_k_raw_parts * B * KH * S * most(D, E), plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_k_raw),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      B * KH * cdiv(S, BLOCK_J) * d_k_raw_parts, 128, q, k, v, lengths, d_y, d_k, d_v, d_weight_row,
-                      y_scale, shift, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B,
-                      BLOCK_D, BLOCK_J, D, E, G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, most(D, E),
-                      d_k.stride[0], d_k.stride[1], d_k.stride[2], d_k.stride[3], d_v.stride[0], d_v.stride[1],
-                      d_v.stride[2], d_v.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(S, BLOCK_J), k.stride[0], k.stride[1], k.stride[2], k.stride[3], lengths.stride[0],
-                      d_k_raw_parts, floor_quotient(4611686018427387904, d_k_raw_parts) + 1, q.stride[0], q.stride[1],
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_k_raw_parts, 128,
+                      q, k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k_raw_parts2, d_v_sum_parts,
+                      d_k.present, d_v.present, lengths.present, B, BLOCK_D, BLOCK_J, D, E, G, H, KH, inverse_of(KH), S,
+                      T, most(D, E), d_k.stride[0], d_k.stride[1], d_k.stride[2], d_k.stride[3], d_v.stride[0],
+                      d_v.stride[1], d_v.stride[2], d_v.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      d_y.stride[3], cdiv(S, BLOCK_J), k.stride[0], k.stride[1], k.stride[2], k.stride[3],
+                      lengths.stride[0], d_k_raw_parts, inverse_of(d_k_raw_parts), q.stride[0], q.stride[1],
                       q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3], params.window,
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_k_raw_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, most(D, E)), D), E), vector_of(d_k, 3)), vector_of(d_v, 3));
-        count = floor_quotient(multiprocessors(plan) * 1024, most(B * KH * S * most(D, E), 1));
+        VECTOR_ = gcd({8, most(D, E), D, E, vector_of(d_k, 3), vector_of(d_v, 3)});
+        d_count = most(D, E);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * KH * S * d_count, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
-        BLOCK_D = fit(most(D, E), count2, 16);
+        BLOCK_D = fit(d_count, count2, 16);
         BLOCK_J = fit(S, floor_quotient(count2, BLOCK_D), 16);
         count3 = floor_quotient(floor_quotient(count2, BLOCK_D), BLOCK_J);
         BLOCK_KH = fit(KH, count3, 16);
@@ -6721,11 +9007,9 @@ struct CallNoCausal {
                      d_k, d_v, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B, BLOCK_B,
                      BLOCK_D, BLOCK_J, BLOCK_KH, BLOCK_PART, D, E, G, H, KH, S, T, most(D, E), d_k.stride[0],
                      d_k.stride[1], d_k.stride[2], d_k.stride[3], cdiv(most(D, E), BLOCK_D),
-                     floor_quotient(4611686018427387904, cdiv(most(D, E), BLOCK_D)) + 1, d_v.stride[0], d_v.stride[1],
-                     d_v.stride[2], d_v.stride[3], cdiv(S, BLOCK_J),
-                     floor_quotient(4611686018427387904, cdiv(S, BLOCK_J)) + 1, cdiv(KH, BLOCK_KH),
-                     floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, lengths.stride[0], d_k_raw_parts,
-                     params.window,
+                     inverse_of(cdiv(most(D, E), BLOCK_D)), d_v.stride[0], d_v.stride[1], d_v.stride[2], d_v.stride[3],
+                     cdiv(S, BLOCK_J), inverse_of(cdiv(S, BLOCK_J)), cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                     lengths.stride[0], d_k_raw_parts, params.window,
                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       }
     }
@@ -6800,69 +9084,110 @@ struct CallCausal {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &y}) && all_are(CODEGEN_INT64, {&lengths}) &&
-                             D == 64 && E == 64 && q.address % 16 == 0 && (q.stride[0] == H * T * 64 || B <= 1) &&
-                             (q.stride[1] == T * 64 || H <= 1) && (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 &&
-                             k.address % 16 == 0 && (k.stride[0] == KH * S * 64 || B <= 1) &&
-                             (k.stride[1] == S * 64 || KH <= 1) && (k.stride[2] == 64 || S <= 1) && k.stride[3] == 1 &&
-                             v.address % 16 == 0 && (v.stride[0] == KH * S * 64 || B <= 1) &&
-                             (v.stride[1] == S * 64 || KH <= 1) && (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
-                             (!lengths.present || lengths.address % 16 == 0) &&
-                             (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) && y.address % 16 == 0 &&
-                             (y.stride[0] == H * T * 64 || B <= 1) && (y.stride[1] == T * 64 || H <= 1) &&
-                             (y.stride[2] == 64 || T <= 1) && y.stride[3] == 1 && peak.address % 16 == 0 &&
-                             (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) &&
-                             (peak.stride[2] == 1 || T <= 1) && z_raw.address % 16 == 0 &&
-                             (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
-                             (z_raw.stride[2] == 1 || T <= 1) && y_raw.address % 16 == 0 &&
-                             (y_raw.stride[0] == H * T * 64 || B <= 1) && (y_raw.stride[1] == T * 64 || H <= 1) &&
-                             (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 && S % 8 == 0 && T % 8 == 0 &&
-                             B <= 1073741824 && H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 &&
-                             S <= 1073741824 && params.window <= 1073741824 && G <= 1073741824 && q.span < 2147483647 &&
-                             k.span < 2147483647 && v.span < 2147483647 &&
-                             (!lengths.present || lengths.span < 2147483647) && y.span < 2147483647 &&
-                             peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
-                             S + T + params.window <= 1073741824 &&
-                             floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
-                             floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
-                             floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * T <= 1073741824 &&
-                             G * T >= 16;
 
-    // gpt
-    if (may_be_fast && S >= 16 && shared_bytes(plan) >= 57344) {
-      launch<57344>(plan, attention_causal_forward_gpt<__nv_bfloat16>,
-                    B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
-                    y_raw, lengths.present, B, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
-                    floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-                    1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
-      return;
-    }
+    if (q.address % 16 == 0 && k.address % 16 == 0 && v.address % 16 == 0 && y.address % 16 == 0 &&
+        y_raw.address % 16 == 0 && B <= 1073741824 && H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 &&
+        S <= 1073741824 && params.window <= 1073741824 && G <= 1073741824 && q.span < 2147483647 &&
+        k.span < 2147483647 && v.span < 2147483647 && (!lengths.present || lengths.span < 2147483647) &&
+        y.span < 2147483647 && peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
+        S + T + params.window <= 1073741824 && floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
+        floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
+        floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * T <= 1073741824) {
+      if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &y}) && all_are(CODEGEN_INT64, {&lengths}) && D == 64 && E == 64 &&
+          (q.stride[0] == H * T * 64 || B <= 1) && (q.stride[1] == T * 64 || H <= 1) && (q.stride[2] == 64 || T <= 1) &&
+          q.stride[3] == 1 && (k.stride[0] == KH * S * 64 || B <= 1) && (k.stride[1] == S * 64 || KH <= 1) &&
+          (k.stride[2] == 64 || S <= 1) && k.stride[3] == 1 && (v.stride[0] == KH * S * 64 || B <= 1) &&
+          (v.stride[1] == S * 64 || KH <= 1) && (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
+          (!lengths.present || lengths.address % 16 == 0) && (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) &&
+          (y.stride[0] == H * T * 64 || B <= 1) && (y.stride[1] == T * 64 || H <= 1) && (y.stride[2] == 64 || T <= 1) &&
+          y.stride[3] == 1 && peak.address % 16 == 0 && (peak.stride[0] == H * T || B <= 1) &&
+          (peak.stride[1] == T || H <= 1) && (peak.stride[2] == 1 || T <= 1) && z_raw.address % 16 == 0 &&
+          (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
+          (z_raw.stride[2] == 1 || T <= 1) && (y_raw.stride[0] == H * T * 64 || B <= 1) &&
+          (y_raw.stride[1] == T * 64 || H <= 1) && (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 &&
+          S % 8 == 0 && T % 8 == 0 && G * T >= 16) {
+        // gpt
+        if (S >= 16 && shared_bytes(plan) >= 57344) {
+          launch<57344>(plan, attention_causal_forward_gpt<__nv_bfloat16>,
+                        B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
+                        y_raw, lengths.present, B, G, inverse_of(G), H, KH, S, T,
+                        inverse_of(floor_quotient(H - 1, G) + 1), params.window,
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
+          return;
+        }
 
-    // gpt
-    if (may_be_fast && S >= 8) {
-      launch(plan, attention_causal_forward_gpt2<__nv_bfloat16>, B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64),
-             128, q, k, v, lengths, y, peak, z_raw, y_raw, lengths.present, B, G,
-             floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
-             floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-             1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
-      return;
+        // gpt
+        if (S >= 8) {
+          launch(plan, attention_causal_forward_gpt2<__nv_bfloat16>,
+                 B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw, y_raw,
+                 lengths.present, B, G, inverse_of(G), H, KH, S, T, inverse_of(floor_quotient(H - 1, G) + 1),
+                 params.window, 1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125));
+          return;
+        }
+      }
+
+      if (floor_remainder(q.stride[0], 8) == 0 && floor_remainder(q.stride[1], 8) == 0 &&
+          floor_remainder(q.stride[2], 8) == 0 && (q.stride[3] == 1 || D <= 1) &&
+          floor_remainder(k.stride[0], 8) == 0 && floor_remainder(k.stride[1], 8) == 0 &&
+          floor_remainder(k.stride[2], 8) == 0 && (k.stride[3] == 1 || D <= 1) &&
+          floor_remainder(v.stride[0], 8) == 0 && floor_remainder(v.stride[1], 8) == 0 &&
+          floor_remainder(v.stride[2], 8) == 0 && (v.stride[3] == 1 || E <= 1) &&
+          floor_remainder(y.stride[0], 8) == 0 && floor_remainder(y.stride[1], 8) == 0 &&
+          floor_remainder(y.stride[2], 8) == 0 && (y.stride[3] == 1 || E <= 1) &&
+          floor_remainder(y_raw.stride[0], 8) == 0 && floor_remainder(y_raw.stride[1], 8) == 0 &&
+          floor_remainder(y_raw.stride[2], 8) == 0 && (y_raw.stride[3] == 1 || E <= 1) && D % 8 == 0 && E % 8 == 0 &&
+          E <= 128 && D <= 128 && B * (floor_quotient(H - 1, G) + 1) * (G * T) >= 2 * multiprocessors(plan) &&
+          shared_bytes(plan) >= 81920) {
+        // any width
+        if (all_are(CODEGEN_FLOAT16, {&q, &k, &v, &y})) {
+          launch<81920>(plan, attention_causal_forward_any_width<__half>,
+                        B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
+                        y_raw, lengths.present, B, D, E, G, inverse_of(G), H, KH, S, T,
+                        inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2],
+                        lengths.stride[0], peak.stride[0], peak.stride[1], peak.stride[2], q.stride[0], q.stride[1],
+                        q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window, y_raw.stride[0],
+                        y_raw.stride[1], y_raw.stride[2], y.stride[0], y.stride[1], y.stride[2], z_raw.stride[0],
+                        z_raw.stride[1], z_raw.stride[2],
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
+          return;
+        }
+
+        // any width
+        if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &y})) {
+          launch<81920>(plan, attention_causal_forward_any_width<__nv_bfloat16>,
+                        B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, y, peak, z_raw,
+                        y_raw, lengths.present, B, D, E, G, inverse_of(G), H, KH, S, T,
+                        inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2],
+                        lengths.stride[0], peak.stride[0], peak.stride[1], peak.stride[2], q.stride[0], q.stride[1],
+                        q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window, y_raw.stride[0],
+                        y_raw.stride[1], y_raw.stride[2], y.stride[0], y.stride[1], y.stride[2], z_raw.stride[0],
+                        z_raw.stride[1], z_raw.stride[2],
+                        1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
+          return;
+        }
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_E = 0, BLOCK_M = 0, count = 0, programs = 0, peak_parts = 0, count2 = 0,
-            count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_PART = 0, BLOCK_B = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, h_group_count = 0, m_count = 0, e_count = 0, BLOCK_E = 0, BLOCK_M = 0, tiles_ = 0,
+            turns = 0, programs = 0, peak_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_H_GROUP = 0,
+            BLOCK_PART = 0, BLOCK_B = 0;
     Buffer peak_parts2, z_raw_parts, y_raw_parts;
     const auto term = largest({plan.reach, floor_quotient(H - 1, G) * most(E, D) * B * G * T + most(E, D) * B * G * T, floor_quotient(H - 1, G) * B * G * T + B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), most(E, D)), E), vector_of(q, 3)), vector_of(k, 3)), vector_of(v,
-              3)), vector_of(y_raw, 3)), vector_of(y, 3));
-    BLOCK_E = most(power_above(most(E, D)), 8);
+    VECTOR_ = gcd({8, D, most(E, D), E, vector_of(q, 3), vector_of(k, 3), vector_of(v, 3), vector_of(y_raw, 3),
+              vector_of(y, 3)});
+    h_group_count = floor_quotient(H - 1, G) + 1;
+    m_count = G * T;
+    e_count = most(E, D);
+    BLOCK_E = most(power_above(e_count), 8);
     BLOCK_M = floor_quotient(1024, BLOCK_E) * 2;
-    count = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
-    programs = count * 2 <= multiprocessors(plan) * 2 ? (cdiv(S, 4) >= 8 ? least(multiprocessors(plan) * 2, count *
-               (cdiv(S, 4) / 4)) : 0) : 0;
-    peak_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(B * (floor_quotient(H - 1, G) + 1) * cdiv(G
-                 * T, BLOCK_M), 1)), 1)), 1);
+    tiles_ = B * h_group_count * cdiv(m_count, BLOCK_M);
+    turns = cdiv(S, 4);
+    programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ * (turns
+               / 4)) : 0) : 0;
+    tiles_ = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
+    peak_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
     if (peak_parts > 1) {
       peak_parts2 = plan.workspace.take(peak_parts * B * (floor_quotient(H - 1, G) + 1) * (G * T), plan.real);
       z_raw_parts = plan.workspace.take(peak_parts * B * (floor_quotient(H - 1, G) + 1) * (G * T), plan.real);
@@ -6870,42 +9195,40 @@ struct CallCausal {
                                         plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(attention_causal_forward), shared_dtype({&q, &k, &v, &y}), VECTOR_, INDEX,
-                    B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * peak_parts, 128, q, k, v, lengths, y,
-                    peak, z_raw, y_raw, peak_parts2, z_raw_parts, y_raw_parts, lengths.present, B, BLOCK_E, BLOCK_M, D,
-                    E, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T, most(E, D), floor_quotient(H - 1, G),
-                    floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, k.stride[0], k.stride[1],
+                    tiles_ * peak_parts, 128, q, k, v, lengths, y, peak, z_raw, y_raw, peak_parts2, z_raw_parts,
+                    y_raw_parts, lengths.present, B, BLOCK_E, BLOCK_M, D, E, G, inverse_of(G), H, KH, S, T, most(E, D),
+                    floor_quotient(H - 1, G), inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1],
                     k.stride[2], k.stride[3], lengths.stride[0], cdiv(G * T, BLOCK_M), peak_parts,
-                    floor_quotient(4611686018427387904, peak_parts) + 1, peak.stride[0], peak.stride[1], peak.stride[2],
-                    q.stride[0], q.stride[1], q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2],
-                    v.stride[3], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
-                    y.stride[0], y.stride[1], y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1],
-                    z_raw.stride[2],
+                    inverse_of(peak_parts), peak.stride[0], peak.stride[1], peak.stride[2], q.stride[0], q.stride[1],
+                    q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3], params.window,
+                    y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3], y.stride[0], y.stride[1],
+                    y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2],
                     1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
     if (peak_parts > 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, most(E, D)), E), vector_of(y_raw, 3)), vector_of(y, 3));
-      count = floor_quotient(H - 1, G) + 1;
-      count2 = floor_quotient(multiprocessors(plan) * 1024, most(B * count * (G * T) * most(E, D), 1));
-      count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-      BLOCK_E = fit(most(E, D), count3, 16);
-      BLOCK_M = fit(G * T, floor_quotient(count3, BLOCK_E), 16);
-      count4 = floor_quotient(floor_quotient(count3, BLOCK_E), BLOCK_M);
-      BLOCK_H_GROUP = fit(count, count4, 16);
-      BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(B, floor_quotient(count4, BLOCK_H_GROUP), 16) * BLOCK_H_GROUP
+      VECTOR_ = gcd({8, most(E, D), E, vector_of(y_raw, 3), vector_of(y, 3)});
+      h_group_count = floor_quotient(H - 1, G) + 1;
+      m_count = G * T;
+      e_count = most(E, D);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(B * h_group_count * m_count * e_count, 1));
+      count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+      BLOCK_E = fit(e_count, count2, 16);
+      BLOCK_M = fit(m_count, floor_quotient(count2, BLOCK_E), 16);
+      count3 = floor_quotient(floor_quotient(count2, BLOCK_E), BLOCK_M);
+      BLOCK_H_GROUP = fit(h_group_count, count3, 16);
+      BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(B, floor_quotient(count3, BLOCK_H_GROUP), 16) * BLOCK_H_GROUP
                    * BLOCK_M * BLOCK_E), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_H_GROUP * BLOCK_M * BLOCK_E);
       launch_plain(plan, CODEGEN_TEMPLATE(attention_causal_forward_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(E, D), BLOCK_E),
                    256, lengths, y, peak, z_raw, y_raw, peak_parts2, z_raw_parts, y_raw_parts, lengths.present, B,
-                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, E, G,
-                   floor_quotient(4611686018427387904, G) + 1, H, S, T, floor_quotient(H - 1, G), most(E, D),
-                   cdiv(most(E, D), BLOCK_E), floor_quotient(4611686018427387904, cdiv(most(E, D), BLOCK_E)) + 1,
-                   cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
-                   floor_quotient(4611686018427387904, cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)) + 1,
-                   lengths.stride[0], cdiv(G * T, BLOCK_M),
-                   floor_quotient(4611686018427387904, cdiv(G * T, BLOCK_M)) + 1, peak_parts, peak.stride[0],
-                   peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2],
-                   y_raw.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3], z_raw.stride[0],
-                   z_raw.stride[1], z_raw.stride[2]);
+                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, E, G, inverse_of(G), H, S, T,
+                   floor_quotient(H - 1, G), most(E, D), cdiv(most(E, D), BLOCK_E),
+                   inverse_of(cdiv(most(E, D), BLOCK_E)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
+                   inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
+                   cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), peak_parts, peak.stride[0], peak.stride[1],
+                   peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
+                   y.stride[0], y.stride[1], y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1],
+                   z_raw.stride[2]);
     }
   }
 
@@ -6922,121 +9245,207 @@ struct CallCausal {
     lay_out(d_y, q.view.dtype, {B, H, T, E});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v}) &&
-                             all_are(CODEGEN_INT64, {&lengths}) && D == 64 && E == 64 && q.address % 16 == 0 &&
-                             (q.stride[0] == H * T * 64 || B <= 1) && (q.stride[1] == T * 64 || H <= 1) &&
-                             (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 && k.address % 16 == 0 &&
-                             (k.stride[0] == KH * S * 64 || B <= 1) && (k.stride[1] == S * 64 || KH <= 1) &&
-                             (k.stride[2] == 64 || S <= 1) && k.stride[3] == 1 && v.address % 16 == 0 &&
-                             (v.stride[0] == KH * S * 64 || B <= 1) && (v.stride[1] == S * 64 || KH <= 1) &&
-                             (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 &&
-                             (!lengths.present || lengths.address % 16 == 0) &&
-                             (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) && d_y.address % 16 == 0 &&
-                             (d_y.stride[0] == H * T * 64 || B <= 1) && (d_y.stride[1] == T * 64 || H <= 1) &&
-                             (d_y.stride[2] == 64 || T <= 1) && d_y.stride[3] == 1 && peak.address % 16 == 0 &&
-                             (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) &&
-                             (peak.stride[2] == 1 || T <= 1) && z_raw.address % 16 == 0 &&
-                             (z_raw.stride[0] == H * T || B <= 1) && (z_raw.stride[1] == T || H <= 1) &&
-                             (z_raw.stride[2] == 1 || T <= 1) && y_raw.address % 16 == 0 &&
-                             (y_raw.stride[0] == H * T * 64 || B <= 1) && (y_raw.stride[1] == T * 64 || H <= 1) &&
-                             (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 &&
-                             (!d_q.present || d_q.address % 16 == 0) &&
-                             (!d_q.present || (d_q.stride[0] == H * T * 64 || B <= 1)) &&
-                             (!d_q.present || (d_q.stride[1] == T * 64 || H <= 1)) &&
-                             (!d_q.present || (d_q.stride[2] == 64 || T <= 1)) &&
-                             (!d_q.present || d_q.stride[3] == 1) && (!d_k.present || d_k.address % 16 == 0) &&
-                             (!d_k.present || (d_k.stride[0] == KH * S * 64 || B <= 1)) &&
-                             (!d_k.present || (d_k.stride[1] == S * 64 || KH <= 1)) &&
-                             (!d_k.present || (d_k.stride[2] == 64 || S <= 1)) &&
-                             (!d_k.present || d_k.stride[3] == 1) && (!d_v.present || d_v.address % 16 == 0) &&
-                             (!d_v.present || (d_v.stride[0] == KH * S * 64 || B <= 1)) &&
-                             (!d_v.present || (d_v.stride[1] == S * 64 || KH <= 1)) &&
-                             (!d_v.present || (d_v.stride[2] == 64 || S <= 1)) &&
-                             (!d_v.present || d_v.stride[3] == 1) && S % 8 == 0 && T % 8 == 0 && B <= 1073741824 &&
-                             H <= 1073741824 && T <= 1073741824 && KH <= 1073741824 && S <= 1073741824 &&
-                             G <= 1073741824 && params.window <= 1073741824 && q.span < 2147483647 &&
-                             k.span < 2147483647 && v.span < 2147483647 &&
-                             (!lengths.present || lengths.span < 2147483647) && d_y.span < 2147483647 &&
-                             peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
-                             (!d_q.present || d_q.span < 2147483647) && (!d_k.present || d_k.span < 2147483647) &&
-                             (!d_v.present || d_v.span < 2147483647) && S + T + params.window <= 1073741824 &&
-                             floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 &&
-                             floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
-                             floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * KH + G <= 1073741824 &&
-                             B * H * T <= 1073741824 && B * KH <= 1073741824 && G * T <= 1073741824 && G * T >= 16 &&
-                             S >= 16;
 
-    // gpt
-    if (may_be_fast && T >= 16 && shared_bytes(plan) >= 74752) {
-      Buffer d_weight_row, y_scale, shift;
-      d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
-      y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
-      shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
-      if (d_k.present || d_v.present || d_q.present) {
-        launch(plan, attention_causal_backward_gpt_d_y_scale<__nv_bfloat16>, B * H * ((T + 15) / 16), 128, lengths, d_y,
-               peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, H,
-               floor_quotient(4611686018427387904, H) + 1, S, T, floor_quotient(4611686018427387904, (T + 15) / 16) + 1,
-               params.window);
-      }
-      if (d_q.present) {
-        launch<65536>(plan, attention_causal_backward_gpt_d_q_raw<__nv_bfloat16>,
-                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
-                      d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G,
-                      floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
-                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
-      }
-      if (d_k.present || d_v.present) {
-        launch<74752>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,
-                      lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present, lengths.present, B,
-                      G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, params.window,
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
-      }
-      return;
-    }
+    if (q.address % 16 == 0 && k.address % 16 == 0 && v.address % 16 == 0 && d_y.address % 16 == 0 &&
+        y_raw.address % 16 == 0 && (!d_q.present || d_q.address % 16 == 0) && (!d_k.present || d_k.address % 16 == 0) &&
+        (!d_v.present || d_v.address % 16 == 0) && B <= 1073741824 && H <= 1073741824 && T <= 1073741824 &&
+        KH <= 1073741824 && S <= 1073741824 && G <= 1073741824 && params.window <= 1073741824 && q.span < 2147483647 &&
+        k.span < 2147483647 && v.span < 2147483647 && (!lengths.present || lengths.span < 2147483647) &&
+        d_y.span < 2147483647 && peak.span < 2147483647 && z_raw.span < 2147483647 && y_raw.span < 2147483647 &&
+        (!d_q.present || d_q.span < 2147483647) && (!d_k.present || d_k.span < 2147483647) &&
+        (!d_v.present || d_v.span < 2147483647) && S + T + params.window <= 1073741824 &&
+        floor_quotient(H - 1, G) * G + G * 2 <= 1073741824 && floor_quotient(H + 1, G) * B + B * 2 <= 1073741824 &&
+        floor_quotient(G * T, G) + S + params.window <= 1073741824 && G * KH + G <= 1073741824 &&
+        B * H * T <= 1073741824 && B * KH <= 1073741824 && G * T <= 1073741824) {
+      if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v}) && all_are(CODEGEN_INT64, {&lengths}) &&
+          D == 64 && E == 64 && (q.stride[0] == H * T * 64 || B <= 1) && (q.stride[1] == T * 64 || H <= 1) &&
+          (q.stride[2] == 64 || T <= 1) && q.stride[3] == 1 && (k.stride[0] == KH * S * 64 || B <= 1) &&
+          (k.stride[1] == S * 64 || KH <= 1) && (k.stride[2] == 64 || S <= 1) && k.stride[3] == 1 &&
+          (v.stride[0] == KH * S * 64 || B <= 1) && (v.stride[1] == S * 64 || KH <= 1) &&
+          (v.stride[2] == 64 || S <= 1) && v.stride[3] == 1 && (!lengths.present || lengths.address % 16 == 0) &&
+          (!lengths.present || (lengths.stride[0] == 1 || B <= 1)) && (d_y.stride[0] == H * T * 64 || B <= 1) &&
+          (d_y.stride[1] == T * 64 || H <= 1) && (d_y.stride[2] == 64 || T <= 1) && d_y.stride[3] == 1 &&
+          peak.address % 16 == 0 && (peak.stride[0] == H * T || B <= 1) && (peak.stride[1] == T || H <= 1) &&
+          (peak.stride[2] == 1 || T <= 1) && z_raw.address % 16 == 0 && (z_raw.stride[0] == H * T || B <= 1) &&
+          (z_raw.stride[1] == T || H <= 1) && (z_raw.stride[2] == 1 || T <= 1) &&
+          (y_raw.stride[0] == H * T * 64 || B <= 1) && (y_raw.stride[1] == T * 64 || H <= 1) &&
+          (y_raw.stride[2] == 64 || T <= 1) && y_raw.stride[3] == 1 &&
+          (!d_q.present || (d_q.stride[0] == H * T * 64 || B <= 1)) &&
+          (!d_q.present || (d_q.stride[1] == T * 64 || H <= 1)) && (!d_q.present || (d_q.stride[2] == 64 || T <= 1)) &&
+          (!d_q.present || d_q.stride[3] == 1) && (!d_k.present || (d_k.stride[0] == KH * S * 64 || B <= 1)) &&
+          (!d_k.present || (d_k.stride[1] == S * 64 || KH <= 1)) && (!d_k.present || (d_k.stride[2] == 64 || S <= 1)) &&
+          (!d_k.present || d_k.stride[3] == 1) && (!d_v.present || (d_v.stride[0] == KH * S * 64 || B <= 1)) &&
+          (!d_v.present || (d_v.stride[1] == S * 64 || KH <= 1)) && (!d_v.present || (d_v.stride[2] == 64 || S <= 1)) &&
+          (!d_v.present || d_v.stride[3] == 1) && S % 8 == 0 && T % 8 == 0 && G * T >= 16 && S >= 16) {
+        // gpt
+        if (T >= 16 && shared_bytes(plan) >= 74752) {
+          Buffer d_weight_row, y_scale, shift;
+          d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          if (d_k.present || d_v.present || d_q.present) {
+            launch(plan, attention_causal_backward_gpt_d_y_scale<__nv_bfloat16>, B * H * ((T + 15) / 16), 128, lengths,
+                   d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, H, inverse_of(H), S, T,
+                   inverse_of((T + 15) / 16), params.window);
+          }
+          if (d_q.present) {
+            launch<65536>(plan, attention_causal_backward_gpt_d_q_raw<__nv_bfloat16>,
+                          B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                          d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G, inverse_of(G), H, KH, S, T,
+                          inverse_of(floor_quotient(H - 1, G) + 1), params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+          }
+          if (d_k.present || d_v.present) {
+            launch<74752>(plan, attention_causal_backward_gpt_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q,
+                          k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present,
+                          lengths.present, B, G, H, KH, inverse_of(KH), S, T, params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+          }
+          return;
+        }
 
-    // gpt
-    if (may_be_fast && T >= 4 && shared_bytes(plan) >= 49153) {
-      Buffer d_weight_row, y_scale, shift;
-      d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
-      y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
-      shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
-      if (d_k.present || d_v.present || d_q.present) {
-        launch(plan, attention_causal_backward_gpt_d_y_scale<__nv_bfloat16>, B * H * ((T + 15) / 16), 128, lengths, d_y,
-               peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, H,
-               floor_quotient(4611686018427387904, H) + 1, S, T, floor_quotient(4611686018427387904, (T + 15) / 16) + 1,
-               params.window);
+        // gpt
+        if (T >= 4 && shared_bytes(plan) >= 49153) {
+          Buffer d_weight_row, y_scale, shift;
+          d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          if (d_k.present || d_v.present || d_q.present) {
+            launch(plan, attention_causal_backward_gpt_d_y_scale<__nv_bfloat16>, B * H * ((T + 15) / 16), 128, lengths,
+                   d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, H, inverse_of(H), S, T,
+                   inverse_of((T + 15) / 16), params.window);
+          }
+          if (d_q.present) {
+            launch<49153>(plan, attention_causal_backward_gpt_d_q_raw2<__nv_bfloat16>,
+                          B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                          d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G, inverse_of(G), H, KH, S, T,
+                          inverse_of(floor_quotient(H - 1, G) + 1), params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+          }
+          if (d_k.present || d_v.present) {
+            launch<49153>(plan, attention_causal_backward_gpt_d_k_raw2<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q,
+                          k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present,
+                          lengths.present, B, G, H, KH, inverse_of(KH), S, T, params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+          }
+          return;
+        }
       }
-      if (d_q.present) {
-        launch<49153>(plan, attention_causal_backward_gpt_d_q_raw2<__nv_bfloat16>,
-                      B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
-                      d_weight_row, y_scale, shift, d_q.present, lengths.present, B, G,
-                      floor_quotient(4611686018427387904, G) + 1, H, KH, S, T,
-                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, params.window,
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
+
+      if (floor_remainder(q.stride[0], 8) == 0 && floor_remainder(q.stride[1], 8) == 0 &&
+          floor_remainder(q.stride[2], 8) == 0 && (q.stride[3] == 1 || D <= 1) &&
+          floor_remainder(k.stride[0], 8) == 0 && floor_remainder(k.stride[1], 8) == 0 &&
+          floor_remainder(k.stride[2], 8) == 0 && (k.stride[3] == 1 || D <= 1) &&
+          floor_remainder(v.stride[0], 8) == 0 && floor_remainder(v.stride[1], 8) == 0 &&
+          floor_remainder(v.stride[2], 8) == 0 && (v.stride[3] == 1 || E <= 1) &&
+          floor_remainder(d_y.stride[0], 8) == 0 && floor_remainder(d_y.stride[1], 8) == 0 &&
+          floor_remainder(d_y.stride[2], 8) == 0 && (d_y.stride[3] == 1 || E <= 1) &&
+          floor_remainder(y_raw.stride[0], 8) == 0 && floor_remainder(y_raw.stride[1], 8) == 0 &&
+          floor_remainder(y_raw.stride[2], 8) == 0 && (y_raw.stride[3] == 1 || E <= 1) &&
+          (!d_q.present || floor_remainder(d_q.stride[0], 8) == 0) &&
+          (!d_q.present || floor_remainder(d_q.stride[1], 8) == 0) &&
+          (!d_q.present || floor_remainder(d_q.stride[2], 8) == 0) &&
+          (!d_q.present || (d_q.stride[3] == 1 || D <= 1)) &&
+          (!d_k.present || floor_remainder(d_k.stride[0], 8) == 0) &&
+          (!d_k.present || floor_remainder(d_k.stride[1], 8) == 0) &&
+          (!d_k.present || floor_remainder(d_k.stride[2], 8) == 0) &&
+          (!d_k.present || (d_k.stride[3] == 1 || D <= 1)) &&
+          (!d_v.present || floor_remainder(d_v.stride[0], 8) == 0) &&
+          (!d_v.present || floor_remainder(d_v.stride[1], 8) == 0) &&
+          (!d_v.present || floor_remainder(d_v.stride[2], 8) == 0) &&
+          (!d_v.present || (d_v.stride[3] == 1 || E <= 1)) && D % 8 == 0 && E % 8 == 0 && E <= 128 && D <= 128 &&
+          B * (floor_quotient(H - 1, G) + 1) * (G * T) >= 2 * multiprocessors(plan) &&
+          B * KH * S >= 2 * multiprocessors(plan) && shared_bytes(plan) >= 91136) {
+        // any width
+        if (all_are(CODEGEN_FLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v})) {
+          Buffer d_weight_row, y_scale, shift;
+          d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          if (d_k.present || d_v.present || d_q.present) {
+            launch(plan, attention_causal_backward_any_width_d_y_scale<__half>, B * H * ((T + 7) / 8), 128, lengths,
+                   d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, E, H, inverse_of(H), S, T,
+                   d_y.stride[0], d_y.stride[1], d_y.stride[2], inverse_of((T + 7) / 8), lengths.stride[0],
+                   peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                   y_raw.stride[2], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+          }
+          if (d_q.present) {
+            launch<81920>(plan, attention_causal_backward_any_width_d_q_raw<__half>,
+                          B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                          d_weight_row, y_scale, shift, d_q.present, lengths.present, B, D, E, G, inverse_of(G), H, KH,
+                          S, T, d_q.stride[0], d_q.stride[1], d_q.stride[2], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1],
+                          k.stride[2], lengths.stride[0], q.stride[0], q.stride[1], q.stride[2], v.stride[0],
+                          v.stride[1], v.stride[2], params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+          }
+          if (d_k.present || d_v.present) {
+            launch<91136>(plan, attention_causal_backward_any_width_d_k_raw<__half>, B * KH * ((S + 63) / 64), 128, q,
+                          k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present,
+                          lengths.present, B, D, E, G, H, KH, inverse_of(KH), S, T, d_k.stride[0], d_k.stride[1],
+                          d_k.stride[2], d_v.stride[0], d_v.stride[1], d_v.stride[2], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], k.stride[0], k.stride[1], k.stride[2], lengths.stride[0], q.stride[0],
+                          q.stride[1], q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+          }
+          return;
+        }
+
+        // any width
+        if (all_are(CODEGEN_BFLOAT16, {&q, &k, &v, &d_y, &d_q, &d_k, &d_v})) {
+          Buffer d_weight_row, y_scale, shift;
+          d_weight_row = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          y_scale = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          shift = plan.workspace.take(B * H * T, CODEGEN_FLOAT32);
+          if (d_k.present || d_v.present || d_q.present) {
+            launch(plan, attention_causal_backward_any_width_d_y_scale<__nv_bfloat16>, B * H * ((T + 7) / 8), 128,
+                   lengths, d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, lengths.present, E, H, inverse_of(H),
+                   S, T, d_y.stride[0], d_y.stride[1], d_y.stride[2], inverse_of((T + 7) / 8), lengths.stride[0],
+                   peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                   y_raw.stride[2], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+          }
+          if (d_q.present) {
+            launch<81920>(plan, attention_causal_backward_any_width_d_q_raw<__nv_bfloat16>,
+                          B * (floor_quotient(H - 1, G) + 1) * ((G * T + 63) / 64), 128, q, k, v, lengths, d_y, d_q,
+                          d_weight_row, y_scale, shift, d_q.present, lengths.present, B, D, E, G, inverse_of(G), H, KH,
+                          S, T, d_q.stride[0], d_q.stride[1], d_q.stride[2], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1],
+                          k.stride[2], lengths.stride[0], q.stride[0], q.stride[1], q.stride[2], v.stride[0],
+                          v.stride[1], v.stride[2], params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+          }
+          if (d_k.present || d_v.present) {
+            launch<91136>(plan, attention_causal_backward_any_width_d_k_raw<__nv_bfloat16>, B * KH * ((S + 63) / 64),
+                          128, q, k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present,
+                          lengths.present, B, D, E, G, H, KH, inverse_of(KH), S, T, d_k.stride[0], d_k.stride[1],
+                          d_k.stride[2], d_v.stride[0], d_v.stride[1], d_v.stride[2], d_y.stride[0], d_y.stride[1],
+                          d_y.stride[2], k.stride[0], k.stride[1], k.stride[2], lengths.stride[0], q.stride[0],
+                          q.stride[1], q.stride[2], v.stride[0], v.stride[1], v.stride[2], params.window,
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
+                          1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
+          }
+          return;
+        }
       }
-      if (d_k.present || d_v.present) {
-        launch<49153>(plan, attention_causal_backward_gpt_d_k_raw2<__nv_bfloat16>, B * KH * ((S + 63) / 64), 128, q, k, v,
-                      lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k.present, d_v.present, lengths.present, B,
-                      G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, params.window,
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125),
-                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : 0.125) * 0.6931471805599453);
-      }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, E_block = 0, BLOCK_H = 0, BLOCK_I = 0, BLOCK_B = 0, BLOCK_E = 0, programs = 0,
-            d_y_scale_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, BLOCK_D = 0, BLOCK_M = 0, d_q_raw_parts = 0,
-            count3 = 0, count4 = 0, BLOCK_H_GROUP = 0, BLOCK_J = 0, d_k_raw_parts = 0, BLOCK_KH = 0;
+            tiles_ = 0, d_y_scale_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, h_group_count = 0, m_count = 0,
+            d_count = 0, BLOCK_D = 0, BLOCK_M = 0, turns = 0, d_q_raw_parts = 0, count3 = 0, BLOCK_H_GROUP = 0,
+            BLOCK_J = 0, d_k_raw_parts = 0, BLOCK_KH = 0;
     Buffer d_y_scale_parts2, d_weight_row, y_scale, shift, d_q_raw_parts2, d_k_raw_parts2, d_v_sum_parts;
     const auto term2 = largest({plan.reach, floor_quotient(H - 1, G) * most(D, E) * B * G * T + most(D, E) * B * G * T, S + T + params.window, floor_quotient(H + 1, G) * B + B * 2, floor_quotient(H - 1, G) * G + G * 2, G * KH + G, most(D, E) * B * KH * S, G * T, floor_quotient(H + 1, G)}) <= 1073741824;
     INDEX = term2 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{q, {0, 2, 1, 3}}, {k, {0, 2, 1, 3}}, {v, {0, 2, 1, 3}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(8, E), vector_of(d_y, 3)), vector_of(y_raw, 3));
+      VECTOR_ = gcd({8, E, vector_of(d_y, 3), vector_of(y_raw, 3)});
       E_block = fit(cdiv(E, 8), least(most(power_below(most(cdiv(E, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * T * H, 1)))), 4), 256), 16);
       BLOCK_H = fit(H, floor_quotient(256, E_block), 16);
@@ -7045,8 +9454,8 @@ struct CallCausal {
       BLOCK_E = E_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) < multiprocessors(plan) * 4 && cdiv(E, BLOCK_E)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(H,
-                        BLOCK_H) * cdiv(T, BLOCK_I), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I);
+      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_y_scale_parts > 1) {
         d_y_scale_parts2 = plan.workspace.take(d_y_scale_parts * B * H * T, plan.real);
       }
@@ -7054,18 +9463,15 @@ struct CallCausal {
       y_scale = plan.workspace.take(B * H * T, plan.real);
       shift = plan.workspace.take(B * H * T, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_y_scale_heads_last),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts, 256, lengths, d_y, peak,
-                      z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B,
-                      BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
-                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                      floor_quotient(4611686018427387904, d_y_scale_parts) + 1, peak.stride[0], peak.stride[1],
-                      peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
-                      z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_y_scale_parts, 256,
+                      lengths, d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present,
+                      B, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I),
+                      inverse_of(cdiv(T, BLOCK_I)), lengths.stride[0], d_y_scale_parts, inverse_of(d_y_scale_parts),
+                      peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                      y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 2)), vector_of(z_raw, 2));
+        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -7076,13 +9482,12 @@ struct CallCausal {
         launch_plain(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_y_scale_heads_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 256, lengths, peak, z_raw, d_weight_row,
                      y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, H, S,
-                     T, cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                     floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                     peak.stride[0], peak.stride[1], peak.stride[2], params.window, z_raw.stride[0], z_raw.stride[1],
-                     z_raw.stride[2]);
+                     T, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I), inverse_of(cdiv(T, BLOCK_I)),
+                     lengths.stride[0], d_y_scale_parts, peak.stride[0], peak.stride[1], peak.stride[2], params.window,
+                     z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, E), vector_of(d_y, 3)), vector_of(y_raw, 3));
+      VECTOR_ = gcd({8, E, vector_of(d_y, 3), vector_of(y_raw, 3)});
       E_block = fit(cdiv(E, 8), least(most(power_below(most(cdiv(E, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * H * T, 1)))), 4), 256), 16);
       BLOCK_I = fit(T, floor_quotient(256, E_block), 16);
@@ -7091,8 +9496,8 @@ struct CallCausal {
       BLOCK_E = E_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) < multiprocessors(plan) * 4 && cdiv(E, BLOCK_E)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(H,
-                        BLOCK_H) * cdiv(T, BLOCK_I), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I);
+      d_y_scale_parts = most(least(cdiv(E, BLOCK_E), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_y_scale_parts > 1) {
         d_y_scale_parts2 = plan.workspace.take(d_y_scale_parts * B * H * T, plan.real);
       }
@@ -7100,18 +9505,15 @@ struct CallCausal {
       y_scale = plan.workspace.take(B * H * T, plan.real);
       shift = plan.workspace.take(B * H * T, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_y_scale),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts, 256, lengths, d_y, peak,
-                      z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B,
-                      BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
-                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                      floor_quotient(4611686018427387904, d_y_scale_parts) + 1, peak.stride[0], peak.stride[1],
-                      peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
-                      z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_y_scale_parts, 256,
+                      lengths, d_y, peak, z_raw, y_raw, d_weight_row, y_scale, shift, d_y_scale_parts2, lengths.present,
+                      B, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, H, S, T, cdiv(E, BLOCK_E), d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I),
+                      inverse_of(cdiv(T, BLOCK_I)), lengths.stride[0], d_y_scale_parts, inverse_of(d_y_scale_parts),
+                      peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
+                      y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 2)), vector_of(z_raw, 2));
+        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -7122,95 +9524,99 @@ struct CallCausal {
         launch_plain(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_y_scale_heads_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 256, lengths, peak, z_raw, d_weight_row,
                      y_scale, shift, d_y_scale_parts2, lengths.present, B, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, H, S,
-                     T, cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(T, BLOCK_I),
-                     floor_quotient(4611686018427387904, cdiv(T, BLOCK_I)) + 1, lengths.stride[0], d_y_scale_parts,
-                     peak.stride[0], peak.stride[1], peak.stride[2], params.window, z_raw.stride[0], z_raw.stride[1],
-                     z_raw.stride[2]);
+                     T, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(T, BLOCK_I), inverse_of(cdiv(T, BLOCK_I)),
+                     lengths.stride[0], d_y_scale_parts, peak.stride[0], peak.stride[1], peak.stride[2], params.window,
+                     z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       }
     }
     if (d_q.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), most(D, E)), E), vector_of(q, 3)), vector_of(k, 3)),
-                vector_of(d_y, 3)), vector_of(v, 3)), vector_of(d_q, 3));
-      BLOCK_D = most(power_above(most(D, E)), 8);
+      VECTOR_ = gcd({8, D, most(D, E), E, vector_of(q, 3), vector_of(k, 3), vector_of(d_y, 3), vector_of(v, 3),
+                vector_of(d_q, 3)});
+      h_group_count = floor_quotient(H - 1, G) + 1;
+      m_count = G * T;
+      d_count = most(D, E);
+      BLOCK_D = most(power_above(d_count), 8);
       BLOCK_M = floor_quotient(1024, BLOCK_D) * 2;
-      count = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
-      programs = count * 2 <= multiprocessors(plan) * 2 ? (cdiv(S, 4) >= 8 ? least(multiprocessors(plan) * 2, count *
-                 (cdiv(S, 4) / 4)) : 0) : 0;
-      d_q_raw_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(B * (floor_quotient(H - 1, G) + 1) *
-                      cdiv(G * T, BLOCK_M), 1)), 1)), 1);
+      tiles_ = B * h_group_count * cdiv(m_count, BLOCK_M);
+      turns = cdiv(S, 4);
+      programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                 (turns / 4)) : 0) : 0;
+      tiles_ = B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M);
+      d_q_raw_parts = most(least((S + 3) / 4, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_q_raw_parts > 1) {
         d_q_raw_parts2 = plan.workspace.take(d_q_raw_parts * B * (floor_quotient(H - 1, G) + 1) * (G * T) * most(D, E),
                                              plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_q_raw),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      B * (floor_quotient(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * d_q_raw_parts, 128, q, k, v, lengths,
-                      d_y, d_q, d_weight_row, y_scale, shift, d_q_raw_parts2, d_q.present, lengths.present, B, BLOCK_D,
-                      BLOCK_M, D, E, G, floor_quotient(4611686018427387904, G) + 1, H, KH, S, T, most(D, E),
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_q_raw_parts, 128,
+                      q, k, v, lengths, d_y, d_q, d_weight_row, y_scale, shift, d_q_raw_parts2, d_q.present,
+                      lengths.present, B, BLOCK_D, BLOCK_M, D, E, G, inverse_of(G), H, KH, S, T, most(D, E),
                       floor_quotient(H - 1, G), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3],
                       d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      floor_quotient(4611686018427387904, floor_quotient(H - 1, G) + 1) + 1, k.stride[0], k.stride[1],
-                      k.stride[2], k.stride[3], lengths.stride[0], cdiv(G * T, BLOCK_M), d_q_raw_parts,
-                      floor_quotient(4611686018427387904, d_q_raw_parts) + 1, q.stride[0], q.stride[1], q.stride[2],
-                      q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3], params.window,
+                      inverse_of(floor_quotient(H - 1, G) + 1), k.stride[0], k.stride[1], k.stride[2], k.stride[3],
+                      lengths.stride[0], cdiv(G * T, BLOCK_M), d_q_raw_parts, inverse_of(d_q_raw_parts), q.stride[0],
+                      q.stride[1], q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3],
+                      params.window,
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_q_raw_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, most(D, E)), D), vector_of(d_q, 3));
-        count = floor_quotient(H - 1, G) + 1;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(B * count * (G * T) * most(D, E), 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_D = fit(most(D, E), count3, 16);
-        BLOCK_M = fit(G * T, floor_quotient(count3, BLOCK_D), 16);
-        count4 = floor_quotient(floor_quotient(count3, BLOCK_D), BLOCK_M);
-        BLOCK_H_GROUP = fit(count, count4, 16);
-        BLOCK_PART = fit(d_q_raw_parts, floor_quotient(256, fit(B, floor_quotient(count4, BLOCK_H_GROUP), 16) *
+        VECTOR_ = gcd({8, most(D, E), D, vector_of(d_q, 3)});
+        h_group_count = floor_quotient(H - 1, G) + 1;
+        m_count = G * T;
+        d_count = most(D, E);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * h_group_count * m_count * d_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_D = fit(d_count, count2, 16);
+        BLOCK_M = fit(m_count, floor_quotient(count2, BLOCK_D), 16);
+        count3 = floor_quotient(floor_quotient(count2, BLOCK_D), BLOCK_M);
+        BLOCK_H_GROUP = fit(h_group_count, count3, 16);
+        BLOCK_PART = fit(d_q_raw_parts, floor_quotient(256, fit(B, floor_quotient(count3, BLOCK_H_GROUP), 16) *
                      BLOCK_H_GROUP * BLOCK_M * BLOCK_D), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_H_GROUP * BLOCK_M * BLOCK_D);
         launch_plain(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_q_raw_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(D, E), BLOCK_D),
                      256, lengths, d_q, d_q_raw_parts2, d_q.present, lengths.present, B, BLOCK_B, BLOCK_D,
-                     BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, floor_quotient(4611686018427387904, G) + 1, H, S, T,
-                     floor_quotient(H - 1, G), most(D, E), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3],
-                     cdiv(most(D, E), BLOCK_D), floor_quotient(4611686018427387904, cdiv(most(D, E), BLOCK_D)) + 1,
-                     cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
-                     floor_quotient(4611686018427387904, cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)) + 1,
-                     lengths.stride[0], cdiv(G * T, BLOCK_M),
-                     floor_quotient(4611686018427387904, cdiv(G * T, BLOCK_M)) + 1, d_q_raw_parts, params.window,
+                     BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, inverse_of(G), H, S, T, floor_quotient(H - 1, G),
+                     most(D, E), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3], cdiv(most(D, E), BLOCK_D),
+                     inverse_of(cdiv(most(D, E), BLOCK_D)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
+                     inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
+                     cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), d_q_raw_parts, params.window,
                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       }
     }
     if (d_k.present || d_v.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, E), most(D, E)), D), vector_of(d_y, 3)), vector_of(v, 3)),
-                vector_of(q, 3)), vector_of(k, 3)), vector_of(d_k, 3)), vector_of(d_v, 3));
-      BLOCK_D = most(power_above(most(D, E)), 8);
+      VECTOR_ = gcd({8, E, most(D, E), D, vector_of(d_y, 3), vector_of(v, 3), vector_of(q, 3), vector_of(k, 3),
+                vector_of(d_k, 3), vector_of(d_v, 3)});
+      d_count = most(D, E);
+      BLOCK_D = most(power_above(d_count), 8);
       BLOCK_J = floor_quotient(1024, BLOCK_D) * 2;
-      count = B * KH * cdiv(S, BLOCK_J);
-      programs = count * 2 <= multiprocessors(plan) * 2 ? (cdiv(T, 4) >= 8 ? least(multiprocessors(plan) * 2, count *
-                 (cdiv(T, 4) / 4)) : 0) : 0;
-      d_k_raw_parts = most(least((T + 3) / 4, most(floor_quotient(programs, most(B * KH * cdiv(S, BLOCK_J), 1)), 1)),
-                      1);
+      tiles_ = B * KH * cdiv(S, BLOCK_J);
+      turns = cdiv(T, 4);
+      programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                 (turns / 4)) : 0) : 0;
+      tiles_ = B * KH * cdiv(S, BLOCK_J);
+      d_k_raw_parts = most(least((T + 3) / 4, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_k_raw_parts > 1) {
         d_k_raw_parts2 = plan.workspace.take(d_k_raw_parts * B * KH * S * most(D, E), plan.real);
         d_v_sum_parts = plan.workspace.take(d_k_raw_parts * B * KH * S * most(D, E), plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_k_raw),
-                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX,
-                      B * KH * cdiv(S, BLOCK_J) * d_k_raw_parts, 128, q, k, v, lengths, d_y, d_k, d_v, d_weight_row,
-                      y_scale, shift, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B,
-                      BLOCK_D, BLOCK_J, D, E, G, H, KH, floor_quotient(4611686018427387904, KH) + 1, S, T, most(D, E),
-                      d_k.stride[0], d_k.stride[1], d_k.stride[2], d_k.stride[3], d_v.stride[0], d_v.stride[1],
-                      d_v.stride[2], d_v.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(S, BLOCK_J), k.stride[0], k.stride[1], k.stride[2], k.stride[3], lengths.stride[0],
-                      d_k_raw_parts, floor_quotient(4611686018427387904, d_k_raw_parts) + 1, q.stride[0], q.stride[1],
+                      shared_dtype({&q, &k, &v, &d_y, &d_q, &d_k, &d_v}), VECTOR_, INDEX, tiles_ * d_k_raw_parts, 128,
+                      q, k, v, lengths, d_y, d_k, d_v, d_weight_row, y_scale, shift, d_k_raw_parts2, d_v_sum_parts,
+                      d_k.present, d_v.present, lengths.present, B, BLOCK_D, BLOCK_J, D, E, G, H, KH, inverse_of(KH), S,
+                      T, most(D, E), d_k.stride[0], d_k.stride[1], d_k.stride[2], d_k.stride[3], d_v.stride[0],
+                      d_v.stride[1], d_v.stride[2], d_v.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      d_y.stride[3], cdiv(S, BLOCK_J), k.stride[0], k.stride[1], k.stride[2], k.stride[3],
+                      lengths.stride[0], d_k_raw_parts, inverse_of(d_k_raw_parts), q.stride[0], q.stride[1],
                       q.stride[2], q.stride[3], v.stride[0], v.stride[1], v.stride[2], v.stride[3], params.window,
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_k_raw_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, most(D, E)), D), E), vector_of(d_k, 3)), vector_of(d_v, 3));
-        count = floor_quotient(multiprocessors(plan) * 1024, most(B * KH * S * most(D, E), 1));
+        VECTOR_ = gcd({8, most(D, E), D, E, vector_of(d_k, 3), vector_of(d_v, 3)});
+        d_count = most(D, E);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * KH * S * d_count, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
-        BLOCK_D = fit(most(D, E), count2, 16);
+        BLOCK_D = fit(d_count, count2, 16);
         BLOCK_J = fit(S, floor_quotient(count2, BLOCK_D), 16);
         count3 = floor_quotient(floor_quotient(count2, BLOCK_D), BLOCK_J);
         BLOCK_KH = fit(KH, count3, 16);
@@ -7222,11 +9628,9 @@ struct CallCausal {
                      d_k, d_v, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B, BLOCK_B,
                      BLOCK_D, BLOCK_J, BLOCK_KH, BLOCK_PART, D, E, G, H, KH, S, T, most(D, E), d_k.stride[0],
                      d_k.stride[1], d_k.stride[2], d_k.stride[3], cdiv(most(D, E), BLOCK_D),
-                     floor_quotient(4611686018427387904, cdiv(most(D, E), BLOCK_D)) + 1, d_v.stride[0], d_v.stride[1],
-                     d_v.stride[2], d_v.stride[3], cdiv(S, BLOCK_J),
-                     floor_quotient(4611686018427387904, cdiv(S, BLOCK_J)) + 1, cdiv(KH, BLOCK_KH),
-                     floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, lengths.stride[0], d_k_raw_parts,
-                     params.window,
+                     inverse_of(cdiv(most(D, E), BLOCK_D)), d_v.stride[0], d_v.stride[1], d_v.stride[2], d_v.stride[3],
+                     cdiv(S, BLOCK_J), inverse_of(cdiv(S, BLOCK_J)), cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                     lengths.stride[0], d_k_raw_parts, params.window,
                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       }
     }

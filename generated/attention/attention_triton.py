@@ -99,26 +99,22 @@ def attention_no_causal_forward(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
-    # peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
-    #     j in S if j < min(max(lengths[b], 0), S) and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) <
-    #     window))
+    # part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+    # passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and (window == 0 or abs(min(max(lengths[b], 0), S) + i
+    #     - j - T) < window)
+    # peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
     # z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
     # shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-    # weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
-    #     j] - shift[b, h, i])
-    # z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and (window == 0 or
-    #     abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-    #     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S,
-    #     min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+    # z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+    # passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+    #     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
     # z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
     # z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
     #     log(z_sum[b, h, i])
-    # y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
-    #     and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-    #     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window ==
-    #     0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
     # y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
     # y[b, h, i, e] = y_sum[b, h, i, e]
     B, G, H, KH, S, T, k_stride_0 = [tl.cast(each, INDEX) for each in (B, G, H, KH, S, T, k_stride_0)]
@@ -159,25 +155,25 @@ def attention_no_causal_forward(
     y_raw = tl.zeros([BLOCK_M, BLOCK_E], real)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    m_index = m // G
-    index = m_index + b_index2
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    t = m // G
+    index = t + b_index
     j_bound = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0))
-    index10 = tl.minimum(b_index2, tl.where(test, S, tl.minimum(S, index + window - T)))
-    j_bound2 = tl.maximum(index10, 0)
+    index2 = tl.minimum(b_index, tl.where(test, S, tl.minimum(S, index + window - T)))
+    j_bound2 = tl.maximum(index2, 0)
     j_sure_start = tl.max(tl.where(m_inside, j_bound, 0))
     j_whole_start = (j_sure_start + BLOCK_J - 1) // BLOCK_J * BLOCK_J
     j_sure_stop = tl.min(tl.where(m_inside, j_bound2, S))
-    index11 = h_group * G + m % G
-    test2 = index11 < H
-    q = tl.load(q_ptr + (b * q_stride_0 + index11[:, None] * q_stride_1 + m_index[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
+    h = h_group * G + m % G
+    test2 = h < H
+    q = tl.load(q_ptr + (b * q_stride_0 + h[:, None] * q_stride_1 + t[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
     j_whole_stop = tl.maximum(j_sure_stop // BLOCK_J * BLOCK_J, j_whole_start)
     h_group_test = h_group < KH
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        product = factor * sum
+        s_sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        product = factor * s_sum
         peak_tile = tl.reduce(product, 1, maximum)
         peak_now = maximum(peak, peak_tile)
         shift = tl.where(peak_now == float("-inf"), 0.0, peak_now)
@@ -194,11 +190,11 @@ def attention_no_causal_forward(
     for j_start_edge in range(j_first_edge // BLOCK_J * BLOCK_J + part * BLOCK_J, j_stop_edge - j_gap_edge, parts * BLOCK_J):
         j_edge = tl.where(j_start_edge < j_whole_start, j_start_edge, j_start_edge + j_gap_edge) + tl.arange(0, BLOCK_J)
         j_index_edge = j_edge + T
-        test_edge2 = tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)) < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2))
-        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & test_edge2
+        test_edge = tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index - window, 0)) < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index))
+        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index) & test_edge
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        masked_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), factor * sum_edge, float("-inf"))
+        s_sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        masked_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), factor * s_sum_edge, float("-inf"))
         peak_tile_edge = tl.reduce(masked_edge, 1, maximum)
         peak_now_edge = maximum(peak, peak_tile_edge)
         shift_edge = tl.where(peak_now_edge == float("-inf"), 0.0, peak_now_edge)
@@ -214,16 +210,16 @@ def attention_no_causal_forward(
         tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
         tl.store(y_raw_parts_ptr + (part * (count2 * B * E * G * T + B * E * G * T) + b * (count2 * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
     else:
-        mask5 = m_inside & test2
-        tl.store(peak_ptr + (b * peak_stride_0 + index11 * peak_stride_1 + m_index * peak_stride_2), peak, mask=mask5)
-        tl.store(z_raw_ptr + (b * z_raw_stride_0 + index11 * z_raw_stride_1 + m_index * z_raw_stride_2), z_raw, mask=mask5)
-        test3 = j_bound < index10
+        mask = m_inside & test2
+        tl.store(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask=mask)
+        tl.store(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask=mask)
+        test3 = j_bound < index2
         product2 = peak * tl.full((), 0.6931471805599453, real)
         total = product2 + libdevice.log(z_raw * tl.where(test3, tl.where(peak == float("-inf"), tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0))
-        product4 = y_raw * tl.where(test3[:, None], maybe_rough_exp(product2[:, None] - tl.where(tl.abs(product2[:, None]) == float("inf"), product2[:, None], total[:, None]), ROUGH), 0.0)
-        mask6 = e_inside[None, :] & m_inside[:, None] & test2[:, None]
-        tl.store(y_raw_ptr + (b * y_raw_stride_0 + index11[:, None] * y_raw_stride_1 + m_index[:, None] * y_raw_stride_2 + e[None, :] * y_raw_stride_3), y_raw, mask=mask6)
-        tl.store(y_ptr + (b * y_stride_0 + index11[:, None] * y_stride_1 + m_index[:, None] * y_stride_2 + e[None, :] * y_stride_3), product4, mask=mask6)
+        y = y_raw * tl.where(test3[:, None], maybe_rough_exp(product2[:, None] - tl.where(tl.abs(product2[:, None]) == float("inf"), product2[:, None], total[:, None]), ROUGH), 0.0)
+        mask2 = e_inside[None, :] & m_inside[:, None] & test2[:, None]
+        tl.store(y_raw_ptr + (b * y_raw_stride_0 + h[:, None] * y_raw_stride_1 + t[:, None] * y_raw_stride_2 + e[None, :] * y_raw_stride_3), y_raw, mask=mask2)
+        tl.store(y_ptr + (b * y_stride_0 + h[:, None] * y_stride_1 + t[:, None] * y_stride_2 + e[None, :] * y_stride_3), y, mask=mask2)
 
 
 @triton.jit
@@ -269,9 +265,9 @@ def attention_no_causal_forward_finish(
     for part_start2 in range(0, parts, BLOCK_PART):
         part2 = part_start2 + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside2 = (part2 < parts) | (BLOCK_PART == 1)
-        mask2 = b_inside & h_group_inside & m_inside & part_inside2
-        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0)
-        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0, eviction_policy="evict_last")
+        mask = b_inside & h_group_inside & m_inside & part_inside2
+        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask, other=0)
+        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask, other=0, eviction_policy="evict_last")
         z_raw_so_far = tl.where(part_inside2, z_raw_so_far + z_raw_parts * maybe_rough_exp2(peak_parts2 - chosen, ROUGH), z_raw_so_far)
     z_raw = tl.sum(z_raw_so_far, 0, keep_dims=True)
     y_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E], real)
@@ -285,20 +281,20 @@ def attention_no_causal_forward_finish(
     y_raw = tl.sum(y_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
     test2 = window == 0
-    m_index = m // G
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = m_index + b_index2
-    test3 = tl.where(test2, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index2, tl.where(test2, S, tl.minimum(S, index + window - T)))
-    index12 = h_group * G + m % G
-    test5 = index12 < H
-    product3 = peak * tl.full((), 0.6931471805599453, real)
-    chosen4 = tl.where(tl.abs(product3) == float("inf"), product3, product3 + libdevice.log(z_raw * tl.where(test3, tl.where(test, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)))
-    mask6 = b_inside & h_group_inside & m_inside & test5
-    tl.store(peak_ptr + (b * peak_stride_0 + index12 * peak_stride_1 + m_index * peak_stride_2), peak, mask=mask6)
-    tl.store(z_raw_ptr + (b * z_raw_stride_0 + index12 * z_raw_stride_1 + m_index * z_raw_stride_2), z_raw, mask=mask6)
-    mask7 = b_inside & h_group_inside & m_inside & e_inside & e_test & test5
-    tl.store(y_raw_ptr + (b * y_raw_stride_0 + index12 * y_raw_stride_1 + m_index * y_raw_stride_2 + e * y_raw_stride_3), y_raw, mask=mask7)
-    tl.store(y_ptr + (b * y_stride_0 + index12 * y_stride_1 + m_index * y_stride_2 + e * y_stride_3), y_raw * tl.where(test3, maybe_rough_exp(product3 - chosen4, ROUGH), 0.0), mask=mask7)
+    t = m // G
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = t + b_index
+    test3 = tl.where(test2, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index, tl.where(test2, S, tl.minimum(S, index + window - T)))
+    h = h_group * G + m % G
+    test4 = h < H
+    product = peak * tl.full((), 0.6931471805599453, real)
+    chosen2 = tl.where(tl.abs(product) == float("inf"), product, product + libdevice.log(z_raw * tl.where(test3, tl.where(test, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)))
+    mask2 = b_inside & h_group_inside & m_inside & test4
+    tl.store(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask=mask2)
+    tl.store(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask=mask2)
+    mask3 = b_inside & h_group_inside & m_inside & e_inside & e_test & test4
+    tl.store(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * y_raw_stride_3), y_raw, mask=mask3)
+    tl.store(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * y_stride_3), y_raw * tl.where(test3, maybe_rough_exp(product - chosen2, ROUGH), 0.0), mask=mask3)
 
 
 @triton.jit
@@ -313,22 +309,18 @@ def attention_no_causal_backward_d_y_scale_heads_last(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
     # shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-    #     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S,
-    #     min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+    #     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
     # z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
     # z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
     #     log(z_sum[b, h, i])
-    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-    #     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window ==
-    #     0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
     # d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
     # d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
     # d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
     # d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-    #     - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) +
-    #     i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
     B, H, S, T, parts, window, E = [tl.cast(each, INDEX) for each in (B, H, S, T, parts, window, E)]
     d_y_stride_0, d_y_stride_1 = [each // VECTOR * VECTOR for each in (d_y_stride_0, d_y_stride_1)]  # the same, now known to allow vectors
     d_y_stride_2, y_raw_stride_0 = [each // VECTOR * VECTOR for each in (d_y_stride_2, y_raw_stride_0)]
@@ -353,30 +345,30 @@ def attention_no_causal_backward_d_y_scale_heads_last(
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
         d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
-    mask3 = b_inside & i_inside & h_inside
+    mask2 = b_inside & i_inside & h_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask3, other=0)
-    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask3, other=0)
+    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask2, other=0)
+    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask2, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = b_index2 + i
-    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index2, tl.where(test, S, tl.minimum(S, index + window - T)))
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = b_index + i
+    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index, tl.where(test, S, tl.minimum(S, index + window - T)))
     z_max = peak * tl.full((), 0.6931471805599453, real)
     abs_value = tl.abs(z_max)
-    test6 = peak == float("-inf")
-    z_scale = tl.where(test2, tl.where(test6, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    test3 = peak == float("-inf")
+    z_scale = tl.where(test2, tl.where(test3, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     z_sum = z_raw * z_scale
     z = tl.where(abs_value == float("inf"), z_max, z_max + libdevice.log(z_sum))
     exp_value = maybe_rough_exp(z_max - z, ROUGH)
     d_z_raw = -(divide(d_y_scale * exp_value, z_sum) * z_scale)
     d_weight_row = tl.where(test2 & (abs_value != float("inf")), d_z_raw, 0.0)
     y_scale = tl.where(test2, exp_value, 0.0)
-    shift = tl.where(test6, 0.0, peak)
+    shift = tl.where(test3, 0.0, peak)
     tl.store(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, mask=(parts > 1) & b_inside & i_inside & h_inside)
-    mask5 = (parts == 1) & b_inside & i_inside & h_inside
-    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask5)
-    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask5)
-    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask5)
+    mask3 = (parts == 1) & b_inside & i_inside & h_inside
+    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask3)
+    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask3)
+    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask3)
 
 
 @triton.jit
@@ -399,34 +391,34 @@ def attention_no_causal_backward_d_y_scale_heads_last_finish(
     h_inside = (h < H) | (BLOCK_H == 1)
     i = program % i_tiles * BLOCK_I + tl.arange(0, BLOCK_I)[None, None, None, :]
     i_inside = (i < T) | (BLOCK_I == 1)
-    mask2 = b_inside & h_inside & i_inside
+    mask = b_inside & h_inside & i_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask2, other=0)
+    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = b_index2 + i
-    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index2, tl.where(test, S, tl.minimum(S, index + window - T)))
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = b_index + i
+    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index, tl.where(test, S, tl.minimum(S, index + window - T)))
     z_max = peak * tl.full((), 0.6931471805599453, real)
     abs_value = tl.abs(z_max)
     d_y_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H, BLOCK_I], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask3 = b_inside & h_inside & i_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_y_scale_parts = tl.load(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), mask=mask3, other=0)
+        mask2 = b_inside & h_inside & i_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_y_scale_parts = tl.load(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), mask=mask2, other=0)
         d_y_scale_so_far += d_y_scale_parts
     d_y_scale = tl.sum(d_y_scale_so_far, 0, keep_dims=True)
-    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask2, other=0)
-    test6 = peak == float("-inf")
-    z_scale = tl.where(test2, tl.where(test6, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask, other=0)
+    test3 = peak == float("-inf")
+    z_scale = tl.where(test2, tl.where(test3, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     z_sum = z_raw * z_scale
     z = tl.where(abs_value == float("inf"), z_max, z_max + libdevice.log(z_sum))
     exp_value = maybe_rough_exp(z_max - z, ROUGH)
-    chosen2 = tl.where(test2 & (abs_value != float("inf")), -(d_y_scale * exp_value / z_sum * z_scale), 0.0)
+    d_weight_row = tl.where(test2 & (abs_value != float("inf")), -(d_y_scale * exp_value / z_sum * z_scale), 0.0)
     y_scale = tl.where(test2, exp_value, 0.0)
-    shift = tl.where(test6, 0.0, peak)
-    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), chosen2, mask=mask2)
-    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask2)
-    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask2)
+    shift = tl.where(test3, 0.0, peak)
+    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask)
+    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask)
+    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask)
 
 
 @triton.jit
@@ -441,22 +433,18 @@ def attention_no_causal_backward_d_y_scale(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
     # shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-    #     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S,
-    #     min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+    #     min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T))
+    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
     # z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
     # z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
     #     log(z_sum[b, h, i])
-    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-    #     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S), S if window ==
-    #     0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
     # d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
     # d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
     # d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
     # d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-    #     - window, 0)) < min(min(max(lengths[b], 0), S), S if window == 0 else min(S, min(max(lengths[b], 0), S) +
-    #     i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
     B, H, S, T, parts, window, E = [tl.cast(each, INDEX) for each in (B, H, S, T, parts, window, E)]
     d_y_stride_0, d_y_stride_1 = [each // VECTOR * VECTOR for each in (d_y_stride_0, d_y_stride_1)]  # the same, now known to allow vectors
     d_y_stride_2, y_raw_stride_0 = [each // VECTOR * VECTOR for each in (d_y_stride_2, y_raw_stride_0)]
@@ -481,30 +469,30 @@ def attention_no_causal_backward_d_y_scale(
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
         d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
-    mask3 = b_inside & h_inside & i_inside
+    mask2 = b_inside & h_inside & i_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask3, other=0)
-    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask3, other=0)
+    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask2, other=0)
+    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask2, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = b_index2 + i
-    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index2, tl.where(test, S, tl.minimum(S, index + window - T)))
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = b_index + i
+    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index, tl.where(test, S, tl.minimum(S, index + window - T)))
     z_max = peak * tl.full((), 0.6931471805599453, real)
     abs_value = tl.abs(z_max)
-    test6 = peak == float("-inf")
-    z_scale = tl.where(test2, tl.where(test6, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    test3 = peak == float("-inf")
+    z_scale = tl.where(test2, tl.where(test3, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     z_sum = z_raw * z_scale
     z = tl.where(abs_value == float("inf"), z_max, z_max + libdevice.log(z_sum))
     exp_value = maybe_rough_exp(z_max - z, ROUGH)
     d_z_raw = -(divide(d_y_scale * exp_value, z_sum) * z_scale)
     d_weight_row = tl.where(test2 & (abs_value != float("inf")), d_z_raw, 0.0)
     y_scale = tl.where(test2, exp_value, 0.0)
-    shift = tl.where(test6, 0.0, peak)
+    shift = tl.where(test3, 0.0, peak)
     tl.store(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, mask=(parts > 1) & b_inside & h_inside & i_inside)
-    mask5 = (parts == 1) & b_inside & h_inside & i_inside
-    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask5)
-    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask5)
-    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask5)
+    mask3 = (parts == 1) & b_inside & h_inside & i_inside
+    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask3)
+    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask3)
+    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask3)
 
 
 @triton.jit
@@ -566,51 +554,51 @@ def attention_no_causal_backward_d_q_raw(
     d_q_raw = tl.zeros([BLOCK_M, BLOCK_D], real)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    m_index = m // G
-    index = m_index + b_index2
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    t = m // G
+    index = t + b_index
     j_bound = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0))
-    index10 = tl.minimum(b_index2, tl.where(test, S, tl.minimum(S, index + window - T)))
-    j_bound2 = tl.maximum(index10, 0)
+    index2 = tl.minimum(b_index, tl.where(test, S, tl.minimum(S, index + window - T)))
+    j_bound2 = tl.maximum(index2, 0)
     j_sure_start = tl.max(tl.where(m_inside, j_bound, 0))
     j_whole_start = (j_sure_start + BLOCK_J - 1) // BLOCK_J * BLOCK_J
     j_sure_stop = tl.min(tl.where(m_inside, j_bound2, S))
-    index11 = h_group * G + m % G
-    test2 = index11 < H
-    mask3 = m_inside & test2
-    shift = tl.load(shift_ptr + (b * (H * T) + index11 * T + m_index), mask=mask3, other=0)
-    y_scale = tl.load(y_scale_ptr + (b * (H * T) + index11 * T + m_index), mask=mask3, other=0)
-    d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + index11 * T + m_index), mask=mask3, other=0)
-    q = tl.load(q_ptr + (b * q_stride_0 + index11[:, None] * q_stride_1 + m_index[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
-    d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index11[:, None] * d_y_stride_1 + m_index[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
+    h = h_group * G + m % G
+    test2 = h < H
+    mask = m_inside & test2
+    shift = tl.load(shift_ptr + (b * (H * T) + h * T + t), mask=mask, other=0)
+    y_scale = tl.load(y_scale_ptr + (b * (H * T) + h * T + t), mask=mask, other=0)
+    d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + h * T + t), mask=mask, other=0)
+    q = tl.load(q_ptr + (b * q_stride_0 + h[:, None] * q_stride_1 + t[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
+    d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h[:, None] * d_y_stride_1 + t[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
     j_whole_stop = tl.maximum(j_sure_stop // BLOCK_J * BLOCK_J, j_whole_start)
     h_group_test = h_group < KH
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        s_sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :], other=0)
-        sum2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        d_q_raw = tl.dot(as_factor(maybe_rough_exp2(factor * sum - shift[:, None], ROUGH) * (sum2 * y_scale[:, None] + d_weight_row[:, None]), FLOAT), as_factor(k, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
+        d_weight_raw = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        d_q_raw = tl.dot(as_factor(maybe_rough_exp2(factor * s_sum - shift[:, None], ROUGH) * (d_weight_raw * y_scale[:, None] + d_weight_row[:, None]), FLOAT), as_factor(k, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     j_gap_edge = j_whole_stop - j_whole_start
     j_first_edge = tl.min(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound, S), S))
     j_stop_edge = tl.max(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound2, 0), 0))
     for j_start_edge in range(j_first_edge // BLOCK_J * BLOCK_J + part * BLOCK_J, j_stop_edge - j_gap_edge, parts * BLOCK_J):
         j_edge = tl.where(j_start_edge < j_whole_start, j_start_edge, j_start_edge + j_gap_edge) + tl.arange(0, BLOCK_J)
         j_index_edge = j_edge + T
-        test_edge2 = tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)) < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2))
-        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & test_edge2
+        test_edge = tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index - window, 0)) < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index))
+        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index) & test_edge
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        s_sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        passed_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), maybe_rough_exp2(factor * sum_edge - shift[:, None], ROUGH) * (sum_edge2 * y_scale[:, None] + d_weight_row[:, None]), 0.0)
+        d_weight_raw_edge = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        passed_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), maybe_rough_exp2(factor * s_sum_edge - shift[:, None], ROUGH) * (d_weight_raw_edge * y_scale[:, None] + d_weight_row[:, None]), 0.0)
         d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
         tl.store(d_q_raw_parts_ptr + (part * (count2 * B * D * G * T + B * D * G * T) + b * (count2 * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
     else:
-        tl.store(d_q_ptr + (b * d_q_stride_0 + index11[:, None] * d_q_stride_1 + m_index[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index10[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
+        tl.store(d_q_ptr + (b * d_q_stride_0 + h[:, None] * d_q_stride_1 + t[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index2[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
 
 
 @triton.jit
@@ -653,14 +641,14 @@ def attention_no_causal_backward_d_q_raw_finish(
         d_q_raw_so_far += d_q_raw_parts
     d_q_raw = tl.sum(d_q_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    test2 = window == 0
-    m_index = m // G
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = m_index + b_index2
-    test3 = tl.where(test2, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index2, tl.where(test2, S, tl.minimum(S, index + window - T)))
-    index12 = h_group * G + m % G
-    mask3 = d_q_present & b_inside & h_group_inside & m_inside & d_inside & d_test & (index12 < H)
-    tl.store(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * d_q_stride_3), tl.where(E > 0, d_q_raw * tl.where(test3, factor, 0.0), 0.0), mask=mask3)
+    test = window == 0
+    t = m // G
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = t + b_index
+    test2 = tl.where(test, 0, tl.maximum(index + 1 - T - window, 0)) < tl.minimum(b_index, tl.where(test, S, tl.minimum(S, index + window - T)))
+    h = h_group * G + m % G
+    mask2 = d_q_present & b_inside & h_group_inside & m_inside & d_inside & d_test & (h < H)
+    tl.store(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * d_q_stride_3), tl.where(E > 0, d_q_raw * tl.where(test2, factor, 0.0), 0.0), mask=mask2)
 
 
 @triton.jit
@@ -678,21 +666,21 @@ def attention_no_causal_backward_d_k_raw(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
     # d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
-    # d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
-    #     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-    #     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-    #     * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j <
-    #     min(max(lengths[b], 0), S))
+    # passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i -
+    #     j - T) < window) and j < min(max(lengths[b], 0), S)
+    # d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+    #     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+    #     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+    #     i])
     # d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
     #     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and (0 if window == 0 else
     #     max(j + T + 1 - min(max(lengths[b], 0), S) - window, 0)) < (T if window == 0 else min(T, j + T + window -
     #     min(max(lengths[b], 0), S))) else 0.0
     # d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
     # d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
-    # d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
-    #     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
-    #     for h in G for i in T if kh * G + h < H and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) <
-    #     window) and j < min(max(lengths[b], 0), S))
+    # d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+    #     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+    #     in G for i in T if passes[b, kh, j, h, i])
     # d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
     B, G, H, KH, S, T, d_k_stride_0 = [tl.cast(each, INDEX) for each in (B, G, H, KH, S, T, d_k_stride_0)]
     d_k_stride_1, d_v_stride_0 = [tl.cast(each, INDEX) for each in (d_k_stride_1, d_v_stride_0)]
@@ -737,30 +725,30 @@ def attention_no_causal_backward_d_k_raw(
     v = tl.load(v_ptr + (b * v_stride_0 + kh * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=mask, other=0)
     k = tl.load(k_ptr + (b * k_stride_0 + kh * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=mask2, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
     kh_index = kh * G
     j_index = j + T
-    index4 = tl.where(test, 0, tl.maximum(j_index + 1 - b_index2 - window, 0))
-    i_bound = tl.minimum(index4, T)
-    index9 = tl.where(test, T, tl.minimum(T, j_index + window - b_index2))
-    test3 = j < b_index2
-    index11 = tl.where(test3, T, 0)
+    index = tl.where(test, 0, tl.maximum(j_index + 1 - b_index - window, 0))
+    i_bound = tl.minimum(index, T)
+    index2 = tl.where(test, T, tl.minimum(T, j_index + window - b_index))
+    test2 = j < b_index
+    index3 = tl.where(test2, T, 0)
     for h in range(0, G):
-        index5 = kh_index + h
-        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(index5 < H, T, 0), index9), index11), 0)
+        h_edge = kh_index + h
+        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(h_edge < H, T, 0), index2), index3), 0)
         i_sure_start = tl.max(tl.where(j_inside, i_bound, 0))
         i_whole_start = (i_sure_start + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_sure_stop = tl.min(tl.where(j_inside, i_bound2, T))
         i_whole_stop = tl.maximum(i_sure_stop // BLOCK_I * BLOCK_I, i_whole_start)
         for i_start in range(i_whole_start + part * BLOCK_I, i_whole_stop, parts * BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
-            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + i[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :], other=0)
+            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :], other=0)
             d_weight_raw = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            y_scale = tl.load(y_scale_ptr + (b * (H * T) + index5 * T + i))
-            d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + index5 * T + i))
-            q = tl.load(q_ptr + (b * q_stride_0 + index5 * q_stride_1 + i[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :], other=0)
+            y_scale = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i))
+            d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i))
+            q = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :], other=0)
             s_sum = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            shift = tl.load(shift_ptr + (b * (H * T) + index5 * T + i))
+            shift = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i))
             exp2_value = maybe_rough_exp2(factor * s_sum - shift[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor((d_weight_raw * y_scale[None, :] + d_weight_row[None, :]) * exp2_value, FLOAT), as_factor(q, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(y_scale[None, :] * exp2_value, FLOAT), as_factor(d_y, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
@@ -769,31 +757,31 @@ def attention_no_causal_backward_d_k_raw(
         i_stop_edge = tl.max(tl.where(j_inside, tl.where(i_bound < i_bound2, i_bound2, 0), 0))
         for i_start_edge in range(i_first_edge // BLOCK_I * BLOCK_I + part * BLOCK_I, i_stop_edge - i_gap_edge, parts * BLOCK_I):
             i_edge = tl.where(i_start_edge < i_whole_start, i_start_edge, i_start_edge + i_gap_edge) + tl.arange(0, BLOCK_I)
-            index_edge = b_index2 + i_edge
-            test_edge = tl.where(test, 0, tl.maximum(index_edge + 1 - T - window, 0)) < tl.minimum(tl.where(test, S, tl.minimum(S, index_edge + window - T)), b_index2)
+            index_edge = b_index + i_edge
+            test_edge = tl.where(test, 0, tl.maximum(index_edge + 1 - T - window, 0)) < tl.minimum(tl.where(test, S, tl.minimum(S, index_edge + window - T)), b_index)
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
-            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + index5 * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
+            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
             d_weight_raw_edge = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + index5 * T + i_edge), mask=mask_edge, other=0)
-            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + index5 * T + i_edge), mask=mask_edge, other=0)
-            q_edge = tl.load(q_ptr + (b * q_stride_0 + index5 * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
+            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
+            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
+            q_edge = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
             s_sum_edge = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            shift_edge = tl.load(shift_ptr + (b * (H * T) + index5 * T + i_edge), mask=mask_edge, other=0)
+            shift_edge = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
-    test4 = E > 0
+    test3 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
         tl.store(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j[:, None] * E + e[None, :]), d_v_sum, mask=mask)
     else:
-        test8 = test3 & (tl.minimum(G, H - kh_index) > 0) & (index4 < index9)
-        d_k_scale = tl.where(test8, factor2, 0.0)
+        test4 = test2 & (tl.minimum(G, H - kh_index) > 0) & (index < index2)
+        d_k_scale = tl.where(test4, factor2, 0.0)
         d_k_sum = d_k_raw * d_k_scale[:, None]
-        d_k = tl.where(test4 & test3[:, None], d_k_sum, 0.0)
+        d_k = tl.where(test3 & test2[:, None], d_k_sum, 0.0)
         tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j[:, None] * d_k_stride_2 + d[None, :] * d_k_stride_3), d_k, mask=d_k_present & d_inside[None, :] & j_inside[:, None])
-        d_v = tl.where(test3[:, None], d_v_sum, 0.0)
+        d_v = tl.where(test2[:, None], d_v_sum, 0.0)
         tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j[:, None] * d_v_stride_2 + e[None, :] * d_v_stride_3), d_v, mask=d_v_present & e_inside[None, :] & j_inside[:, None])
 
 
@@ -828,8 +816,8 @@ def attention_no_causal_backward_d_k_raw_finish(
     kh_inside = (kh < KH) | (BLOCK_KH == 1)
     j_inside = (j < S) | (BLOCK_J == 1)
     d_inside = (d < count) | (count % BLOCK_D == 0)
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    test2 = j < b_index2
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    test = j < b_index
     d_k_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D], real)
     d_v_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D], real)
     d_test = d < D
@@ -842,12 +830,12 @@ def attention_no_causal_backward_d_k_raw_finish(
         d_v_sum_parts = tl.load(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j * E + d), mask=b_inside & kh_inside & j_inside & d_inside & part_inside & d_test2, other=0)
         d_v_sum_so_far += d_v_sum_parts
     d_k_raw, d_v_sum = tl.reduce((d_k_raw_so_far, d_v_sum_so_far), 0, add_2, keep_dims=True)
-    test5 = window == 0
+    test2 = window == 0
     j_index = j + T
-    test6 = tl.where(test5, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)) < tl.where(test5, T, tl.minimum(T, j_index + window - b_index2))
-    d_k_scale = tl.where(test2 & (tl.minimum(G, H - kh * G) > 0) & test6, factor, 0.0)
-    tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), tl.where((E > 0) & test2, d_k_raw * d_k_scale, 0.0), mask=d_k_present & b_inside & kh_inside & j_inside & d_inside & d_test)
-    tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), tl.where(test2, d_v_sum, 0.0), mask=d_v_present & b_inside & kh_inside & j_inside & d_inside & d_test2)
+    test3 = tl.where(test2, 0, tl.maximum(j_index + 1 - b_index - window, 0)) < tl.where(test2, T, tl.minimum(T, j_index + window - b_index))
+    d_k_scale = tl.where(test & (tl.minimum(G, H - kh * G) > 0) & test3, factor, 0.0)
+    tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), tl.where((E > 0) & test, d_k_raw * d_k_scale, 0.0), mask=d_k_present & b_inside & kh_inside & j_inside & d_inside & d_test)
+    tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), tl.where(test, d_v_sum, 0.0), mask=d_v_present & b_inside & kh_inside & j_inside & d_inside & d_test2)
 
 
 @triton.jit
@@ -863,27 +851,23 @@ def attention_causal_forward(
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
-    # peak[b, h, i] = max(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j] for
-    #     j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-    #     or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
+    # part[b, h, i, j] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i, j]
+    # passes[b, i: T, j: S] = j < min(max(lengths[b], 0), S) and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+    #     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window)
+    # peak[b, h, i] = max(part[b, h, i, j] for j in S if passes[b, i, j])
     # z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
     # shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-    # weight[b, h, i, j] = exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, h, i,
-    #     j] - shift[b, h, i])
-    # z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if j < min(max(lengths[b], 0), S) and min(max(lengths[b],
-    #     0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window))
-    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-    #     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-    #     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # weight[b, h, i, j] = exp2(part[b, h, i, j] - shift[b, h, i])
+    # z_raw[b, h, i] = sum(weight[b, h, i, j] for j in S if passes[b, i, j])
+    # passes2[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+    #     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+    #     window - T))
+    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes2[b, i] else 0.0
     # z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
     # z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
     #     log(z_sum[b, h, i])
-    # y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if j < min(max(lengths[b], 0), S)
-    #     and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b], 0), S) + i - j
-    #     - T) < window))
-    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-    #     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-    #     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # y_raw[b, h, i, e] = sum(weight[b, h, i, j] * v[b, h // G, j, e] for j in S if passes[b, i, j])
+    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes2[b, i] else 0.0
     # y_sum[b, h, i, e] = y_raw[b, h, i, e] * y_scale[b, h, i]
     # y[b, h, i, e] = y_sum[b, h, i, e]
     B, G, H, KH, S, T, k_stride_0 = [tl.cast(each, INDEX) for each in (B, G, H, KH, S, T, k_stride_0)]
@@ -924,26 +908,26 @@ def attention_causal_forward(
     y_raw = tl.zeros([BLOCK_M, BLOCK_E], real)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    m_index = m // G
-    index = m_index + b_index2
-    index3 = index + 1 - T
-    j_bound = tl.where(test, 0, tl.maximum(index3 - window, 0))
-    index10 = tl.minimum(index3, tl.where(test, S, tl.minimum(S, index + window - T)))
-    j_bound2 = tl.maximum(index10, 0)
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    t = m // G
+    index = t + b_index
+    index2 = index + 1 - T
+    j_bound = tl.where(test, 0, tl.maximum(index2 - window, 0))
+    index3 = tl.minimum(index2, tl.where(test, S, tl.minimum(S, index + window - T)))
+    j_bound2 = tl.maximum(index3, 0)
     j_sure_start = tl.max(tl.where(m_inside, j_bound, 0))
     j_whole_start = (j_sure_start + BLOCK_J - 1) // BLOCK_J * BLOCK_J
     j_sure_stop = tl.min(tl.where(m_inside, j_bound2, S))
-    index11 = h_group * G + m % G
-    test2 = index11 < H
-    q = tl.load(q_ptr + (b * q_stride_0 + index11[:, None] * q_stride_1 + m_index[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
+    h = h_group * G + m % G
+    test2 = h < H
+    q = tl.load(q_ptr + (b * q_stride_0 + h[:, None] * q_stride_1 + t[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
     j_whole_stop = tl.maximum(j_sure_stop // BLOCK_J * BLOCK_J, j_whole_start)
     h_group_test = h_group < KH
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        product = factor * sum
+        s_sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        product = factor * s_sum
         peak_tile = tl.reduce(product, 1, maximum)
         peak_now = maximum(peak, peak_tile)
         shift = tl.where(peak_now == float("-inf"), 0.0, peak_now)
@@ -960,11 +944,11 @@ def attention_causal_forward(
     for j_start_edge in range(j_first_edge // BLOCK_J * BLOCK_J + part * BLOCK_J, j_stop_edge - j_gap_edge, parts * BLOCK_J):
         j_edge = tl.where(j_start_edge < j_whole_start, j_start_edge, j_start_edge + j_gap_edge) + tl.arange(0, BLOCK_J)
         j_index_edge = j_edge + T
-        index_edge7 = tl.maximum(tl.maximum(j_index_edge - b_index2, 0), tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)))
-        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & (index_edge7 < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2)))
+        index_edge = tl.maximum(tl.maximum(j_index_edge - b_index, 0), tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index - window, 0)))
+        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index) & (index_edge < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index)))
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        masked_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), factor * sum_edge, float("-inf"))
+        s_sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        masked_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), factor * s_sum_edge, float("-inf"))
         peak_tile_edge = tl.reduce(masked_edge, 1, maximum)
         peak_now_edge = maximum(peak, peak_tile_edge)
         shift_edge = tl.where(peak_now_edge == float("-inf"), 0.0, peak_now_edge)
@@ -980,16 +964,16 @@ def attention_causal_forward(
         tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
         tl.store(y_raw_parts_ptr + (part * (count2 * B * E * G * T + B * E * G * T) + b * (count2 * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
     else:
-        mask5 = m_inside & test2
-        tl.store(peak_ptr + (b * peak_stride_0 + index11 * peak_stride_1 + m_index * peak_stride_2), peak, mask=mask5)
-        tl.store(z_raw_ptr + (b * z_raw_stride_0 + index11 * z_raw_stride_1 + m_index * z_raw_stride_2), z_raw, mask=mask5)
-        test3 = j_bound < index10
+        mask = m_inside & test2
+        tl.store(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask=mask)
+        tl.store(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask=mask)
+        test3 = j_bound < index3
         product2 = peak * tl.full((), 0.6931471805599453, real)
         total = product2 + libdevice.log(z_raw * tl.where(test3, tl.where(peak == float("-inf"), tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0))
-        product4 = y_raw * tl.where(test3[:, None], maybe_rough_exp(product2[:, None] - tl.where(tl.abs(product2[:, None]) == float("inf"), product2[:, None], total[:, None]), ROUGH), 0.0)
-        mask6 = e_inside[None, :] & m_inside[:, None] & test2[:, None]
-        tl.store(y_raw_ptr + (b * y_raw_stride_0 + index11[:, None] * y_raw_stride_1 + m_index[:, None] * y_raw_stride_2 + e[None, :] * y_raw_stride_3), y_raw, mask=mask6)
-        tl.store(y_ptr + (b * y_stride_0 + index11[:, None] * y_stride_1 + m_index[:, None] * y_stride_2 + e[None, :] * y_stride_3), product4, mask=mask6)
+        y = y_raw * tl.where(test3[:, None], maybe_rough_exp(product2[:, None] - tl.where(tl.abs(product2[:, None]) == float("inf"), product2[:, None], total[:, None]), ROUGH), 0.0)
+        mask2 = e_inside[None, :] & m_inside[:, None] & test2[:, None]
+        tl.store(y_raw_ptr + (b * y_raw_stride_0 + h[:, None] * y_raw_stride_1 + t[:, None] * y_raw_stride_2 + e[None, :] * y_raw_stride_3), y_raw, mask=mask2)
+        tl.store(y_ptr + (b * y_stride_0 + h[:, None] * y_stride_1 + t[:, None] * y_stride_2 + e[None, :] * y_stride_3), y, mask=mask2)
 
 
 @triton.jit
@@ -1035,9 +1019,9 @@ def attention_causal_forward_finish(
     for part_start2 in range(0, parts, BLOCK_PART):
         part2 = part_start2 + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
         part_inside2 = (part2 < parts) | (BLOCK_PART == 1)
-        mask2 = b_inside & h_group_inside & m_inside & part_inside2
-        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0)
-        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask2, other=0, eviction_policy="evict_last")
+        mask = b_inside & h_group_inside & m_inside & part_inside2
+        z_raw_parts = tl.load(z_raw_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask, other=0)
+        peak_parts2 = tl.load(peak_parts_ptr + (part2 * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), mask=mask, other=0, eviction_policy="evict_last")
         z_raw_so_far = tl.where(part_inside2, z_raw_so_far + z_raw_parts * maybe_rough_exp2(peak_parts2 - chosen, ROUGH), z_raw_so_far)
     z_raw = tl.sum(z_raw_so_far, 0, keep_dims=True)
     y_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E], real)
@@ -1051,21 +1035,21 @@ def attention_causal_forward_finish(
     y_raw = tl.sum(y_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
     test2 = window == 0
-    m_index = m // G
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = m_index + b_index2
-    index3 = index + 1 - T
-    test3 = tl.where(test2, 0, tl.maximum(index3 - window, 0)) < tl.minimum(index3, tl.where(test2, S, tl.minimum(S, index + window - T)))
-    index12 = h_group * G + m % G
-    test5 = index12 < H
-    product3 = peak * tl.full((), 0.6931471805599453, real)
-    chosen4 = tl.where(tl.abs(product3) == float("inf"), product3, product3 + libdevice.log(z_raw * tl.where(test3, tl.where(test, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)))
-    mask6 = b_inside & h_group_inside & m_inside & test5
-    tl.store(peak_ptr + (b * peak_stride_0 + index12 * peak_stride_1 + m_index * peak_stride_2), peak, mask=mask6)
-    tl.store(z_raw_ptr + (b * z_raw_stride_0 + index12 * z_raw_stride_1 + m_index * z_raw_stride_2), z_raw, mask=mask6)
-    mask7 = b_inside & h_group_inside & m_inside & e_inside & e_test & test5
-    tl.store(y_raw_ptr + (b * y_raw_stride_0 + index12 * y_raw_stride_1 + m_index * y_raw_stride_2 + e * y_raw_stride_3), y_raw, mask=mask7)
-    tl.store(y_ptr + (b * y_stride_0 + index12 * y_stride_1 + m_index * y_stride_2 + e * y_stride_3), y_raw * tl.where(test3, maybe_rough_exp(product3 - chosen4, ROUGH), 0.0), mask=mask7)
+    t = m // G
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = t + b_index
+    index2 = index + 1 - T
+    test3 = tl.where(test2, 0, tl.maximum(index2 - window, 0)) < tl.minimum(index2, tl.where(test2, S, tl.minimum(S, index + window - T)))
+    h = h_group * G + m % G
+    test4 = h < H
+    product = peak * tl.full((), 0.6931471805599453, real)
+    chosen2 = tl.where(tl.abs(product) == float("inf"), product, product + libdevice.log(z_raw * tl.where(test3, tl.where(test, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)))
+    mask2 = b_inside & h_group_inside & m_inside & test4
+    tl.store(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask=mask2)
+    tl.store(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask=mask2)
+    mask3 = b_inside & h_group_inside & m_inside & e_inside & e_test & test4
+    tl.store(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * y_raw_stride_3), y_raw, mask=mask3)
+    tl.store(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * y_stride_3), y_raw * tl.where(test3, maybe_rough_exp(product - chosen2, ROUGH), 0.0), mask=mask3)
 
 
 @triton.jit
@@ -1080,22 +1064,19 @@ def attention_causal_backward_d_y_scale_heads_last(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
     # shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-    #     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-    #     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+    #     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+    #     window - T))
+    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
     # z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
     # z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
     #     log(z_sum[b, h, i])
-    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-    #     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-    #     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
     # d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
     # d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
     # d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
     # d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-    #     - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S,
-    #     min(max(lengths[b], 0), S) + i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
     B, H, S, T, parts, window, E = [tl.cast(each, INDEX) for each in (B, H, S, T, parts, window, E)]
     d_y_stride_0, d_y_stride_1 = [each // VECTOR * VECTOR for each in (d_y_stride_0, d_y_stride_1)]  # the same, now known to allow vectors
     d_y_stride_2, y_raw_stride_0 = [each // VECTOR * VECTOR for each in (d_y_stride_2, y_raw_stride_0)]
@@ -1120,31 +1101,31 @@ def attention_causal_backward_d_y_scale_heads_last(
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
         d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
-    mask3 = b_inside & i_inside & h_inside
+    mask2 = b_inside & i_inside & h_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask3, other=0)
-    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask3, other=0)
+    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask2, other=0)
+    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask2, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = b_index2 + i
-    index3 = index + 1 - T
-    test2 = tl.where(test, 0, tl.maximum(index3 - window, 0)) < tl.minimum(index3, tl.where(test, S, tl.minimum(S, index + window - T)))
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = b_index + i
+    index2 = index + 1 - T
+    test2 = tl.where(test, 0, tl.maximum(index2 - window, 0)) < tl.minimum(index2, tl.where(test, S, tl.minimum(S, index + window - T)))
     z_max = peak * tl.full((), 0.6931471805599453, real)
     abs_value = tl.abs(z_max)
-    test6 = peak == float("-inf")
-    z_scale = tl.where(test2, tl.where(test6, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    test3 = peak == float("-inf")
+    z_scale = tl.where(test2, tl.where(test3, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     z_sum = z_raw * z_scale
     z = tl.where(abs_value == float("inf"), z_max, z_max + libdevice.log(z_sum))
     exp_value = maybe_rough_exp(z_max - z, ROUGH)
     d_z_raw = -(divide(d_y_scale * exp_value, z_sum) * z_scale)
     d_weight_row = tl.where(test2 & (abs_value != float("inf")), d_z_raw, 0.0)
     y_scale = tl.where(test2, exp_value, 0.0)
-    shift = tl.where(test6, 0.0, peak)
+    shift = tl.where(test3, 0.0, peak)
     tl.store(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, mask=(parts > 1) & b_inside & i_inside & h_inside)
-    mask5 = (parts == 1) & b_inside & i_inside & h_inside
-    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask5)
-    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask5)
-    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask5)
+    mask3 = (parts == 1) & b_inside & i_inside & h_inside
+    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask3)
+    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask3)
+    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask3)
 
 
 @triton.jit
@@ -1167,35 +1148,35 @@ def attention_causal_backward_d_y_scale_heads_last_finish(
     h_inside = (h < H) | (BLOCK_H == 1)
     i = program % i_tiles * BLOCK_I + tl.arange(0, BLOCK_I)[None, None, None, :]
     i_inside = (i < T) | (BLOCK_I == 1)
-    mask2 = b_inside & h_inside & i_inside
+    mask = b_inside & h_inside & i_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask2, other=0)
+    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = b_index2 + i
-    index3 = index + 1 - T
-    test2 = tl.where(test, 0, tl.maximum(index3 - window, 0)) < tl.minimum(index3, tl.where(test, S, tl.minimum(S, index + window - T)))
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = b_index + i
+    index2 = index + 1 - T
+    test2 = tl.where(test, 0, tl.maximum(index2 - window, 0)) < tl.minimum(index2, tl.where(test, S, tl.minimum(S, index + window - T)))
     z_max = peak * tl.full((), 0.6931471805599453, real)
     abs_value = tl.abs(z_max)
     d_y_scale_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H, BLOCK_I], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask3 = b_inside & h_inside & i_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_y_scale_parts = tl.load(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), mask=mask3, other=0)
+        mask2 = b_inside & h_inside & i_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_y_scale_parts = tl.load(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), mask=mask2, other=0)
         d_y_scale_so_far += d_y_scale_parts
     d_y_scale = tl.sum(d_y_scale_so_far, 0, keep_dims=True)
-    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask2, other=0)
-    test6 = peak == float("-inf")
-    z_scale = tl.where(test2, tl.where(test6, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask, other=0)
+    test3 = peak == float("-inf")
+    z_scale = tl.where(test2, tl.where(test3, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     z_sum = z_raw * z_scale
     z = tl.where(abs_value == float("inf"), z_max, z_max + libdevice.log(z_sum))
     exp_value = maybe_rough_exp(z_max - z, ROUGH)
-    chosen2 = tl.where(test2 & (abs_value != float("inf")), -(d_y_scale * exp_value / z_sum * z_scale), 0.0)
+    d_weight_row = tl.where(test2 & (abs_value != float("inf")), -(d_y_scale * exp_value / z_sum * z_scale), 0.0)
     y_scale = tl.where(test2, exp_value, 0.0)
-    shift = tl.where(test6, 0.0, peak)
-    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), chosen2, mask=mask2)
-    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask2)
-    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask2)
+    shift = tl.where(test3, 0.0, peak)
+    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask)
+    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask)
+    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask)
 
 
 @triton.jit
@@ -1210,22 +1191,19 @@ def attention_causal_backward_d_y_scale(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
     # shift[b, h, i] = detach(0.0 if peak[b, h, i] == -inf else peak[b, h, i])
-    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if (0 if window == 0 else max(min(max(lengths[b],
-    #     0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else
-    #     min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # passes[b, i: T] = (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) <
+    #     min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S, min(max(lengths[b], 0), S) + i +
+    #     window - T))
+    # z_scale[b, h, i] = (nan if peak[b, h, i] == -inf else 1.0) if passes[b, i] else 0.0
     # z_sum[b, h, i] = z_raw[b, h, i] * z_scale[b, h, i]
     # z[b, h, i] = detach(z_max[b, h, i]) if isinf(detach(z_max[b, h, i])) else detach(z_max[b, h, i]) +
     #     log(z_sum[b, h, i])
-    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if (0 if window == 0 else
-    #     max(min(max(lengths[b], 0), S) + i + 1 - T - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S
-    #     if window == 0 else min(S, min(max(lengths[b], 0), S) + i + window - T)) else 0.0
+    # y_scale[b, h, i] = exp(detach(peak[b, h, i] * 0.6931471805599453) + -z[b, h, i]) if passes[b, i] else 0.0
     # d_y_scale[b, h, i] = sum(d_y[b, h, i, e] * y_raw[b, h, i, e] for e in E)
     # d_z[b, h, i] = -(d_y_scale[b, h, i] * exp(peak[b, h, i] * 0.6931471805599453 - z[b, h, i]))
     # d_z_sum[b, h, i] = d_z[b, h, i] / z_sum[b, h, i]
     # d_z_raw[b, h, i] = d_z_sum[b, h, i] * z_scale[b, h, i]
-    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if (0 if window == 0 else max(min(max(lengths[b], 0), S) + i + 1 - T
-    #     - window, 0)) < min(min(max(lengths[b], 0), S) + i + 1 - T, S if window == 0 else min(S,
-    #     min(max(lengths[b], 0), S) + i + window - T)) and abs(z_max[b, h, i]) != inf else 0.0
+    # d_weight_row[b, h, i] = d_z_raw[b, h, i] if passes[b, i] and abs(z_max[b, h, i]) != inf else 0.0
     B, H, S, T, parts, window, E = [tl.cast(each, INDEX) for each in (B, H, S, T, parts, window, E)]
     d_y_stride_0, d_y_stride_1 = [each // VECTOR * VECTOR for each in (d_y_stride_0, d_y_stride_1)]  # the same, now known to allow vectors
     d_y_stride_2, y_raw_stride_0 = [each // VECTOR * VECTOR for each in (d_y_stride_2, y_raw_stride_0)]
@@ -1250,31 +1228,31 @@ def attention_causal_backward_d_y_scale(
         y_raw = tl.load(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + i * y_raw_stride_2 + e * y_raw_stride_3), mask=mask, other=0)
         d_y_scale_so_far = tl.where(e_inside, d_y_scale_so_far + d_y * y_raw, d_y_scale_so_far)
     d_y_scale = tl.sum(d_y_scale_so_far, 3, keep_dims=True)
-    mask3 = b_inside & h_inside & i_inside
+    mask2 = b_inside & h_inside & i_inside
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask3, other=0)
-    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask3, other=0)
+    peak = tl.load(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask=mask2, other=0)
+    z_raw = tl.load(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask=mask2, other=0)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = b_index2 + i
-    index3 = index + 1 - T
-    test2 = tl.where(test, 0, tl.maximum(index3 - window, 0)) < tl.minimum(index3, tl.where(test, S, tl.minimum(S, index + window - T)))
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = b_index + i
+    index2 = index + 1 - T
+    test2 = tl.where(test, 0, tl.maximum(index2 - window, 0)) < tl.minimum(index2, tl.where(test, S, tl.minimum(S, index + window - T)))
     z_max = peak * tl.full((), 0.6931471805599453, real)
     abs_value = tl.abs(z_max)
-    test6 = peak == float("-inf")
-    z_scale = tl.where(test2, tl.where(test6, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    test3 = peak == float("-inf")
+    z_scale = tl.where(test2, tl.where(test3, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     z_sum = z_raw * z_scale
     z = tl.where(abs_value == float("inf"), z_max, z_max + libdevice.log(z_sum))
     exp_value = maybe_rough_exp(z_max - z, ROUGH)
     d_z_raw = -(divide(d_y_scale * exp_value, z_sum) * z_scale)
     d_weight_row = tl.where(test2 & (abs_value != float("inf")), d_z_raw, 0.0)
     y_scale = tl.where(test2, exp_value, 0.0)
-    shift = tl.where(test6, 0.0, peak)
+    shift = tl.where(test3, 0.0, peak)
     tl.store(d_y_scale_parts_ptr + (part * (B * H * T) + b * (H * T) + h * T + i), d_y_scale, mask=(parts > 1) & b_inside & h_inside & i_inside)
-    mask5 = (parts == 1) & b_inside & h_inside & i_inside
-    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask5)
-    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask5)
-    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask5)
+    mask3 = (parts == 1) & b_inside & h_inside & i_inside
+    tl.store(d_weight_row_ptr + (b * (H * T) + h * T + i), d_weight_row, mask=mask3)
+    tl.store(y_scale_ptr + (b * (H * T) + h * T + i), y_scale, mask=mask3)
+    tl.store(shift_ptr + (b * (H * T) + h * T + i), shift, mask=mask3)
 
 
 @triton.jit
@@ -1336,52 +1314,52 @@ def attention_causal_backward_d_q_raw(
     d_q_raw = tl.zeros([BLOCK_M, BLOCK_D], real)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     test = window == 0
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    m_index = m // G
-    index = m_index + b_index2
-    index3 = index + 1 - T
-    j_bound = tl.where(test, 0, tl.maximum(index3 - window, 0))
-    index10 = tl.minimum(index3, tl.where(test, S, tl.minimum(S, index + window - T)))
-    j_bound2 = tl.maximum(index10, 0)
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    t = m // G
+    index = t + b_index
+    index2 = index + 1 - T
+    j_bound = tl.where(test, 0, tl.maximum(index2 - window, 0))
+    index3 = tl.minimum(index2, tl.where(test, S, tl.minimum(S, index + window - T)))
+    j_bound2 = tl.maximum(index3, 0)
     j_sure_start = tl.max(tl.where(m_inside, j_bound, 0))
     j_whole_start = (j_sure_start + BLOCK_J - 1) // BLOCK_J * BLOCK_J
     j_sure_stop = tl.min(tl.where(m_inside, j_bound2, S))
-    index11 = h_group * G + m % G
-    test2 = index11 < H
-    mask3 = m_inside & test2
-    shift = tl.load(shift_ptr + (b * (H * T) + index11 * T + m_index), mask=mask3, other=0)
-    y_scale = tl.load(y_scale_ptr + (b * (H * T) + index11 * T + m_index), mask=mask3, other=0)
-    d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + index11 * T + m_index), mask=mask3, other=0)
-    q = tl.load(q_ptr + (b * q_stride_0 + index11[:, None] * q_stride_1 + m_index[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
-    d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index11[:, None] * d_y_stride_1 + m_index[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
+    h = h_group * G + m % G
+    test2 = h < H
+    mask = m_inside & test2
+    shift = tl.load(shift_ptr + (b * (H * T) + h * T + t), mask=mask, other=0)
+    y_scale = tl.load(y_scale_ptr + (b * (H * T) + h * T + t), mask=mask, other=0)
+    d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + h * T + t), mask=mask, other=0)
+    q = tl.load(q_ptr + (b * q_stride_0 + h[:, None] * q_stride_1 + t[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
+    d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h[:, None] * d_y_stride_1 + t[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & m_inside[:, None] & test2[:, None], other=0)
     j_whole_stop = tl.maximum(j_sure_stop // BLOCK_J * BLOCK_J, j_whole_start)
     h_group_test = h_group < KH
     for j_start in range(j_whole_start + part * BLOCK_J, j_whole_stop, parts * BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)
         k = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :], other=0)
-        sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        s_sum = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :], other=0)
-        sum2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        d_q_raw = tl.dot(as_factor(maybe_rough_exp2(factor * sum - shift[:, None], ROUGH) * (sum2 * y_scale[:, None] + d_weight_row[:, None]), FLOAT), as_factor(k, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
+        d_weight_raw = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        d_q_raw = tl.dot(as_factor(maybe_rough_exp2(factor * s_sum - shift[:, None], ROUGH) * (d_weight_raw * y_scale[:, None] + d_weight_row[:, None]), FLOAT), as_factor(k, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     j_gap_edge = j_whole_stop - j_whole_start
     j_first_edge = tl.min(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound, S), S))
     j_stop_edge = tl.max(tl.where(m_inside, tl.where(j_bound < j_bound2, j_bound2, 0), 0))
     for j_start_edge in range(j_first_edge // BLOCK_J * BLOCK_J + part * BLOCK_J, j_stop_edge - j_gap_edge, parts * BLOCK_J):
         j_edge = tl.where(j_start_edge < j_whole_start, j_start_edge, j_start_edge + j_gap_edge) + tl.arange(0, BLOCK_J)
         j_index_edge = j_edge + T
-        index_edge7 = tl.maximum(tl.maximum(j_index_edge - b_index2, 0), tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index2 - window, 0)))
-        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index2) & (index_edge7 < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index2)))
+        index_edge = tl.maximum(tl.maximum(j_index_edge - b_index, 0), tl.where(test, 0, tl.maximum(j_index_edge + 1 - b_index - window, 0)))
+        mask_edge = ((j_edge < S) | (BLOCK_J == 1)) & (j_edge < b_index) & (index_edge < tl.where(test, T, tl.minimum(T, j_index_edge + window - b_index)))
         k_edge = tl.load(k_ptr + (b * k_stride_0 + h_group * k_stride_1 + j_edge[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=h_group_test & d_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        s_sum_edge = tl.dot(as_factor(q, FLOAT), tl.trans(as_factor(k_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
-        sum_edge2 = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-        passed_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), maybe_rough_exp2(factor * sum_edge - shift[:, None], ROUGH) * (sum_edge2 * y_scale[:, None] + d_weight_row[:, None]), 0.0)
+        d_weight_raw_edge = tl.dot(as_factor(d_y, FLOAT), tl.trans(as_factor(v_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
+        passed_edge = tl.where((j_edge[None, :] >= j_bound[:, None]) & (j_edge[None, :] < j_bound2[:, None]), maybe_rough_exp2(factor * s_sum_edge - shift[:, None], ROUGH) * (d_weight_raw_edge * y_scale[:, None] + d_weight_row[:, None]), 0.0)
         d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
         tl.store(d_q_raw_parts_ptr + (part * (count2 * B * D * G * T + B * D * G * T) + b * (count2 * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
     else:
-        tl.store(d_q_ptr + (b * d_q_stride_0 + index11[:, None] * d_q_stride_1 + m_index[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index10[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
+        tl.store(d_q_ptr + (b * d_q_stride_0 + h[:, None] * d_q_stride_1 + t[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index3[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
 
 
 @triton.jit
@@ -1424,15 +1402,15 @@ def attention_causal_backward_d_q_raw_finish(
         d_q_raw_so_far += d_q_raw_parts
     d_q_raw = tl.sum(d_q_raw_so_far, 0, keep_dims=True)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present & b_inside, other=0).to(tl.int64)
-    test2 = window == 0
-    m_index = m // G
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    index = m_index + b_index2
-    index3 = index + 1 - T
-    test3 = tl.where(test2, 0, tl.maximum(index3 - window, 0)) < tl.minimum(index3, tl.where(test2, S, tl.minimum(S, index + window - T)))
-    index12 = h_group * G + m % G
-    mask3 = d_q_present & b_inside & h_group_inside & m_inside & d_inside & d_test & (index12 < H)
-    tl.store(d_q_ptr + (b * d_q_stride_0 + index12 * d_q_stride_1 + m_index * d_q_stride_2 + d * d_q_stride_3), tl.where(E > 0, d_q_raw * tl.where(test3, factor, 0.0), 0.0), mask=mask3)
+    test = window == 0
+    t = m // G
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    index = t + b_index
+    index2 = index + 1 - T
+    test2 = tl.where(test, 0, tl.maximum(index2 - window, 0)) < tl.minimum(index2, tl.where(test, S, tl.minimum(S, index + window - T)))
+    h = h_group * G + m % G
+    mask2 = d_q_present & b_inside & h_group_inside & m_inside & d_inside & d_test & (h < H)
+    tl.store(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * d_q_stride_3), tl.where(E > 0, d_q_raw * tl.where(test2, factor, 0.0), 0.0), mask=mask2)
 
 
 @triton.jit
@@ -1450,21 +1428,21 @@ def attention_causal_backward_d_k_raw(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
     # d_weight_raw[b, h, i, j] = sum(d_y[b, h, i, e] * v[b, h // G, j, e] for e in E)
-    # d_k_raw[b, kh: KH, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] +
-    #     d_weight_row[b, kh * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
-    #     s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if kh
-    #     * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0 or abs(min(max(lengths[b],
-    #     0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+    # passes[b, kh: KH, j: S, h: G, i: T] = kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and
+    #     (window == 0 or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S)
+    # d_k_raw[b, kh, j, d] = sum((d_weight_raw[b, kh * G + h, i, j] * y_scale[b, kh * G + h, i] + d_weight_row[b, kh
+    #     * G + h, i]) * exp2(1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) * s_sum[b, kh * G +
+    #     h, i, j] - shift[b, kh * G + h, i]) * q[b, kh * G + h, i, d] for h in G for i in T if passes[b, kh, j, h,
+    #     i])
     # d_k_scale[b, kh: KH, j: S] = 1.4426950408889634 * (scale if scale != 0.0 else rsqrt(float(D))) *
     #     0.6931471805599453 if j < min(max(lengths[b], 0), S) and min(G, H - kh * G) > 0 and max(max(j + T -
     #     min(max(lengths[b], 0), S), 0), 0 if window == 0 else max(j + T + 1 - min(max(lengths[b], 0), S) - window,
     #     0)) < (T if window == 0 else min(T, j + T + window - min(max(lengths[b], 0), S))) else 0.0
     # d_k_sum[b, kh, j, d] = d_k_raw[b, kh, j, d] * d_k_scale[b, kh, j]
     # d_k[b, kh, j, d] = d_k_sum[b, kh, j, d] if E > 0 and j < min(max(lengths[b], 0), S) else 0.0
-    # d_v_sum[b, kh: KH, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0
-    #     else rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e]
-    #     for h in G for i in T if kh * G + h < H and min(max(lengths[b], 0), S) + i - j - T >= 0 and (window == 0
-    #     or abs(min(max(lengths[b], 0), S) + i - j - T) < window) and j < min(max(lengths[b], 0), S))
+    # d_v_sum[b, kh, j, e] = sum(y_scale[b, kh * G + h, i] * exp2(1.4426950408889634 * (scale if scale != 0.0 else
+    #     rsqrt(float(D))) * s_sum[b, kh * G + h, i, j] - shift[b, kh * G + h, i]) * d_y[b, kh * G + h, i, e] for h
+    #     in G for i in T if passes[b, kh, j, h, i])
     # d_v[b, kh, j, e] = d_v_sum[b, kh, j, e] if j < min(max(lengths[b], 0), S) else 0.0
     B, G, H, KH, S, T, d_k_stride_0 = [tl.cast(each, INDEX) for each in (B, G, H, KH, S, T, d_k_stride_0)]
     d_k_stride_1, d_v_stride_0 = [tl.cast(each, INDEX) for each in (d_k_stride_1, d_v_stride_0)]
@@ -1508,31 +1486,31 @@ def attention_causal_backward_d_k_raw(
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     v = tl.load(v_ptr + (b * v_stride_0 + kh * v_stride_1 + j[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=mask, other=0)
     k = tl.load(k_ptr + (b * k_stride_0 + kh * k_stride_1 + j[:, None] * k_stride_2 + d[None, :] * k_stride_3), mask=mask2, other=0)
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
     test = window == 0
     kh_index = kh * G
     j_index = j + T
-    index7 = tl.maximum(tl.maximum(j_index - b_index2, 0), tl.where(test, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)))
-    i_bound = tl.minimum(index7, T)
-    index12 = tl.where(test, T, tl.minimum(T, j_index + window - b_index2))
-    test3 = j < b_index2
-    index14 = tl.where(test3, T, 0)
+    index = tl.maximum(tl.maximum(j_index - b_index, 0), tl.where(test, 0, tl.maximum(j_index + 1 - b_index - window, 0)))
+    i_bound = tl.minimum(index, T)
+    index2 = tl.where(test, T, tl.minimum(T, j_index + window - b_index))
+    test2 = j < b_index
+    index3 = tl.where(test2, T, 0)
     for h in range(0, G):
-        index8 = kh_index + h
-        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(index8 < H, T, 0), index12), index14), 0)
+        h_edge = kh_index + h
+        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(h_edge < H, T, 0), index2), index3), 0)
         i_sure_start = tl.max(tl.where(j_inside, i_bound, 0))
         i_whole_start = (i_sure_start + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_sure_stop = tl.min(tl.where(j_inside, i_bound2, T))
         i_whole_stop = tl.maximum(i_sure_stop // BLOCK_I * BLOCK_I, i_whole_start)
         for i_start in range(i_whole_start + part * BLOCK_I, i_whole_stop, parts * BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
-            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index8 * d_y_stride_1 + i[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :], other=0)
+            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :], other=0)
             d_weight_raw = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            y_scale = tl.load(y_scale_ptr + (b * (H * T) + index8 * T + i))
-            d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + index8 * T + i))
-            q = tl.load(q_ptr + (b * q_stride_0 + index8 * q_stride_1 + i[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :], other=0)
+            y_scale = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i))
+            d_weight_row = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i))
+            q = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :], other=0)
             s_sum = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            shift = tl.load(shift_ptr + (b * (H * T) + index8 * T + i))
+            shift = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i))
             exp2_value = maybe_rough_exp2(factor * s_sum - shift[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor((d_weight_raw * y_scale[None, :] + d_weight_row[None, :]) * exp2_value, FLOAT), as_factor(q, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(y_scale[None, :] * exp2_value, FLOAT), as_factor(d_y, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
@@ -1541,32 +1519,32 @@ def attention_causal_backward_d_k_raw(
         i_stop_edge = tl.max(tl.where(j_inside, tl.where(i_bound < i_bound2, i_bound2, 0), 0))
         for i_start_edge in range(i_first_edge // BLOCK_I * BLOCK_I + part * BLOCK_I, i_stop_edge - i_gap_edge, parts * BLOCK_I):
             i_edge = tl.where(i_start_edge < i_whole_start, i_start_edge, i_start_edge + i_gap_edge) + tl.arange(0, BLOCK_I)
-            index_edge = b_index2 + i_edge
-            index_edge3 = index_edge + 1 - T
-            test_edge = tl.where(test, 0, tl.maximum(index_edge3 - window, 0)) < tl.minimum(index_edge3, tl.where(test, S, tl.minimum(S, index_edge + window - T)))
+            index_edge = b_index + i_edge
+            index_edge2 = index_edge + 1 - T
+            test_edge = tl.where(test, 0, tl.maximum(index_edge2 - window, 0)) < tl.minimum(index_edge2, tl.where(test, S, tl.minimum(S, index_edge + window - T)))
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
-            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + index8 * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
+            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
             d_weight_raw_edge = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + index8 * T + i_edge), mask=mask_edge, other=0)
-            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + index8 * T + i_edge), mask=mask_edge, other=0)
-            q_edge = tl.load(q_ptr + (b * q_stride_0 + index8 * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
+            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
+            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
+            q_edge = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
             s_sum_edge = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            shift_edge = tl.load(shift_ptr + (b * (H * T) + index8 * T + i_edge), mask=mask_edge, other=0)
+            shift_edge = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
-    test4 = E > 0
+    test3 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
         tl.store(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j[:, None] * E + e[None, :]), d_v_sum, mask=mask)
     else:
-        test8 = test3 & (tl.minimum(G, H - kh_index) > 0) & (index7 < index12)
-        d_k_scale = tl.where(test8, factor2, 0.0)
+        test4 = test2 & (tl.minimum(G, H - kh_index) > 0) & (index < index2)
+        d_k_scale = tl.where(test4, factor2, 0.0)
         d_k_sum = d_k_raw * d_k_scale[:, None]
-        d_k = tl.where(test4 & test3[:, None], d_k_sum, 0.0)
+        d_k = tl.where(test3 & test2[:, None], d_k_sum, 0.0)
         tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j[:, None] * d_k_stride_2 + d[None, :] * d_k_stride_3), d_k, mask=d_k_present & d_inside[None, :] & j_inside[:, None])
-        d_v = tl.where(test3[:, None], d_v_sum, 0.0)
+        d_v = tl.where(test2[:, None], d_v_sum, 0.0)
         tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j[:, None] * d_v_stride_2 + e[None, :] * d_v_stride_3), d_v, mask=d_v_present & e_inside[None, :] & j_inside[:, None])
 
 
@@ -1601,8 +1579,8 @@ def attention_causal_backward_d_k_raw_finish(
     kh_inside = (kh < KH) | (BLOCK_KH == 1)
     j_inside = (j < S) | (BLOCK_J == 1)
     d_inside = (d < count) | (count % BLOCK_D == 0)
-    b_index2 = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
-    test2 = j < b_index2
+    b_index = tl.cast(tl.minimum(tl.maximum(tl.where(lengths_present, lengths, 2147483647), 0), tl.cast(S, tl.int64)), INDEX)
+    test = j < b_index
     d_k_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D], real)
     d_v_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D], real)
     d_test = d < D
@@ -1615,13 +1593,13 @@ def attention_causal_backward_d_k_raw_finish(
         d_v_sum_parts = tl.load(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j * E + d), mask=b_inside & kh_inside & j_inside & d_inside & part_inside & d_test2, other=0)
         d_v_sum_so_far += d_v_sum_parts
     d_k_raw, d_v_sum = tl.reduce((d_k_raw_so_far, d_v_sum_so_far), 0, add_2, keep_dims=True)
-    test5 = window == 0
+    test2 = window == 0
     j_index = j + T
-    index7 = tl.maximum(tl.maximum(j_index - b_index2, 0), tl.where(test5, 0, tl.maximum(j_index + 1 - b_index2 - window, 0)))
-    test7 = test2 & (tl.minimum(G, H - kh * G) > 0) & (index7 < tl.where(test5, T, tl.minimum(T, j_index + window - b_index2)))
-    d_k_scale = tl.where(test7, factor, 0.0)
-    tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), tl.where((E > 0) & test2, d_k_raw * d_k_scale, 0.0), mask=d_k_present & b_inside & kh_inside & j_inside & d_inside & d_test)
-    tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), tl.where(test2, d_v_sum, 0.0), mask=d_v_present & b_inside & kh_inside & j_inside & d_inside & d_test2)
+    index = tl.maximum(tl.maximum(j_index - b_index, 0), tl.where(test2, 0, tl.maximum(j_index + 1 - b_index - window, 0)))
+    test3 = test & (tl.minimum(G, H - kh * G) > 0) & (index < tl.where(test2, T, tl.minimum(T, j_index + window - b_index)))
+    d_k_scale = tl.where(test3, factor, 0.0)
+    tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), tl.where((E > 0) & test, d_k_raw * d_k_scale, 0.0), mask=d_k_present & b_inside & kh_inside & j_inside & d_inside & d_test)
+    tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), tl.where(test, d_v_sum, 0.0), mask=d_v_present & b_inside & kh_inside & j_inside & d_inside & d_test2)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1632,6 +1610,166 @@ def check_params(params):
     window = int_param("window", params["window"])
     scale = float_param("scale", params["scale"], on_device=True)
     return {"causal": causal, "window": window, "scale": scale}
+
+
+def peak_tiles(card, factors, E, D, m_count, B, h_group_count, S):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    BLOCK_E = max(power_above(E), 16)
+    room = card.shared_bytes // (2 if card.shared_bytes <= 65536 else 1)
+    BLOCK_D = max(power_above(D), 16)
+    held = BLOCK_D * item_size_2
+    BLOCK_M = max(
+        min(128 if item_size_2 == 2 and BLOCK_E > 128 else 64, max(power_above(m_count), 16),
+        power_below(room // (held * 2))), 16,
+    )
+    spare = room - BLOCK_M * held - 1024
+    moving = (BLOCK_D + BLOCK_E) * item_size_2
+    BLOCK_J = max(min(64 if item_size_2 == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+    warps = 8 if BLOCK_E > 128 else 4
+    turn_bytes = BLOCK_J * moving
+    beside_another = (spare - room // 2) // turn_bytes
+    STAGES = (
+        1 if card.shared_bytes <= 65536
+        else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2
+        else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
+    )
+    tiles = B * h_group_count * cdiv(m_count, BLOCK_M)
+    turns = cdiv(S, BLOCK_J)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_E, BLOCK_D, BLOCK_M, BLOCK_J, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, B, h_group_count, m_count, e_count):
+    count = B * h_group_count * m_count * e_count
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    across = run * 8 if parts >= 128 else (128 if is_roomy else 32) * run
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = fill(
+        512 if is_short else min(across, power_below(fewer)), B, h_group_count, m_count, e_count,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E, BLOCK_PART
+
+
+def d_y_scale_tiles(card, vector, E, B, T, H):
+    width = power_above(E)
+    count = B * T * H
+    is_short = vector <= 2 and width > 16 and width <= 128 and count >= card.multiprocessors * 128
+    blocks = fill(32, B, T, H)
+    per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
+    blocks2 = fill(per_thread * 128 // width, B, T, H)
+    BLOCK_B = blocks[0] if is_short else blocks2[0]
+    BLOCK_I = blocks[1] if is_short else blocks2[1]
+    BLOCK_H = blocks[2] if is_short else blocks2[2]
+    BLOCK_E = 16 if is_short else width
+    warps = 2 if is_short else 4
+    tiles = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H)
+    turns = cdiv(E, BLOCK_E)
+    is_shared = (
+        (tiles * warps < card.multiprocessors * 8 or (tiles * warps < card.multiprocessors * 16 and turns > 64))
+        and turns > 16
+    )
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs
+
+
+def finish_tiles2(card, parts, vector, B, H, T):
+    count = B * H * T
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(across, power_below(fewer)), B, H, T)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART
+
+
+def d_q_raw_tiles(card, factors, D, S, E, m_count, B, h_group_count):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    BLOCK_D = max(power_above(D), 16)
+    room = card.shared_bytes // (2 if card.shared_bytes <= 65536 else 1)
+    is_long = item_size_2 == 2 and BLOCK_D == 128 and S >= 2048 and room > 131072
+    BLOCK_E = max(power_above(E), 16)
+    moving = (BLOCK_D + BLOCK_E) * item_size_2
+    BLOCK_M = max(
+        min(128 if is_long else 128 if item_size_2 == 2 and BLOCK_D > 128 else 64, max(power_above(m_count), 16),
+        power_below(room // (moving * 2))), 16,
+    )
+    spare = room - BLOCK_M * moving - 1024
+    BLOCK_J = max(
+        min(64 if is_long else 64 if item_size_2 == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16,
+    )
+    warps = 8 if is_long or BLOCK_D > 128 else 4
+    turn_bytes = BLOCK_J * moving
+    beside_another = (spare - room // 2) // turn_bytes
+    STAGES = (
+        1 if card.shared_bytes <= 65536
+        else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and beside_another >= 2
+        else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
+    )
+    tiles = B * h_group_count * cdiv(m_count, BLOCK_M)
+    turns = cdiv(S, BLOCK_J)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_D, BLOCK_E, BLOCK_M, BLOCK_J, warps, STAGES, programs
+
+
+def finish_tiles3(card, parts, vector, B, h_group_count, m_count, d_count):
+    count = B * h_group_count * m_count * d_count
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = fill(
+        512 if is_short else min(across, power_below(fewer)), B, h_group_count, m_count, d_count,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D, BLOCK_PART
+
+
+def d_k_raw_tiles(card, factors, D, E, T, S, B, KH):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    BLOCK_D = max(power_above(D), 16)
+    BLOCK_E = max(power_above(E), 16)
+    sums = BLOCK_D + BLOCK_E
+    room = card.shared_bytes // (2 if card.shared_bytes <= 65536 else 1)
+    is_long = item_size_2 == 2 and sums == 256 and T >= 2048 and room > 131072
+    moving = (BLOCK_E + BLOCK_D) * item_size_2
+    BLOCK_J = max(
+        min(128 if is_long else 128 if item_size_2 == 2 and sums <= 128 else 64, max(power_above(S), 16),
+        power_below(room // (moving * 2))), 16,
+    )
+    spare = room - BLOCK_J * moving - 1024
+    BLOCK_I = max(min(64 if is_long else 32, power_below(max(spare // (moving * 2), 1))), 16)
+    warps = 8 if is_long or sums > 256 else 4
+    turn_bytes = BLOCK_I * moving
+    beside_another = (spare - room // 2) // turn_bytes
+    STAGES = (
+        1 if card.shared_bytes <= 65536
+        else max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and beside_another >= 2
+        else min(spare // turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
+    )
+    tiles = B * KH * cdiv(S, BLOCK_J)
+    turns = cdiv(T, BLOCK_I)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_I, warps, STAGES, programs
 
 
 def check_no_causal(call):
@@ -1675,87 +1813,52 @@ def plan_forward_no_causal(call):
     H, G, B, E, T, S, window, D, q, k, v, y_raw, y, KH, lengths, peak, z_raw, scale = call[
         "H G B E T S window D q k v y_raw y KH lengths peak z_raw scale"
     ]
-    part = max(call.reach, floordiv(H - 1, G) * B * E * G * T + B * E * G * T, floordiv(H - 1, G) * B * G * T + B * G * T, S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * T) <= 1073741824
+    part = (
+        max(call.reach, floordiv(H - 1, G) * B * E * G * T + B * E * G * T, floordiv(H - 1, G) * B * G * T + B * G * T,
+        S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * T)
+        <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
-    VECTOR = (
-        math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
-        v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0],
-        y.strides[1], y.strides[2])
-    )
+    VECTOR = math.gcd(8, D, E, *q.strides[:3], *k.strides[:3], *v.strides[:3], *y_raw.strides[:3], *y.strides[:3])
     factors = (
-        call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype ==
-        q.dtype else "float32"
+        call.wide if call.wide == "float64"
+        else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32"
     )
-    item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-    BLOCK_E = max(power_above(E), 16)
-    room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-    BLOCK_D = max(power_above(D), 16)
-    held = BLOCK_D * item_size_
-    BLOCK_M = (
-        max(min(128 if item_size_ == 2 and BLOCK_E > 128 else 64, max(power_above(G * T), 16), power_below(room // (held
-        * 2))), 16)
+    h_group_count = floordiv(H - 1, G) + 1
+    m_count = G * T
+    BLOCK_E, BLOCK_D, BLOCK_M, BLOCK_J, warps, STAGES, programs = peak_tiles(
+        call.card, factors, E, D, m_count, B, h_group_count, S,
     )
-    spare = room - BLOCK_M * held - 1024
-    moving = (BLOCK_D + BLOCK_E) * item_size_
-    BLOCK_J = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-    warps = 8 if BLOCK_E > 128 else 4
-    turn_bytes = BLOCK_J * moving
-    beside_another = (spare - room // 2) // turn_bytes
-    STAGES = (
-        1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
-        beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
-    )
-    count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
-    programs = (
-        (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if count *
-        2 <= call.card.multiprocessors * 2 else 0
-    )
-    peak_parts = (
-        max(min(cdiv(S, BLOCK_J), max(programs // max(B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M), 1), 1)), 1)
-    )
+    tiles = B * h_group_count * cdiv(m_count, BLOCK_M)
+    peak_parts = max(min(cdiv(S, BLOCK_J), max(programs // max(tiles, 1), 1)), 1)
     if peak_parts > 1:
-        call.allocate("peak_parts", peak_parts * B * (floordiv(H - 1, G) + 1) * (G * T), call.wide)
-        call.allocate("z_raw_parts", peak_parts * B * (floordiv(H - 1, G) + 1) * (G * T), call.wide)
-        call.allocate("y_raw_parts", peak_parts * B * (floordiv(H - 1, G) + 1) * (G * T) * E, call.wide)
+        call.allocate("peak_parts", peak_parts * B * h_group_count * m_count, call.wide)
+        call.allocate("z_raw_parts", peak_parts * B * h_group_count * m_count, call.wide)
+        call.allocate("y_raw_parts", peak_parts * B * h_group_count * m_count * E, call.wide)
     call.launch(
-        attention_no_causal_forward, B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * peak_parts,
-        "q k v lengths y peak z_raw y_raw peak_parts z_raw_parts y_raw_parts scale", B, G, H, KH, S, T, k.strides[0],
-        k.strides[1], k.strides[2], k.strides[3], lengths.strides[0], peak_parts, peak.strides[0], peak.strides[1],
-        peak.strides[2], q.strides[0], q.strides[1], q.strides[2], q.strides[3], v.strides[0], v.strides[1],
-        v.strides[2], v.strides[3], window, y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y_raw.strides[3],
-        y.strides[0], y.strides[1], y.strides[2], y.strides[3], z_raw.strides[0], z_raw.strides[1], z_raw.strides[2],
+        attention_no_causal_forward, tiles * peak_parts,
+        "q k v lengths y peak z_raw y_raw peak_parts z_raw_parts y_raw_parts scale", B, G, H, KH, S, T, *k.strides[:4],
+        lengths.strides[0], peak_parts, *peak.strides[:3], *q.strides[:4], *v.strides[:4], window, *y_raw.strides[:4],
+        *y.strides[:4], *z_raw.strides[:3],
         1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))), scale,
-        lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_M, D, E,
-        call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32",
-        VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+        lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_M, D, E, factors, VECTOR, INDEX,
+        call.wide, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
         enable_fp_fusion=False,
     )
     if peak_parts > 1:
-        VECTOR = (
-            math.gcd(8, E, max(E, D), y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1],
-            y.strides[2])
+        VECTOR = math.gcd(8, E, max(E, D), *y_raw.strides[:3], *y.strides[:3])
+        e_count = max(E, D)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E, BLOCK_PART = finish_tiles(
+            call.card, peak_parts, vector, B, h_group_count, m_count, e_count,
         )
-        count = floordiv(H - 1, G) + 1
-        count2 = B * count * (G * T) * max(E, D)
-        count3 = max(min(VECTOR, 4), 2)
-        test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-        is_short = peak_parts <= 16 and test
-        wide = count3 * 8 if peak_parts >= 128 else (128 if test else 32) * count3
-        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = (
-            fill(512 if is_short else min(wide, power_below(fewer)), B, count, G * T, max(E, D))
-        )
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
-        BLOCK_PART = fit(peak_parts, elements)
         call.launch(
             attention_no_causal_forward_finish,
-            cdiv(B, BLOCK_B) * cdiv(floordiv(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(max(E, D), BLOCK_E),
+            cdiv(B, BLOCK_B) * cdiv(h_group_count, BLOCK_H_GROUP) * cdiv(m_count, BLOCK_M) * cdiv(e_count, BLOCK_E),
             "lengths y peak z_raw y_raw peak_parts z_raw_parts y_raw_parts", B, G, H, S, T, lengths.strides[0],
-            peak_parts, peak.strides[0], peak.strides[1], peak.strides[2], window, y_raw.strides[0], y_raw.strides[1],
-            y_raw.strides[2], y_raw.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-            z_raw.strides[0], z_raw.strides[1], z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H_GROUP,
-            BLOCK_M, BLOCK_PART, D, E, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
-            enable_fp_fusion=False,
+            peak_parts, *peak.strides[:3], window, *y_raw.strides[:4], *y.strides[:4], *z_raw.strides[:3],
+            lengths.present, BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) <= 2, enable_fp_fusion=False,
         )
 
 
@@ -1763,301 +1866,162 @@ def plan_backward_no_causal(call):
     H, G, B, D, T, S, window, KH, E, d_y, y_raw, lengths, peak, z_raw, d_q, d_k, d_v, q, k, v, scale = call[
         "H G B D T S window KH E d_y y_raw lengths peak z_raw d_q d_k d_v q k v scale"
     ]
-    part = max(call.reach, floordiv(H - 1, G) * B * D * G * T + B * D * G * T, S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * KH + G, G * T) <= 1073741824
+    part = (
+        max(call.reach, floordiv(H - 1, G) * B * D * G * T + B * D * G * T, S * 2 + T + window, T * 2 + S + window,
+        floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * KH + G, G * T) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = (
-            math.gcd(8, E, d_y.strides[0], d_y.strides[1], d_y.strides[2], y_raw.strides[0], y_raw.strides[1],
-            y_raw.strides[2])
-        )
+        VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        width = power_above(E)
-        count = B * T * H
-        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
-        blocks = fill(32, B, T, H)
-        per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
-        blocks2 = fill(per_thread * 128 // width, B, T, H)
-        BLOCK_B = blocks[0] if is_short else blocks2[0]
-        BLOCK_I = blocks[1] if is_short else blocks2[1]
-        BLOCK_H = blocks[2] if is_short else blocks2[2]
-        BLOCK_E = 16 if is_short else width
-        warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) * warps
-        is_shared = (
-            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
-            64)) and cdiv(E, BLOCK_E) > 16
-        )
-        programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-        d_y_scale_parts = (
-            max(min(cdiv(E, BLOCK_E), max(programs // max(cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, T, H)
+        tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
+        d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
             call.allocate("d_y_scale_parts", d_y_scale_parts * B * H * T, call.wide)
         call.allocate("d_weight_row", B * H * T, call.wide)
         call.allocate("y_scale", B * H * T, call.wide)
         call.allocate("shift", B * H * T, call.wide)
         call.launch(
-            attention_no_causal_backward_d_y_scale_heads_last,
-            cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts,
+            attention_no_causal_backward_d_y_scale_heads_last, tiles * d_y_scale_parts,
             "lengths d_y peak z_raw y_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T,
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-            lengths.strides[0], d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window,
-            y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y_raw.strides[3], z_raw.strides[0], z_raw.strides[1],
-            z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, enable_fp_fusion=False,
+            *known(d_y.strides[:4]), lengths.strides[0], d_y_scale_parts, *peak.strides[:3], window, *y_raw.strides[:4],
+            *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2)
+            and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps,
+            enable_fp_fusion=False,
         )
         if d_y_scale_parts > 1:
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
-            count = B * H * T
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_y_scale_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
-            BLOCK_PART = fit(d_y_scale_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART = finish_tiles2(call.card, d_y_scale_parts, vector, B, H, T)
             call.launch(
                 attention_no_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
                 "lengths peak z_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T, lengths.strides[0],
-                d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window, z_raw.strides[0],
-                z_raw.strides[1], z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, VECTOR,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-                enable_fp_fusion=False,
+                d_y_scale_parts, *peak.strides[:3], window, *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_H,
+                BLOCK_I, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+                and (not d_v.present or itemsize(d_v) <= 2), enable_fp_fusion=False,
             )
     else:
-        VECTOR = (
-            math.gcd(8, E, d_y.strides[0], d_y.strides[1], d_y.strides[2], y_raw.strides[0], y_raw.strides[1],
-            y_raw.strides[2])
-        )
+        VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        width = power_above(E)
-        count = B * H * T
-        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
-        blocks = fill(32, B, H, T)
-        per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
-        blocks2 = fill(per_thread * 128 // width, B, H, T)
-        BLOCK_B = blocks[0] if is_short else blocks2[0]
-        BLOCK_H = blocks[1] if is_short else blocks2[1]
-        BLOCK_I = blocks[2] if is_short else blocks2[2]
-        BLOCK_E = 16 if is_short else width
-        warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * warps
-        is_shared = (
-            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
-            64)) and cdiv(E, BLOCK_E) > 16
-        )
-        programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-        d_y_scale_parts = (
-            max(min(cdiv(E, BLOCK_E), max(programs // max(cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, H, T)
+        tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
+        d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
             call.allocate("d_y_scale_parts", d_y_scale_parts * B * H * T, call.wide)
         call.allocate("d_weight_row", B * H * T, call.wide)
         call.allocate("y_scale", B * H * T, call.wide)
         call.allocate("shift", B * H * T, call.wide)
         call.launch(
-            attention_no_causal_backward_d_y_scale,
-            cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts,
+            attention_no_causal_backward_d_y_scale, tiles * d_y_scale_parts,
             "lengths d_y peak z_raw y_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T,
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-            lengths.strides[0], d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window,
-            y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y_raw.strides[3], z_raw.strides[0], z_raw.strides[1],
-            z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, enable_fp_fusion=False,
+            *known(d_y.strides[:4]), lengths.strides[0], d_y_scale_parts, *peak.strides[:3], window, *y_raw.strides[:4],
+            *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2)
+            and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps,
+            enable_fp_fusion=False,
         )
         if d_y_scale_parts > 1:
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
-            count = B * H * T
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_y_scale_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
-            BLOCK_PART = fit(d_y_scale_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART = finish_tiles2(call.card, d_y_scale_parts, vector, B, H, T)
             call.launch(
                 attention_no_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
                 "lengths peak z_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T, lengths.strides[0],
-                d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window, z_raw.strides[0],
-                z_raw.strides[1], z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, VECTOR,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-                enable_fp_fusion=False,
+                d_y_scale_parts, *peak.strides[:3], window, *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_H,
+                BLOCK_I, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+                and (not d_v.present or itemsize(d_v) <= 2), enable_fp_fusion=False,
             )
     if d_q.present:
-        VECTOR = (
-            math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
-            d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0],
-            d_q.strides[1], d_q.strides[2])
-        )
+        VECTOR = math.gcd(8, D, E, *q.strides[:3], *k.strides[:3], *d_y.strides[:3], *v.strides[:3], *d_q.strides[:3])
         factors = (
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype ==
-            q.dtype else "float32"
+            call.wide if call.wide == "float64"
+            else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        BLOCK_D = max(power_above(D), 16)
-        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-        is_long = item_size_ == 2 and BLOCK_D == 128 and S >= 2048 and room > 131072
-        BLOCK_E = max(power_above(E), 16)
-        moving = (BLOCK_D + BLOCK_E) * item_size_
-        BLOCK_M = (
-            max(min(128 if is_long else 128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(G * T), 16),
-            power_below(room // (moving * 2))), 16)
+        h_group_count = floordiv(H - 1, G) + 1
+        m_count = G * T
+        BLOCK_D, BLOCK_E, BLOCK_M, BLOCK_J, warps, STAGES, programs = d_q_raw_tiles(
+            call.card, factors, D, S, E, m_count, B, h_group_count,
         )
-        spare = room - BLOCK_M * moving - 1024
-        BLOCK_J = (
-            max(min(64 if is_long else 64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-        )
-        warps = 8 if is_long or BLOCK_D > 128 else 4
-        turn_bytes = BLOCK_J * moving
-        beside_another = (spare - room // 2) // turn_bytes
-        STAGES = (
-            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
-            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
-        )
-        count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
-        programs = (
-            (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if
-            count * 2 <= call.card.multiprocessors * 2 else 0
-        )
-        d_q_raw_parts = (
-            max(min(cdiv(S, BLOCK_J), max(programs // max(B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M), 1), 1)),
-            1)
-        )
+        tiles = B * h_group_count * cdiv(m_count, BLOCK_M)
+        d_q_raw_parts = max(min(cdiv(S, BLOCK_J), max(programs // max(tiles, 1), 1)), 1)
         if d_q_raw_parts > 1:
-            call.allocate("d_q_raw_parts", d_q_raw_parts * B * (floordiv(H - 1, G) + 1) * (G * T) * D, call.wide)
+            call.allocate("d_q_raw_parts", d_q_raw_parts * B * h_group_count * m_count * D, call.wide)
         call.launch(
-            attention_no_causal_backward_d_q_raw, B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * d_q_raw_parts,
-            "q k v lengths d_y d_q d_weight_row y_scale shift d_q_raw_parts scale", B, G, H, KH, S, T, d_q.strides[0],
-            d_q.strides[1], d_q.strides[2], d_q.strides[3], known(d_y.strides[0]), known(d_y.strides[1]),
-            known(d_y.strides[2]), known(d_y.strides[3]), k.strides[0], k.strides[1], k.strides[2], k.strides[3],
-            lengths.strides[0], d_q_raw_parts, q.strides[0], q.strides[1], q.strides[2], q.strides[3], v.strides[0],
-            v.strides[1], v.strides[2], v.strides[3], window,
-            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))),
-            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-            scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_M, D, E,
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32",
-            VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, num_stages=STAGES,
+            attention_no_causal_backward_d_q_raw, tiles * d_q_raw_parts,
+            "q k v lengths d_y d_q d_weight_row y_scale shift d_q_raw_parts scale", B, G, H, KH, S, T, *d_q.strides[:4],
+            *known(d_y.strides[:4]), *k.strides[:4], lengths.strides[0], d_q_raw_parts, *q.strides[:4], *v.strides[:4],
+            window, 1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))),
+            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D))))
+            * 0.6931471805599453, scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E,
+            BLOCK_J, BLOCK_M, D, E, factors, VECTOR, INDEX, call.wide, call.wide == "float32"
+            and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+            and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps, num_stages=STAGES,
         )
         if d_q_raw_parts > 1:
-            VECTOR = math.gcd(8, D, max(D, E), d_q.strides[0], d_q.strides[1], d_q.strides[2])
-            count = floordiv(H - 1, G) + 1
-            count2 = B * count * (G * T) * max(D, E)
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = d_q_raw_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if d_q_raw_parts >= 128 and (d_q_raw_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_q_raw_parts, 4)
-            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
+            VECTOR = math.gcd(8, D, max(D, E), *d_q.strides[:3])
+            d_count = max(D, E)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D, BLOCK_PART = finish_tiles3(
+                call.card, d_q_raw_parts, vector, B, h_group_count, m_count, d_count,
             )
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
-            BLOCK_PART = fit(d_q_raw_parts, elements)
             call.launch(
                 attention_no_causal_backward_d_q_raw_finish,
-                cdiv(B, BLOCK_B) * cdiv(floordiv(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(max(D, E), BLOCK_D),
-                "lengths d_q d_q_raw_parts scale", B, G, H, S, T, d_q.strides[0], d_q.strides[1], d_q.strides[2],
-                d_q.strides[3], lengths.strides[0], d_q_raw_parts, window,
-                1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-                scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D, BLOCK_H_GROUP, BLOCK_M,
-                BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
+                cdiv(B, BLOCK_B) * cdiv(h_group_count, BLOCK_H_GROUP) * cdiv(m_count, BLOCK_M) * cdiv(d_count, BLOCK_D),
+                "lengths d_q d_q_raw_parts scale", B, G, H, S, T, *d_q.strides[:4], lengths.strides[0], d_q_raw_parts,
+                window, 1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D))))
+                * 0.6931471805599453, scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D,
+                BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
             )
     if d_k.present or d_v.present:
-        VECTOR = (
-            math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2],
-            q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0],
-            d_k.strides[1], d_k.strides[2], d_v.strides[0], d_v.strides[1], d_v.strides[2])
+        VECTOR = math.gcd(
+            8, E, D, *d_y.strides[:3], *v.strides[:3], *q.strides[:3], *k.strides[:3], *d_k.strides[:3],
+            *d_v.strides[:3],
         )
         factors = (
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype ==
-            q.dtype else "float32"
+            call.wide if call.wide == "float64"
+            else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        BLOCK_D = max(power_above(D), 16)
-        BLOCK_E = max(power_above(E), 16)
-        sums = BLOCK_D + BLOCK_E
-        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-        is_long = item_size_ == 2 and sums == 256 and T >= 2048 and room > 131072
-        moving = (BLOCK_E + BLOCK_D) * item_size_
-        BLOCK_J = (
-            max(min(128 if is_long else 128 if item_size_ == 2 and sums <= 128 else 64, max(power_above(S), 16),
-            power_below(room // (moving * 2))), 16)
+        BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_I, warps, STAGES, programs = d_k_raw_tiles(
+            call.card, factors, D, E, T, S, B, KH,
         )
-        spare = room - BLOCK_J * moving - 1024
-        BLOCK_I = max(min(64 if is_long else 32, power_below(max(spare // (moving * 2), 1))), 16)
-        warps = 8 if is_long or sums > 256 else 4
-        turn_bytes = BLOCK_I * moving
-        beside_another = (spare - room // 2) // turn_bytes
-        STAGES = (
-            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and
-            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
-        )
-        count = B * KH * cdiv(S, BLOCK_J)
-        programs = (
-            (min(call.card.multiprocessors * 2, count * (cdiv(T, BLOCK_I) // 4)) if cdiv(T, BLOCK_I) >= 8 else 0) if
-            count * 2 <= call.card.multiprocessors * 2 else 0
-        )
-        d_k_raw_parts = max(min(cdiv(T, BLOCK_I), max(programs // max(B * KH * cdiv(S, BLOCK_J), 1), 1)), 1)
+        tiles = B * KH * cdiv(S, BLOCK_J)
+        d_k_raw_parts = max(min(cdiv(T, BLOCK_I), max(programs // max(tiles, 1), 1)), 1)
         if d_k_raw_parts > 1:
             call.allocate("d_k_raw_parts", d_k_raw_parts * B * KH * S * D, call.wide)
             call.allocate("d_v_sum_parts", d_k_raw_parts * B * KH * S * E, call.wide)
         call.launch(
-            attention_no_causal_backward_d_k_raw, B * KH * cdiv(S, BLOCK_J) * d_k_raw_parts,
+            attention_no_causal_backward_d_k_raw, tiles * d_k_raw_parts,
             "q k v lengths d_y d_k d_v d_weight_row y_scale shift d_k_raw_parts d_v_sum_parts scale", B, G, H, KH, S, T,
-            d_k.strides[0], d_k.strides[1], d_k.strides[2], d_k.strides[3], d_v.strides[0], d_v.strides[1],
-            d_v.strides[2], d_v.strides[3], known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-            known(d_y.strides[3]), k.strides[0], k.strides[1], k.strides[2], k.strides[3], lengths.strides[0],
-            d_k_raw_parts, q.strides[0], q.strides[1], q.strides[2], q.strides[3], v.strides[0], v.strides[1],
-            v.strides[2], v.strides[3], window,
+            *d_k.strides[:4], *d_v.strides[:4], *known(d_y.strides[:4]), *k.strides[:4], lengths.strides[0],
+            d_k_raw_parts, *q.strides[:4], *v.strides[:4], window,
             1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))),
-            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-            scale, d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_I,
-            BLOCK_J, D, E,
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32",
-            VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, num_stages=STAGES,
+            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D))))
+            * 0.6931471805599453, scale, d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_D,
+            BLOCK_E, BLOCK_I, BLOCK_J, D, E, factors, VECTOR, INDEX, call.wide, call.wide == "float32"
+            and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+            and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps, num_stages=STAGES,
         )
         if d_k_raw_parts > 1:
-            VECTOR = (
-                math.gcd(8, D, max(D, E), E, d_k.strides[0], d_k.strides[1], d_k.strides[2], d_v.strides[0],
-                d_v.strides[1], d_v.strides[2])
+            VECTOR = math.gcd(8, D, max(D, E), E, *d_k.strides[:3], *d_v.strides[:3])
+            d_count = max(D, E)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D, BLOCK_PART = finish_tiles3(
+                call.card, d_k_raw_parts, vector, B, KH, S, d_count,
             )
-            count = B * KH * S * max(D, E)
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_k_raw_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_k_raw_parts >= 128 and (d_k_raw_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_k_raw_parts, 4)
-            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), B, KH, S, max(D, E))
-            )
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
-            BLOCK_PART = fit(d_k_raw_parts, elements)
             call.launch(
                 attention_no_causal_backward_d_k_raw_finish,
-                cdiv(B, BLOCK_B) * cdiv(KH, BLOCK_KH) * cdiv(S, BLOCK_J) * cdiv(max(D, E), BLOCK_D),
-                "lengths d_k d_v d_k_raw_parts d_v_sum_parts scale", B, G, H, KH, S, T, d_k.strides[0], d_k.strides[1],
-                d_k.strides[2], d_k.strides[3], d_v.strides[0], d_v.strides[1], d_v.strides[2], d_v.strides[3],
-                lengths.strides[0], d_k_raw_parts, window,
-                1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-                scale, d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D, BLOCK_J,
-                BLOCK_KH, BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
+                cdiv(B, BLOCK_B) * cdiv(KH, BLOCK_KH) * cdiv(S, BLOCK_J) * cdiv(d_count, BLOCK_D),
+                "lengths d_k d_v d_k_raw_parts d_v_sum_parts scale", B, G, H, KH, S, T, *d_k.strides[:4],
+                *d_v.strides[:4], lengths.strides[0], d_k_raw_parts, window, 1.4426950408889634
+                * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453, scale,
+                d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D, BLOCK_J, BLOCK_KH,
+                BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
             )
 
 
@@ -2065,87 +2029,52 @@ def plan_forward_causal(call):
     H, G, B, E, T, S, window, D, q, k, v, y_raw, y, KH, lengths, peak, z_raw, scale = call[
         "H G B E T S window D q k v y_raw y KH lengths peak z_raw scale"
     ]
-    part = max(call.reach, floordiv(H - 1, G) * B * E * G * T + B * E * G * T, floordiv(H - 1, G) * B * G * T + B * G * T, S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * T) <= 1073741824
+    part = (
+        max(call.reach, floordiv(H - 1, G) * B * E * G * T + B * E * G * T, floordiv(H - 1, G) * B * G * T + B * G * T,
+        S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * T)
+        <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
-    VECTOR = (
-        math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
-        v.strides[0], v.strides[1], v.strides[2], y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0],
-        y.strides[1], y.strides[2])
-    )
+    VECTOR = math.gcd(8, D, E, *q.strides[:3], *k.strides[:3], *v.strides[:3], *y_raw.strides[:3], *y.strides[:3])
     factors = (
-        call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype ==
-        q.dtype else "float32"
+        call.wide if call.wide == "float64"
+        else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32"
     )
-    item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-    BLOCK_E = max(power_above(E), 16)
-    room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-    BLOCK_D = max(power_above(D), 16)
-    held = BLOCK_D * item_size_
-    BLOCK_M = (
-        max(min(128 if item_size_ == 2 and BLOCK_E > 128 else 64, max(power_above(G * T), 16), power_below(room // (held
-        * 2))), 16)
+    h_group_count = floordiv(H - 1, G) + 1
+    m_count = G * T
+    BLOCK_E, BLOCK_D, BLOCK_M, BLOCK_J, warps, STAGES, programs = peak_tiles(
+        call.card, factors, E, D, m_count, B, h_group_count, S,
     )
-    spare = room - BLOCK_M * held - 1024
-    moving = (BLOCK_D + BLOCK_E) * item_size_
-    BLOCK_J = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-    warps = 8 if BLOCK_E > 128 else 4
-    turn_bytes = BLOCK_J * moving
-    beside_another = (spare - room // 2) // turn_bytes
-    STAGES = (
-        1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
-        beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
-    )
-    count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
-    programs = (
-        (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if count *
-        2 <= call.card.multiprocessors * 2 else 0
-    )
-    peak_parts = (
-        max(min(cdiv(S, BLOCK_J), max(programs // max(B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M), 1), 1)), 1)
-    )
+    tiles = B * h_group_count * cdiv(m_count, BLOCK_M)
+    peak_parts = max(min(cdiv(S, BLOCK_J), max(programs // max(tiles, 1), 1)), 1)
     if peak_parts > 1:
-        call.allocate("peak_parts", peak_parts * B * (floordiv(H - 1, G) + 1) * (G * T), call.wide)
-        call.allocate("z_raw_parts", peak_parts * B * (floordiv(H - 1, G) + 1) * (G * T), call.wide)
-        call.allocate("y_raw_parts", peak_parts * B * (floordiv(H - 1, G) + 1) * (G * T) * E, call.wide)
+        call.allocate("peak_parts", peak_parts * B * h_group_count * m_count, call.wide)
+        call.allocate("z_raw_parts", peak_parts * B * h_group_count * m_count, call.wide)
+        call.allocate("y_raw_parts", peak_parts * B * h_group_count * m_count * E, call.wide)
     call.launch(
-        attention_causal_forward, B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * peak_parts,
-        "q k v lengths y peak z_raw y_raw peak_parts z_raw_parts y_raw_parts scale", B, G, H, KH, S, T, k.strides[0],
-        k.strides[1], k.strides[2], k.strides[3], lengths.strides[0], peak_parts, peak.strides[0], peak.strides[1],
-        peak.strides[2], q.strides[0], q.strides[1], q.strides[2], q.strides[3], v.strides[0], v.strides[1],
-        v.strides[2], v.strides[3], window, y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y_raw.strides[3],
-        y.strides[0], y.strides[1], y.strides[2], y.strides[3], z_raw.strides[0], z_raw.strides[1], z_raw.strides[2],
+        attention_causal_forward, tiles * peak_parts,
+        "q k v lengths y peak z_raw y_raw peak_parts z_raw_parts y_raw_parts scale", B, G, H, KH, S, T, *k.strides[:4],
+        lengths.strides[0], peak_parts, *peak.strides[:3], *q.strides[:4], *v.strides[:4], window, *y_raw.strides[:4],
+        *y.strides[:4], *z_raw.strides[:3],
         1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))), scale,
-        lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_M, D, E,
-        call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32",
-        VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+        lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_M, D, E, factors, VECTOR, INDEX,
+        call.wide, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
         enable_fp_fusion=False,
     )
     if peak_parts > 1:
-        VECTOR = (
-            math.gcd(8, E, max(E, D), y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y.strides[0], y.strides[1],
-            y.strides[2])
+        VECTOR = math.gcd(8, E, max(E, D), *y_raw.strides[:3], *y.strides[:3])
+        e_count = max(E, D)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E, BLOCK_PART = finish_tiles(
+            call.card, peak_parts, vector, B, h_group_count, m_count, e_count,
         )
-        count = floordiv(H - 1, G) + 1
-        count2 = B * count * (G * T) * max(E, D)
-        count3 = max(min(VECTOR, 4), 2)
-        test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-        is_short = peak_parts <= 16 and test
-        wide = count3 * 8 if peak_parts >= 128 else (128 if test else 32) * count3
-        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-        BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E = (
-            fill(512 if is_short else min(wide, power_below(fewer)), B, count, G * T, max(E, D))
-        )
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_E)
-        BLOCK_PART = fit(peak_parts, elements)
         call.launch(
             attention_causal_forward_finish,
-            cdiv(B, BLOCK_B) * cdiv(floordiv(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(max(E, D), BLOCK_E),
+            cdiv(B, BLOCK_B) * cdiv(h_group_count, BLOCK_H_GROUP) * cdiv(m_count, BLOCK_M) * cdiv(e_count, BLOCK_E),
             "lengths y peak z_raw y_raw peak_parts z_raw_parts y_raw_parts", B, G, H, S, T, lengths.strides[0],
-            peak_parts, peak.strides[0], peak.strides[1], peak.strides[2], window, y_raw.strides[0], y_raw.strides[1],
-            y_raw.strides[2], y_raw.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-            z_raw.strides[0], z_raw.strides[1], z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H_GROUP,
-            BLOCK_M, BLOCK_PART, D, E, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
-            enable_fp_fusion=False,
+            peak_parts, *peak.strides[:3], window, *y_raw.strides[:4], *y.strides[:4], *z_raw.strides[:3],
+            lengths.present, BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(y) <= 2, enable_fp_fusion=False,
         )
 
 
@@ -2153,301 +2082,162 @@ def plan_backward_causal(call):
     H, G, B, D, T, S, window, KH, E, d_y, y_raw, lengths, peak, z_raw, d_q, d_k, d_v, q, k, v, scale = call[
         "H G B D T S window KH E d_y y_raw lengths peak z_raw d_q d_k d_v q k v scale"
     ]
-    part = max(call.reach, floordiv(H - 1, G) * B * D * G * T + B * D * G * T, S * 2 + T + window, T * 2 + S + window, floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * KH + G, G * T) <= 1073741824
+    part = (
+        max(call.reach, floordiv(H - 1, G) * B * D * G * T + B * D * G * T, S * 2 + T + window, T * 2 + S + window,
+        floordiv(H + 1, G) * B + B * 2, floordiv(H - 1, G) * G + G * 2, G * KH + G, G * T) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = (
-            math.gcd(8, E, d_y.strides[0], d_y.strides[1], d_y.strides[2], y_raw.strides[0], y_raw.strides[1],
-            y_raw.strides[2])
-        )
+        VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        width = power_above(E)
-        count = B * T * H
-        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
-        blocks = fill(32, B, T, H)
-        per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
-        blocks2 = fill(per_thread * 128 // width, B, T, H)
-        BLOCK_B = blocks[0] if is_short else blocks2[0]
-        BLOCK_I = blocks[1] if is_short else blocks2[1]
-        BLOCK_H = blocks[2] if is_short else blocks2[2]
-        BLOCK_E = 16 if is_short else width
-        warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H) * warps
-        is_shared = (
-            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
-            64)) and cdiv(E, BLOCK_E) > 16
-        )
-        programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-        d_y_scale_parts = (
-            max(min(cdiv(E, BLOCK_E), max(programs // max(cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, T, H)
+        tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
+        d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
             call.allocate("d_y_scale_parts", d_y_scale_parts * B * H * T, call.wide)
         call.allocate("d_weight_row", B * H * T, call.wide)
         call.allocate("y_scale", B * H * T, call.wide)
         call.allocate("shift", B * H * T, call.wide)
         call.launch(
-            attention_causal_backward_d_y_scale_heads_last,
-            cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts,
+            attention_causal_backward_d_y_scale_heads_last, tiles * d_y_scale_parts,
             "lengths d_y peak z_raw y_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T,
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-            lengths.strides[0], d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window,
-            y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y_raw.strides[3], z_raw.strides[0], z_raw.strides[1],
-            z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, enable_fp_fusion=False,
+            *known(d_y.strides[:4]), lengths.strides[0], d_y_scale_parts, *peak.strides[:3], window, *y_raw.strides[:4],
+            *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2)
+            and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps,
+            enable_fp_fusion=False,
         )
         if d_y_scale_parts > 1:
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
-            count = B * H * T
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_y_scale_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
-            BLOCK_PART = fit(d_y_scale_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART = finish_tiles2(call.card, d_y_scale_parts, vector, B, H, T)
             call.launch(
                 attention_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
                 "lengths peak z_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T, lengths.strides[0],
-                d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window, z_raw.strides[0],
-                z_raw.strides[1], z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, VECTOR,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-                enable_fp_fusion=False,
+                d_y_scale_parts, *peak.strides[:3], window, *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_H,
+                BLOCK_I, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+                and (not d_v.present or itemsize(d_v) <= 2), enable_fp_fusion=False,
             )
     else:
-        VECTOR = (
-            math.gcd(8, E, d_y.strides[0], d_y.strides[1], d_y.strides[2], y_raw.strides[0], y_raw.strides[1],
-            y_raw.strides[2])
-        )
+        VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        width = power_above(E)
-        count = B * H * T
-        is_short = vector <= 2 and width > 16 and width <= 128 and count >= call.card.multiprocessors * 128
-        blocks = fill(32, B, H, T)
-        per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
-        blocks2 = fill(per_thread * 128 // width, B, H, T)
-        BLOCK_B = blocks[0] if is_short else blocks2[0]
-        BLOCK_H = blocks[1] if is_short else blocks2[1]
-        BLOCK_I = blocks[2] if is_short else blocks2[2]
-        BLOCK_E = 16 if is_short else width
-        warps = 2 if is_short else 4
-        count2 = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * warps
-        is_shared = (
-            (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and cdiv(E, BLOCK_E) >
-            64)) and cdiv(E, BLOCK_E) > 16
-        )
-        programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-        d_y_scale_parts = (
-            max(min(cdiv(E, BLOCK_E), max(programs // max(cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, H, T)
+        tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
+        d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
             call.allocate("d_y_scale_parts", d_y_scale_parts * B * H * T, call.wide)
         call.allocate("d_weight_row", B * H * T, call.wide)
         call.allocate("y_scale", B * H * T, call.wide)
         call.allocate("shift", B * H * T, call.wide)
         call.launch(
-            attention_causal_backward_d_y_scale,
-            cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I) * d_y_scale_parts,
+            attention_causal_backward_d_y_scale, tiles * d_y_scale_parts,
             "lengths d_y peak z_raw y_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T,
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-            lengths.strides[0], d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window,
-            y_raw.strides[0], y_raw.strides[1], y_raw.strides[2], y_raw.strides[3], z_raw.strides[0], z_raw.strides[1],
-            z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, enable_fp_fusion=False,
+            *known(d_y.strides[:4]), lengths.strides[0], d_y_scale_parts, *peak.strides[:3], window, *y_raw.strides[:4],
+            *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_E, BLOCK_H, BLOCK_I, E, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2)
+            and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps,
+            enable_fp_fusion=False,
         )
         if d_y_scale_parts > 1:
             VECTOR = math.gcd(8, T, peak.strides[0], peak.strides[1], z_raw.strides[0], z_raw.strides[1])
-            count = B * H * T
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_y_scale_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_y_scale_parts >= 128 and (d_y_scale_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_y_scale_parts, 4)
-            BLOCK_B, BLOCK_H, BLOCK_I = fill(512 if is_short else min(wide2, power_below(fewer)), B, H, T)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H * BLOCK_I)
-            BLOCK_PART = fit(d_y_scale_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART = finish_tiles2(call.card, d_y_scale_parts, vector, B, H, T)
             call.launch(
                 attention_causal_backward_d_y_scale_heads_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I),
                 "lengths peak z_raw d_weight_row y_scale shift d_y_scale_parts", B, H, S, T, lengths.strides[0],
-                d_y_scale_parts, peak.strides[0], peak.strides[1], peak.strides[2], window, z_raw.strides[0],
-                z_raw.strides[1], z_raw.strides[2], lengths.present, BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_PART, VECTOR,
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-                enable_fp_fusion=False,
+                d_y_scale_parts, *peak.strides[:3], window, *z_raw.strides[:3], lengths.present, BLOCK_B, BLOCK_H,
+                BLOCK_I, BLOCK_PART, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+                and (not d_v.present or itemsize(d_v) <= 2), enable_fp_fusion=False,
             )
     if d_q.present:
-        VECTOR = (
-            math.gcd(8, D, E, q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2],
-            d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2], d_q.strides[0],
-            d_q.strides[1], d_q.strides[2])
-        )
+        VECTOR = math.gcd(8, D, E, *q.strides[:3], *k.strides[:3], *d_y.strides[:3], *v.strides[:3], *d_q.strides[:3])
         factors = (
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype ==
-            q.dtype else "float32"
+            call.wide if call.wide == "float64"
+            else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        BLOCK_D = max(power_above(D), 16)
-        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-        is_long = item_size_ == 2 and BLOCK_D == 128 and S >= 2048 and room > 131072
-        BLOCK_E = max(power_above(E), 16)
-        moving = (BLOCK_D + BLOCK_E) * item_size_
-        BLOCK_M = (
-            max(min(128 if is_long else 128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(G * T), 16),
-            power_below(room // (moving * 2))), 16)
+        h_group_count = floordiv(H - 1, G) + 1
+        m_count = G * T
+        BLOCK_D, BLOCK_E, BLOCK_M, BLOCK_J, warps, STAGES, programs = d_q_raw_tiles(
+            call.card, factors, D, S, E, m_count, B, h_group_count,
         )
-        spare = room - BLOCK_M * moving - 1024
-        BLOCK_J = (
-            max(min(64 if is_long else 64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-        )
-        warps = 8 if is_long or BLOCK_D > 128 else 4
-        turn_bytes = BLOCK_J * moving
-        beside_another = (spare - room // 2) // turn_bytes
-        STAGES = (
-            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_M > 16 and
-            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_M > 16 else 4), 1)
-        )
-        count = B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M)
-        programs = (
-            (min(call.card.multiprocessors * 2, count * (cdiv(S, BLOCK_J) // 4)) if cdiv(S, BLOCK_J) >= 8 else 0) if
-            count * 2 <= call.card.multiprocessors * 2 else 0
-        )
-        d_q_raw_parts = (
-            max(min(cdiv(S, BLOCK_J), max(programs // max(B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M), 1), 1)),
-            1)
-        )
+        tiles = B * h_group_count * cdiv(m_count, BLOCK_M)
+        d_q_raw_parts = max(min(cdiv(S, BLOCK_J), max(programs // max(tiles, 1), 1)), 1)
         if d_q_raw_parts > 1:
-            call.allocate("d_q_raw_parts", d_q_raw_parts * B * (floordiv(H - 1, G) + 1) * (G * T) * D, call.wide)
+            call.allocate("d_q_raw_parts", d_q_raw_parts * B * h_group_count * m_count * D, call.wide)
         call.launch(
-            attention_causal_backward_d_q_raw, B * (floordiv(H - 1, G) + 1) * cdiv(G * T, BLOCK_M) * d_q_raw_parts,
-            "q k v lengths d_y d_q d_weight_row y_scale shift d_q_raw_parts scale", B, G, H, KH, S, T, d_q.strides[0],
-            d_q.strides[1], d_q.strides[2], d_q.strides[3], known(d_y.strides[0]), known(d_y.strides[1]),
-            known(d_y.strides[2]), known(d_y.strides[3]), k.strides[0], k.strides[1], k.strides[2], k.strides[3],
-            lengths.strides[0], d_q_raw_parts, q.strides[0], q.strides[1], q.strides[2], q.strides[3], v.strides[0],
-            v.strides[1], v.strides[2], v.strides[3], window,
-            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))),
-            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-            scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_M, D, E,
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32",
-            VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, num_stages=STAGES,
+            attention_causal_backward_d_q_raw, tiles * d_q_raw_parts,
+            "q k v lengths d_y d_q d_weight_row y_scale shift d_q_raw_parts scale", B, G, H, KH, S, T, *d_q.strides[:4],
+            *known(d_y.strides[:4]), *k.strides[:4], lengths.strides[0], d_q_raw_parts, *q.strides[:4], *v.strides[:4],
+            window, 1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))),
+            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D))))
+            * 0.6931471805599453, scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E,
+            BLOCK_J, BLOCK_M, D, E, factors, VECTOR, INDEX, call.wide, call.wide == "float32"
+            and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+            and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps, num_stages=STAGES,
         )
         if d_q_raw_parts > 1:
-            VECTOR = math.gcd(8, D, max(D, E), d_q.strides[0], d_q.strides[1], d_q.strides[2])
-            count = floordiv(H - 1, G) + 1
-            count2 = B * count * (G * T) * max(D, E)
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = d_q_raw_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if d_q_raw_parts >= 128 and (d_q_raw_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_q_raw_parts, 4)
-            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), B, count, G * T, max(D, E))
+            VECTOR = math.gcd(8, D, max(D, E), *d_q.strides[:3])
+            d_count = max(D, E)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D, BLOCK_PART = finish_tiles3(
+                call.card, d_q_raw_parts, vector, B, h_group_count, m_count, d_count,
             )
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_H_GROUP * BLOCK_M * BLOCK_D)
-            BLOCK_PART = fit(d_q_raw_parts, elements)
             call.launch(
                 attention_causal_backward_d_q_raw_finish,
-                cdiv(B, BLOCK_B) * cdiv(floordiv(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(max(D, E), BLOCK_D),
-                "lengths d_q d_q_raw_parts scale", B, G, H, S, T, d_q.strides[0], d_q.strides[1], d_q.strides[2],
-                d_q.strides[3], lengths.strides[0], d_q_raw_parts, window,
-                1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-                scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D, BLOCK_H_GROUP, BLOCK_M,
-                BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
+                cdiv(B, BLOCK_B) * cdiv(h_group_count, BLOCK_H_GROUP) * cdiv(m_count, BLOCK_M) * cdiv(d_count, BLOCK_D),
+                "lengths d_q d_q_raw_parts scale", B, G, H, S, T, *d_q.strides[:4], lengths.strides[0], d_q_raw_parts,
+                window, 1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D))))
+                * 0.6931471805599453, scale, d_q.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D,
+                BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
             )
     if d_k.present or d_v.present:
-        VECTOR = (
-            math.gcd(8, E, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], v.strides[0], v.strides[1], v.strides[2],
-            q.strides[0], q.strides[1], q.strides[2], k.strides[0], k.strides[1], k.strides[2], d_k.strides[0],
-            d_k.strides[1], d_k.strides[2], d_v.strides[0], d_v.strides[1], d_v.strides[2])
+        VECTOR = math.gcd(
+            8, E, D, *d_y.strides[:3], *v.strides[:3], *q.strides[:3], *k.strides[:3], *d_k.strides[:3],
+            *d_v.strides[:3],
         )
         factors = (
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype ==
-            q.dtype else "float32"
+            call.wide if call.wide == "float64"
+            else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        BLOCK_D = max(power_above(D), 16)
-        BLOCK_E = max(power_above(E), 16)
-        sums = BLOCK_D + BLOCK_E
-        room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-        is_long = item_size_ == 2 and sums == 256 and T >= 2048 and room > 131072
-        moving = (BLOCK_E + BLOCK_D) * item_size_
-        BLOCK_J = (
-            max(min(128 if is_long else 128 if item_size_ == 2 and sums <= 128 else 64, max(power_above(S), 16),
-            power_below(room // (moving * 2))), 16)
+        BLOCK_D, BLOCK_E, BLOCK_J, BLOCK_I, warps, STAGES, programs = d_k_raw_tiles(
+            call.card, factors, D, E, T, S, B, KH,
         )
-        spare = room - BLOCK_J * moving - 1024
-        BLOCK_I = max(min(64 if is_long else 32, power_below(max(spare // (moving * 2), 1))), 16)
-        warps = 8 if is_long or sums > 256 else 4
-        turn_bytes = BLOCK_I * moving
-        beside_another = (spare - room // 2) // turn_bytes
-        STAGES = (
-            1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_J > 16 and
-            beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_J > 16 else 4), 1)
-        )
-        count = B * KH * cdiv(S, BLOCK_J)
-        programs = (
-            (min(call.card.multiprocessors * 2, count * (cdiv(T, BLOCK_I) // 4)) if cdiv(T, BLOCK_I) >= 8 else 0) if
-            count * 2 <= call.card.multiprocessors * 2 else 0
-        )
-        d_k_raw_parts = max(min(cdiv(T, BLOCK_I), max(programs // max(B * KH * cdiv(S, BLOCK_J), 1), 1)), 1)
+        tiles = B * KH * cdiv(S, BLOCK_J)
+        d_k_raw_parts = max(min(cdiv(T, BLOCK_I), max(programs // max(tiles, 1), 1)), 1)
         if d_k_raw_parts > 1:
             call.allocate("d_k_raw_parts", d_k_raw_parts * B * KH * S * D, call.wide)
             call.allocate("d_v_sum_parts", d_k_raw_parts * B * KH * S * E, call.wide)
         call.launch(
-            attention_causal_backward_d_k_raw, B * KH * cdiv(S, BLOCK_J) * d_k_raw_parts,
+            attention_causal_backward_d_k_raw, tiles * d_k_raw_parts,
             "q k v lengths d_y d_k d_v d_weight_row y_scale shift d_k_raw_parts d_v_sum_parts scale", B, G, H, KH, S, T,
-            d_k.strides[0], d_k.strides[1], d_k.strides[2], d_k.strides[3], d_v.strides[0], d_v.strides[1],
-            d_v.strides[2], d_v.strides[3], known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-            known(d_y.strides[3]), k.strides[0], k.strides[1], k.strides[2], k.strides[3], lengths.strides[0],
-            d_k_raw_parts, q.strides[0], q.strides[1], q.strides[2], q.strides[3], v.strides[0], v.strides[1],
-            v.strides[2], v.strides[3], window,
+            *d_k.strides[:4], *d_v.strides[:4], *known(d_y.strides[:4]), *k.strides[:4], lengths.strides[0],
+            d_k_raw_parts, *q.strides[:4], *v.strides[:4], window,
             1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))),
-            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-            scale, d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_D, BLOCK_E, BLOCK_I,
-            BLOCK_J, D, E,
-            call.wide if call.wide == "float64" else q.dtype if itemsize(q) == 2 and k.dtype == q.dtype and v.dtype == q.dtype else "float32",
-            VECTOR, INDEX, call.wide,
-            call.wide == "float32" and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2) and (not d_v.present or itemsize(d_v) <= 2),
-            num_warps=warps, num_stages=STAGES,
+            1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D))))
+            * 0.6931471805599453, scale, d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_D,
+            BLOCK_E, BLOCK_I, BLOCK_J, D, E, factors, VECTOR, INDEX, call.wide, call.wide == "float32"
+            and (not d_q.present or itemsize(d_q) <= 2) and (not d_k.present or itemsize(d_k) <= 2)
+            and (not d_v.present or itemsize(d_v) <= 2), num_warps=warps, num_stages=STAGES,
         )
         if d_k_raw_parts > 1:
-            VECTOR = (
-                math.gcd(8, D, max(D, E), E, d_k.strides[0], d_k.strides[1], d_k.strides[2], d_v.strides[0],
-                d_v.strides[1], d_v.strides[2])
+            VECTOR = math.gcd(8, D, max(D, E), E, *d_k.strides[:3], *d_v.strides[:3])
+            d_count = max(D, E)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D, BLOCK_PART = finish_tiles3(
+                call.card, d_k_raw_parts, vector, B, KH, S, d_count,
             )
-            count = B * KH * S * max(D, E)
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_k_raw_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_k_raw_parts >= 128 and (d_k_raw_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_k_raw_parts, 4)
-            BLOCK_B, BLOCK_KH, BLOCK_J, BLOCK_D = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), B, KH, S, max(D, E))
-            )
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_KH * BLOCK_J * BLOCK_D)
-            BLOCK_PART = fit(d_k_raw_parts, elements)
             call.launch(
                 attention_causal_backward_d_k_raw_finish,
-                cdiv(B, BLOCK_B) * cdiv(KH, BLOCK_KH) * cdiv(S, BLOCK_J) * cdiv(max(D, E), BLOCK_D),
-                "lengths d_k d_v d_k_raw_parts d_v_sum_parts scale", B, G, H, KH, S, T, d_k.strides[0], d_k.strides[1],
-                d_k.strides[2], d_k.strides[3], d_v.strides[0], d_v.strides[1], d_v.strides[2], d_v.strides[3],
-                lengths.strides[0], d_k_raw_parts, window,
-                1.4426950408889634 * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453,
-                scale, d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D, BLOCK_J,
-                BLOCK_KH, BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
+                cdiv(B, BLOCK_B) * cdiv(KH, BLOCK_KH) * cdiv(S, BLOCK_J) * cdiv(d_count, BLOCK_D),
+                "lengths d_k d_v d_k_raw_parts d_v_sum_parts scale", B, G, H, KH, S, T, *d_k.strides[:4],
+                *d_v.strides[:4], lengths.strides[0], d_k_raw_parts, window, 1.4426950408889634
+                * (scale if scale != 0.0 else quotient(1.0, ieee(math.sqrt, float(D)))) * 0.6931471805599453, scale,
+                d_k.present, d_v.present, lengths.present, ("scale" in call.views), BLOCK_B, BLOCK_D, BLOCK_J, BLOCK_KH,
+                BLOCK_PART, D, E, VECTOR, INDEX, call.wide,
             )
 
 
@@ -2940,7 +2730,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "e73abda4b571",
+    "c922f54e56b6",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -719,12 +719,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_area(
 //     g] if d_union[*n, p, g] != 0.0 else 0.0)
 // part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
 //     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+// passes[*n, g, k, p] = d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0
 // d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
+//     k, p] for p in P if passes[*n, g, k, p] and not b_high[*n, g, k] > a_high[*n, p, k])
 // d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
+//     k, p] for p in P if passes[*n, g, k, p] and not b_low[*n, g, k] < a_low[*n, p, k])
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
     const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_b_high_sum_parts_ptr, float* __restrict__ d_b_low_sum_parts_ptr, int B, int G, int P,
@@ -790,20 +790,20 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum(
       const float a_low2 = minimum(a[p_slot][1], a[p_slot][3]);
       const float a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
       const float a_high = maximum(a2[p_slot], a2_2[p_slot]);
-      const float max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
-      const float max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
-      const float shared_ = exact_product(max_value2, max_value4);
+      const float max_value = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0f);
+      const float max_value2 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0f);
+      const float shared_ = exact_product(max_value, max_value2);
       const float union_ = a_area + b_area - shared_;
-      const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
-      const float d_shared = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
-      const bool test4 = d_shared != 0.0f;
+      const bool test = union_ <= 0.0f;
+      const float d_union = choose(test, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
+      const float d_shared = choose(test, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
+      const bool test2 = d_shared != 0.0f;
       const float a_low3 = minimum(a2[p_slot], a2_2[p_slot]);
-      const float product3 = d_shared * ((k_test ? max_value2 : 1.0f) * (k_test2 ? max_value4 : 1.0f));
-      const float product4 = 0.5f * product3;
-      const bool test6 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
-      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product4 : product3), d_b_high_sum_so_far);
-      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test4 && test6) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product4 : -product3), d_b_low_sum_so_far);
+      const float product = d_shared * ((k_test ? max_value : 1.0f) * (k_test2 ? max_value2 : 1.0f));
+      const float product2 = 0.5f * product;
+      const bool test3 = !(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0f);
+      d_b_high_sum_so_far = choose((p + p_slot * 2 < P && test2 && test3) & !(b_high > a_high), d_b_high_sum_so_far + (a_high == b_high ? product2 : product), d_b_high_sum_so_far);
+      d_b_low_sum_so_far = choose((p + p_slot * 2 < P && test2 && test3) & !(b_low3 < a_low3), d_b_low_sum_so_far + (a_low3 == b_low3 ? -product2 : -product), d_b_low_sum_so_far);
     }
   }
   float d_b_high_sum;
@@ -888,12 +888,12 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b_high_sum_fin
 //     g] if d_union[*n, p, g] != 0.0 else 0.0)
 // part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
 //     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+// passes[*n, p, k, g] = d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0
 // d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
+//     k, g] for g in G if passes[*n, p, k, g] and not a_high[*n, p, k] > b_high[*n, g, k])
 // d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
+//     k, g] for g in G if passes[*n, p, k, g] and not a_low[*n, p, k] < b_low[*n, g, k])
 __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     const float* __restrict__ a_ptr, const float* __restrict__ b_ptr, const float* __restrict__ d_iou_ptr,
     float* __restrict__ d_a_high_sum_ptr, float* __restrict__ d_a_low_sum_ptr, int G, int P,
@@ -966,27 +966,27 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a_high_sum(
     const float b_low2 = minimum(b[1], b[3]);
     const float b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
     const float b_high = maximum(b2, b2_2);
+    float max_value[8];
     float max_value2[8];
-    float max_value4[8];
     float d_shared[8];
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), 0.0f);
-      max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), 0.0f);
-      const float shared_ = exact_product(max_value2[p_slot], max_value4[p_slot]);
+      max_value[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), 0.0f);
+      max_value2[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), 0.0f);
+      const float shared_ = exact_product(max_value[p_slot], max_value2[p_slot]);
       const float union_ = a_area[p_slot] + b_area - shared_;
-      const bool test2 = union_ <= 0.0f;
-      const float d_union = choose(test2, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
-      d_shared[p_slot] = choose(test2, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
+      const bool test = union_ <= 0.0f;
+      const float d_union = choose(test, 0.0f, -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
+      d_shared[p_slot] = choose(test, 0.0f, fast_divide(d_iou[p_slot], union_)) + (d_union != 0.0f ? -d_union : 0.0f);
     }
     const float b_low3 = minimum(b2, b2_2);
     #pragma unroll
     for (int p_slot = 0; p_slot < 8; ++p_slot) {
-      const float product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : 1.0f) * (k_test2 ? max_value4[p_slot] : 1.0f));
-      const float product4 = 0.5f * product3;
-      const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
-      d_a_high_sum_so_far[p_slot] = choose((d_shared[p_slot] != 0.0f && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
-      d_a_low_sum_so_far[p_slot] = choose((d_shared[p_slot] != 0.0f && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
+      const float product = d_shared[p_slot] * ((k_test ? max_value[p_slot] : 1.0f) * (k_test2 ? max_value2[p_slot] : 1.0f));
+      const float product2 = 0.5f * product;
+      const bool test3 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= 0.0f);
+      d_a_high_sum_so_far[p_slot] = choose((d_shared[p_slot] != 0.0f && test3) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product2 : product), d_a_high_sum_so_far[p_slot]);
+      d_a_low_sum_so_far[p_slot] = choose((d_shared[p_slot] != 0.0f && test3) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product2 : -product), d_a_low_sum_so_far[p_slot]);
     }
   }
   float d_a_high_sum[8];
@@ -1096,19 +1096,19 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_a(
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
     #pragma unroll
     for (int k_slot = 0; k_slot < 2; ++k_slot) {
-      const float product2 = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
-      const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
-      const bool test7 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
-      const float chosen5 = ((k + k_slot - 2 >= 0) & (d_a_high != 0.0f)) & !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_high : d_a_high) : 0.0f;
-      const float product5 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
-      const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product5 : 0.0f);
-      const bool test13 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
-      const float chosen10 = ((k < 2) & (d_a_high2 != 0.0f)) & !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
-      const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
-      const float chosen13 = ((k + k_slot - 2 >= 0) & (d_a_low != 0.0f)) & !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test7 ? 0.5f * d_a_low : d_a_low) : 0.0f;
-      const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product5 : 0.0f);
-      const float chosen16 = ((k < 2) & (d_a_low2 != 0.0f)) & !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test13 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
-      d_a[p_slot][k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
+      const float product = d_a_area[p_slot] * ((k + k_slot - 2 != 0 ? difference[p_slot] : 1.0f) * (k + k_slot - 2 != 1 ? difference2[p_slot] : 1.0f));
+      const float d_a_high = d_a_high_sum[p_slot][k_slot] + (test[p_slot] ? product : 0.0f);
+      const bool test2 = a2_2[p_slot][k_slot] == a2[p_slot][k_slot];
+      const float chosen = ((k + k_slot - 2 >= 0) & (d_a_high != 0.0f)) & !(a2[p_slot][k_slot] < a2_2[p_slot][k_slot]) ? (test2 ? 0.5f * d_a_high : d_a_high) : 0.0f;
+      const float product2 = d_a_area[p_slot] * ((k + k_slot != 0 ? difference[p_slot] : 1.0f) * (k + k_slot != 1 ? difference2[p_slot] : 1.0f));
+      const float d_a_high2 = d_a_high_sum2[p_slot][k_slot] + (test[p_slot] ? product2 : 0.0f);
+      const bool test3 = a2[p_slot][k_slot] == a3[p_slot][k_slot];
+      const float chosen2 = ((k < 2) & (d_a_high2 != 0.0f)) & !(a2[p_slot][k_slot] < a3[p_slot][k_slot]) ? (test3 ? 0.5f * d_a_high2 : d_a_high2) : 0.0f;
+      const float d_a_low = d_a_low_sum[p_slot][k_slot] + (test[p_slot] ? -product : 0.0f);
+      const float chosen3 = ((k + k_slot - 2 >= 0) & (d_a_low != 0.0f)) & !(a2[p_slot][k_slot] > a2_2[p_slot][k_slot]) ? (test2 ? 0.5f * d_a_low : d_a_low) : 0.0f;
+      const float d_a_low2 = d_a_low_sum2[p_slot][k_slot] + (test[p_slot] ? -product2 : 0.0f);
+      const float chosen4 = ((k < 2) & (d_a_low2 != 0.0f)) & !(a2[p_slot][k_slot] > a3[p_slot][k_slot]) ? (test3 ? 0.5f * d_a_low2 : d_a_low2) : 0.0f;
+      d_a[p_slot][k_slot] = chosen + chosen2 + chosen3 + chosen4;
     }
   }
   #pragma unroll
@@ -1170,19 +1170,19 @@ __global__ void __launch_bounds__(128) box_iou_backward_batch32_d_b(
   float d_b[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
-    const float product2 = d_b_area * ((k + k_slot - 2 != 0 ? difference : 1.0f) * (k + k_slot - 2 != 1 ? difference2 : 1.0f));
-    const float d_b_high = d_b_high_sum[k_slot] + (test ? product2 : 0.0f);
-    const bool test7 = b2_2[k_slot] == b2[k_slot];
-    const float chosen5 = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[k_slot] < b2_2[k_slot]) ? (test7 ? 0.5f * d_b_high : d_b_high) : 0.0f;
-    const float product5 = d_b_area * ((k + k_slot != 0 ? difference : 1.0f) * (k + k_slot != 1 ? difference2 : 1.0f));
-    const float d_b_high2 = d_b_high_sum2[k_slot] + (test ? product5 : 0.0f);
-    const bool test13 = b2[k_slot] == b3[k_slot];
-    const float chosen10 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[k_slot] < b3[k_slot]) ? (test13 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
-    const float d_b_low = d_b_low_sum[k_slot] + (test ? -product2 : 0.0f);
-    const float chosen13 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[k_slot] > b2_2[k_slot]) ? (test7 ? 0.5f * d_b_low : d_b_low) : 0.0f;
-    const float d_b_low2 = d_b_low_sum2[k_slot] + (test ? -product5 : 0.0f);
-    const float chosen16 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[k_slot] > b3[k_slot]) ? (test13 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
-    d_b[k_slot] = chosen5 + chosen10 + chosen13 + chosen16;
+    const float product = d_b_area * ((k + k_slot - 2 != 0 ? difference : 1.0f) * (k + k_slot - 2 != 1 ? difference2 : 1.0f));
+    const float d_b_high = d_b_high_sum[k_slot] + (test ? product : 0.0f);
+    const bool test2 = b2_2[k_slot] == b2[k_slot];
+    const float chosen = ((k + k_slot - 2 >= 0) & (d_b_high != 0.0f)) & !(b2[k_slot] < b2_2[k_slot]) ? (test2 ? 0.5f * d_b_high : d_b_high) : 0.0f;
+    const float product2 = d_b_area * ((k + k_slot != 0 ? difference : 1.0f) * (k + k_slot != 1 ? difference2 : 1.0f));
+    const float d_b_high2 = d_b_high_sum2[k_slot] + (test ? product2 : 0.0f);
+    const bool test3 = b2[k_slot] == b3[k_slot];
+    const float chosen2 = ((k < 2) & (d_b_high2 != 0.0f)) & !(b2[k_slot] < b3[k_slot]) ? (test3 ? 0.5f * d_b_high2 : d_b_high2) : 0.0f;
+    const float d_b_low = d_b_low_sum[k_slot] + (test ? -product : 0.0f);
+    const float chosen3 = ((k + k_slot - 2 >= 0) & (d_b_low != 0.0f)) & !(b2[k_slot] > b2_2[k_slot]) ? (test2 ? 0.5f * d_b_low : d_b_low) : 0.0f;
+    const float d_b_low2 = d_b_low_sum2[k_slot] + (test ? -product2 : 0.0f);
+    const float chosen4 = ((k < 2) & (d_b_low2 != 0.0f)) & !(b2[k_slot] > b3[k_slot]) ? (test3 ? 0.5f * d_b_low2 : d_b_low2) : 0.0f;
+    d_b[k_slot] = chosen + chosen2 + chosen3 + chosen4;
   }
   if (d_b_present && g_inside) store<2>(d_b_ptr + (n * (G * 4) + g * 4 + k), &d_b[0]);
 }
@@ -1260,15 +1260,15 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_area(
   for (Index tile = part; tile < count; tile += parts) {
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
-    const bool mask = n_inside && p_inside;
+    const bool mask2 = n_inside && p_inside;
     real a_0;
-    load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask);
+    load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask2);
     real a_2;
-    load_data<1>(&a_2, a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask);
+    load_data<1>(&a_2, a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask2);
     real a_1;
-    load_data<1>(&a_1, a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask);
+    load_data<1>(&a_1, a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask2);
     real a_3;
-    load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask);
+    load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask2);
     real d_iou[8];
     #pragma unroll
     for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
@@ -1470,12 +1470,12 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_area_finish(
 //     g] if d_union[*n, p, g] != 0.0 else 0.0)
 // part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
 //     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+// passes[*n, g, k, p] = d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0
 // d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
+//     k, p] for p in P if passes[*n, g, k, p] and not b_high[*n, g, k] > a_high[*n, p, k])
 // d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-//     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
+//     k, p] for p in P if passes[*n, g, k, p] and not b_low[*n, g, k] < a_low[*n, p, k])
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
     Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_b_high_sum_ptr,
@@ -1565,7 +1565,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
     const bool mask3 = n_inside && p_inside;
-    const bool mask = n_inside && k_inside && p_inside;
+    const bool mask4 = n_inside && k_inside && p_inside;
     real a_0;
     load_data<1>(&a_0, a_ptr + (a_offset + p * a_stride_1), mask3);
     real a_2;
@@ -1575,9 +1575,9 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
     real a_3;
     load_data<1>(&a_3, a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask3);
     real a;
-    load_data<1>(&a, a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask);
+    load_data<1>(&a, a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask4);
     real a2;
-    load_data<1>(&a2, a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask);
+    load_data<1>(&a2, a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask4);
     real d_iou[4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
@@ -1589,27 +1589,27 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
     const real a_low2 = minimum(a_1, a_3);
     const real a_area = exact_product(a_high2 - a_low, a_high3 - a_low2);
     const real a_high = maximum(a, a2);
+    real max_value[4];
     real max_value2[4];
-    real max_value4[4];
     real d_shared[4];
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      max_value2[g_slot] = maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0));
-      max_value4[g_slot] = maximum(minimum(a_high3, b_high3[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0));
-      const real shared_ = exact_product(max_value2[g_slot], max_value4[g_slot]);
+      max_value[g_slot] = maximum(minimum(a_high2, b_high2[g_slot]) - maximum(a_low, b_low[g_slot]), real(0.0));
+      max_value2[g_slot] = maximum(minimum(a_high3, b_high3[g_slot]) - maximum(a_low2, b_low2[g_slot]), real(0.0));
+      const real shared_ = exact_product(max_value[g_slot], max_value2[g_slot]);
       const real union_ = a_area + b_area[g_slot] - shared_;
-      const bool test2 = union_ <= real(0.0);
-      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared_, union_), union_));
-      d_shared[g_slot] = choose(test2, real(0.0), fast_divide(d_iou[g_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
+      const bool test = union_ <= real(0.0);
+      const real d_union = choose(test, real(0.0), -fast_divide(d_iou[g_slot] * fast_divide(shared_, union_), union_));
+      d_shared[g_slot] = choose(test, real(0.0), fast_divide(d_iou[g_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
     }
     const real a_low3 = minimum(a, a2);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      const real product3 = d_shared[g_slot] * ((k_test ? max_value2[g_slot] : real(1.0)) * (k_test2 ? max_value4[g_slot] : real(1.0)));
-      const real product4 = real(0.5) * product3;
-      const bool test6 = !(minimum(a_high, b_high[g_slot]) - maximum(a_low3, b_low3[g_slot]) <= real(0.0));
-      d_b_high_sum_so_far[g_slot] = choose((p_inside & (d_shared[g_slot] != real(0.0)) && test6) & !(b_high[g_slot] > a_high), d_b_high_sum_so_far[g_slot] + (a_high == b_high[g_slot] ? product4 : product3), d_b_high_sum_so_far[g_slot]);
-      d_b_low_sum_so_far[g_slot] = choose((p_inside & (d_shared[g_slot] != real(0.0)) && test6) & !(b_low3[g_slot] < a_low3), d_b_low_sum_so_far[g_slot] + (a_low3 == b_low3[g_slot] ? -product4 : -product3), d_b_low_sum_so_far[g_slot]);
+      const real product = d_shared[g_slot] * ((k_test ? max_value[g_slot] : real(1.0)) * (k_test2 ? max_value2[g_slot] : real(1.0)));
+      const real product2 = real(0.5) * product;
+      const bool test3 = !(minimum(a_high, b_high[g_slot]) - maximum(a_low3, b_low3[g_slot]) <= real(0.0));
+      d_b_high_sum_so_far[g_slot] = choose((p_inside & (d_shared[g_slot] != real(0.0)) && test3) & !(b_high[g_slot] > a_high), d_b_high_sum_so_far[g_slot] + (a_high == b_high[g_slot] ? product2 : product), d_b_high_sum_so_far[g_slot]);
+      d_b_low_sum_so_far[g_slot] = choose((p_inside & (d_shared[g_slot] != real(0.0)) && test3) & !(b_low3[g_slot] < a_low3), d_b_low_sum_so_far[g_slot] + (a_low3 == b_low3[g_slot] ? -product2 : -product), d_b_low_sum_so_far[g_slot]);
     }
   }
   real d_b_high_sum[4];
@@ -1622,31 +1622,31 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum(
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
     d_b_low_sum[g_slot] = across_some_threads<Sum, 256>(d_b_low_sum_so_far[g_slot], (BLOCK_P - 1) * (BLOCK_K * (BLOCK_G / 4)));
   }
-  bool mask8[4];
+  bool mask5[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    mask8[g_slot] = parts > 1 && n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
+    mask5[g_slot] = parts > 1 && n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_high_sum[g_slot], mask8[g_slot] && p_lane == 0);
+    store_one(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_high_sum[g_slot], mask5[g_slot] && p_lane == 0);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask8[g_slot] && p_lane == 0);
+    store_one(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask5[g_slot] && p_lane == 0);
   }
-  bool mask9[4];
+  bool mask6[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    mask9[g_slot] = parts == 1 && n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_b_high_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_high_sum[g_slot], mask9[g_slot] && p_lane == 0);
+    mask6[g_slot] = parts == 1 && n_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside;
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_b_low_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask9[g_slot] && p_lane == 0);
+    store_one(d_b_high_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_high_sum[g_slot], mask6[g_slot] && p_lane == 0);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    store_one(d_b_low_sum_ptr + (n * (G * 2) + (g + g_slot * (BLOCK_G / 4)) * 2 + k), d_b_low_sum[g_slot], mask6[g_slot] && p_lane == 0);
   }
 }
 
@@ -1708,12 +1708,12 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b_high_sum_finish(
 //     g] if d_union[*n, p, g] != 0.0 else 0.0)
 // part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
 //     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+// passes[*n, p, k, g] = d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0
 // d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
+//     k, g] for g in G if passes[*n, p, k, g] and not a_high[*n, p, k] > b_high[*n, g, k])
 // d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-//     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-//     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
+//     k, g] for g in G if passes[*n, p, k, g] and not a_low[*n, p, k] < b_low[*n, g, k])
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
     Data<Float> a_ptr, Data<Float> b_ptr, Data<Float> d_iou_ptr, real* __restrict__ d_a_high_sum_ptr,
@@ -1743,10 +1743,10 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
   real d_a_low_sum_so_far[4] = {};
   const Index a_offset = find<Index>(n, B_sizes, a_strides);
   const Index k_index = k + 2;
-  bool mask[4];
+  bool mask2[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    mask[p_slot] = n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
+    mask2[p_slot] = n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
   }
   real a_0[4];
   #pragma unroll
@@ -1771,12 +1771,12 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
   real a[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_data<1>(&a[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + k * a_stride_2), mask[p_slot]);
+    load_data<1>(&a[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + k * a_stride_2), mask2[p_slot]);
   }
   real a2[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    load_data<1>(&a2[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + k_index * a_stride_2), mask[p_slot]);
+    load_data<1>(&a2[p_slot], a_ptr + (a_offset + (p + p_slot * (BLOCK_P / 4)) * a_stride_1 + k_index * a_stride_2), mask2[p_slot]);
   }
   const Index b_offset = find<Index>(n, B_sizes, b_strides);
   const Index d_iou_offset = find<Index>(n, B_sizes, d_iou_strides);
@@ -1802,20 +1802,20 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
   for (Index tile = part; tile < count; tile += parts) {
     const Index g = tile * BLOCK_G + g_lane;
     const bool g_inside = g < G;
-    const bool mask4 = n_inside && g_inside;
-    const bool mask2 = n_inside && k_inside && g_inside;
+    const bool mask3 = n_inside && g_inside;
+    const bool mask4 = n_inside && k_inside && g_inside;
     real b_0;
-    load_data<1>(&b_0, b_ptr + (b_offset + g * b_stride_1), mask4);
+    load_data<1>(&b_0, b_ptr + (b_offset + g * b_stride_1), mask3);
     real b_2;
-    load_data<1>(&b_2, b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask4);
+    load_data<1>(&b_2, b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask3);
     real b_1;
-    load_data<1>(&b_1, b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask4);
+    load_data<1>(&b_1, b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask3);
     real b_3;
-    load_data<1>(&b_3, b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask4);
+    load_data<1>(&b_3, b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask3);
     real b;
-    load_data<1>(&b, b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask2);
+    load_data<1>(&b, b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask4);
     real b2;
-    load_data<1>(&b2, b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask2);
+    load_data<1>(&b2, b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask4);
     real d_iou[4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
@@ -1827,27 +1827,27 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
     const real b_low2 = minimum(b_1, b_3);
     const real b_area = exact_product(b_high2 - b_low, b_high3 - b_low2);
     const real b_high = maximum(b, b2);
+    real max_value[4];
     real max_value2[4];
-    real max_value4[4];
     real d_shared[4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      max_value2[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), real(0.0));
-      max_value4[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), real(0.0));
-      const real shared_ = exact_product(max_value2[p_slot], max_value4[p_slot]);
+      max_value[p_slot] = maximum(minimum(a_high2[p_slot], b_high2) - maximum(a_low[p_slot], b_low), real(0.0));
+      max_value2[p_slot] = maximum(minimum(a_high3[p_slot], b_high3) - maximum(a_low2[p_slot], b_low2), real(0.0));
+      const real shared_ = exact_product(max_value[p_slot], max_value2[p_slot]);
       const real union_ = a_area[p_slot] + b_area - shared_;
-      const bool test2 = union_ <= real(0.0);
-      const real d_union = choose(test2, real(0.0), -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
-      d_shared[p_slot] = choose(test2, real(0.0), fast_divide(d_iou[p_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
+      const bool test = union_ <= real(0.0);
+      const real d_union = choose(test, real(0.0), -fast_divide(d_iou[p_slot] * fast_divide(shared_, union_), union_));
+      d_shared[p_slot] = choose(test, real(0.0), fast_divide(d_iou[p_slot], union_)) + (d_union != real(0.0) ? -d_union : real(0.0));
     }
     const real b_low3 = minimum(b, b2);
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      const real product3 = d_shared[p_slot] * ((k_test ? max_value2[p_slot] : real(1.0)) * (k_test2 ? max_value4[p_slot] : real(1.0)));
-      const real product4 = real(0.5) * product3;
-      const bool test6 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= real(0.0));
-      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != real(0.0)) && test6) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product4 : product3), d_a_high_sum_so_far[p_slot]);
-      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != real(0.0)) && test6) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product4 : -product3), d_a_low_sum_so_far[p_slot]);
+      const real product = d_shared[p_slot] * ((k_test ? max_value[p_slot] : real(1.0)) * (k_test2 ? max_value2[p_slot] : real(1.0)));
+      const real product2 = real(0.5) * product;
+      const bool test3 = !(minimum(a_high[p_slot], b_high) - maximum(a_low3[p_slot], b_low3) <= real(0.0));
+      d_a_high_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != real(0.0)) && test3) & !(a_high[p_slot] > b_high), d_a_high_sum_so_far[p_slot] + (a_high[p_slot] == b_high ? product2 : product), d_a_high_sum_so_far[p_slot]);
+      d_a_low_sum_so_far[p_slot] = choose((g_inside & (d_shared[p_slot] != real(0.0)) && test3) & !(a_low3[p_slot] < b_low3), d_a_low_sum_so_far[p_slot] + (a_low3[p_slot] == b_low3 ? -product2 : -product), d_a_low_sum_so_far[p_slot]);
     }
   }
   real d_a_high_sum[4];
@@ -1860,31 +1860,31 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a_high_sum(
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
     d_a_low_sum[p_slot] = across_some_threads<Sum, 256>(d_a_low_sum_so_far[p_slot], (BLOCK_G - 1) * BLOCK_K);
   }
-  bool mask8[4];
+  bool mask5[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    mask8[p_slot] = parts > 1 && n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
+    mask5[p_slot] = parts > 1 && n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    store_one(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_high_sum[p_slot], mask8[p_slot] && g_lane == 0);
+    store_one(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_high_sum[p_slot], mask5[p_slot] && g_lane == 0);
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    store_one(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask8[p_slot] && g_lane == 0);
+    store_one(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask5[p_slot] && g_lane == 0);
   }
-  bool mask9[4];
+  bool mask6[4];
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    mask9[p_slot] = parts == 1 && n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
-  }
-  #pragma unroll
-  for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    store_one(d_a_high_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_high_sum[p_slot], mask9[p_slot] && g_lane == 0);
+    mask6[p_slot] = parts == 1 && n_inside && p + p_slot * (BLOCK_P / 4) < P && k_inside;
   }
   #pragma unroll
   for (int p_slot = 0; p_slot < 4; ++p_slot) {
-    store_one(d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask9[p_slot] && g_lane == 0);
+    store_one(d_a_high_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_high_sum[p_slot], mask6[p_slot] && g_lane == 0);
+  }
+  #pragma unroll
+  for (int p_slot = 0; p_slot < 4; ++p_slot) {
+    store_one(d_a_low_sum_ptr + (n * (P * 2) + (p + p_slot * (BLOCK_P / 4)) * 2 + k), d_a_low_sum[p_slot], mask6[p_slot] && g_lane == 0);
   }
 }
 
@@ -1966,14 +1966,14 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     a_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides);
   }
-  const bool k_test4 = k < 2;
+  const bool k_test2 = k < 2;
   const Index k_index2 = k + 2;
-  bool mask[4];
+  bool mask2[4];
   bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < B && p_inside && k_test;
-    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < B && p_inside && k_test4;
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < B && p_inside && k_test;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < B && p_inside && k_test2;
   }
   real d_a_area[4];
   #pragma unroll
@@ -2003,7 +2003,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   real d_a_high_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_high_sum[n_slot], d_a_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k_index), mask[n_slot]);
+    load<1>(&d_a_high_sum[n_slot], d_a_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k_index), mask2[n_slot]);
   }
   real a[4];
   #pragma unroll
@@ -2013,7 +2013,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   real a2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a2[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k_index * unit_stride<VECTOR>(a_stride_2)), mask[n_slot]);
+    load_data<1>(&a2[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k_index * unit_stride<VECTOR>(a_stride_2)), mask2[n_slot]);
   }
   real d_a_high_sum2[4];
   #pragma unroll
@@ -2028,7 +2028,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   real d_a_low_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_a_low_sum[n_slot], d_a_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k_index), mask[n_slot]);
+    load<1>(&d_a_low_sum[n_slot], d_a_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k_index), mask2[n_slot]);
   }
   real d_a_low_sum2[4];
   #pragma unroll
@@ -2047,19 +2047,19 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
     const real a_high2 = maximum(a_1[n_slot], a_3[n_slot]);
     const real a_low2 = minimum(a_1[n_slot], a_3[n_slot]);
     const real difference2 = a_high2 - a_low2;
-    const real product2 = d_a_area[n_slot] * ((k_index != 0 ? difference : real(1.0)) * (k_index != 1 ? difference2 : real(1.0)));
-    const real d_a_high = d_a_high_sum[n_slot] + (test ? product2 : real(0.0));
-    const bool test7 = a2[n_slot] == a[n_slot];
-    const real chosen5 = (k_test & (d_a_high != real(0.0))) & !(a[n_slot] < a2[n_slot]) ? (test7 ? real(0.5) * d_a_high : d_a_high) : real(0.0);
-    const real product5 = d_a_area[n_slot] * ((k != 0 ? difference : real(1.0)) * (k != 1 ? difference2 : real(1.0)));
-    const real d_a_high2 = d_a_high_sum2[n_slot] + (test ? product5 : real(0.0));
-    const bool test13 = a[n_slot] == a3[n_slot];
-    const real chosen10 = (k_test4 & (d_a_high2 != real(0.0))) & !(a[n_slot] < a3[n_slot]) ? (test13 ? real(0.5) * d_a_high2 : d_a_high2) : real(0.0);
-    const real d_a_low = d_a_low_sum[n_slot] + (test ? -product2 : real(0.0));
-    const real chosen13 = (k_test & (d_a_low != real(0.0))) & !(a[n_slot] > a2[n_slot]) ? (test7 ? real(0.5) * d_a_low : d_a_low) : real(0.0);
-    const real d_a_low2 = d_a_low_sum2[n_slot] + (test ? -product5 : real(0.0));
-    const real chosen16 = (k_test4 & (d_a_low2 != real(0.0))) & !(a[n_slot] > a3[n_slot]) ? (test13 ? real(0.5) * d_a_low2 : d_a_low2) : real(0.0);
-    d_a[n_slot] = chosen5 + chosen10 + chosen13 + chosen16;
+    const real product = d_a_area[n_slot] * ((k_index != 0 ? difference : real(1.0)) * (k_index != 1 ? difference2 : real(1.0)));
+    const real d_a_high = d_a_high_sum[n_slot] + (test ? product : real(0.0));
+    const bool test2 = a2[n_slot] == a[n_slot];
+    const real chosen = (k_test & (d_a_high != real(0.0))) & !(a[n_slot] < a2[n_slot]) ? (test2 ? real(0.5) * d_a_high : d_a_high) : real(0.0);
+    const real product2 = d_a_area[n_slot] * ((k != 0 ? difference : real(1.0)) * (k != 1 ? difference2 : real(1.0)));
+    const real d_a_high2 = d_a_high_sum2[n_slot] + (test ? product2 : real(0.0));
+    const bool test3 = a[n_slot] == a3[n_slot];
+    const real chosen2 = (k_test2 & (d_a_high2 != real(0.0))) & !(a[n_slot] < a3[n_slot]) ? (test3 ? real(0.5) * d_a_high2 : d_a_high2) : real(0.0);
+    const real d_a_low = d_a_low_sum[n_slot] + (test ? -product : real(0.0));
+    const real chosen3 = (k_test & (d_a_low != real(0.0))) & !(a[n_slot] > a2[n_slot]) ? (test2 ? real(0.5) * d_a_low : d_a_low) : real(0.0);
+    const real d_a_low2 = d_a_low_sum2[n_slot] + (test ? -product2 : real(0.0));
+    const real chosen4 = (k_test2 & (d_a_low2 != real(0.0))) & !(a[n_slot] > a3[n_slot]) ? (test3 ? real(0.5) * d_a_low2 : d_a_low2) : real(0.0);
+    d_a[n_slot] = chosen + chosen2 + chosen3 + chosen4;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -2103,14 +2103,14 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     b_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides);
   }
-  const bool k_test4 = k < 2;
+  const bool k_test2 = k < 2;
   const Index k_index2 = k + 2;
-  bool mask[4];
+  bool mask2[4];
   bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < B && g_inside && k_test;
-    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < B && g_inside && k_test4;
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < B && g_inside && k_test;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < B && g_inside && k_test2;
   }
   real d_b_area[4];
   #pragma unroll
@@ -2140,7 +2140,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   real d_b_high_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_high_sum[n_slot], d_b_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k_index), mask[n_slot]);
+    load<1>(&d_b_high_sum[n_slot], d_b_high_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k_index), mask2[n_slot]);
   }
   real b[4];
   #pragma unroll
@@ -2150,7 +2150,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   real b2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b2[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k_index * unit_stride<VECTOR>(b_stride_2)), mask[n_slot]);
+    load_data<1>(&b2[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k_index * unit_stride<VECTOR>(b_stride_2)), mask2[n_slot]);
   }
   real d_b_high_sum2[4];
   #pragma unroll
@@ -2165,7 +2165,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   real d_b_low_sum[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load<1>(&d_b_low_sum[n_slot], d_b_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k_index), mask[n_slot]);
+    load<1>(&d_b_low_sum[n_slot], d_b_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k_index), mask2[n_slot]);
   }
   real d_b_low_sum2[4];
   #pragma unroll
@@ -2184,19 +2184,19 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
     const real b_high2 = maximum(b_1[n_slot], b_3[n_slot]);
     const real b_low2 = minimum(b_1[n_slot], b_3[n_slot]);
     const real difference2 = b_high2 - b_low2;
-    const real product2 = d_b_area[n_slot] * ((k_index != 0 ? difference : real(1.0)) * (k_index != 1 ? difference2 : real(1.0)));
-    const real d_b_high = d_b_high_sum[n_slot] + (test ? product2 : real(0.0));
-    const bool test7 = b2[n_slot] == b[n_slot];
-    const real chosen5 = (k_test & (d_b_high != real(0.0))) & !(b[n_slot] < b2[n_slot]) ? (test7 ? real(0.5) * d_b_high : d_b_high) : real(0.0);
-    const real product5 = d_b_area[n_slot] * ((k != 0 ? difference : real(1.0)) * (k != 1 ? difference2 : real(1.0)));
-    const real d_b_high2 = d_b_high_sum2[n_slot] + (test ? product5 : real(0.0));
-    const bool test13 = b[n_slot] == b3[n_slot];
-    const real chosen10 = (k_test4 & (d_b_high2 != real(0.0))) & !(b[n_slot] < b3[n_slot]) ? (test13 ? real(0.5) * d_b_high2 : d_b_high2) : real(0.0);
-    const real d_b_low = d_b_low_sum[n_slot] + (test ? -product2 : real(0.0));
-    const real chosen13 = (k_test & (d_b_low != real(0.0))) & !(b[n_slot] > b2[n_slot]) ? (test7 ? real(0.5) * d_b_low : d_b_low) : real(0.0);
-    const real d_b_low2 = d_b_low_sum2[n_slot] + (test ? -product5 : real(0.0));
-    const real chosen16 = (k_test4 & (d_b_low2 != real(0.0))) & !(b[n_slot] > b3[n_slot]) ? (test13 ? real(0.5) * d_b_low2 : d_b_low2) : real(0.0);
-    d_b[n_slot] = chosen5 + chosen10 + chosen13 + chosen16;
+    const real product = d_b_area[n_slot] * ((k_index != 0 ? difference : real(1.0)) * (k_index != 1 ? difference2 : real(1.0)));
+    const real d_b_high = d_b_high_sum[n_slot] + (test ? product : real(0.0));
+    const bool test2 = b2[n_slot] == b[n_slot];
+    const real chosen = (k_test & (d_b_high != real(0.0))) & !(b[n_slot] < b2[n_slot]) ? (test2 ? real(0.5) * d_b_high : d_b_high) : real(0.0);
+    const real product2 = d_b_area[n_slot] * ((k != 0 ? difference : real(1.0)) * (k != 1 ? difference2 : real(1.0)));
+    const real d_b_high2 = d_b_high_sum2[n_slot] + (test ? product2 : real(0.0));
+    const bool test3 = b[n_slot] == b3[n_slot];
+    const real chosen2 = (k_test2 & (d_b_high2 != real(0.0))) & !(b[n_slot] < b3[n_slot]) ? (test3 ? real(0.5) * d_b_high2 : d_b_high2) : real(0.0);
+    const real d_b_low = d_b_low_sum[n_slot] + (test ? -product : real(0.0));
+    const real chosen3 = (k_test & (d_b_low != real(0.0))) & !(b[n_slot] > b2[n_slot]) ? (test2 ? real(0.5) * d_b_low : d_b_low) : real(0.0);
+    const real d_b_low2 = d_b_low_sum2[n_slot] + (test ? -product2 : real(0.0));
+    const real chosen4 = (k_test2 & (d_b_low2 != real(0.0))) & !(b[n_slot] > b3[n_slot]) ? (test3 ? real(0.5) * d_b_low2 : d_b_low2) : real(0.0);
+    d_b[n_slot] = chosen + chosen2 + chosen3 + chosen4;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -2544,7 +2544,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2552,8 +2558,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2584,6 +2590,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2756,15 +2765,14 @@ struct Call {
         P <= 1073741824 && G <= 1073741824 && a.span < 2147483647 && b.span < 2147483647 && iou.span < 2147483647 &&
         P >= 32 && G >= 4) {
       launch(plan, box_iou_forward_batch32, B * ((P + 127) / 128) * ((G + 15) / 16), 128, a, b, iou, G, P,
-             floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
-             floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+             inverse_of((G + 15) / 16), inverse_of((P + 127) / 128));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, G_block = 0, BLOCK_P = 0, BLOCK_N = 0, BLOCK_G = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(8, G), vector_of(iou, 2));
+    VECTOR_ = gcd({8, G, vector_of(iou, 2)});
     G_block = fit(cdiv(G, 8), 256, 16);
     BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
     BLOCK_N = floor_quotient(256, BLOCK_P * G_block);
@@ -2772,9 +2780,8 @@ struct Call {
     launch_instance(plan, CODEGEN_TEMPLATE(box_iou_forward), shared_dtype({&a, &b, &iou}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(G, BLOCK_G), 256, a, b, iou, B, BLOCK_G, BLOCK_N,
                     BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], cdiv(G, BLOCK_G),
-                    floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, iou.stride[1], iou.stride[2],
-                    cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, B.size, a.group_stride,
-                    b.group_stride, iou.group_stride);
+                    inverse_of(cdiv(G, BLOCK_G)), iou.stride[1], iou.stride[2], cdiv(P, BLOCK_P),
+                    inverse_of(cdiv(P, BLOCK_P)), B.size, a.group_stride, b.group_stride, iou.group_stride);
   }
 
   void backward() {
@@ -2809,23 +2816,22 @@ struct Call {
       int64_t d_b_area_parts = 0, d_b_high_sum_parts = 0;
       Buffer d_b_area_parts2, d_b_area, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum, d_b_low_sum,
              d_a_high_sum, d_a_low_sum;
-      d_b_area_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((B + 1) / 2 * ((G + 63)
-                       / 64), 1)), 1)), 1);
+      d_b_area_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((B + 1) / 2 * ((G +
+                       63) / 64), 1)), 1)), 1);
       d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, CODEGEN_FLOAT32);
       if (d_b.present) {
-        launch(plan, box_iou_backward_batch32_d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128, a, b, d_iou,
-               d_b_area_parts2, B, G, P, floor_quotient(4611686018427387904, (G + 63) / 64) + 1, d_b_area_parts,
-               floor_quotient(4611686018427387904, d_b_area_parts) + 1);
+        launch(plan, box_iou_backward_batch32_d_b_area, (B + 1) / 2 * ((G + 63) / 64) * d_b_area_parts, 128, a, b,
+               d_iou, d_b_area_parts2, B, G, P, inverse_of((G + 63) / 64), d_b_area_parts, inverse_of(d_b_area_parts));
       }
       d_b_area = plan.workspace.take(B * G, CODEGEN_FLOAT32);
       if (d_b.present) {
         launch(plan, box_iou_backward_batch32_d_b_area_finish, B * ((G + 3) / 4), 16, d_b_area, d_b_area_parts2, B, G,
-               floor_quotient(4611686018427387904, (G + 3) / 4) + 1, d_b_area_parts);
+               inverse_of((G + 3) / 4), d_b_area_parts);
       }
       d_a_area = plan.workspace.take(B * P, CODEGEN_FLOAT32);
       if (d_a.present) {
         launch(plan, box_iou_backward_batch32_d_a_area, B * ((P + 15) / 16), 128, a, b, d_iou, d_a_area, G, P,
-               floor_quotient(4611686018427387904, (P + 15) / 16) + 1);
+               inverse_of((P + 15) / 16));
       }
       d_b_high_sum_parts = most(least((P + 15) / 16, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) /
                            32), 1)), 1)), 1);
@@ -2833,40 +2839,39 @@ struct Call {
       d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, CODEGEN_FLOAT32);
       if (d_b.present) {
         launch(plan, box_iou_backward_batch32_d_b_high_sum, B * ((G + 31) / 32) * d_b_high_sum_parts, 128, a, b, d_iou,
-               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, floor_quotient(4611686018427387904, (G + 31) / 32) + 1,
-               d_b_high_sum_parts, floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1);
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, P, inverse_of((G + 31) / 32), d_b_high_sum_parts,
+               inverse_of(d_b_high_sum_parts));
       }
       d_b_high_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
       d_b_low_sum = plan.workspace.take(B * G * 2, CODEGEN_FLOAT32);
       if (d_b.present) {
         launch(plan, box_iou_backward_batch32_d_b_high_sum_finish, B * ((G + 15) / 16), 128, d_b_high_sum, d_b_low_sum,
-               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, floor_quotient(4611686018427387904, (G + 15) / 16) + 1,
-               d_b_high_sum_parts);
+               d_b_high_sum_parts2, d_b_low_sum_parts, B, G, inverse_of((G + 15) / 16), d_b_high_sum_parts);
       }
       d_a_high_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
       d_a_low_sum = plan.workspace.take(B * P * 2, CODEGEN_FLOAT32);
       if (d_a.present) {
         launch(plan, box_iou_backward_batch32_d_a_high_sum, B * ((P + 127) / 128), 128, a, b, d_iou, d_a_high_sum,
-               d_a_low_sum, G, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+               d_a_low_sum, G, P, inverse_of((P + 127) / 128));
         launch(plan, box_iou_backward_batch32_d_a, B * ((P + 127) / 128), 128, a, d_a, d_a_area, d_a_high_sum,
-               d_a_low_sum, d_a.present, P, floor_quotient(4611686018427387904, (P + 127) / 128) + 1);
+               d_a_low_sum, d_a.present, P, inverse_of((P + 127) / 128));
       }
       if (d_b.present) {
-        launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
-               d_b.present, G, floor_quotient(4611686018427387904, (G + 63) / 64) + 1);
+        launch(plan, box_iou_backward_batch32_d_b, B * ((G + 63) / 64), 128, b, d_b, d_b_area, d_b_high_sum,
+               d_b_low_sum, d_b.present, G, inverse_of((G + 63) / 64));
       }
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, G_block = 0, BLOCK_P = 0, BLOCK_N = 0, BLOCK_G = 0, programs = 0,
-            d_b_area_parts = 0, count2 = 0, BLOCK_PART = 0, d_a_area_parts = 0, BLOCK_K = 0, d_b_high_sum_parts = 0,
-            P_block = 0, d_a_high_sum_parts = 0;
+            tiles_ = 0, d_b_area_parts = 0, count2 = 0, BLOCK_PART = 0, d_a_area_parts = 0, BLOCK_K = 0,
+            d_b_high_sum_parts = 0, P_block = 0, d_a_high_sum_parts = 0;
     Buffer d_b_area_parts2, d_b_area, d_a_area_parts2, d_a_area, d_b_high_sum_parts2, d_b_low_sum_parts, d_b_high_sum,
            d_b_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, d_a_high_sum, d_a_low_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_b.present) {
-      VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
+      VECTOR_ = gcd({8, G, vector_of(d_iou, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 8), 1)) <= 1 ? int64_t(256) : 32;
       G_block = fit(cdiv(G, 8), count, 16);
       BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(count, G_block), 16) * G_block), 16);
@@ -2874,21 +2879,19 @@ struct Call {
       BLOCK_G = G_block * 8;
       programs = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      d_b_area_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(G,
-                       BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G);
+      d_b_area_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_b_area_parts > 1) {
         d_b_area_parts2 = plan.workspace.take(d_b_area_parts * B * G, plan.real);
       }
       d_b_area = plan.workspace.take(B * G, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts, 256, a, b, d_iou, d_b_area,
-                      d_b_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1],
-                      b.stride[2], cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, d_b_area_parts,
-                      floor_quotient(4611686018427387904, d_b_area_parts) + 1, B.size, a.group_stride, b.group_stride,
-                      d_iou.group_stride);
+                      VECTOR_, INDEX, tiles_ * d_b_area_parts, 256, a, b, d_iou, d_b_area, d_b_area_parts2, B, BLOCK_G,
+                      BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], cdiv(P, BLOCK_P),
+                      d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), d_b_area_parts,
+                      inverse_of(d_b_area_parts), B.size, a.group_stride, b.group_stride, d_iou.group_stride);
       if (d_b_area_parts > 1) {
-        VECTOR_ = gcd(8, G);
+        VECTOR_ = gcd({8, G});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_G = fit(G, count2, 16);
@@ -2897,12 +2900,11 @@ struct Call {
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_area_finish), VECTOR_,
                      cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, d_b_area, d_b_area_parts2, B, BLOCK_G, BLOCK_N,
-                     BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                     d_b_area_parts);
+                     BLOCK_PART, G, cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), d_b_area_parts);
       }
     }
     if (d_a.present) {
-      VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
+      VECTOR_ = gcd({8, G, vector_of(d_iou, 2)});
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
@@ -2910,21 +2912,19 @@ struct Call {
       BLOCK_G = G_block * 8;
       programs = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      d_a_area_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(P,
-                       BLOCK_P), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P);
+      d_a_area_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_a_area_parts > 1) {
         d_a_area_parts2 = plan.workspace.take(d_a_area_parts * B * P, plan.real);
       }
       d_a_area = plan.workspace.take(B * P, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts, 256, a, b, d_iou, d_a_area,
-                      d_a_area_parts2, B, BLOCK_G, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1],
-                      b.stride[2], cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2], cdiv(P, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_area_parts,
-                      floor_quotient(4611686018427387904, d_a_area_parts) + 1, B.size, a.group_stride, b.group_stride,
-                      d_iou.group_stride);
+                      VECTOR_, INDEX, tiles_ * d_a_area_parts, 256, a, b, d_iou, d_a_area, d_a_area_parts2, B, BLOCK_G,
+                      BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2], cdiv(G, BLOCK_G),
+                      d_iou.stride[1], d_iou.stride[2], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), d_a_area_parts,
+                      inverse_of(d_a_area_parts), B.size, a.group_stride, b.group_stride, d_iou.group_stride);
       if (d_a_area_parts > 1) {
-        VECTOR_ = gcd(8, P);
+        VECTOR_ = gcd({8, P});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_P = fit(P, count2, 16);
@@ -2933,8 +2933,7 @@ struct Call {
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_P);
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_area_finish), VECTOR_,
                      cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, d_a_area, d_a_area_parts2, B, BLOCK_N, BLOCK_P,
-                     BLOCK_PART, P, cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
-                     d_a_area_parts);
+                     BLOCK_PART, P, cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), d_a_area_parts);
       }
     }
     if (d_b.present) {
@@ -2948,8 +2947,8 @@ struct Call {
       BLOCK_G = G_block * 4;
       programs = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_b_high_sum_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(G,
-                           BLOCK_G) * cdiv(2, BLOCK_K), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K);
+      d_b_high_sum_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_b_high_sum_parts > 1) {
         d_b_high_sum_parts2 = plan.workspace.take(d_b_high_sum_parts * B * G * 2, plan.real);
         d_b_low_sum_parts = plan.workspace.take(d_b_high_sum_parts * B * G * 2, plan.real);
@@ -2957,16 +2956,14 @@ struct Call {
       d_b_high_sum = plan.workspace.take(B * G * 2, plan.real);
       d_b_low_sum = plan.workspace.take(B * G * 2, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts, 256,
-                      a, b, d_iou, d_b_high_sum, d_b_low_sum, d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G,
-                      BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2],
-                      cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(2, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, d_b_high_sum_parts,
-                      floor_quotient(4611686018427387904, d_b_high_sum_parts) + 1, B.size, a.group_stride,
-                      b.group_stride, d_iou.group_stride);
+                      VECTOR_, INDEX, tiles_ * d_b_high_sum_parts, 256, a, b, d_iou, d_b_high_sum, d_b_low_sum,
+                      d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1],
+                      a.stride[2], b.stride[1], b.stride[2], cdiv(P, BLOCK_P), d_iou.stride[1], d_iou.stride[2],
+                      cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(2, BLOCK_K), inverse_of(cdiv(2, BLOCK_K)),
+                      d_b_high_sum_parts, inverse_of(d_b_high_sum_parts), B.size, a.group_stride, b.group_stride,
+                      d_iou.group_stride);
       if (d_b_high_sum_parts > 1) {
-        VECTOR_ = gcd(8, int64_t(1) * 2);
+        VECTOR_ = gcd({8, int64_t(1) * 2});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 2, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_K = fit(2, count2, 16);
@@ -2977,12 +2974,12 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b_high_sum_finish), VECTOR_,
                      cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K), 256, d_b_high_sum, d_b_low_sum,
                      d_b_high_sum_parts2, d_b_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_PART, G,
-                     cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(2, BLOCK_K),
-                     floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, d_b_high_sum_parts);
+                     cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(2, BLOCK_K), inverse_of(cdiv(2, BLOCK_K)),
+                     d_b_high_sum_parts);
       }
     }
     if (d_a.present) {
-      VECTOR_ = gcd(gcd(8, G), vector_of(d_iou, 2));
+      VECTOR_ = gcd({8, G, vector_of(d_iou, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(P, 4) * 2, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_K = fit(2, count, 16);
       P_block = fit(cdiv(P, 4), floor_quotient(count, BLOCK_K), 16);
@@ -2992,8 +2989,8 @@ struct Call {
       BLOCK_P = P_block * 4;
       programs = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_a_high_sum_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_N) * cdiv(P,
-                           BLOCK_P) * cdiv(2, BLOCK_K), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K);
+      d_a_high_sum_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_a_high_sum_parts > 1) {
         d_a_high_sum_parts2 = plan.workspace.take(d_a_high_sum_parts * B * P * 2, plan.real);
         d_a_low_sum_parts = plan.workspace.take(d_a_high_sum_parts * B * P * 2, plan.real);
@@ -3001,16 +2998,14 @@ struct Call {
       d_a_high_sum = plan.workspace.take(B * P * 2, plan.real);
       d_a_low_sum = plan.workspace.take(B * P * 2, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts, 256,
-                      a, b, d_iou, d_a_high_sum, d_a_low_sum, d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_G,
-                      BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1], a.stride[2], b.stride[1], b.stride[2],
-                      cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2], cdiv(2, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, cdiv(P, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_high_sum_parts,
-                      floor_quotient(4611686018427387904, d_a_high_sum_parts) + 1, B.size, a.group_stride,
-                      b.group_stride, d_iou.group_stride);
+                      VECTOR_, INDEX, tiles_ * d_a_high_sum_parts, 256, a, b, d_iou, d_a_high_sum, d_a_low_sum,
+                      d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P, G, P, a.stride[1],
+                      a.stride[2], b.stride[1], b.stride[2], cdiv(G, BLOCK_G), d_iou.stride[1], d_iou.stride[2],
+                      cdiv(2, BLOCK_K), inverse_of(cdiv(2, BLOCK_K)), cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)),
+                      d_a_high_sum_parts, inverse_of(d_a_high_sum_parts), B.size, a.group_stride, b.group_stride,
+                      d_iou.group_stride);
       if (d_a_high_sum_parts > 1) {
-        VECTOR_ = gcd(8, int64_t(1) * 2);
+        VECTOR_ = gcd({8, int64_t(1) * 2});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P * 2, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_K = fit(2, count2, 16);
@@ -3021,29 +3016,25 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a_high_sum_finish), VECTOR_,
                      cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K), 256, d_a_high_sum, d_a_low_sum,
                      d_a_high_sum_parts2, d_a_low_sum_parts, B, BLOCK_K, BLOCK_N, BLOCK_P, BLOCK_PART, P,
-                     cdiv(2, BLOCK_K), floor_quotient(4611686018427387904, cdiv(2, BLOCK_K)) + 1, cdiv(P, BLOCK_P),
-                     floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, d_a_high_sum_parts);
+                     cdiv(2, BLOCK_K), inverse_of(cdiv(2, BLOCK_K)), cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)),
+                     d_a_high_sum_parts);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4), int64_t(1) * -2), vector_of(a, 2)),
-                vector_of(d_a, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4, int64_t(1) * -2, vector_of(a, 2), vector_of(d_a, 2)});
       BLOCK_P = fit(P, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
                       INDEX, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 256, a, d_a, d_a_area, d_a_high_sum, d_a_low_sum,
                       d_a.present, B, BLOCK_N, BLOCK_P, P, a.stride[1], a.stride[2], d_a.stride[1], d_a.stride[2],
-                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, B.size,
-                      a.group_stride, d_a.group_stride);
+                      cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), B.size, a.group_stride, d_a.group_stride);
     }
     if (d_b.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4), int64_t(1) * -2), vector_of(b, 2)),
-                vector_of(d_b, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4, int64_t(1) * -2, vector_of(b, 2), vector_of(d_b, 2)});
       BLOCK_G = fit(G, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_G * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
                       INDEX, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 256, b, d_b, d_b_area, d_b_high_sum, d_b_low_sum,
                       d_b.present, B, BLOCK_G, BLOCK_N, G, b.stride[1], b.stride[2], d_b.stride[1], d_b.stride[2],
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, B.size,
-                      b.group_stride, d_b.group_stride);
+                      cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), B.size, b.group_stride, d_b.group_stride);
     }
   }
 };

@@ -165,11 +165,11 @@ def box_iou_backward_d_b_area(
     g_inside = (g < G) | (BLOCK_G == 1)
     d_b_area_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G], real)
     b_offset = locate(n, B_sizes, b_strides)
-    mask2 = n_inside & g_inside
-    b_0 = load_in_order(b_ptr + (b_offset + g * b_stride_1), mask2).to(real)
-    b_2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask2).to(real)
-    b_1 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask2).to(real)
-    b_3 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask2).to(real)
+    mask = n_inside & g_inside
+    b_0 = load_in_order(b_ptr + (b_offset + g * b_stride_1), mask).to(real)
+    b_2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask).to(real)
+    b_1 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask).to(real)
+    b_3 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask).to(real)
     a_offset = locate(n, B_sizes, a_strides)
     d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
     b_high = maximum(b_0, b_2)
@@ -180,11 +180,11 @@ def box_iou_backward_d_b_area(
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
         p_inside = (p < P) | (BLOCK_P == 1)
-        mask = n_inside & p_inside
-        a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
-        a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
-        a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
-        a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
+        mask2 = n_inside & p_inside
+        a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask2, other=0).to(real)
+        a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask2, other=0).to(real)
+        a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask2, other=0).to(real)
+        a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask2, other=0).to(real)
         d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & g_inside & p_inside, other=0).to(real)
         a_high = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
@@ -335,12 +335,12 @@ def box_iou_backward_d_b_high_sum(
     #     g] if d_union[*n, p, g] != 0.0 else 0.0)
     # part[*n, g, k: 2, p] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
     #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+    # passes[*n, g, k, p] = d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0
     # d_b_high_sum[*n, g, k] = sum(0.5 * part[*n, g, k, p] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_high[*n, g, k] > a_high[*n, p, k])
+    #     k, p] for p in P if passes[*n, g, k, p] and not b_high[*n, g, k] > a_high[*n, p, k])
     # d_b_low_sum[*n, g, k] = sum(-(0.5 * part[*n, g, k, p]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, g,
-    #     k, p] for p in P if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not b_low[*n, g, k] < a_low[*n, p, k])
+    #     k, p] for p in P if passes[*n, g, k, p] and not b_low[*n, g, k] < a_low[*n, p, k])
     B, G, P, a_stride_2, b_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2, parts)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
@@ -357,12 +357,12 @@ def box_iou_backward_d_b_high_sum(
     d_b_low_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     k_index = k + 2
     b_offset = locate(n, B_sizes, b_strides)
-    mask4 = n_inside & g_inside
+    mask = n_inside & g_inside
     mask2 = n_inside & g_inside & k_inside
-    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask4, other=0).to(real)
-    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask4, other=0).to(real)
-    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask4, other=0).to(real)
-    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask4, other=0).to(real)
+    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask, other=0).to(real)
+    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask, other=0).to(real)
+    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask, other=0).to(real)
+    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask, other=0).to(real)
     b = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask2).to(real)
     b2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask2).to(real)
     a_offset = locate(n, B_sizes, a_strides)
@@ -380,13 +380,13 @@ def box_iou_backward_d_b_high_sum(
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None, None]
         p_inside = (p < P) | (BLOCK_P == 1)
         mask3 = n_inside & p_inside
-        mask = n_inside & k_inside & p_inside
+        mask4 = n_inside & k_inside & p_inside
         a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask3, other=0).to(real)
         a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask3, other=0).to(real)
         a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask3, other=0).to(real)
         a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask3, other=0).to(real)
-        a = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask).to(real)
-        a2 = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask).to(real)
+        a = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask4).to(real)
+        a2 = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask4).to(real)
         d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & g_inside & p_inside, other=0).to(real)
         a_high2 = maximum(a_0, a_2)
         a_low = minimum(a_0, a_2)
@@ -394,27 +394,27 @@ def box_iou_backward_d_b_high_sum(
         a_low2 = minimum(a_1, a_3)
         a_area = (a_high2 - a_low) * (a_high3 - a_low2)
         a_high = maximum(a, a2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
+        max_value = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
+        max_value2 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
+        shared = max_value * max_value2
         union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
+        test = union <= 0.0
+        d_union = tl.where(test, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
+        test2 = d_shared != 0.0
         a_low3 = minimum(a, a2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_b_high_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_high > a_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_b_low_sum_so_far += tl.where(p_inside & test4 & test6 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
+        product = d_shared * (tl.where(k_test, max_value, 1.0) * tl.where(k_test2, max_value2, 1.0))
+        product2 = 0.5 * product
+        test3 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
+        d_b_high_sum_so_far += tl.where(p_inside & test2 & test3 & ~(b_high > a_high), tl.where(a_high == b_high, product2, product), 0.0)
+        d_b_low_sum_so_far += tl.where(p_inside & test2 & test3 & ~(b_low3 < a_low3), tl.where(a_low3 == b_low3, -product2, -product), 0.0)
     d_b_high_sum, d_b_low_sum = tl.reduce((d_b_high_sum_so_far, d_b_low_sum_so_far), 1, add_2, keep_dims=True)
-    mask8 = (parts > 1) & n_inside & g_inside & k_inside
-    store_in_order(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_high_sum, mask8)
-    store_in_order(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_low_sum, mask8)
-    mask9 = (parts == 1) & n_inside & g_inside & k_inside
-    store_in_order(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask9)
-    store_in_order(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask9)
+    mask5 = (parts > 1) & n_inside & g_inside & k_inside
+    store_in_order(d_b_high_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_high_sum, mask5)
+    store_in_order(d_b_low_sum_parts_ptr + (part * (B * G * 2) + n * (G * 2) + g * 2 + k), d_b_low_sum, mask5)
+    mask6 = (parts == 1) & n_inside & g_inside & k_inside
+    store_in_order(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_high_sum, mask6)
+    store_in_order(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), d_b_low_sum, mask6)
 
 
 @triton.jit
@@ -472,12 +472,12 @@ def box_iou_backward_d_a_high_sum(
     #     g] if d_union[*n, p, g] != 0.0 else 0.0)
     # part[*n, p, k: 2, g] = d_shared[*n, p, g] * prod(max(min(a_high[*n, p, k2], b_high[*n, g, k2]) - max(a_low[*n,
     #     p, k2], b_low[*n, g, k2]), 0.0) for k2 in 2 if k2 != k)
+    # passes[*n, p, k, g] = d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
+    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0
     # d_a_high_sum[*n, p, k] = sum(0.5 * part[*n, p, k, g] if a_high[*n, p, k] == b_high[*n, g, k] else part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_high[*n, p, k] > b_high[*n, g, k])
+    #     k, g] for g in G if passes[*n, p, k, g] and not a_high[*n, p, k] > b_high[*n, g, k])
     # d_a_low_sum[*n, p, k] = sum(-(0.5 * part[*n, p, k, g]) if a_low[*n, p, k] == b_low[*n, g, k] else -part[*n, p,
-    #     k, g] for g in G if d_shared[*n, p, g] != 0.0 and not min(a_high[*n, p, k], b_high[*n, g, k]) -
-    #     max(a_low[*n, p, k], b_low[*n, g, k]) <= 0.0 and not a_low[*n, p, k] < b_low[*n, g, k])
+    #     k, g] for g in G if passes[*n, p, k, g] and not a_low[*n, p, k] < b_low[*n, g, k])
     B, G, P, a_stride_2, b_stride_2, parts = [tl.cast(each, INDEX) for each in (B, G, P, a_stride_2, b_stride_2, parts)]
     G, d_iou_stride_1 = [each // VECTOR * VECTOR for each in (G, d_iou_stride_1)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -495,14 +495,14 @@ def box_iou_backward_d_a_high_sum(
     d_a_low_sum_so_far = tl.zeros([BLOCK_N, BLOCK_P, BLOCK_G, BLOCK_K], real)
     a_offset = locate(n, B_sizes, a_strides)
     k_index = k + 2
-    mask3 = n_inside & p_inside
-    mask = n_inside & p_inside & k_inside
-    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask3, other=0).to(real)
-    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask3, other=0).to(real)
-    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask3, other=0).to(real)
-    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask3, other=0).to(real)
-    a = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask).to(real)
-    a2 = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask).to(real)
+    mask = n_inside & p_inside
+    mask2 = n_inside & p_inside & k_inside
+    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
+    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
+    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
+    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
+    a = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask2).to(real)
+    a2 = load_in_order(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask2).to(real)
     b_offset = locate(n, B_sizes, b_strides)
     d_iou_offset = locate(n, B_sizes, d_iou_strides, VECTOR)
     k_test = k != 0
@@ -517,14 +517,14 @@ def box_iou_backward_d_a_high_sum(
     for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :, None]
         g_inside = (g < G) | (BLOCK_G == 1)
-        mask4 = n_inside & g_inside
-        mask2 = n_inside & k_inside & g_inside
-        b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask4, other=0).to(real)
-        b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask4, other=0).to(real)
-        b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask4, other=0).to(real)
-        b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask4, other=0).to(real)
-        b = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask2).to(real)
-        b2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask2).to(real)
+        mask3 = n_inside & g_inside
+        mask4 = n_inside & k_inside & g_inside
+        b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask3, other=0).to(real)
+        b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask3, other=0).to(real)
+        b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask3, other=0).to(real)
+        b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask3, other=0).to(real)
+        b = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask4).to(real)
+        b2 = load_in_order(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask4).to(real)
         d_iou = tl.load(d_iou_ptr + (d_iou_offset + p * d_iou_stride_1 + g * d_iou_stride_2), mask=n_inside & p_inside & g_inside, other=0).to(real)
         b_high2 = maximum(b_0, b_2)
         b_low = minimum(b_0, b_2)
@@ -532,27 +532,27 @@ def box_iou_backward_d_a_high_sum(
         b_low2 = minimum(b_1, b_3)
         b_area = (b_high2 - b_low) * (b_high3 - b_low2)
         b_high = maximum(b, b2)
-        max_value2 = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
-        max_value4 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
-        shared = max_value2 * max_value4
+        max_value = maximum(minimum(a_high2, b_high2) - maximum(a_low, b_low), 0.0)
+        max_value2 = maximum(minimum(a_high3, b_high3) - maximum(a_low2, b_low2), 0.0)
+        shared = max_value * max_value2
         union = a_area + b_area - shared
-        test2 = union <= 0.0
-        d_union = tl.where(test2, 0.0, -(d_iou * (shared / union) / union))
-        d_shared = tl.where(test2, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
-        test4 = d_shared != 0.0
+        test = union <= 0.0
+        d_union = tl.where(test, 0.0, -(d_iou * (shared / union) / union))
+        d_shared = tl.where(test, 0.0, d_iou / union) + tl.where(d_union != 0.0, -d_union, 0.0)
+        test2 = d_shared != 0.0
         b_low3 = minimum(b, b2)
-        product3 = d_shared * (tl.where(k_test, max_value2, 1.0) * tl.where(k_test2, max_value4, 1.0))
-        product4 = 0.5 * product3
-        test6 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
-        d_a_high_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_high > b_high), tl.where(a_high == b_high, product4, product3), 0.0)
-        d_a_low_sum_so_far += tl.where(g_inside & test4 & test6 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product4, -product3), 0.0)
+        product = d_shared * (tl.where(k_test, max_value, 1.0) * tl.where(k_test2, max_value2, 1.0))
+        product2 = 0.5 * product
+        test3 = ~(minimum(a_high, b_high) - maximum(a_low3, b_low3) <= 0.0)
+        d_a_high_sum_so_far += tl.where(g_inside & test2 & test3 & ~(a_high > b_high), tl.where(a_high == b_high, product2, product), 0.0)
+        d_a_low_sum_so_far += tl.where(g_inside & test2 & test3 & ~(a_low3 < b_low3), tl.where(a_low3 == b_low3, -product2, -product), 0.0)
     d_a_high_sum, d_a_low_sum = tl.reduce((d_a_high_sum_so_far, d_a_low_sum_so_far), 2, add_2, keep_dims=True)
-    mask8 = (parts > 1) & n_inside & p_inside & k_inside
-    store_in_order(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_high_sum, mask8)
-    store_in_order(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_low_sum, mask8)
-    mask9 = (parts == 1) & n_inside & p_inside & k_inside
-    store_in_order(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask9)
-    store_in_order(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask9)
+    mask5 = (parts > 1) & n_inside & p_inside & k_inside
+    store_in_order(d_a_high_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_high_sum, mask5)
+    store_in_order(d_a_low_sum_parts_ptr + (part * (B * P * 2) + n * (P * 2) + p * 2 + k), d_a_low_sum, mask5)
+    mask6 = (parts == 1) & n_inside & p_inside & k_inside
+    store_in_order(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_high_sum, mask6)
+    store_in_order(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), d_a_low_sum, mask6)
 
 
 @triton.jit
@@ -619,23 +619,23 @@ def box_iou_backward_d_a(
     k_index = k - 2
     k_test = k_index >= 0
     a_offset = locate(n, B_sizes, a_strides, VECTOR)
-    k_test4 = k < 2
+    k_test2 = k < 2
     k_index2 = k + 2
-    mask2 = n_inside & p_inside
-    mask = n_inside & p_inside & k_inside & k_test
-    mask4 = n_inside & p_inside & k_inside & k_test4
-    d_a_area = tl.load(d_a_area_ptr + (n * P + p), mask=mask2, other=0)
-    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask2, other=0).to(real)
-    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask2, other=0).to(real)
-    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask2, other=0).to(real)
-    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask2, other=0).to(real)
-    d_a_high_sum = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k_index), mask=mask, other=0)
+    mask = n_inside & p_inside
+    mask2 = n_inside & p_inside & k_inside & k_test
+    mask3 = n_inside & p_inside & k_inside & k_test2
+    d_a_area = tl.load(d_a_area_ptr + (n * P + p), mask=mask, other=0)
+    a_0 = tl.load(a_ptr + (a_offset + p * a_stride_1), mask=mask, other=0).to(real)
+    a_2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 2 * a_stride_2), mask=mask, other=0).to(real)
+    a_1 = tl.load(a_ptr + (a_offset + p * a_stride_1 + a_stride_2), mask=mask, other=0).to(real)
+    a_3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + 3 * a_stride_2), mask=mask, other=0).to(real)
+    d_a_high_sum = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k_index), mask=mask2, other=0)
     a = tl.load(a_ptr + (a_offset + p * a_stride_1 + k * a_stride_2), mask=n_inside & p_inside & k_inside, other=0).to(real)
-    a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask, other=0).to(real)
-    d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), mask=mask4, other=0)
+    a2 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index * a_stride_2), mask=mask2, other=0).to(real)
+    d_a_high_sum2 = tl.load(d_a_high_sum_ptr + (n * (P * 2) + p * 2 + k), mask=mask3, other=0)
     a3 = tl.load(a_ptr + (a_offset + p * a_stride_1 + k_index2 * a_stride_2), mask=n_inside & p_inside & k_inside & (k_index2 < 4), other=0).to(real)
-    d_a_low_sum = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k_index), mask=mask, other=0)
-    d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), mask=mask4, other=0)
+    d_a_low_sum = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k_index), mask=mask2, other=0)
+    d_a_low_sum2 = tl.load(d_a_low_sum_ptr + (n * (P * 2) + p * 2 + k), mask=mask3, other=0)
     test = d_a_area != 0.0
     a_high = maximum(a_0, a_2)
     a_low = minimum(a_0, a_2)
@@ -643,19 +643,19 @@ def box_iou_backward_d_a(
     a_high2 = maximum(a_1, a_3)
     a_low2 = minimum(a_1, a_3)
     difference2 = a_high2 - a_low2
-    product2 = d_a_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_a_high = d_a_high_sum + tl.where(test, product2, 0.0)
-    test7 = a2 == a
-    chosen5 = tl.where(k_test & (d_a_high != 0.0) & ~(a < a2), tl.where(test7, 0.5 * d_a_high, d_a_high), 0.0)
-    product5 = d_a_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_a_high2 = d_a_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = a == a3
-    chosen10 = tl.where(k_test4 & (d_a_high2 != 0.0) & ~(a < a3), tl.where(test13, 0.5 * d_a_high2, d_a_high2), 0.0)
-    d_a_low = d_a_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_a_low != 0.0) & ~(a > a2), tl.where(test7, 0.5 * d_a_low, d_a_low), 0.0)
-    d_a_low2 = d_a_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_a_low2 != 0.0) & ~(a > a3), tl.where(test13, 0.5 * d_a_low2, d_a_low2), 0.0)
-    d_a = chosen5 + chosen10 + chosen13 + chosen16
+    product = d_a_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
+    d_a_high = d_a_high_sum + tl.where(test, product, 0.0)
+    test2 = a2 == a
+    chosen = tl.where(k_test & (d_a_high != 0.0) & ~(a < a2), tl.where(test2, 0.5 * d_a_high, d_a_high), 0.0)
+    product2 = d_a_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
+    d_a_high2 = d_a_high_sum2 + tl.where(test, product2, 0.0)
+    test3 = a == a3
+    chosen2 = tl.where(k_test2 & (d_a_high2 != 0.0) & ~(a < a3), tl.where(test3, 0.5 * d_a_high2, d_a_high2), 0.0)
+    d_a_low = d_a_low_sum + tl.where(test, -product, 0.0)
+    chosen3 = tl.where(k_test & (d_a_low != 0.0) & ~(a > a2), tl.where(test2, 0.5 * d_a_low, d_a_low), 0.0)
+    d_a_low2 = d_a_low_sum2 + tl.where(test, -product2, 0.0)
+    chosen4 = tl.where(k_test2 & (d_a_low2 != 0.0) & ~(a > a3), tl.where(test3, 0.5 * d_a_low2, d_a_low2), 0.0)
+    d_a = chosen + chosen2 + chosen3 + chosen4
     tl.store(d_a_ptr + (locate(n, B_sizes, d_a_strides, VECTOR) + p * d_a_stride_1 + k * d_a_stride_2), d_a, mask=d_a_present & n_inside & p_inside & k_inside)
 
 
@@ -691,23 +691,23 @@ def box_iou_backward_d_b(
     k_index = k - 2
     k_test = k_index >= 0
     b_offset = locate(n, B_sizes, b_strides, VECTOR)
-    k_test4 = k < 2
+    k_test2 = k < 2
     k_index2 = k + 2
-    mask2 = n_inside & g_inside
-    mask = n_inside & g_inside & k_inside & k_test
-    mask4 = n_inside & g_inside & k_inside & k_test4
-    d_b_area = tl.load(d_b_area_ptr + (n * G + g), mask=mask2, other=0)
-    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask2, other=0).to(real)
-    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask2, other=0).to(real)
-    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask2, other=0).to(real)
-    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask2, other=0).to(real)
-    d_b_high_sum = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k_index), mask=mask, other=0)
+    mask = n_inside & g_inside
+    mask2 = n_inside & g_inside & k_inside & k_test
+    mask3 = n_inside & g_inside & k_inside & k_test2
+    d_b_area = tl.load(d_b_area_ptr + (n * G + g), mask=mask, other=0)
+    b_0 = tl.load(b_ptr + (b_offset + g * b_stride_1), mask=mask, other=0).to(real)
+    b_2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 2 * b_stride_2), mask=mask, other=0).to(real)
+    b_1 = tl.load(b_ptr + (b_offset + g * b_stride_1 + b_stride_2), mask=mask, other=0).to(real)
+    b_3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + 3 * b_stride_2), mask=mask, other=0).to(real)
+    d_b_high_sum = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k_index), mask=mask2, other=0)
     b = tl.load(b_ptr + (b_offset + g * b_stride_1 + k * b_stride_2), mask=n_inside & g_inside & k_inside, other=0).to(real)
-    b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask, other=0).to(real)
-    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), mask=mask4, other=0)
+    b2 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index * b_stride_2), mask=mask2, other=0).to(real)
+    d_b_high_sum2 = tl.load(d_b_high_sum_ptr + (n * (G * 2) + g * 2 + k), mask=mask3, other=0)
     b3 = tl.load(b_ptr + (b_offset + g * b_stride_1 + k_index2 * b_stride_2), mask=n_inside & g_inside & k_inside & (k_index2 < 4), other=0).to(real)
-    d_b_low_sum = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k_index), mask=mask, other=0)
-    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), mask=mask4, other=0)
+    d_b_low_sum = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k_index), mask=mask2, other=0)
+    d_b_low_sum2 = tl.load(d_b_low_sum_ptr + (n * (G * 2) + g * 2 + k), mask=mask3, other=0)
     test = d_b_area != 0.0
     b_high = maximum(b_0, b_2)
     b_low = minimum(b_0, b_2)
@@ -715,19 +715,19 @@ def box_iou_backward_d_b(
     b_high2 = maximum(b_1, b_3)
     b_low2 = minimum(b_1, b_3)
     difference2 = b_high2 - b_low2
-    product2 = d_b_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
-    d_b_high = d_b_high_sum + tl.where(test, product2, 0.0)
-    test7 = b2 == b
-    chosen5 = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test7, 0.5 * d_b_high, d_b_high), 0.0)
-    product5 = d_b_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
-    d_b_high2 = d_b_high_sum2 + tl.where(test, product5, 0.0)
-    test13 = b == b3
-    chosen10 = tl.where(k_test4 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test13, 0.5 * d_b_high2, d_b_high2), 0.0)
-    d_b_low = d_b_low_sum + tl.where(test, -product2, 0.0)
-    chosen13 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test7, 0.5 * d_b_low, d_b_low), 0.0)
-    d_b_low2 = d_b_low_sum2 + tl.where(test, -product5, 0.0)
-    chosen16 = tl.where(k_test4 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test13, 0.5 * d_b_low2, d_b_low2), 0.0)
-    d_b = chosen5 + chosen10 + chosen13 + chosen16
+    product = d_b_area * (tl.where(k_index != 0, difference, 1.0) * tl.where(k_index != 1, difference2, 1.0))
+    d_b_high = d_b_high_sum + tl.where(test, product, 0.0)
+    test2 = b2 == b
+    chosen = tl.where(k_test & (d_b_high != 0.0) & ~(b < b2), tl.where(test2, 0.5 * d_b_high, d_b_high), 0.0)
+    product2 = d_b_area * (tl.where(k != 0, difference, 1.0) * tl.where(k != 1, difference2, 1.0))
+    d_b_high2 = d_b_high_sum2 + tl.where(test, product2, 0.0)
+    test3 = b == b3
+    chosen2 = tl.where(k_test2 & (d_b_high2 != 0.0) & ~(b < b3), tl.where(test3, 0.5 * d_b_high2, d_b_high2), 0.0)
+    d_b_low = d_b_low_sum + tl.where(test, -product, 0.0)
+    chosen3 = tl.where(k_test & (d_b_low != 0.0) & ~(b > b2), tl.where(test2, 0.5 * d_b_low, d_b_low), 0.0)
+    d_b_low2 = d_b_low_sum2 + tl.where(test, -product2, 0.0)
+    chosen4 = tl.where(k_test2 & (d_b_low2 != 0.0) & ~(b > b3), tl.where(test3, 0.5 * d_b_low2, d_b_low2), 0.0)
+    d_b = chosen + chosen2 + chosen3 + chosen4
     tl.store(d_b_ptr + (locate(n, B_sizes, d_b_strides, VECTOR) + g * d_b_stride_1 + k * d_b_stride_2), d_b, mask=d_b_present & n_inside & g_inside & k_inside)
 
 
@@ -740,6 +740,102 @@ TUNED_FORWARD = [
 
 def check_params(params):
     return {}
+
+
+def d_b_area_tiles(card, vector, B, G, P):
+    run = max(vector, 2)
+    is_roomy = B * G >= card.multiprocessors * (run * 128) * 4
+    is_short = P <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if B * G <= wide * 15 or (P >= 128 and P <= 1024 and wide <= run * 32) else wide
+    fewer = max(B * G // (card.multiprocessors * 2), 512 // max(P, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if P > 1024 else min(across, power_below(fewer))
+    BLOCK_N, BLOCK_G = fill(elements, B, G)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
+    BLOCK_P = fit(P, elements2)
+    count = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * 4
+    turns = cdiv(P, BLOCK_P)
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_N, BLOCK_G, BLOCK_P, programs
+
+
+def finish_tiles(card, parts, vector, B, G):
+    run = max(vector, 2)
+    is_roomy = B * G >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B * G // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_N, BLOCK_G = fill(512 if is_short else min(across, power_below(fewer)), B, G)
+    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_N, BLOCK_G, BLOCK_PART
+
+
+def d_a_area_tiles(card, vector, G, B, P):
+    width = power_above(G)
+    is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= card.multiprocessors * 128
+    blocks = fill(32, B, P)
+    fits = width <= 2048
+    total = B * P * G
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, B, P, G)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_P = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_G = 16 if is_short else width if fits else blocks3[2]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
+    turns = cdiv(G, BLOCK_G)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_P, BLOCK_G, warps, programs
+
+
+def d_b_high_sum_tiles(card, B, G, P):
+    count = B * G * 2
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = P <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if count <= wide * 15 or (P >= 128 and P <= 1024 and wide <= 64) else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // max(P, 1), 4)
+    elements = 512 if is_short else across if P > 1024 else min(across, power_below(fewer))
+    BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 2)
+    elements2 = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G * BLOCK_K)
+    BLOCK_P = fit(P, elements2)
+    tiles = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K)
+    is_shared = tiles * 4 < card.multiprocessors * 8 and cdiv(P, BLOCK_P) > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_N, BLOCK_G, BLOCK_K, BLOCK_P, programs
+
+
+def finish_tiles2(card, parts, vector, B, G):
+    count = B * G * 2
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_N, BLOCK_G, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), B, G, 2)
+    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G * BLOCK_K)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_N, BLOCK_G, BLOCK_K, BLOCK_PART
+
+
+def d_a_tiles(card, vector, B, P):
+    is_small = B * P * 4 < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
+    return BLOCK_N, BLOCK_P, BLOCK_K
 
 
 def plan_forward(call):
@@ -776,45 +872,22 @@ def plan_backward(call):
     if d_b.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
-        test = B * G >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = P <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if B * G <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else
-            wide
-        )
-        fewer = max(B * G // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N, BLOCK_G = fill(elements, B, G)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_G)
-        BLOCK_P = fit(P, elements2)
-        count = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * 4
-        is_shared = (
-            (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(P, BLOCK_P) >
-            64)) and cdiv(P, BLOCK_P) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        d_b_area_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), 1), 1)), 1)
+        BLOCK_N, BLOCK_G, BLOCK_P, programs = d_b_area_tiles(call.card, vector, B, G, P)
+        tiles = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G)
+        d_b_area_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         if d_b_area_parts > 1:
             call.allocate("d_b_area_parts", d_b_area_parts * B * G, call.wide)
         call.allocate("d_b_area", B * G, call.wide)
         call.launch(
-            box_iou_backward_d_b_area, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * d_b_area_parts,
-            "a b d_iou d_b_area d_b_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
-            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides,
-            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+            box_iou_backward_d_b_area, tiles * d_b_area_parts, "a b d_iou d_b_area d_b_area_parts", B, G, P,
+            a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]),
+            known(d_iou.strides[-1]), d_b_area_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G,
+            BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
         if d_b_area_parts > 1:
             VECTOR = math.gcd(8, G)
-            count = max(min(VECTOR, 4), 2)
-            test = B * G >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_b_area_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if d_b_area_parts >= 128 and (d_b_area_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // d_b_area_parts, 4)
-            BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
-            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
-            BLOCK_PART = fit(d_b_area_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_N, BLOCK_G, BLOCK_PART = finish_tiles(call.card, d_b_area_parts, vector, B, G)
             call.launch(
                 box_iou_backward_d_b_area_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G), "d_b_area d_b_area_parts", B, G,
                 d_b_area_parts, BLOCK_G, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -822,80 +895,37 @@ def plan_backward(call):
     if d_a.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
-        width = power_above(G)
-        is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
-        blocks = fill(32, B, P)
-        fits = width <= 2048
-        count = B * P * G
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
-        elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-        blocks3 = fill(elements, B, P, G)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-        BLOCK_P = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-        BLOCK_G = 16 if is_short else width if fits else blocks3[2]
-        count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
-        count3 = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
-        is_shared = (
-            (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) <
-            call.card.multiprocessors * 16 and cdiv(G, BLOCK_G) > 64)) and cdiv(G, BLOCK_G) > 16
-        )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-        d_a_area_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), 1), 1)), 1)
+        BLOCK_N, BLOCK_P, BLOCK_G, warps, programs = d_a_area_tiles(call.card, vector, G, B, P)
+        tiles = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
+        d_a_area_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if d_a_area_parts > 1:
             call.allocate("d_a_area_parts", d_a_area_parts * B * P, call.wide)
         call.allocate("d_a_area", B * P, call.wide)
         call.launch(
-            box_iou_backward_d_a_area, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * d_a_area_parts,
-            "a b d_iou d_a_area d_a_area_parts", B, G, P, a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1],
-            known(d_iou.strides[-2]), known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides,
-            known(d_iou_strides), BLOCK_G, BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
-            enable_fp_fusion=False,
+            box_iou_backward_d_a_area, tiles * d_a_area_parts, "a b d_iou d_a_area d_a_area_parts", B, G, P,
+            a.strides[-2], a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]),
+            known(d_iou.strides[-1]), d_a_area_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G,
+            BLOCK_N, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         if d_a_area_parts > 1:
             VECTOR = math.gcd(8, P)
-            count = max(min(VECTOR, 4), 2)
-            test = B * P >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_a_area_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if d_a_area_parts >= 128 and (d_a_area_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * P // (call.card.multiprocessors * 2), 512 // d_a_area_parts, 4)
-            BLOCK_N, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
-            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_P)
-            BLOCK_PART = fit(d_a_area_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_N, BLOCK_P, BLOCK_PART = finish_tiles(call.card, d_a_area_parts, vector, B, P)
             call.launch(
                 box_iou_backward_d_a_area_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P), "d_a_area d_a_area_parts", B, P,
                 d_a_area_parts, BLOCK_N, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_b.present:
-        count = B * G * 2
-        test = count >= call.card.multiprocessors * 1024
-        is_short = P <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= 64)) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // max(P, 1), 4)
-        elements = 512 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 2)
-        elements2 = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G * BLOCK_K)
-        BLOCK_P = fit(P, elements2)
-        is_shared = (
-            cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P,
-            BLOCK_P) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        d_b_high_sum_parts = (
-            max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K), 1),
-            1)), 1)
-        )
+        BLOCK_N, BLOCK_G, BLOCK_K, BLOCK_P, programs = d_b_high_sum_tiles(call.card, B, G, P)
+        tiles = cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K)
+        d_b_high_sum_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         if d_b_high_sum_parts > 1:
             call.allocate("d_b_high_sum_parts", d_b_high_sum_parts * B * G * 2, call.wide)
             call.allocate("d_b_low_sum_parts", d_b_high_sum_parts * B * G * 2, call.wide)
         call.allocate("d_b_high_sum", B * G * 2, call.wide)
         call.allocate("d_b_low_sum", B * G * 2, call.wide)
         call.launch(
-            box_iou_backward_d_b_high_sum, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K) * d_b_high_sum_parts,
+            box_iou_backward_d_b_high_sum, tiles * d_b_high_sum_parts,
             "a b d_iou d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, P, a.strides[-2],
             a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
             d_b_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
@@ -903,19 +933,8 @@ def plan_backward(call):
         )
         if d_b_high_sum_parts > 1:
             VECTOR = math.gcd(8, 1 * 2)
-            count = B * G * 2
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_b_high_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = (
-                count2 * 8 if d_b_high_sum_parts >= 128 and (d_b_high_sum_parts <= 1024 and wide <= count2 * 32) else
-                wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_b_high_sum_parts, 4)
-            BLOCK_N, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, 2)
-            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G * BLOCK_K)
-            BLOCK_PART = fit(d_b_high_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_N, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, d_b_high_sum_parts, vector, B, G)
             call.launch(
                 box_iou_backward_d_b_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(2, BLOCK_K),
                 "d_b_high_sum d_b_low_sum d_b_high_sum_parts d_b_low_sum_parts", B, G, d_b_high_sum_parts, BLOCK_G,
@@ -923,32 +942,16 @@ def plan_backward(call):
             )
     if d_a.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
-        count = B * P * 2
-        test = count >= call.card.multiprocessors * 1024
-        is_short = G <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
-        elements = 512 if is_short else wide2 if G > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 2)
-        elements2 = 1 if is_short else 1024 // (BLOCK_N * BLOCK_P * BLOCK_K)
-        BLOCK_G = fit(G, elements2)
-        is_shared = (
-            cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(G,
-            BLOCK_G) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        d_a_high_sum_parts = (
-            max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K), 1),
-            1)), 1)
-        )
+        BLOCK_N, BLOCK_P, BLOCK_K, BLOCK_G, programs = d_b_high_sum_tiles(call.card, B, P, G)
+        tiles = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K)
+        d_a_high_sum_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if d_a_high_sum_parts > 1:
             call.allocate("d_a_high_sum_parts", d_a_high_sum_parts * B * P * 2, call.wide)
             call.allocate("d_a_low_sum_parts", d_a_high_sum_parts * B * P * 2, call.wide)
         call.allocate("d_a_high_sum", B * P * 2, call.wide)
         call.allocate("d_a_low_sum", B * P * 2, call.wide)
         call.launch(
-            box_iou_backward_d_a_high_sum, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K) * d_a_high_sum_parts,
+            box_iou_backward_d_a_high_sum, tiles * d_a_high_sum_parts,
             "a b d_iou d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, G, P, a.strides[-2],
             a.strides[-1], b.strides[-2], b.strides[-1], known(d_iou.strides[-2]), known(d_iou.strides[-1]),
             d_a_high_sum_parts, B_sizes, a_strides, b_strides, known(d_iou_strides), BLOCK_G, BLOCK_K, BLOCK_N, BLOCK_P,
@@ -956,19 +959,8 @@ def plan_backward(call):
         )
         if d_a_high_sum_parts > 1:
             VECTOR = math.gcd(8, 1 * 2)
-            count = B * P * 2
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_a_high_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = (
-                count2 * 8 if d_a_high_sum_parts >= 128 and (d_a_high_sum_parts <= 1024 and wide <= count2 * 32) else
-                wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // d_a_high_sum_parts, 4)
-            BLOCK_N, BLOCK_P, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, P, 2)
-            elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_P * BLOCK_K)
-            BLOCK_PART = fit(d_a_high_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_N, BLOCK_P, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, d_a_high_sum_parts, vector, B, P)
             call.launch(
                 box_iou_backward_d_a_high_sum_finish, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(2, BLOCK_K),
                 "d_a_high_sum d_a_low_sum d_a_high_sum_parts d_a_low_sum_parts", B, P, d_a_high_sum_parts, BLOCK_K,
@@ -976,10 +968,7 @@ def plan_backward(call):
             )
         VECTOR = math.gcd(8, 1 * 2, 1 * 4, 1 * -2, *a_strides, a.strides[-2], *d_a_strides, d_a.strides[-2])
         vector = min(VECTOR, 16 // itemsize(a)) if a.strides[-1] == 1 else 1
-        is_small = B * P * 4 < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
+        BLOCK_N, BLOCK_P, BLOCK_K = d_a_tiles(call.card, vector, B, P)
         call.launch(
             box_iou_backward_d_a, cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
             "a d_a d_a_area d_a_high_sum d_a_low_sum", B, P, a.strides[-2], a.strides[-1], d_a.strides[-2],
@@ -989,10 +978,7 @@ def plan_backward(call):
     if d_b.present:
         VECTOR = math.gcd(8, 1 * 2, 1 * 4, 1 * -2, *b_strides, b.strides[-2], *d_b_strides, d_b.strides[-2])
         vector = min(VECTOR, 16 // itemsize(b)) if b.strides[-1] == 1 else 1
-        is_small = B * G * 4 < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
+        BLOCK_N, BLOCK_G, BLOCK_K = d_a_tiles(call.card, vector, B, G)
         call.launch(
             box_iou_backward_d_b, cdiv(B, BLOCK_N) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
             "b d_b d_b_area d_b_high_sum d_b_low_sum", B, G, b.strides[-2], b.strides[-1], d_b.strides[-2],
@@ -1394,7 +1380,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "1756638182ab",
+    "618ec8960b45",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

@@ -430,9 +430,9 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Tally<int, long long> tally(counts_ptr);
-  const int S_count2 = (S + 511) >> 9;
-  const Divisor<int> by_S_count2 = {S_count2, S_count2_inverse};
-  for (int tile = program; tile < N * S_count2; tile += parts) {
+  const int S_count = (S + 511) >> 9;
+  const Divisor<int> by_S_count2 = {S_count, S_count2_inverse};
+  for (int tile = program; tile < N * S_count; tile += parts) {
     const int n = tile / by_S_count2;
     const int s = tile % by_S_count2 * 512 + thread * 2;
     long long label[4];
@@ -1088,7 +1088,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1096,8 +1102,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1128,6 +1134,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1301,21 +1310,22 @@ struct Call {
       int64_t counts_scatter_parts = 0;
       best = plan.workspace.take(N * S, CODEGEN_INT32);
       launch(plan, confusion_matrix_forward_segmentation_best, N * ((S + 511) / 512), 128, scores, best, C, S,
-             floor_quotient(4611686018427387904, (S + 511) / 512) + 1);
+             inverse_of((S + 511) / 512));
       launch(plan, confusion_matrix_forward_segmentation_counts, (C * C + 255) / 256, 128, counts, C);
       counts_scatter_parts = most(least(N * ((S + 511) / 512), multiprocessors(plan) * 8), 1);
       launch(plan, confusion_matrix_forward_segmentation_counts_scatter, counts_scatter_parts, 128, label, counts, best,
-             C, N, S, floor_quotient(4611686018427387904, (S + 511) / 512) + 1, counts_scatter_parts);
+             C, N, S, inverse_of((S + 511) / 512), counts_scatter_parts);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_N = 0, BLOCK_S = 0, C_block = 0,
-            BLOCK_T = 0, BLOCK_P = 0, programs = 0, best_top_parts = 0, count2 = 0, BLOCK_PART = 0, best_parts = 0;
+            BLOCK_T = 0, BLOCK_P = 0, programs = 0, tiles_ = 0, best_top_parts = 0, count2 = 0, BLOCK_PART = 0,
+            best_parts = 0;
     Buffer best, counts_total, best_top_parts2, best_top, best_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(C > 4096 && N * S * 11 < multiprocessors(plan) * 256)) {
-      VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
+      VECTOR_ = gcd({8, S, vector_of(scores, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
@@ -1324,49 +1334,46 @@ struct Call {
       best = plan.workspace.take(N * S, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best), shared_dtype({&scores}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, scores, best, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S,
-                      cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0],
-                      scores.stride[1], S.size, scores.group_stride);
-      VECTOR_ = gcd(8, C);
+                      cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), scores.stride[0], scores.stride[1], S.size,
+                      scores.group_stride);
+      VECTOR_ = gcd({8, C});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_T = floor_quotient(256, C_block);
       BLOCK_P = C_block * 8;
       counts_total = plan.workspace.take(C * C, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total), shared_dtype({&scores}), VECTOR_,
                       INDEX, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts_total, BLOCK_P, BLOCK_T, C,
-                      cdiv(C, BLOCK_P), floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
-      VECTOR_ = gcd(gcd(8, S), vector_of(label, 1));
+                      cdiv(C, BLOCK_P), inverse_of(cdiv(C, BLOCK_P)));
+      VECTOR_ = gcd({8, S, vector_of(label, 1)});
       BLOCK_S = fit(S, 256, 16);
       BLOCK_N = floor_quotient(256, BLOCK_S);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best, counts_total, BLOCK_N,
-                      BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S),
-                      floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, S.size, label.group_stride);
-      VECTOR_ = gcd(gcd(8, C), vector_of(counts, 1));
+                      BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), S.size,
+                      label.group_stride);
+      VECTOR_ = gcd({8, C, vector_of(counts, 1)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_T = floor_quotient(256, C_block);
       BLOCK_P = C_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts), shared_dtype({&scores}), VECTOR_, INDEX,
                       cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts, counts_total, BLOCK_P, BLOCK_T, C,
-                      counts.stride[0], counts.stride[1], cdiv(C, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
+                      counts.stride[0], counts.stride[1], cdiv(C, BLOCK_P), inverse_of(cdiv(C, BLOCK_P)));
     } else {
-      VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
+      VECTOR_ = gcd({8, S, vector_of(scores, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
       BLOCK_S = S_block * 8;
       programs = multiprocessors(plan) * 8;
-      best_top_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(S,
-                       BLOCK_S), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S);
+      best_top_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       best_top_parts2 = plan.workspace.take(best_top_parts * N * S, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts, 256, scores, best_top_parts2, BLOCK_C, BLOCK_N,
-                   BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_top_parts,
-                   floor_quotient(4611686018427387904, best_top_parts) + 1, cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
-                   S.size, scores.group_stride);
-      VECTOR_ = gcd(8, S);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top), VECTOR_, tiles_ * best_top_parts, 256,
+                   scores, best_top_parts2, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_top_parts,
+                   inverse_of(best_top_parts), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), scores.stride[0],
+                   scores.stride[1], S.size, scores.group_stride);
+      VECTOR_ = gcd({8, S});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * S, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_S = fit(S, count2, 16);
@@ -1375,24 +1382,22 @@ struct Call {
       best_top = plan.workspace.take(N * S, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_top_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best_top, best_top_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N,
-                   S, best_top_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
-      VECTOR_ = gcd(gcd(8, S), vector_of(scores, 2));
+                   S, best_top_parts, cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)));
+      VECTOR_ = gcd({8, S, vector_of(scores, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * cdiv(S, 8), 1)) <= 1 ? int64_t(256) : 32;
       S_block = fit(cdiv(S, 8), count, 16);
       BLOCK_C = fit(C, floor_quotient(256, fit(N, floor_quotient(count, S_block), 16) * S_block), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * S_block);
       BLOCK_S = S_block * 8;
       programs = multiprocessors(plan) * 8;
-      best_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
-                   1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S);
+      best_parts = most(least(cdiv(C, BLOCK_C), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       best_parts2 = plan.workspace.take(best_parts * N * S, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best2), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts, 256, scores, best_top, best_parts2, BLOCK_C,
-                   BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_parts,
-                   floor_quotient(4611686018427387904, best_parts) + 1, cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scores.stride[0], scores.stride[1],
-                   S.size, scores.group_stride);
-      VECTOR_ = gcd(8, S);
+      launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best2), VECTOR_, tiles_ * best_parts, 256, scores,
+                   best_top, best_parts2, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_parts,
+                   inverse_of(best_parts), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), scores.stride[0],
+                   scores.stride[1], S.size, scores.group_stride);
+      VECTOR_ = gcd({8, S});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * S, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_S = fit(S, count2, 16);
@@ -1401,30 +1406,29 @@ struct Call {
       best = plan.workspace.take(N * S, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_best_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, best, best_parts2, BLOCK_N, BLOCK_PART, BLOCK_S, N, S,
-                   best_parts, cdiv(S, BLOCK_S), floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1);
-      VECTOR_ = gcd(8, C);
+                   best_parts, cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)));
+      VECTOR_ = gcd({8, C});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_T = floor_quotient(256, C_block);
       BLOCK_P = C_block * 8;
       counts_total = plan.workspace.take(C * C, CODEGEN_INT64);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total), shared_dtype({&scores}), VECTOR_,
                       INDEX, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts_total, BLOCK_P, BLOCK_T, C,
-                      cdiv(C, BLOCK_P), floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
-      VECTOR_ = gcd(gcd(8, S), vector_of(label, 1));
+                      cdiv(C, BLOCK_P), inverse_of(cdiv(C, BLOCK_P)));
+      VECTOR_ = gcd({8, S, vector_of(label, 1)});
       BLOCK_S = fit(S, 256, 16);
       BLOCK_N = floor_quotient(256, BLOCK_S);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 256, label, best, counts_total, BLOCK_N,
-                      BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S),
-                      floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, S.size, label.group_stride);
-      VECTOR_ = gcd(gcd(8, C), vector_of(counts, 1));
+                      BLOCK_S, C, N, S, label.stride[0], cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), S.size,
+                      label.group_stride);
+      VECTOR_ = gcd({8, C, vector_of(counts, 1)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_T = floor_quotient(256, C_block);
       BLOCK_P = C_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts), shared_dtype({&scores}), VECTOR_, INDEX,
                       cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts, counts_total, BLOCK_P, BLOCK_T, C,
-                      counts.stride[0], counts.stride[1], cdiv(C, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_P)) + 1);
+                      counts.stride[0], counts.stride[1], cdiv(C, BLOCK_P), inverse_of(cdiv(C, BLOCK_P)));
     }
   }
 

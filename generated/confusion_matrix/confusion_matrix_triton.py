@@ -259,8 +259,8 @@ def confusion_matrix_forward_best2(
     n_inside = (n < N) | (BLOCK_N == 1)
     s_inside = (s < S) | (BLOCK_S == 1)
     best_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_S], 9223372036854775806, tl.int64)
-    mask2 = n_inside & s_inside
-    best_top = tl.load(best_top_ptr + (n * S + s), mask=mask2, other=0)
+    mask = n_inside & s_inside
+    best_top = tl.load(best_top_ptr + (n * S + s), mask=mask, other=0)
     scores_offset = locate(s, S_sizes, scores_strides)
     for tile in range(part, tl.cdiv(C, BLOCK_C), parts):
         c = tile * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
@@ -268,7 +268,7 @@ def confusion_matrix_forward_best2(
         scores = tl.load(scores_ptr + (n * scores_stride_0 + c * scores_stride_1 + scores_offset), mask=n_inside & s_inside & c_inside, other=0).to(real)
         best_so_far = tl.minimum(best_so_far, tl.where(c_inside & ((scores == best_top) | (scores != scores)), tl.cast(c, tl.int64), 9223372036854775806))
     best = tl.min(best_so_far, 1, keep_dims=True)
-    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best, mask=mask2)
+    tl.store(best_parts_ptr + (part * (N * S) + n * S + s), best, mask=mask)
 
 
 @triton.jit
@@ -302,6 +302,51 @@ def check_params(params):
     return {}
 
 
+def best_tiles(card, vector, N, S, C):
+    run = max(vector, 2)
+    is_roomy = N * S >= card.multiprocessors * (run * 128) * 4
+    is_short = C <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if C >= 128 and C <= 1024 and wide <= run * 32 else wide
+    fewer = max(N * S // (card.multiprocessors * 2), floordiv(512, C), 4)
+    elements = max(vector, 4) * 128 if is_short else min(across, power_below(fewer))
+    BLOCK_N, BLOCK_S = fill(elements, N, S)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+    BLOCK_C = fit(C, elements2)
+    return BLOCK_N, BLOCK_S, BLOCK_C
+
+
+def counts_total_tiles(card, vector, C):
+    is_small = C * C < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_T, BLOCK_P = fill(elements, C, C)
+    return BLOCK_T, BLOCK_P
+
+
+def counts_total_scatter_tiles(card, vector, N, S):
+    is_small = N * S < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_N, BLOCK_S = fill(elements, N, S)
+    return BLOCK_N, BLOCK_S
+
+
+def best_top_tiles(card, vector, N, S, C):
+    run = max(vector, 2)
+    is_roomy = N * S >= card.multiprocessors * (run * 128) * 4
+    is_short = C <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if N * S <= wide * 15 or (C >= 128 and C <= 1024 and wide <= run * 32) else wide
+    fewer = max(N * S // (card.multiprocessors * 2), floordiv(512, C), 4)
+    elements = max(vector, 4) * 128 if is_short else across if C > 1024 else min(across, power_below(fewer))
+    BLOCK_N, BLOCK_S = fill(elements, N, S)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
+    BLOCK_C = fit(C, elements2)
+    programs = card.multiprocessors * 8
+    return BLOCK_N, BLOCK_S, BLOCK_C, programs
+
+
 def plan_forward(call):
     C, N, scores, label, counts, S_shape = call["C N scores label counts *S"]
     S_sizes, scores_strides, label_strides = merge_axes(S_shape, [scores.strides[2:], label.strides[1:]])
@@ -310,22 +355,15 @@ def plan_forward(call):
     if not (C > 4096 and N * S * 11 < call.card.multiprocessors * 256):
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
-        test = N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = C <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = max(vector, 2) * 8 if C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32) else wide
-        fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        elements = max(vector, 4) * 128 if is_short else min(wide2, power_below(fewer))
-        BLOCK_N, BLOCK_S = fill(elements, N, S)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
-        BLOCK_C = fit(C, elements2)
+        BLOCK_N, BLOCK_S, BLOCK_C = best_tiles(call.card, vector, N, S, C)
         call.allocate("best", N * S, "int64")
         call.launch(
             confusion_matrix_forward_best, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "scores best", C, N, S,
             scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
             call.wide,
         )
-        BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
+        t_p_count = C * C
+        BLOCK_T_P = (1 if t_p_count < 1048576 else 2) * 256
         call.allocate("counts_total", C * C, "int64")
         call.launch(
             confusion_matrix_forward_counts_total, cdiv(C * C, BLOCK_T_P), "counts_total", C, BLOCK_T_P, INDEX,
@@ -334,10 +372,7 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 2)
-            is_small = C * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_P = fill(elements, C, C)
+            BLOCK_T, BLOCK_P = counts_total_tiles(call.card, vector, C)
             call.allocate("counts_total", C * C, "int64")
             call.launch(
                 confusion_matrix_forward_counts_total2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts_total", C, BLOCK_P,
@@ -345,10 +380,7 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, S, label.strides[0])
         vector = min(VECTOR, 16 // itemsize(label)) if label_strides[-1] == 1 else 1
-        is_small = N * S < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_S = fill(elements, N, S)
+        BLOCK_N, BLOCK_S = counts_total_scatter_tiles(call.card, vector, N, S)
         call.launch(
             confusion_matrix_forward_counts_total_scatter, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
             "label best counts_total", C, N, S, label.strides[0], S_sizes, label_strides, BLOCK_N, BLOCK_S, VECTOR,
@@ -356,8 +388,9 @@ def plan_forward(call):
         )
         if counts.strides[0] == C * counts.strides[1]:
             VECTOR = math.gcd(8, counts.strides[0])
+            t_p_count = C * C
             vector = min(VECTOR, 2)
-            is_small = C * C < 1048576
+            is_small = t_p_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_T_P = power_below(elements)
@@ -368,10 +401,7 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, C, counts.strides[0])
             vector = min(VECTOR, 2)
-            is_small = C * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_P = fill(elements, C, C)
+            BLOCK_T, BLOCK_P = counts_total_tiles(call.card, vector, C)
             call.launch(
                 confusion_matrix_forward_counts2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts counts_total", C,
                 counts.strides[0], counts.strides[1], BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -379,34 +409,24 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
-        test = N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = C <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if N * S <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else
-            wide
-        )
-        fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if C > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N, BLOCK_S = fill(elements, N, S)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
-        BLOCK_C = fit(C, elements2)
-        programs = call.card.multiprocessors * 8
-        best_top_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
+        BLOCK_N, BLOCK_S, BLOCK_C, programs = best_top_tiles(call.card, vector, N, S, C)
+        tiles = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
+        best_top_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("best_top_parts", best_top_parts * N * S, call.wide)
         call.launch(
-            confusion_matrix_forward_best_top, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_top_parts,
-            "scores best_top_parts", C, N, S, best_top_parts, scores.strides[0], scores.strides[1], S_sizes,
-            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+            confusion_matrix_forward_best_top, tiles * best_top_parts, "scores best_top_parts", C, N, S, best_top_parts,
+            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
+            call.wide,
         )
         VECTOR = math.gcd(8, S)
-        count = max(min(VECTOR, 4), 2)
-        test = N * S >= call.card.multiprocessors * (count * 128) * 4
-        is_short = best_top_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if best_top_parts >= 128 and (best_top_parts <= 1024 and wide <= count * 32) else wide
+        vector = min(VECTOR, 4)
+        run = max(vector, 2)
+        is_roomy = N * S >= call.card.multiprocessors * (run * 128) * 4
+        is_short = best_top_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if best_top_parts >= 128 and best_top_parts <= 1024 and wide <= run * 32 else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_top_parts, 4)
-        BLOCK_N, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), N, S)
+        BLOCK_N, BLOCK_S = fill(512 if is_short else min(across, power_below(fewer)), N, S)
         elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_S)
         BLOCK_PART = fit(best_top_parts, elements)
         call.allocate("best_top", N * S, call.wide)
@@ -414,35 +434,24 @@ def plan_forward(call):
             confusion_matrix_forward_best_top_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best_top best_top_parts", N,
             S, best_top_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, S, scores.strides[0], scores.strides[1])
+        VECTOR = math.gcd(VECTOR, scores.strides[0], scores.strides[1])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores_strides[-1] == 1 else 1
-        test = N * S >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = C <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if N * S <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else
-            wide
-        )
-        fewer = max(N * S // (call.card.multiprocessors * 2), floordiv(512, C), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if C > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N, BLOCK_S = fill(elements, N, S)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_N * BLOCK_S)
-        BLOCK_C = fit(C, elements2)
-        programs = call.card.multiprocessors * 8
-        best_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), 1), 1)), 1)
+        BLOCK_N, BLOCK_S, BLOCK_C, programs = best_top_tiles(call.card, vector, N, S, C)
+        tiles = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
+        best_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("best_parts", best_parts * N * S, "int64")
         call.launch(
-            confusion_matrix_forward_best2, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S) * best_parts,
-            "scores best_top best_parts", C, N, S, best_parts, scores.strides[0], scores.strides[1], S_sizes,
-            scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX, call.wide,
+            confusion_matrix_forward_best2, tiles * best_parts, "scores best_top best_parts", C, N, S, best_parts,
+            scores.strides[0], scores.strides[1], S_sizes, scores_strides, BLOCK_C, BLOCK_N, BLOCK_S, VECTOR, INDEX,
+            call.wide,
         )
         VECTOR = math.gcd(8, S)
-        test = N * S >= call.card.multiprocessors * 1024
-        is_short = best_parts <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if best_parts >= 128 and (best_parts <= 1024 and wide <= 64) else wide
+        is_roomy = N * S >= call.card.multiprocessors * 1024
+        is_short = best_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * 2
+        across = 16 if best_parts >= 128 and best_parts <= 1024 and wide <= 64 else wide
         fewer = max(N * S // (call.card.multiprocessors * 2), 512 // best_parts, 4)
-        BLOCK_N, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), N, S)
+        BLOCK_N, BLOCK_S = fill(512 if is_short else min(across, power_below(fewer)), N, S)
         elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_S)
         BLOCK_PART = fit(best_parts, elements)
         call.allocate("best", N * S, "int64")
@@ -450,7 +459,8 @@ def plan_forward(call):
             confusion_matrix_forward_best_finish, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), "best best_parts", N, S,
             best_parts, BLOCK_N, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
         )
-        BLOCK_T_P = (1 if C * C < 1048576 else 2) * 256
+        t_p_count = C * C
+        BLOCK_T_P = (1 if t_p_count < 1048576 else 2) * 256
         call.allocate("counts_total", C * C, "int64")
         call.launch(
             confusion_matrix_forward_counts_total, cdiv(C * C, BLOCK_T_P), "counts_total", C, BLOCK_T_P, INDEX,
@@ -459,10 +469,7 @@ def plan_forward(call):
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 2)
-            is_small = C * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_P = fill(elements, C, C)
+            BLOCK_T, BLOCK_P = counts_total_tiles(call.card, vector, C)
             call.allocate("counts_total", C * C, "int64")
             call.launch(
                 confusion_matrix_forward_counts_total2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts_total", C, BLOCK_P,
@@ -470,10 +477,7 @@ def plan_forward(call):
             )
         VECTOR = math.gcd(8, S, label.strides[0])
         vector = min(VECTOR, 16 // itemsize(label)) if label_strides[-1] == 1 else 1
-        is_small = N * S < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_S = fill(elements, N, S)
+        BLOCK_N, BLOCK_S = counts_total_scatter_tiles(call.card, vector, N, S)
         call.launch(
             confusion_matrix_forward_counts_total_scatter, cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S),
             "label best counts_total", C, N, S, label.strides[0], S_sizes, label_strides, BLOCK_N, BLOCK_S, VECTOR,
@@ -481,8 +485,9 @@ def plan_forward(call):
         )
         if counts.strides[0] == C * counts.strides[1]:
             VECTOR = math.gcd(8, counts.strides[0])
+            t_p_count = C * C
             vector = min(VECTOR, 2)
-            is_small = C * C < 1048576
+            is_small = t_p_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_T_P = power_below(elements)
@@ -493,10 +498,7 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, C, counts.strides[0])
             vector = min(VECTOR, 2)
-            is_small = C * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_P = fill(elements, C, C)
+            BLOCK_T, BLOCK_P = counts_total_tiles(call.card, vector, C)
             call.launch(
                 confusion_matrix_forward_counts2, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), "counts counts_total", C,
                 counts.strides[0], counts.strides[1], BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -919,7 +921,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "4bfcd1de1a18",
+    "0bb298c4c5a5",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

@@ -682,13 +682,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   }
   const int N_count = N * 3136;
   float sum_so_far[8][8] = {};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / 56;
-    m_left_index2[m_left_slot] = m_left_index / 56;
-    m_left_index3[m_left_slot] = m_left_index % 56;
+    n[m_left_slot] = m_left_index / 56;
+    m_left_index2[m_left_slot] = m_left_index % 56;
   }
   Pipeline<float, 128, 64, 16, true, true, 2, 2, 3, false> tiles;
   for (int k_start = 0; k_start < 576 + 16 * tiles.ahead; k_start += 16) {
@@ -696,21 +696,21 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 4;
       const int k_right = k_start + k_right_lane * 4;
-      int index2[4][4];
-      int index4[4][4];
+      int h[4][4];
+      int w[4][4];
       bool mask[4][4];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
-          index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
+          h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
+          w[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < 56 && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<4>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 4), x_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index2[m_left_slot][0] * 3584 + index4[m_left_slot][0] * 64), mask[m_left_slot][0]);
+        copy_async<4>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 4), x_ptr + (n[m_left_slot] * 200704 + k_left % 64 + h[m_left_slot][0] * 3584 + w[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
@@ -843,24 +843,24 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
   const Index o_inner = o_inner_start + o_inner_lane * 2;
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
-  const Index count2 = N * OH * OW;
+  const Index count = N * OH * OW;
   float y_sum_so_far[4][16] = {};
-  const Index count5 = CG * KH * KW;
+  const Index count2 = CG * KH * KW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index o_outer_index = o_outer * CG;
   const Index o_outer_index2 = o_outer * OG;
+  Index n[4];
   Index m_left_index2[4];
-  Index m_left_index4[4];
-  Index m_left_index6[4];
+  Index m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_OW;
-    m_left_index2[m_left_slot] = m_left_index / by_OH;
-    m_left_index4[m_left_slot] = m_left_index % by_OH * stride_0;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_1;
+    n[m_left_slot] = m_left_index / by_OH;
+    m_left_index2[m_left_slot] = m_left_index % by_OH * stride_0;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -869,35 +869,35 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index5[8];
+      Index c[8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
+        c[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
       }
-      Index index2[4][8];
-      Index index4[4][8];
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG / by_KW * dilation_0 + m_left_index4[m_left_slot] - padding_0;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG % by_KW * dilation_1 - padding_1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
+          h[m_left_slot][k_left_slot] = (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG / by_KW * dilation_0 + m_left_index2[m_left_slot] - padding_0;
+          w[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG % by_KW * dilation_1 - padding_1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count2 && c[k_left_slot] < C && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (n[m_left_slot] * (C * H * W) + h[m_left_slot][k_left_slot] * (C * W) + w[m_left_slot][k_left_slot] * C + c[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count2 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O);
         }
       }
     }
@@ -913,14 +913,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_y_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (N * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
+      store_one(y_sum_parts_ptr + (part * (count6 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (N * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * y_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW * y_stride_3), bias[o_inner_slot] + y_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O);
+      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH * y_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * y_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW * y_stride_3), bias[o_inner_slot] + y_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O);
     }
   }
 }
@@ -946,10 +946,10 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_product_finish(
   const Index o_inner = program / by_m_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
   const bool o_inner_inside = o_inner < OG;
   const Index m = program % by_m_tiles * BLOCK_M + m_lane;
-  const Index index = o_outer * OG + o_inner;
-  const bool test = index < O;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
   real bias;
-  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
+  load_data<1>(&bias, bias_ptr + o * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
   const bool m_inside = m < N * OH * OW;
   real y_sum_so_far = real(0.0);
   const Index y_sum_parts_stride = count * N * OG * OH * OW;
@@ -964,7 +964,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_product_finish(
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Index m_index = m / by_OW;
-  store_one(y_ptr + (m_index / by_OH * y_stride_0 + index * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * unit_stride<VECTOR>(y_stride_3)), bias + y_sum, o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0);
+  store_one(y_ptr + (m_index / by_OH * y_stride_0 + o * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * unit_stride<VECTOR>(y_stride_3)), bias + y_sum, o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0);
 }
 
 // y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
@@ -1001,37 +1001,37 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_channels_last(
   const bool o_outer_inside = o_outer < count;
   const Index o_inner = program % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
   const bool o_inner_inside = o_inner < OG;
-  const Index index = o_outer * OG + o_inner;
-  const bool test = index < O;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
   real bias;
-  load_data<1>(&bias, bias_ptr + index * unit_stride<VECTOR>(bias_stride_0), bias_present && o_outer_inside && o_inner_inside && test);
+  load_data<1>(&bias, bias_ptr + o * unit_stride<VECTOR>(bias_stride_0), bias_present && o_outer_inside && o_inner_inside && test);
   const bool oh_inside = oh < OH;
   const bool ow_inside = ow < OW;
   real sum_so_far[4] = {};
-  const Index o_outer_index2 = o_outer * CG;
+  const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
   const Index ow_index = ow * stride_1;
   for (Index kh = 0; kh < KH; ++kh) {
-    const Index index4 = kh * dilation_0 + oh_index - padding_0;
-    const bool test3 = index4 >= 0;
-    const bool test4 = index4 < H;
+    const Index h = kh * dilation_0 + oh_index - padding_0;
+    const bool test2 = h >= 0;
+    const bool test3 = h < H;
     for (Index kw = 0; kw < KW; ++kw) {
-      const Index index6 = kw * dilation_1 + ow_index - padding_1;
-      const bool test5 = index6 >= 0;
-      const bool test6 = index6 < W;
+      const Index w = kw * dilation_1 + ow_index - padding_1;
+      const bool test4 = w >= 0;
+      const bool test5 = w < W;
       for (Index c = 0; c < CG; ++c) {
-        const Index index2 = o_outer_index2 + c;
-        bool mask2[4];
+        const Index c2 = o_outer_index + c;
+        bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && index2 < C && test3 && test4 && test5 && test6;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && c2 < C && test2 && test3 && test4 && test5;
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
+        load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
         real x[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += x[n_slot] * weight;
@@ -1040,7 +1040,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
   }
 }
 
@@ -1078,36 +1078,36 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum(
   const bool o_inner_inside = o_inner < OG;
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane;
-  const Index index = o_outer * OG + o_inner;
-  const bool test = index < O;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
   real bias;
-  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
+  load_data<1>(&bias, bias_ptr + o * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
   const bool oh_inside = oh < OH;
   const bool ow_inside = ow < OW;
   real sum_so_far[4] = {};
-  const Index o_outer_index2 = o_outer * CG;
+  const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
   const Index ow_index = ow * stride_1;
   for (Index c = 0; c < CG; ++c) {
-    const Index index2 = o_outer_index2 + c;
-    const bool test2 = index2 < C;
+    const Index c2 = o_outer_index + c;
+    const bool test2 = c2 < C;
     for (Index kh = 0; kh < KH; ++kh) {
-      const Index index4 = kh * dilation_0 + oh_index - padding_0;
-      const bool test3 = index4 >= 0;
-      const bool test4 = index4 < H;
+      const Index h = kh * dilation_0 + oh_index - padding_0;
+      const bool test3 = h >= 0;
+      const bool test4 = h < H;
       for (Index kw = 0; kw < KW; ++kw) {
-        const Index index6 = kw * dilation_1 + ow_index - padding_1;
-        bool mask2[4];
+        const Index w = kw * dilation_1 + ow_index - padding_1;
+        bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && oh_inside && ow_inside && test2 && test3 && test4 && index6 >= 0 && index6 < W;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && oh_inside && ow_inside && test2 && test3 && test4 && w >= 0 && w < W;
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
+        load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
         real x[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) sum_so_far[n_slot] += x[n_slot] * weight;
@@ -1116,7 +1116,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * unit_stride<VECTOR>(y_stride_3)), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * unit_stride<VECTOR>(y_stride_3)), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test);
   }
 }
 
@@ -1146,15 +1146,15 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
   float d_x_so_far[8][8] = {};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
+  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / 56;
-    m_left_index2[m_left_slot] = m_left_index / 56;
-    m_left_index4[m_left_slot] = m_left_index % 56 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
+    n[m_left_slot] = m_left_index / 56;
+    m_left_index2[m_left_slot] = m_left_index % 56 + 1;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
   }
   Pipeline<float, 128, 64, 16, true, false, 2, 2, 3, false> tiles;
   for (int k_start = 0; k_start < 576 + 16 * tiles.ahead; k_start += 16) {
@@ -1162,21 +1162,21 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 4;
       const int k_right = k_start + k_right_lane;
-      int index[4][4];
-      int index2[4][4];
+      int oh[4][4];
+      int ow[4][4];
       bool mask[4][4];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
+          ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < 56 && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<4>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 4), d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
+        copy_async<4>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 4), d_y_ptr + (n[m_left_slot] * 200704 + k_left % 64 + oh[m_left_slot][0] * 3584 + ow[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
@@ -1221,13 +1221,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
   const int o = o_lane * 2;
   const int part = program % by_parts;
   float d_weight_sum_so_far[8][8] = {};
+  int m_left_index2[4];
   int m_left_index3[4];
-  int m_left_index4[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-    const int m_left_index2 = (m_left + m_left_slot) / 64;
-    m_left_index3[m_left_slot] = m_left_index2 / 3;
-    m_left_index4[m_left_slot] = m_left_index2 % 3;
+    const int m_left_index = (m_left + m_left_slot) / 64;
+    m_left_index2[m_left_slot] = m_left_index / 3;
+    m_left_index3[m_left_slot] = m_left_index % 3;
   }
   Pipeline<float, 128, 64, 16, false, false, 2, 2, 3, false> tiles;
   for (int tile = part; tile < N * 196 + parts * tiles.ahead; tile += parts) {
@@ -1236,21 +1236,21 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_weight_sum(
       const int k_start = tile * 16;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane;
-      int index2[4][4];
-      int index4[4][4];
+      int h[4][4];
+      int w[4][4];
       bool mask[4][4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) / 56 % 56 + m_left_index3[m_left_slot] - 1;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) % 56 + m_left_index4[m_left_slot] - 1;
-          mask[k_left_slot][m_left_slot] = m_left < 576 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < 56 && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < 56;
+          h[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) / 56 % 56 + m_left_index2[m_left_slot] - 1;
+          w[k_left_slot][m_left_slot] = (k_left + k_left_slot * 4) % 56 + m_left_index3[m_left_slot] - 1;
+          mask[k_left_slot][m_left_slot] = m_left < 576 && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < 56 && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < 56;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<4>(tiles.left(m_left_lane * 4, k_left_lane + k_left_slot * 4), x_ptr + ((k_left + k_left_slot * 4) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
+        copy_async<4>(tiles.left(m_left_lane * 4, k_left_lane + k_left_slot * 4), x_ptr + ((k_left + k_left_slot * 4) / 56 / 56 * 200704 + m_left % 64 + h[k_left_slot][0] * 3584 + w[k_left_slot][0] * 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
@@ -1435,32 +1435,32 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
   const Index n2 = n2_start + n2_lane * 2;
   const Index part = program % by_parts;
   const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
-  const Index count4 = count * count2 * N;
-  const Index count6 = CG_count * stride_0 * stride_1;
+  const Index count3 = count * count2 * N;
+  const Index count4 = CG_count * stride_0 * stride_1;
   float d_x_sum_so_far[4][16] = {};
-  const Index count11 = count8 * count9 * OG;
+  const Index count5 = count8 * count9 * OG;
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
   const Divisor<Index> by_OG = {OG, OG_inverse};
   const Divisor<Index> by_count8 = {count8, count8_inverse};
-  const Index count16 = count13 == 0 ? maximum(count14, 1) : 1;
-  const Index count21 = count18 == 0 ? maximum(count19, 1) : 1;
+  const Index count6 = count13 == 0 ? maximum(count14, 1) : 1;
+  const Index count10 = count18 == 0 ? maximum(count19, 1) : 1;
   const Index c2_outer_index = c2_outer * OG;
   const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index count22 = count12 * stride_0;
+  const Index count11 = count12 * stride_0;
   const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
-  const Index count23 = count17 * stride_1;
+  const Index count15 = count17 * stride_1;
   const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
+  Index n[4];
   Index m_left_index2[4];
-  Index m_left_index5[4];
-  Index m_left_index8[4];
+  Index m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_count2;
-    m_left_index2[m_left_slot] = m_left_index / by_count;
-    m_left_index5[m_left_slot] = m_left_index % by_count + count12 + 1;
-    m_left_index8[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count17 + 1;
+    n[m_left_slot] = m_left_index / by_count;
+    m_left_index2[m_left_slot] = m_left_index % by_count + count12 + 1;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count17 + 1;
   }
   Index n2_right_index2[8];
   Index n2_right_index3[8];
@@ -1477,56 +1477,56 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      Index index3[8];
+      Index o[8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        index3[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_OG;
+        o[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_OG;
       }
-      Index index4[2];
+      Index o2[2];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
+        o2[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
       }
-      Index index[4][8];
-      Index index2[4][8];
+      Index oh[4][8];
+      Index ow[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8 * count16;
-          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8 * count21;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count11 && index3[k_left_slot] < O && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OH && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OW;
+          oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8 * count6;
+          ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8 * count10;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && o[k_left_slot] < O && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
-      Index index9[2][8];
-      Index index14[2][8];
+      Index kh[2][8];
+      Index kw[2][8];
       bool mask2[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          const Index index7 = (k_right + k_right_slot * 16) / by_OG / by_count8 * count16 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count22;
-          const Index index8 = index7 - stride_0;
-          index9[k_right_slot][n2_right_slot] = floor_divide(index8, by_dilation_0);
-          const Index index12 = (k_right + k_right_slot * 16) / by_OG % by_count8 * count21 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count23;
-          const Index index13 = index12 - stride_1;
-          index14[k_right_slot][n2_right_slot] = floor_divide(index13, by_dilation_1);
-          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && index9[k_right_slot][n2_right_slot] >= 0 && index9[k_right_slot][n2_right_slot] < KH && index14[k_right_slot][n2_right_slot] >= 0 && index14[k_right_slot][n2_right_slot] < KW && index9[k_right_slot][n2_right_slot] * dilation_0 == index8 && index14[k_right_slot][n2_right_slot] * dilation_1 == index13;
+          const Index index = (k_right + k_right_slot * 16) / by_OG / by_count8 * count6 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count11;
+          const Index index2 = index - stride_0;
+          kh[k_right_slot][n2_right_slot] = floor_divide(index2, by_dilation_0);
+          const Index index3 = (k_right + k_right_slot * 16) / by_OG % by_count8 * count10 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15;
+          const Index index4 = index3 - stride_1;
+          kw[k_right_slot][n2_right_slot] = floor_divide(index4, by_dilation_1);
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count4 && k_right + k_right_slot * 16 < count5 && o2[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && kh[k_right_slot][n2_right_slot] >= 0 && kh[k_right_slot][n2_right_slot] < KH && kw[k_right_slot][n2_right_slot] >= 0 && kw[k_right_slot][n2_right_slot] < KW && kh[k_right_slot][n2_right_slot] * dilation_0 == index2 && kw[k_right_slot][n2_right_slot] * dilation_1 == index4;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index[m_left_slot][k_left_slot] * (O * OW) + index2[m_left_slot][k_left_slot] * O + index3[k_left_slot]), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (n[m_left_slot] * (O * OH * OW) + oh[m_left_slot][k_left_slot] * (O * OW) + ow[m_left_slot][k_left_slot] * O + o[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index9[k_right_slot][n2_right_slot] * (CG * KW) + index14[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask2[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + (o2[k_right_slot] * (CG * KH * KW) + kh[k_right_slot][n2_right_slot] * (CG * KW) + kw[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
@@ -1538,31 +1538,31 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_x_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4);
     }
   }
-  Index index17[16];
+  Index c[16];
   #pragma unroll
   for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-    index17[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count;
+    c[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count;
   }
-  Index index18[4][16];
-  Index index19[4][16];
-  bool mask4[4][16];
+  Index h[4][16];
+  Index w[4][16];
+  bool mask3[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      index18[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count / by_stride_1;
-      index19[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && index17[n2_slot] < C && index18[m_slot][n2_slot] < H && index19[m_slot][n2_slot] < W;
+      h[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count / by_stride_1;
+      w[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count % by_stride_1;
+      mask3[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4 && c[n2_slot] < C && h[m_slot][n2_slot] < H && w[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count * d_x_stride_0 + index17[n2_slot] * d_x_stride_1 + index18[m_slot][n2_slot] * d_x_stride_2 + index19[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask4[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count * d_x_stride_0 + c[n2_slot] * d_x_stride_1 + h[m_slot][n2_slot] * d_x_stride_2 + w[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask3[m_slot][n2_slot]);
     }
   }
 }
@@ -1610,11 +1610,11 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_product_finish(
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index m_index = m / by_count5;
   const Index n2_index2 = n2 / by_CG_count;
-  const Index index = c2_outer * CG_count + n2_index;
-  const Index index2 = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
-  const Index index3 = m % by_count5 * stride_1 + n2_index2 % by_stride_1;
-  const bool mask2 = d_x_present && c2_outer_inside && n2_inside && m_inside && index < C && index2 < H && index3 < W;
-  store_one(d_x_ptr + (m_index / by_count4 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask2 && part_lane == 0);
+  const Index c = c2_outer * CG_count + n2_index;
+  const Index h = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
+  const Index w = m % by_count5 * stride_1 + n2_index2 % by_stride_1;
+  const bool mask = d_x_present && c2_outer_inside && n2_inside && m_inside && c < C && h < H && w < W;
+  store_one(d_x_ptr + (m_index / by_count4 * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask && part_lane == 0);
 }
 
 // d_x_sum[n, c2: C, h: H, w: W] = sum(d_y[n, c2 // CG * OG + o, (h + padding[0] - kh * dilation[0]) //
@@ -1669,52 +1669,52 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
   const bool c2_inner_inside = c2_inner < CG_count;
   const bool c2_inner_test = c2_inner < CG;
   real sum_so_far[4] = {};
-  const Index count8 = count5 == 0 ? maximum(count6, 1) : 1;
-  const Index count13 = count10 == 0 ? maximum(count11, 1) : 1;
-  const Index count14 = count4 * stride_0;
+  const Index count7 = count5 == 0 ? maximum(count6, 1) : 1;
+  const Index count8 = count10 == 0 ? maximum(count11, 1) : 1;
+  const Index count12 = count4 * stride_0;
   const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
-  const Index count15 = count9 * stride_1;
+  const Index count13 = count9 * stride_1;
   const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
   const Index c2_outer_index = c2_outer * OG;
-  const Index h_outer_index2 = h_outer + count4 + 1;
-  const Index w_outer_index2 = w_outer + count9 + 1;
+  const Index h_outer_index = h_outer + count4 + 1;
+  const Index w_outer_index = w_outer + count9 + 1;
   for (Index kh = 0; kh < kh_count; ++kh) {
-    const Index kh_index = kh * count8;
-    const Index index2 = h_outer_index2 - kh_index;
-    const bool test4 = index2 >= 0;
-    const bool test5 = index2 < OH;
-    const Index index7 = kh_index * stride_0 + h_inner + padding_0 - count14 - stride_0;
-    const Index index8 = floor_divide(index7, by_dilation_0);
-    const bool test8 = index8 >= 0;
-    const bool test9 = index8 < KH;
-    const bool test12 = index8 * dilation_0 == index7;
+    const Index kh_index = kh * count7;
+    const Index oh = h_outer_index - kh_index;
+    const bool test = oh >= 0;
+    const bool test2 = oh < OH;
+    const Index index = kh_index * stride_0 + h_inner + padding_0 - count12 - stride_0;
+    const Index kh2 = floor_divide(index, by_dilation_0);
+    const bool test3 = kh2 >= 0;
+    const bool test4 = kh2 < KH;
+    const bool test5 = kh2 * dilation_0 == index;
     for (Index kw = 0; kw < kw_count; ++kw) {
-      const Index kw_index = kw * count13;
-      const Index index3 = w_outer_index2 - kw_index;
-      const bool test6 = index3 >= 0;
-      const bool test7 = index3 < OW;
-      const Index index12 = kw_index * stride_1 + w_inner + padding_1 - count15 - stride_1;
-      const Index index13 = floor_divide(index12, by_dilation_1);
-      const bool test10 = index13 >= 0;
-      const bool test11 = index13 < KW;
-      const bool test13 = index13 * dilation_1 == index12;
+      const Index kw_index = kw * count8;
+      const Index ow = w_outer_index - kw_index;
+      const bool test6 = ow >= 0;
+      const bool test7 = ow < OW;
+      const Index index2 = kw_index * stride_1 + w_inner + padding_1 - count13 - stride_1;
+      const Index kw2 = floor_divide(index2, by_dilation_1);
+      const bool test8 = kw2 >= 0;
+      const bool test9 = kw2 < KW;
+      const bool test10 = kw2 * dilation_1 == index2;
       for (Index o = 0; o < OG; ++o) {
-        const Index index = c2_outer_index + o;
-        const bool test3 = index < O;
+        const Index o2 = c2_outer_index + o;
+        const bool test11 = o2 < O;
         bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test3 && test4 && test5 && test6 && test7;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test11 && test && test2 && test6 && test7;
         }
-        const bool mask2 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test3 && c2_inner_test && test8 && test9 && test10 && test11;
+        const bool mask2 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test11 && c2_inner_test && test3 && test4 && test8 && test9;
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o2 * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index8 * weight_stride_2 + index13 * weight_stride_3), mask2);
-        const bool mask3 = test3 && test4 && test5 && test6 && test7 && test12 && test8 && test9 && test13 && test10 && test11;
+        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask2);
+        const bool mask3 = test11 && test && test2 && test6 && test7 && test5 && test3 && test4 && test10 && test8 && test9;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           sum_so_far[n_slot] = mask3 ? sum_so_far[n_slot] + d_y[n_slot] * weight : sum_so_far[n_slot];
@@ -1722,17 +1722,17 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
       }
     }
   }
-  const Index index16 = c2_outer * CG_count + c2_inner;
-  const Index index17 = h_outer * stride_0 + h_inner;
-  const Index index18 = w_outer * stride_1 + w_inner;
+  const Index c = c2_outer * CG_count + c2_inner;
+  const Index h = h_outer * stride_0 + h_inner;
+  const Index w = w_outer * stride_1 + w_inner;
   bool mask4[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && index16 < C && index17 < H && index18 < W;
+    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && c < C && h < H && w < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index16 * unit_stride<VECTOR>(d_x_stride_1) + index17 * d_x_stride_2 + index18 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
   }
 }
 
@@ -1789,51 +1789,51 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
   const bool w_inner_inside = w_inner < stride_1;
   const bool c2_inner_test = c2_inner < CG;
   real sum_so_far[4] = {};
-  const Index count8 = count5 == 0 ? maximum(count6, 1) : 1;
-  const Index count13 = count10 == 0 ? maximum(count11, 1) : 1;
-  const Index count14 = count4 * stride_0;
+  const Index count7 = count5 == 0 ? maximum(count6, 1) : 1;
+  const Index count8 = count10 == 0 ? maximum(count11, 1) : 1;
+  const Index count12 = count4 * stride_0;
   const Divisor<Index> by_dilation_0 = {dilation_0, dilation_0_inverse};
-  const Index count15 = count9 * stride_1;
+  const Index count13 = count9 * stride_1;
   const Divisor<Index> by_dilation_1 = {dilation_1, dilation_1_inverse};
   const Index c2_outer_index = c2_outer * OG;
-  const Index h_outer_index2 = h_outer + count4 + 1;
-  const Index w_outer_index2 = w_outer + count9 + 1;
+  const Index h_outer_index = h_outer + count4 + 1;
+  const Index w_outer_index = w_outer + count9 + 1;
   for (Index o = 0; o < OG; ++o) {
-    const Index index = c2_outer_index + o;
-    const bool test3 = index < O;
+    const Index o2 = c2_outer_index + o;
+    const bool test = o2 < O;
     for (Index kh = 0; kh < kh_count; ++kh) {
-      const Index kh_index = kh * count8;
-      const Index index2 = h_outer_index2 - kh_index;
-      const bool test4 = index2 >= 0;
-      const bool test5 = index2 < OH;
-      const Index index7 = kh_index * stride_0 + h_inner + padding_0 - count14 - stride_0;
-      const Index index8 = floor_divide(index7, by_dilation_0);
-      const bool test8 = index8 >= 0;
-      const bool test9 = index8 < KH;
-      const bool test12 = index8 * dilation_0 == index7;
+      const Index kh_index = kh * count7;
+      const Index oh = h_outer_index - kh_index;
+      const bool test2 = oh >= 0;
+      const bool test3 = oh < OH;
+      const Index index = kh_index * stride_0 + h_inner + padding_0 - count12 - stride_0;
+      const Index kh2 = floor_divide(index, by_dilation_0);
+      const bool test4 = kh2 >= 0;
+      const bool test5 = kh2 < KH;
+      const bool test6 = kh2 * dilation_0 == index;
       for (Index kw = 0; kw < kw_count; ++kw) {
-        const Index kw_index = kw * count13;
-        const Index index3 = w_outer_index2 - kw_index;
-        const bool test6 = index3 >= 0;
-        const bool test7 = index3 < OW;
-        const Index index12 = kw_index * stride_1 + w_inner + padding_1 - count15 - stride_1;
-        const Index index13 = floor_divide(index12, by_dilation_1);
-        const bool test10 = index13 >= 0;
-        const bool test11 = index13 < KW;
+        const Index kw_index = kw * count8;
+        const Index ow = w_outer_index - kw_index;
+        const bool test7 = ow >= 0;
+        const bool test8 = ow < OW;
+        const Index index2 = kw_index * stride_1 + w_inner + padding_1 - count13 - stride_1;
+        const Index kw2 = floor_divide(index2, by_dilation_1);
+        const bool test9 = kw2 >= 0;
+        const bool test10 = kw2 < KW;
         bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test3 && test4 && test5 && test6 && test7;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test && test2 && test3 && test7 && test8;
         }
-        const bool mask2 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test3 && c2_inner_test && test8 && test9 && test10 && test11;
+        const bool mask2 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test && c2_inner_test && test4 && test5 && test9 && test10;
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + index2 * d_y_stride_2 + index3 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o2 * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3), mask2);
-        const bool mask3 = test3 && test4 && test5 && test6 && test7 && test12 && test8 && test9 && index13 * dilation_1 == index12 && test10 && test11;
+        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask2);
+        const bool mask3 = test && test2 && test3 && test7 && test8 && test6 && test4 && test5 && kw2 * dilation_1 == index2 && test9 && test10;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           sum_so_far[n_slot] = mask3 ? sum_so_far[n_slot] + d_y[n_slot] * weight : sum_so_far[n_slot];
@@ -1841,17 +1841,17 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum(
       }
     }
   }
-  const Index index16 = c2_outer * CG_count + c2_inner;
-  const Index index17 = h_outer * stride_0 + h_inner;
-  const Index index18 = w_outer * stride_1 + w_inner;
+  const Index c = c2_outer * CG_count + c2_inner;
+  const Index h = h_outer * stride_0 + h_inner;
+  const Index w = w_outer * stride_1 + w_inner;
   bool mask4[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index16 < C && index17 < H && index18 < W;
+    mask4[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c < C && h < H && w < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
   }
 }
 
@@ -1891,23 +1891,23 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   const Index o_inner = o_inner_start + o_inner_lane * 2;
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
-  const Index count2 = CG * KH * KW;
+  const Index count = CG * KH * KW;
   float d_weight_so_far[4][16] = {};
-  const Index count5 = N * OH * OW;
+  const Index count2 = N * OH * OW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
-  const Index o_outer_index2 = o_outer * OG;
+  const Index o_outer_index = o_outer * OG;
+  Index m_left_index2[8];
   Index m_left_index3[8];
-  Index m_left_index5[8];
-  Index index5[8];
+  Index c[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) / by_CG;
-    m_left_index3[m_left_slot] = m_left_index / by_KW * dilation_0;
-    m_left_index5[m_left_slot] = m_left_index % by_KW * dilation_1;
-    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
+    m_left_index2[m_left_slot] = m_left_index / by_KW * dilation_0;
+    m_left_index3[m_left_slot] = m_left_index % by_KW * dilation_1;
+    c[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
   }
   Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -1916,30 +1916,30 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
       const Index k_right = k_start + k_right_lane;
-      Index index2[4][8];
-      Index index4[4][8];
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW % by_OH * stride_0 + m_left_index3[m_left_slot] - padding_0;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW * stride_1 + m_left_index5[m_left_slot] - padding_1;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count2 && k_left + k_left_slot * 8 < count5 && index5[m_left_slot] < C && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
+          h[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW % by_OH * stride_0 + m_left_index2[m_left_slot] - padding_0;
+          w[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW * stride_1 + m_left_index3[m_left_slot] - padding_1;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count && k_left + k_left_slot * 8 < count2 && c[m_left_slot] < C && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < H && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH * (C * H * W) + h[k_left_slot][m_left_slot] * (C * W) + w[k_left_slot][m_left_slot] * C + c[m_left_slot]), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int o_inner_right_slot = 0; o_inner_right_slot < 8; o_inner_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_inner_right_lane * VECTOR + o_inner_right_slot / VECTOR * (VECTOR * 8)), d_y_packed_ptr + ((k_right + k_right_slot * 16) * O + (o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)))), o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8) < OG && k_right + k_right_slot * 16 < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)) < O);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_inner_right_lane * VECTOR + o_inner_right_slot / VECTOR * (VECTOR * 8)), d_y_packed_ptr + ((k_right + k_right_slot * 16) * O + (o_outer_index + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)))), o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8) < OG && k_right + k_right_slot * 16 < count2 && o_outer_index + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)) < O);
         }
       }
     }
@@ -1950,22 +1950,22 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_d_weight_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (CG * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (CG * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
     }
   }
-  bool mask4[4][16];
+  bool mask2[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O;
+      mask2[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(d_weight_ptr + ((o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG / by_KW * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG % by_KW * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + ((o_outer_index + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG / by_KW * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG % by_KW * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask2[m_slot][o_inner_slot]);
     }
   }
 }
@@ -2004,9 +2004,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_product_fini
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
-  const Index m_index2 = m / by_CG;
-  const Index index = o_outer * OG + o_inner;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m % by_CG * d_weight_stride_1 + m_index2 / by_KW * d_weight_stride_2 + m_index2 % by_KW * d_weight_stride_3), d_weight, d_weight_present && o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
+  const Index m_index = m / by_CG;
+  const Index o = o_outer * OG + o_inner;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + m % by_CG * d_weight_stride_1 + m_index / by_KW * d_weight_stride_2 + m_index % by_KW * d_weight_stride_3), d_weight, d_weight_present && o_outer_inside && o_inner_inside && m_inside && o < O && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2060,32 +2060,32 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Index kh_index = kh * dilation_0;
   const Index kw_index = kw * dilation_1;
-  const Index index = o_outer * OG + o_inner;
-  const bool test = index < O;
-  const Index index2 = o_outer * CG + c;
-  const bool test2 = index2 < C;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
+  const Index c2 = o_outer * CG + c;
+  const bool test2 = c2 < C;
   for (Index tile = part; tile < count2 * count3 * count5; tile += parts) {
     const Index n = tile / by_count5 / by_count3 * BLOCK_N + n_lane;
     const Index oh = tile / by_count5 % by_count3 * BLOCK_OH + oh_lane;
     const bool oh_inside = oh < OH;
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW;
-    const Index index4 = kh_index + oh * stride_0 - padding_0;
-    const Index index6 = kw_index + ow * stride_1 - padding_1;
-    bool mask2[4];
+    const Index h = kh_index + oh * stride_0 - padding_0;
+    const Index w = kw_index + ow * stride_1 - padding_1;
+    bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask2[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+      mask[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
     }
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * unit_stride<VECTOR>(x_stride_1) + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * unit_stride<VECTOR>(x_stride_1) + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -2094,10 +2094,10 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
-  const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask2 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask2 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask3 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask3 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -2142,9 +2142,9 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
-  const Index index = o_outer * OG + o_inner;
-  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
+  const Index o = o_outer * OG + o_inner;
+  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && o < O;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2198,32 +2198,32 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Index kh_index = kh * dilation_0;
   const Index kw_index = kw * dilation_1;
-  const Index index = o_outer * OG + o_inner;
-  const bool test = index < O;
-  const Index index2 = o_outer * CG + c;
-  const bool test2 = index2 < C;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
+  const Index c2 = o_outer * CG + c;
+  const bool test2 = c2 < C;
   for (Index tile = part; tile < count2 * count3 * count5; tile += parts) {
     const Index n = tile / by_count5 / by_count3 * BLOCK_N + n_lane;
     const Index oh = tile / by_count5 % by_count3 * BLOCK_OH + oh_lane;
     const bool oh_inside = oh < OH;
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW;
-    const Index index4 = kh_index + oh * stride_0 - padding_0;
-    const Index index6 = kw_index + ow * stride_1 - padding_1;
-    bool mask2[4];
+    const Index h = kh_index + oh * stride_0 - padding_0;
+    const Index w = kw_index + ow * stride_1 - padding_1;
+    bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask2[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+      mask[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
     }
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * unit_stride<VECTOR>(d_y_stride_3)), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * unit_stride<VECTOR>(d_y_stride_3)), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask2[n_slot]);
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -2232,10 +2232,10 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
-  const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask2 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask2 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask3 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask3 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2741,7 +2741,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2749,8 +2755,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2787,6 +2793,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3011,9 +3020,10 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            y_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0,
-            BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0,
+            o_outer_count = 0, m_count = 0, k_count = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0,
+            count2 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0, BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            BLOCK_N = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, y_sum_parts2;
     const auto term = largest({plan.reach, CG * KH * KW * params.dilation[0] + OH * params.stride[0], cdiv(O, OG) * N * OG * OH * OW, KH * params.dilation[0] + OH * params.stride[0], KW * params.dilation[1] + OW * params.stride[1], cdiv(O, OG) * OG + OG, cdiv(O, OG) * CG + CG, params.dilation[0], params.dilation[1], (OG + 63) / 64, params.padding[0], params.padding[1], (N * OH * OW + 127) / 128, (CG * KH * KW + 31) / 32}) <= 1073741824;
@@ -3023,7 +3033,7 @@ struct Call {
       if (is_packed(x, {0, 2, 3, 1})) {
         x_packed = {x.view.data, x.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+        VECTOR_ = gcd({8, W, vector_of(x, 3)});
         W_block = fit(cdiv(W, 8), 2, 16);
         BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
         BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3034,10 +3044,9 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x, x_packed,
                         BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
-                        x.stride[2], x.stride[3]);
+                        inverse_of(cdiv(C, BLOCK_I1)), cdiv(H, BLOCK_I2), inverse_of(cdiv(H, BLOCK_I2)),
+                        cdiv(W, BLOCK_I3), inverse_of(cdiv(W, BLOCK_I3)), x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3]);
       }
       if (is_packed(weight, {0, 2, 3, 1})) {
         weight_packed = {weight.view.data, weight.view.dtype};
@@ -3052,55 +3061,55 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                         weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0], weight.stride[1],
+                        inverse_of(cdiv(CG, BLOCK_I1)), cdiv(KH, BLOCK_I2), inverse_of(cdiv(KH, BLOCK_I2)),
+                        cdiv(KW, BLOCK_I3), inverse_of(cdiv(KW, BLOCK_I3)), weight.stride[0], weight.stride[1],
                         weight.stride[2], weight.stride[3]);
       }
-      VECTOR_ = gcd(gcd(8, C), CG);
-      programs = cdiv(O, OG) * cdiv(N * OH * OW, 128) * cdiv(OG, 64) < multiprocessors(plan) && CG * KH * KW > 1024 ?
+      VECTOR_ = gcd({8, C, CG});
+      o_outer_count = cdiv(O, OG);
+      m_count = N * OH * OW;
+      k_count = CG * KH * KW;
+      programs = o_outer_count * cdiv(m_count, 128) * cdiv(OG, 64) < multiprocessors(plan) && k_count > 1024 ?
                  multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((CG * KH * KW + 31) / 32, most(floor_quotient(programs, most(cdiv(O, OG) * ((N * OH * OW
-                    + 127) / 128) * ((OG + 63) / 64), 1)), 1)), 1);
+      tiles_ = cdiv(O, OG) * ((N * OH * OW + 127) / 128) * ((OG + 63) / 64);
+      y_sum_parts = most(least((CG * KH * KW + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * cdiv(O, OG) * OG * (N * OH * OW), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product),
                      shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
-                     VECTOR_, INDEX, cdiv(O, OG) * ((N * OH * OW + 127) / 128) * ((OG + 63) / 64) * y_sum_parts, 128,
-                     bias, y, x_packed, weight_packed, y_sum_parts2, bias.present, C, CG,
-                     floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
-                     floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH,
-                     floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                     bias.stride[0], (CG * KH * KW + 31) / 32, cdiv(O, OG), params.dilation[0], params.dilation[1],
-                     (N * OH * OW + 127) / 128, floor_quotient(4611686018427387904, (N * OH * OW + 127) / 128) + 1,
-                     (OG + 63) / 64, floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0],
-                     params.padding[1], y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1,
-                     params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, bias, y, x_packed, weight_packed, y_sum_parts2,
+                     bias.present, C, CG, inverse_of(CG), H, KH, KW, inverse_of(KW), N, O, OG, OH, inverse_of(OH), OW,
+                     inverse_of(OW), W, bias.stride[0], (CG * KH * KW + 31) / 32, cdiv(O, OG), params.dilation[0],
+                     params.dilation[1], (N * OH * OW + 127) / 128, inverse_of((N * OH * OW + 127) / 128),
+                     (OG + 63) / 64, inverse_of((OG + 63) / 64), params.padding[0], params.padding[1], y_sum_parts,
+                     inverse_of(y_sum_parts), params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2],
+                     y.stride[3]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(y, 3));
-        count = N * OH * OW;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_M = fit(count, count3, 16);
-        BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count3,
+        VECTOR_ = gcd({8, OW, vector_of(y, 3)});
+        o_outer_count = cdiv(O, OG);
+        m_count = N * OH * OW;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(m_count, count2, 16);
+        BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(o_outer_count, floor_quotient(floor_quotient(count2,
                      BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
         BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
         launch_plain(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum_product_finish), VECTOR_,
                      cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256, bias,
                      y, y_sum_parts2, bias.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG, OH,
-                     floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1,
-                     bias.stride[0], cdiv(O, OG), cdiv(N * OH * OW, BLOCK_M),
-                     floor_quotient(4611686018427387904, cdiv(N * OH * OW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
-                     floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, y_sum_parts, y.stride[0],
-                     y.stride[1], y.stride[2], y.stride[3]);
+                     inverse_of(OH), OW, inverse_of(OW), bias.stride[0], cdiv(O, OG), cdiv(N * OH * OW, BLOCK_M),
+                     inverse_of(cdiv(N * OH * OW, BLOCK_M)), cdiv(OG, BLOCK_O_INNER),
+                     inverse_of(cdiv(OG, BLOCK_O_INNER)), y_sum_parts, y.stride[0], y.stride[1], y.stride[2],
+                     y.stride[3]);
       }
     } else {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, O), OG), vector_of(bias, 0)), vector_of(y, 1));
+        VECTOR_ = gcd({8, O, OG, vector_of(bias, 0), vector_of(y, 1)});
+        o_outer_count = cdiv(O, OG);
         BLOCK_O_INNER = fit(OG, 256, 16);
-        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(256, BLOCK_O_INNER), 16);
+        BLOCK_O_OUTER = fit(o_outer_count, floor_quotient(256, BLOCK_O_INNER), 16);
         count = floor_quotient(floor_quotient(256, BLOCK_O_INNER), BLOCK_O_OUTER);
         BLOCK_OW = fit(OW, count, 16);
         BLOCK_OH = fit(OH, floor_quotient(count, BLOCK_OW), 16);
@@ -3111,21 +3120,20 @@ struct Call {
                         256, x, weight, bias, y, bias.present, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
                         BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, bias.stride[0], cdiv(O, OG),
                         params.dilation[0], params.dilation[1], cdiv(OG, BLOCK_O_INNER),
-                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding[0],
-                        params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
-                        weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2], x.stride[3],
-                        y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                        inverse_of(cdiv(OG, BLOCK_O_INNER)), cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                        inverse_of(cdiv(cdiv(O, OG), BLOCK_O_OUTER)), cdiv(OH, BLOCK_OH),
+                        inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                        params.padding[0], params.padding[1], params.stride[0], params.stride[1], weight.stride[0],
+                        weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       } else {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(y, 3));
+        VECTOR_ = gcd({8, OW, vector_of(y, 3)});
+        o_outer_count = cdiv(O, OG);
         BLOCK_OW = fit(OW, 256, 16);
         BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_OW), 16);
         count = floor_quotient(floor_quotient(256, BLOCK_OW), BLOCK_OH);
         BLOCK_O_INNER = fit(OG, count, 16);
-        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
+        BLOCK_O_OUTER = fit(o_outer_count, floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * BLOCK_OW) * 4;
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
                         INDEX,
@@ -3133,14 +3141,12 @@ struct Call {
                         256, x, weight, bias, y, bias.present, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
                         BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, bias.stride[0], cdiv(O, OG),
                         params.dilation[0], params.dilation[1], cdiv(OG, BLOCK_O_INNER),
-                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding[0],
-                        params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
-                        weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2], x.stride[3],
-                        y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                        inverse_of(cdiv(OG, BLOCK_O_INNER)), cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                        inverse_of(cdiv(cdiv(O, OG), BLOCK_O_OUTER)), cdiv(OH, BLOCK_OH),
+                        inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                        params.padding[0], params.padding[1], params.stride[0], params.stride[1], weight.stride[0],
+                        weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       }
     }
   }
@@ -3188,7 +3194,7 @@ struct Call {
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       if (d_weight.present) {
         launch(plan, conv2d_backward_res56_d_weight_sum, 5 * d_weight_sum_parts, 128, x, d_y, d_weight_sum_parts2, N,
-               d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+               d_weight_sum_parts, inverse_of(d_weight_sum_parts));
         launch(plan, conv2d_backward_res56_d_weight_sum_finish, int64_t(5) * 64, 128, d_weight, d_weight_sum_parts2,
                d_weight.present, d_weight_sum_parts);
       }
@@ -3196,7 +3202,7 @@ struct Call {
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
       if (d_bias.present) {
         launch(plan, conv2d_backward_res56_d_bias_sum, 2 * d_bias_sum_parts, 128, d_y, d_bias_sum_parts2, N,
-               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+               d_bias_sum_parts, inverse_of(d_bias_sum_parts));
         launch(plan, conv2d_backward_res56_d_bias_sum_finish, 16, 64, d_bias, d_bias_sum_parts2, d_bias.present,
                d_bias_sum_parts);
       }
@@ -3204,12 +3210,13 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_M = 0, BLOCK_N2 = 0,
-            BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
-            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, d_weight_sum_parts = 0, BLOCK_O_INNER = 0,
-            BLOCK_O_OUTER = 0, BLOCK_C = 0, BLOCK_KW = 0, BLOCK_OW = 0, BLOCK_OH = 0, N_block = 0, BLOCK_KH = 0,
-            BLOCK_O = 0, d_bias_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0,
+            c2_outer_count = 0, m_count = 0, n2_count = 0, k_count = 0, programs = 0, tiles_ = 0, d_x_sum_parts = 0,
+            count = 0, count2 = 0, BLOCK_M = 0, BLOCK_N2 = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, h_outer_count = 0,
+            w_outer_count = 0, c2_inner_count = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, o_outer_count = 0, d_weight_sum_parts = 0,
+            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_C = 0, BLOCK_KW = 0, count3 = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            N_block = 0, BLOCK_KH = 0, BLOCK_O = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
     const auto term2 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
@@ -3222,16 +3229,15 @@ struct Call {
     INDEX = term8 ? CODEGEN_INT32 : CODEGEN_INT64;
     const auto term9 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
     const auto term10 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
-    const auto term11 = term9 * term10 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
-    is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
-                 most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term9 * term10 * OG >= 16) || term11);
+    const auto term11 = (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 && most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term9 * term10 * OG >= 16) || (term9 * term10 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256));
+    is_product = plan.real == CODEGEN_FLOAT32 && term11;
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
                   (CG * KH * KW >= 256 || OG >= 256)));
     if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
       if (is_packed(d_y, {0, 2, 3, 1})) {
         d_y_packed = {d_y.view.data, d_y.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+        VECTOR_ = gcd({8, OW, vector_of(d_y, 3)});
         OW_block = fit(cdiv(OW, 8), 2, 16);
         BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
         BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3242,10 +3248,9 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {d_y_packed}),
                         VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1),
                         256, d_y, d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1), inverse_of(cdiv(O, BLOCK_I1)),
+                        cdiv(OH, BLOCK_I2), inverse_of(cdiv(OH, BLOCK_I2)), cdiv(OW, BLOCK_I3),
+                        inverse_of(cdiv(OW, BLOCK_I3)));
       }
     }
     if (d_x.present) {
@@ -3264,164 +3269,163 @@ struct Call {
                           VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0],
-                          weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(CG, BLOCK_I1)), cdiv(KH, BLOCK_I2), inverse_of(cdiv(KH, BLOCK_I2)),
+                          cdiv(KW, BLOCK_I3), inverse_of(cdiv(KW, BLOCK_I3)), weight.stride[0], weight.stride[1],
+                          weight.stride[2], weight.stride[3]);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, O), OG), CG), most(CG, 1));
+        VECTOR_ = gcd({8, O, OG, CG, most(CG, 1)});
+        c2_outer_count = cdiv(C, most(CG, 1));
+        m_count = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
+        n2_count = most(CG, 1) * params.stride[0] * params.stride[1];
         const auto term12 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
         const auto term13 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
-        const auto term14 = cdiv(C, most(CG, 1)) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term12 * term13 * OG > 1024;
-        programs = term14 ? multiprocessors(plan) * 4 : 0;
-        const auto term15 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
-        const auto term16 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
-        const auto term17 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
-        d_x_sum_parts = most(least((term15 * term16 * OG + 31) / 32, term17), 1);
+        k_count = term12 * term13 * OG;
+        programs = c2_outer_count * cdiv(m_count, 128) * cdiv(n2_count, 64) < multiprocessors(plan) && k_count > 1024 ?
+                   multiprocessors(plan) * 4 : 0;
+        tiles_ = cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) *
+                 ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64);
+        const auto term14 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+        const auto term15 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
+        d_x_sum_parts = most(least((term14 * term15 * OG + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)),
+                        1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (most(CG, 1) * params.stride[0] * params.stride[1]) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N),
                                                plan.real);
         }
-        const auto term18 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
-        const auto term19 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
+        const auto term16 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
+        const auto term17 = cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product),
                        shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
-                       VECTOR_, INDEX,
-                       cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C, CG, most(CG, 1),
-                       floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW, N, O, OG,
-                       floor_quotient(4611686018427387904, OG) + 1, OH, OW, W, cdiv(H, params.stride[0]),
-                       floor_quotient(params.padding[0] - 1, params.stride[0]),
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, d_x, d_y_packed, weight_packed, d_x_sum_parts2,
+                       d_x.present, C, CG, most(CG, 1), inverse_of(most(CG, 1)), H, KH, KW, N, O, OG, inverse_of(OG),
+                       OH, OW, W, cdiv(H, params.stride[0]), floor_quotient(params.padding[0] - 1, params.stride[0]),
                        floor_remainder(params.dilation[0], params.stride[0]),
                        floor_quotient(params.dilation[0], params.stride[0]),
                        floor_quotient(params.padding[1] - 1, params.stride[1]),
                        floor_remainder(params.dilation[1], params.stride[1]),
                        floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
-                       cdiv(C, most(CG, 1)), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       (term18 * term19 * OG + 31) / 32, term18, floor_quotient(4611686018427387904, term18) + 1,
-                       term19, floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0],
-                       d_x.stride[1], d_x.stride[2], d_x.stride[3], params.dilation[0],
-                       floor_quotient(4611686018427387904, params.dilation[0]) + 1, params.dilation[1],
-                       floor_quotient(4611686018427387904, params.dilation[1]) + 1,
+                       cdiv(C, most(CG, 1)), inverse_of(cdiv(W, params.stride[1])), (term16 * term17 * OG + 31) / 32,
+                       term16, inverse_of(term16), term17, inverse_of(cdiv(H, params.stride[0])), d_x.stride[0],
+                       d_x.stride[1], d_x.stride[2], d_x.stride[3], params.dilation[0], inverse_of(params.dilation[0]),
+                       params.dilation[1], inverse_of(params.dilation[1]),
                        (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
-                       floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
+                       inverse_of((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128),
                        (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
-                       floor_quotient(4611686018427387904, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) + 1,
-                       params.padding[0], params.padding[1], d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0], params.stride[1],
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
+                       inverse_of((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), params.padding[0],
+                       params.padding[1], d_x_sum_parts, inverse_of(d_x_sum_parts), params.stride[0], params.stride[1],
+                       inverse_of(params.stride[1]));
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, N);
-          count = cdiv(C, most(CG, 1));
-          count2 = most(CG, 1) * params.stride[0] * params.stride[1];
-          count3 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
-          count4 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2 * count3, 1));
-          count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count3, count5, 16);
-          BLOCK_N2 = fit(count2, floor_quotient(count5, BLOCK_M), 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count5, BLOCK_M),
-                       BLOCK_N2), 16) * BLOCK_N2 * BLOCK_M), 16);
+          VECTOR_ = gcd({8, N});
+          c2_outer_count = cdiv(C, most(CG, 1));
+          n2_count = most(CG, 1) * params.stride[0] * params.stride[1];
+          m_count = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(c2_outer_count * n2_count * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_N2 = fit(n2_count, floor_quotient(count2, BLOCK_M), 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(c2_outer_count, floor_quotient(floor_quotient(count2,
+                       BLOCK_M), BLOCK_N2), 16) * BLOCK_N2 * BLOCK_M), 16);
           BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_N2 * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
                        256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
-                       floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
-                       cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
-                       cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
-                       cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
-                       floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
+                       inverse_of(most(CG, 1)), H, N, W, cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]),
+                       inverse_of(cdiv(H, params.stride[0])), cdiv(W, params.stride[1]),
+                       inverse_of(cdiv(W, params.stride[1])), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                       d_x.stride[3], cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
+                       inverse_of(cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)),
                        cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
-                       floor_quotient(4611686018427387904, cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2)) + 1,
-                       d_x_sum_parts, params.stride[0], params.stride[1],
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
+                       inverse_of(cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2)), d_x_sum_parts,
+                       params.stride[0], params.stride[1], inverse_of(params.stride[1]));
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
-          BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
-          BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
+          VECTOR_ = gcd({8, CG, most(CG, 1), C, vector_of(weight, 1), vector_of(d_x, 1)});
+          h_outer_count = cdiv(H, params.stride[0]);
+          w_outer_count = cdiv(W, params.stride[1]);
+          c2_outer_count = cdiv(C, most(CG, 1));
+          c2_inner_count = most(CG, 1);
+          BLOCK_C2_INNER = fit(c2_inner_count, 256, 16);
+          BLOCK_C2_OUTER = fit(c2_outer_count, floor_quotient(256, BLOCK_C2_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
           BLOCK_W_INNER = fit(params.stride[1], count, 16);
-          BLOCK_W_OUTER = fit(cdiv(W, params.stride[1]), floor_quotient(count, BLOCK_W_INNER), 16);
+          BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(count, BLOCK_W_INNER), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_W_INNER), BLOCK_W_OUTER);
           BLOCK_H_INNER = fit(params.stride[0], count2, 16);
-          BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
+          BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count2, BLOCK_H_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
                     BLOCK_C2_INNER) * 4;
-          const auto term20 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term18 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum_channels_last),
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          term20 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          term18 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG, OH, OW, W,
-                          cdiv(most(CG, 1), BLOCK_C2_INNER),
-                          floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
+                          cdiv(most(CG, 1), BLOCK_C2_INNER), inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)),
                           cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(H, params.stride[0]), floor_remainder(params.dilation[1], params.stride[1]),
+                          inverse_of(cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)), cdiv(H, params.stride[0]),
+                          floor_remainder(params.dilation[1], params.stride[1]),
                           floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
                           cdiv(C, most(CG, 1)), floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_remainder(params.dilation[0], params.stride[0]),
                           floor_quotient(params.dilation[0], params.stride[0]),
                           floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
                           d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                          params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
-                          params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
-                          cdiv(params.stride[0], BLOCK_H_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                          params.dilation[0], inverse_of(params.dilation[0]), params.dilation[1],
+                          inverse_of(params.dilation[1]), cdiv(params.stride[0], BLOCK_H_INNER),
+                          inverse_of(cdiv(params.stride[0], BLOCK_H_INNER)),
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
+                          inverse_of(cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)),
                           cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]),
                           cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]),
                           params.padding[0], params.padding[1], params.stride[0], params.stride[1],
-                          cdiv(params.stride[1], BLOCK_W_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
+                          cdiv(params.stride[1], BLOCK_W_INNER), inverse_of(cdiv(params.stride[1], BLOCK_W_INNER)),
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
-                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)), weight.stride[0],
+                          weight.stride[1], weight.stride[2], weight.stride[3]);
         } else {
           VECTOR_ = 8;
+          c2_outer_count = cdiv(C, most(CG, 1));
+          c2_inner_count = most(CG, 1);
+          h_outer_count = cdiv(H, params.stride[0]);
+          w_outer_count = cdiv(W, params.stride[1]);
           BLOCK_W_INNER = fit(params.stride[1], 256, 16);
-          BLOCK_W_OUTER = fit(cdiv(W, params.stride[1]), floor_quotient(256, BLOCK_W_INNER), 16);
+          BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(256, BLOCK_W_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
           BLOCK_H_INNER = fit(params.stride[0], count, 16);
-          BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count, BLOCK_H_INNER), 16);
+          BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count, BLOCK_H_INNER), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER);
-          BLOCK_C2_INNER = fit(most(CG, 1), count2, 16);
-          BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
+          BLOCK_C2_INNER = fit(c2_inner_count, count2, 16);
+          BLOCK_C2_OUTER = fit(c2_outer_count, floor_quotient(count2, BLOCK_C2_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
                     * BLOCK_W_INNER) * 4;
-          const auto term21 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term19 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_x_sum),
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          term21 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
+                          term19 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
                           BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
-                          floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
-                          cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(C, most(CG, 1)), floor_remainder(params.dilation[1], params.stride[1]),
+                          inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)), cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
+                          inverse_of(cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)), cdiv(C, most(CG, 1)),
+                          floor_remainder(params.dilation[1], params.stride[1]),
                           floor_quotient(params.dilation[1], params.stride[1]), cdiv(H, params.stride[0]),
                           cdiv(W, params.stride[1]), floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_remainder(params.dilation[0], params.stride[0]),
                           floor_quotient(params.dilation[0], params.stride[0]),
                           floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
                           d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                          params.dilation[0], floor_quotient(4611686018427387904, params.dilation[0]) + 1,
-                          params.dilation[1], floor_quotient(4611686018427387904, params.dilation[1]) + 1,
-                          cdiv(params.stride[0], BLOCK_H_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                          params.dilation[0], inverse_of(params.dilation[0]), params.dilation[1],
+                          inverse_of(params.dilation[1]), cdiv(params.stride[0], BLOCK_H_INNER),
+                          inverse_of(cdiv(params.stride[0], BLOCK_H_INNER)),
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
+                          inverse_of(cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)),
                           cdiv(most(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH * params.dilation[0] + params.stride[0] + 1 - params.dilation[0] - params.padding[0], 0), (floor_remainder(params.dilation[0], params.stride[0]) == 0 ? most(floor_quotient(params.dilation[0], params.stride[0]), 1) : 1) * params.stride[0]),
                           cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]),
                           params.padding[0], params.padding[1], params.stride[0], params.stride[1],
-                          cdiv(params.stride[1], BLOCK_W_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
+                          cdiv(params.stride[1], BLOCK_W_INNER), inverse_of(cdiv(params.stride[1], BLOCK_W_INNER)),
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
-                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)), weight.stride[0],
+                          weight.stride[1], weight.stride[2], weight.stride[3]);
         }
       }
     }
@@ -3430,7 +3434,7 @@ struct Call {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+          VECTOR_ = gcd({8, W, vector_of(x, 3)});
           W_block = fit(cdiv(W, 8), 2, 16);
           BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
           BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3441,62 +3445,62 @@ struct Call {
                           shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {x_packed}),
                           VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
-                          x.stride[2], x.stride[3]);
+                          inverse_of(cdiv(C, BLOCK_I1)), cdiv(H, BLOCK_I2), inverse_of(cdiv(H, BLOCK_I2)),
+                          cdiv(W, BLOCK_I3), inverse_of(cdiv(W, BLOCK_I3)), x.stride[0], x.stride[1], x.stride[2],
+                          x.stride[3]);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), O), OG);
-        programs = cdiv(O, OG) * cdiv(CG * KH * KW, 128) * cdiv(OG, 64) < multiprocessors(plan) && N * OH * OW > 1024 ?
+        VECTOR_ = gcd({8, C, CG, O, OG});
+        o_outer_count = cdiv(O, OG);
+        m_count = CG * KH * KW;
+        k_count = N * OH * OW;
+        programs = o_outer_count * cdiv(m_count, 128) * cdiv(OG, 64) < multiprocessors(plan) && k_count > 1024 ?
                    multiprocessors(plan) * 4 : 0;
-        d_weight_sum_parts = most(least((N * OH * OW + 31) / 32, most(floor_quotient(programs, most(cdiv(O, OG) * ((CG *
-                             KH * KW + 127) / 128) * ((OG + 63) / 64), 1)), 1)), 1);
+        tiles_ = cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64);
+        d_weight_sum_parts = most(least((N * OH * OW + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)),
+                             1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product),
                        shared_with(kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, x_packed}),
-                       VECTOR_, INDEX,
-                       cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C, CG,
-                       floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH,
-                       floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                       (N * OH * OW + 31) / 32, cdiv(O, OG), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
-                       d_weight.stride[3], params.dilation[0], params.dilation[1], (CG * KH * KW + 127) / 128,
-                       floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1, (OG + 63) / 64,
-                       floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
-                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_weight, d_y_packed, x_packed,
+                       d_weight_sum_parts2, d_weight.present, C, CG, inverse_of(CG), H, KH, KW, inverse_of(KW), N, O,
+                       OG, OH, inverse_of(OH), OW, inverse_of(OW), W, (N * OH * OW + 31) / 32, cdiv(O, OG),
+                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
+                       params.dilation[0], params.dilation[1], (CG * KH * KW + 127) / 128,
+                       inverse_of((CG * KH * KW + 127) / 128), (OG + 63) / 64, inverse_of((OG + 63) / 64),
+                       params.padding[0], params.padding[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
                        params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(8, CG);
-          count = CG * KH * KW;
-          count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
-          count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count, count3, 16);
-          BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                       floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
+          VECTOR_ = gcd({8, CG});
+          o_outer_count = cdiv(O, OG);
+          m_count = CG * KH * KW;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(o_outer_count,
+                       floor_quotient(floor_quotient(count2, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
                        d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
-                       BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
+                       BLOCK_PART, CG, inverse_of(CG), KH, KW, inverse_of(KW), O, OG, cdiv(O, OG), d_weight.stride[0],
                        d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
-                       floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
-                       floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(CG * KH * KW, BLOCK_M)), cdiv(OG, BLOCK_O_INNER),
+                       inverse_of(cdiv(OG, BLOCK_O_INNER)), d_weight_sum_parts);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
-          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
+          VECTOR_ = gcd({8, C, CG, vector_of(x, 1), vector_of(d_weight, 1)});
+          o_outer_count = cdiv(O, OG);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * o_outer_count * OG * CG, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
-          BLOCK_O_OUTER = fit(cdiv(O, OG), count2, 16);
+          BLOCK_O_OUTER = fit(o_outer_count, count2, 16);
           BLOCK_KW = fit(KW, floor_quotient(count2, BLOCK_O_OUTER), 16);
           count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), BLOCK_KW), 16) *
                    BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
@@ -3506,41 +3510,40 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
-          const auto term22 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
-          programs = term22 ? multiprocessors(plan) * 8 : 0;
-          const auto term23 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term23, 1);
+          programs = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG,
+                     BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH,
+                     BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+          tiles_ = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) *
+                   cdiv(KW, BLOCK_KW);
+          d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                               most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum_channels_last),
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
-                          BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
-                          W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
-                          cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
-                          floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
-                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
-                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KW, BLOCK_KW),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                          cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, params.padding[0],
-                          params.padding[1], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
-                          params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+                          tiles_ * d_weight_sum_parts, 256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present,
+                          BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
+                          H, KH, KW, N, O, OG, OH, OW, W, cdiv(CG, BLOCK_C), inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG),
+                          cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW),
+                          inverse_of(cdiv(OW, BLOCK_OW)), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                          d_weight.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          params.dilation[0], params.dilation[1], cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)),
+                          cdiv(OG, BLOCK_O_INNER), inverse_of(cdiv(OG, BLOCK_O_INNER)),
+                          cdiv(cdiv(O, OG), BLOCK_O_OUTER), inverse_of(cdiv(cdiv(O, OG), BLOCK_O_OUTER)),
+                          params.padding[0], params.padding[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                          params.stride[0], params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            o_outer_count = cdiv(O, OG);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_KW = fit(KW, count2, 16);
             BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
             count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
             BLOCK_C = fit(CG, count3, 16);
             BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
-            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(o_outer_count,
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
@@ -3548,63 +3551,63 @@ struct Call {
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                          256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
-                         floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                         floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+                         inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG), d_weight.stride[0], d_weight.stride[1],
+                         d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                         cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)), cdiv(OG, BLOCK_O_INNER),
+                         inverse_of(cdiv(OG, BLOCK_O_INNER)), d_weight_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
-          count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1)) <= 1 ?
+          VECTOR_ = gcd({8, OW, vector_of(d_y, 3)});
+          o_outer_count = cdiv(O, OG);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_KW = fit(KW, count, 16);
           BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
           BLOCK_C = fit(CG, count2, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
-          count3 = floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER),
-                   16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
+          count3 = floor_quotient(256, fit(o_outer_count, floor_quotient(floor_quotient(count2, BLOCK_C),
+                   BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
           BLOCK_OW = fit(OW, count3, 16);
           BLOCK_OH = fit(OH, floor_quotient(count3, BLOCK_OW), 16);
           N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
           BLOCK_N = N_block * 4;
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                           BLOCK_KW);
-          const auto term24 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
-          programs = term24 ? multiprocessors(plan) * 8 : 0;
-          const auto term25 = least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term25, 1);
+          programs = cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
+                     BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH)
+                     * cdiv(OW, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+          tiles_ = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) *
+                   cdiv(KW, BLOCK_KW);
+          d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                               most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_backward_d_weight_sum),
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
-                          BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW,
-                          W, cdiv(CG, BLOCK_C), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG),
-                          cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
-                          floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                          floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
-                          d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1],
-                          d_y.stride[2], d_y.stride[3], params.dilation[0], params.dilation[1], cdiv(KH, BLOCK_KH),
-                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, params.padding[0],
-                          params.padding[1], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
-                          params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+                          tiles_ * d_weight_sum_parts, 256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present,
+                          BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
+                          H, KH, KW, N, O, OG, OH, OW, W, cdiv(CG, BLOCK_C), inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG),
+                          cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW),
+                          inverse_of(cdiv(OW, BLOCK_OW)), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                          d_weight.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          params.dilation[0], params.dilation[1], cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                          cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)), cdiv(OG, BLOCK_O_INNER),
+                          inverse_of(cdiv(OG, BLOCK_O_INNER)), params.padding[0], params.padding[1], d_weight_sum_parts,
+                          inverse_of(d_weight_sum_parts), params.stride[0], params.stride[1], x.stride[0], x.stride[1],
+                          x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            o_outer_count = cdiv(O, OG);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_KW = fit(KW, count2, 16);
             BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
             count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
             BLOCK_C = fit(CG, count3, 16);
             BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
-            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(o_outer_count,
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
@@ -3612,18 +3615,17 @@ struct Call {
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                          256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
-                         floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                         floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+                         inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG), d_weight.stride[0], d_weight.stride[1],
+                         d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                         cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)), cdiv(OG, BLOCK_O_INNER),
+                         inverse_of(cdiv(OG, BLOCK_O_INNER)), d_weight_sum_parts);
           }
         }
       }
     }
     if (d_bias.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(d_bias, 0));
+        VECTOR_ = gcd({8, O, vector_of(d_y, 1), vector_of(d_bias, 0)});
         count = floor_quotient(256, fit(cdiv(O, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 8), 1)) <=
                 1 ? int64_t(256) : 32, 16));
         BLOCK_OW = fit(OW, count, 16);
@@ -3641,12 +3643,11 @@ struct Call {
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
                         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
-                        floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+                        inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                        d_bias.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
+                        inverse_of(d_bias_sum_parts));
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+          VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
@@ -3656,7 +3657,7 @@ struct Call {
                        d_bias.stride[0], d_bias_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+        VECTOR_ = gcd({8, OW, vector_of(d_y, 3)});
         count = least(most(power_below(most(N * OH * cdiv(OW, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(O, 1)))), 4), 256);
         OW_block = fit(cdiv(OW, 8), count, 16);
@@ -3675,12 +3676,11 @@ struct Call {
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present,
                         BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
-                        floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+                        inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                        d_bias.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
+                        inverse_of(d_bias_sum_parts));
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+          VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);

@@ -134,8 +134,8 @@ def conv2d_forward_y_sum_product(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = N * OH * OW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = N * OH * OW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -145,38 +145,38 @@ def conv2d_forward_y_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = CG * KH * KW
+    count2 = CG * KH * KW
     o_outer_index = o_outer * CG
     o_outer_index2 = o_outer * OG
     m_left_index = m_left // OW
-    m_left_index2 = m_left_index // OH
-    m_left_index4 = m_left_index % OH * stride_0
-    m_left_index6 = m_left % OW * stride_1
-    index6 = o_outer_index2 + o_inner_right
-    test6 = index6 < O_
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    n = m_left_index // OH
+    m_left_index2 = m_left_index % OH * stride_0
+    m_left_index3 = m_left % OW * stride_1
+    o = o_outer_index2 + o_inner_right
+    test = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // CG
-        index5 = o_outer_index + k_left % CG
-        index2 = k_left_index // KW * dilation_0 + m_left_index4 - padding_0
-        index4 = m_left_index6 + k_left_index % KW * dilation_1 - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
+        c = o_outer_index + k_left % CG
+        h = k_left_index // KW * dilation_0 + m_left_index2 - padding_0
+        w = m_left_index3 + k_left_index % KW * dilation_1 - padding_1
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (c < C) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x_packed = tl.load(x_packed_ptr + (n * (C * H * W) + h * (C * W) + w * C + c), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (o * (CG * KH * KW) + k_right), mask=o_inner_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)) & test, other=0)
         y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
-    index7 = o_outer_index2 + o_inner
-    test7 = index7 < O_
-    bias = tl.load(bias_ptr + index7 * bias_stride_0, mask=bias_present & o_inner_inside & test7, other=0).to(tl.float32)
+    o2 = o_outer_index2 + o_inner
+    test2 = o2 < O_
+    bias = tl.load(bias_ptr + o2 * bias_stride_0, mask=bias_present & o_inner_inside & test2, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW
-    tl.store(y_ptr + (m_index // OH * y_stride_0 + index7 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test7)
+    tl.store(y_ptr + (m_index // OH * y_stride_0 + o2 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test2)
 
 
 @triton.jit
@@ -190,27 +190,27 @@ def conv2d_forward_y_sum_product_finish(
     N, parts, O_, OG, OH, OW = [tl.cast(each, INDEX) for each in (N, parts, O_, OG, OH, OW)]
     program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    count2 = N * OH * OW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
-    count3 = tl.cdiv(O_, OG)
+    count = N * OH * OW
+    m_tiles = tl.cdiv(count, BLOCK_M)
+    count2 = tl.cdiv(O_, OG)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
-    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    o_outer_inside = (o_outer < count2) | (count2 % BLOCK_O_OUTER == 0)
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    index = o_outer * OG + o_inner
-    test = index < O_
-    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    o = o_outer * OG + o_inner
+    test = o < O_
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
+    m_inside = (m < count) | (BLOCK_M == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask2 = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), mask=mask2, other=0)
+        mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count2 * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), mask=mask, other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     m_index = m // OW
-    store_in_order(y_ptr + (m_index // OH * y_stride_0 + index * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum, o_outer_inside & o_inner_inside & m_inside & test)
+    store_in_order(y_ptr + (m_index // OH * y_stride_0 + o * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum, o_outer_inside & o_inner_inside & m_inside & test)
 
 
 @triton.jit
@@ -238,8 +238,8 @@ def conv2d_forward_y_sum_product2(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = N * OH * OW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = N * OH * OW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -249,39 +249,39 @@ def conv2d_forward_y_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = CG * KH * KW
+    count2 = CG * KH * KW
     o_outer_index = o_outer * CG
     o_outer_index2 = o_outer * OG
     m_left_index = m_left // OW
-    m_left_index2 = m_left_index // OH
-    m_left_index4 = m_left_index % OH * stride_0
-    m_left_index6 = m_left % OW * stride_1
-    index6 = o_outer_index2 + o_inner_right
-    test6 = index6 < O_
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    n = m_left_index // OH
+    m_left_index2 = m_left_index % OH * stride_0
+    m_left_index3 = m_left % OW * stride_1
+    o = o_outer_index2 + o_inner_right
+    test = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // KW
-        index = o_outer_index + k_left_index // KH
+        c = o_outer_index + k_left_index // KH
         k_right_index = k_right // KW
-        index3 = k_left_index % KH * dilation_0 + m_left_index4 - padding_0
-        index5 = m_left_index6 + k_left % KW * dilation_1 - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index // KH * weight_stride_1 + k_right_index % KH * weight_stride_2 + k_right % KW * weight_stride_3), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
+        h = k_left_index % KH * dilation_0 + m_left_index2 - padding_0
+        w = m_left_index3 + k_left % KW * dilation_1 - padding_1
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (c < C) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (o * weight_stride_0 + k_right_index // KH * weight_stride_1 + k_right_index % KH * weight_stride_2 + k_right % KW * weight_stride_3), mask=o_inner_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)) & test, other=0)
         y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
-    index7 = o_outer_index2 + o_inner
-    test7 = index7 < O_
-    bias = tl.load(bias_ptr + index7 * bias_stride_0, mask=bias_present & o_inner_inside & test7, other=0).to(tl.float32)
+    o2 = o_outer_index2 + o_inner
+    test2 = o2 < O_
+    bias = tl.load(bias_ptr + o2 * bias_stride_0, mask=bias_present & o_inner_inside & test2, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH * OW) + o_outer * (N * OG * OH * OW) + o_inner * (N * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW
-    tl.store(y_ptr + (m_index // OH * y_stride_0 + index7 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test7)
+    tl.store(y_ptr + (m_index // OH * y_stride_0 + o2 * y_stride_1 + m_index % OH * y_stride_2 + m % OW * y_stride_3), bias + y_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & test2)
 
 
 @triton.jit
@@ -322,14 +322,14 @@ def conv2d_forward_y_sum_channels_last(
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
     o_inner = program % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, None, None, :]
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    index = o_outer * OG + o_inner
-    test = index < O_
-    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
+    o = o_outer * OG + o_inner
+    test = o < O_
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
     ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER], real)
-    o_outer_index2 = o_outer * CG
+    o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
@@ -339,26 +339,26 @@ def conv2d_forward_y_sum_channels_last(
             kh = kh_start + kh_turn
             kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
             kh_index = kh * dilation_0
-            index4 = kh_index + oh_index - padding_0
-            test3 = index4 >= 0
-            test4 = index4 < H
+            index = kh_index + oh_index - padding_0
+            test2 = index >= 0
+            test3 = index < H
             for kw_start in range(0, KW, BLOCK_KW):
                 for kw_turn in tl.static_range(BLOCK_KW):
                     kw = kw_start + kw_turn
                     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
                     kw_index = kw * dilation_1
-                    index6 = kw_index + ow_index - padding_1
-                    test5 = index6 >= 0
-                    test6 = index6 < W
+                    index2 = kw_index + ow_index - padding_1
+                    test4 = index2 >= 0
+                    test5 = index2 < W
                     for c_start in range(0, CG, BLOCK_C):
                         for c_turn in tl.static_range(BLOCK_C):
                             c = c_start + c_turn
                             c_inside = (c < CG) | (CG % BLOCK_C == 0)
-                            mask2 = kh_inside & kw_inside & c_inside & n_inside & oh_inside & ow_inside & o_outer_inside & (o_outer_index2 + c < C) & test3 & test4 & test5 & test6
-                            weight = load_in_order(weight_ptr + index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, kh_inside & kw_inside & c_inside & o_outer_inside & o_inner_inside & test).to(real)
-                            x = tl.load(x_ptr + (n * x_stride_0 + o_outer_index2 * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask2, other=0).to(real)
+                            mask = kh_inside & kw_inside & c_inside & n_inside & oh_inside & ow_inside & o_outer_inside & (o_outer_index + c < C) & test2 & test3 & test4 & test5
+                            weight = load_in_order(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, kh_inside & kw_inside & c_inside & o_outer_inside & o_inner_inside & test).to(real)
+                            x = tl.load(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask, other=0).to(real)
                             sum_so_far = tl.where(kh_inside & kw_inside & c_inside, sum_so_far + x * weight, sum_so_far)
-    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test)
+    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test)
 
 
 @triton.jit
@@ -399,14 +399,14 @@ def conv2d_forward_y_sum(
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
-    index = o_outer * OG + o_inner
-    test = index < O_
-    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
+    o = o_outer * OG + o_inner
+    test = o < O_
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=bias_present & o_outer_inside & o_inner_inside & test, other=0).to(real)
     n_inside = (n < N) | (BLOCK_N == 1)
     oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
     ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW], real)
-    o_outer_index2 = o_outer * CG
+    o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
@@ -415,26 +415,26 @@ def conv2d_forward_y_sum(
         for c_turn in tl.static_range(BLOCK_C):
             c = c_start + c_turn
             c_inside = (c < CG) | (CG % BLOCK_C == 0)
-            test2 = o_outer_index2 + c < C
+            test2 = o_outer_index + c < C
             for kh_start in range(0, KH, BLOCK_KH):
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
                     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
                     kh_index = kh * dilation_0
-                    index4 = kh_index + oh_index - padding_0
-                    test3 = index4 >= 0
-                    test4 = index4 < H
+                    index = kh_index + oh_index - padding_0
+                    test3 = index >= 0
+                    test4 = index < H
                     for kw_start in range(0, KW, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
                             kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
                             kw_index = kw * dilation_1
-                            index6 = kw_index + ow_index - padding_1
-                            mask2 = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test2 & test3 & test4 & (index6 >= 0) & (index6 < W)
-                            weight = tl.load(weight_ptr + index * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test, other=0).to(real)
-                            x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index2 * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + kw_index * x_stride_3, mask2).to(real)
+                            index2 = kw_index + ow_index - padding_1
+                            mask = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test2 & test3 & test4 & (index2 >= 0) & (index2 < W)
+                            weight = tl.load(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test, other=0).to(real)
+                            x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + kw_index * x_stride_3, mask).to(real)
                             sum_so_far = tl.where(c_inside & kh_inside & kw_inside, sum_so_far + x * weight, sum_so_far)
-    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test)
+    tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test)
 
 
 @triton.jit
@@ -486,11 +486,11 @@ def conv2d_backward_d_x_sum_product(
     cell = program // parts
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
+    count3 = count * count2 * N
+    m_tiles = tl.cdiv(count3, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count4, BLOCK_N2)
     m_start = cell // n2_tiles % m_tiles * BLOCK_M
     n2_start = cell % n2_tiles * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -499,61 +499,61 @@ def conv2d_backward_d_x_sum_product(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count3) | (BLOCK_M == 1)
+    m_inside = (m < count3) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count4) | (count4 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count4) | (count4 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count7 = floor_divide(padding_1 - 1, stride_1)
-    count8 = count7 * stride_1
-    count15 = tl.maximum(count8 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
-    count19 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
-    count21 = tl.cdiv(count15, count19 * stride_1)
-    count22 = floor_divide(padding_0 - 1, stride_0)
-    count23 = count22 * stride_0
-    count30 = tl.maximum(count23 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
-    count34 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
-    count38 = count21 * tl.cdiv(count30, count34 * stride_0) * OG
+    count5 = floor_divide(padding_1 - 1, stride_1)
+    count6 = count5 * stride_1
+    count7 = tl.maximum(count6 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count8 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count9 = tl.cdiv(count7, count8 * stride_1)
+    count10 = floor_divide(padding_0 - 1, stride_0)
+    count11 = count10 * stride_0
+    count12 = tl.maximum(count11 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count13 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    count14 = count9 * tl.cdiv(count12, count13 * stride_0) * OG
     c2_outer_index = c2_outer * OG
     m_left_index = m_left // count2
-    m_left_index2 = m_left_index // count
-    m_left_index5 = m_left_index % count + count22 + 1
-    m_left_index8 = m_left % count2 + count7 + 1
+    n = m_left_index // count
+    m_left_index2 = m_left_index % count + count10 + 1
+    m_left_index3 = m_left % count2 + count5 + 1
     n2_right_index = n2_right // CG_count
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
-    n2_right_index4 = n2_right % CG_count
-    n2_right_test = n2_right_index4 < CG
-    for tile in range(part, tl.cdiv(count38, BLOCK_K), parts):
+    cg = n2_right % CG_count
+    n2_right_test = cg < CG
+    for tile in range(part, tl.cdiv(count14, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OG
-        index3 = c2_outer_index + k_left % OG
-        index4 = c2_outer_index + k_right % OG
-        k_right_index2 = k_right // OG
-        index = m_left_index5 - k_left_index // count21 * count34
-        index2 = m_left_index8 - k_left_index % count21 * count19
-        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
-        index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index2 + padding_0 - count23
-        index8 = index7 - stride_0
-        index9 = floor_divide(index8, dilation_0)
-        index12 = k_right_index2 % count21 * count19 * stride_1 + n2_right_index3 + padding_1 - count8
-        index13 = index12 - stride_1
-        index14 = floor_divide(index13, dilation_1)
-        mask2 = n2_right_inside & ((k_right < count38) | (count38 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index9 * (CG * KW) + index14 * CG + n2_right_index4), mask=mask2, other=0)
+        o = c2_outer_index + k_left % OG
+        o2 = c2_outer_index + k_right % OG
+        k_right_index = k_right // OG
+        oh = m_left_index2 - k_left_index // count9 * count13
+        ow = m_left_index3 - k_left_index % count9 * count8
+        mask = m_left_inside & ((k_left < count14) | (count14 % BLOCK_K == 0)) & (o < O_) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW)
+        index = k_right_index // count9 * count13 * stride_0 + n2_right_index2 + padding_0 - count11
+        index2 = index - stride_0
+        kh = floor_divide(index2, dilation_0)
+        index3 = k_right_index % count9 * count8 * stride_1 + n2_right_index3 + padding_1 - count6
+        index4 = index3 - stride_1
+        kw = floor_divide(index4, dilation_1)
+        mask2 = n2_right_inside & ((k_right < count14) | (count14 % BLOCK_K == 0)) & (o2 < O_) & n2_right_test & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW) & (kh * dilation_0 == index2) & (kw * dilation_1 == index4)
+        d_y_packed = tl.load(d_y_packed_ptr + (n * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (o2 * (CG * KH * KW) + kh * (CG * KW) + kw * CG + cg), mask=mask2, other=0)
         d_x_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     n2_index = n2 % CG_count
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + n2 * (count * count2 * N) + m), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    index17 = c2_outer * CG_count + n2_index
+    c = c2_outer * CG_count + n2_index
     n2_index2 = n2 // CG_count
-    index18 = m_index % count * stride_0 + n2_index2 // stride_1
-    index19 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index17 < C) & (index18 < H) & (index19 < W)
-    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask4)
+    h = m_index % count * stride_0 + n2_index2 // stride_1
+    w = m % count2 * stride_1 + n2_index2 % stride_1
+    mask3 = d_x_present & (parts == 1) & m_inside & n2_inside & (c < C) & (h < H) & (w < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask3)
 
 
 @triton.jit
@@ -570,34 +570,34 @@ def conv2d_backward_d_x_sum_product_finish(
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     CG_count = tl.maximum(CG, 1)
-    count2 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count2, BLOCK_N2)
-    count3 = tl.cdiv(H, stride_0)
-    count4 = tl.cdiv(W, stride_1)
-    count6 = count3 * count4 * N
-    m_tiles = tl.cdiv(count6, BLOCK_M)
+    count = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count, BLOCK_N2)
+    count2 = tl.cdiv(H, stride_0)
+    count3 = tl.cdiv(W, stride_1)
+    count4 = count2 * count3 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
     c2_outer = program // m_tiles // n2_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     n2 = program // m_tiles % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count7 = tl.cdiv(C, CG_count)
-    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
-    n2_inside = (n2 < count2) | (count2 % BLOCK_N2 == 0)
-    m_inside = (m < count6) | (BLOCK_M == 1)
+    count5 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count5) | (count5 % BLOCK_C2_OUTER == 0)
+    n2_inside = (n2 < count) | (count % BLOCK_N2 == 0)
+    m_inside = (m < count4) | (BLOCK_M == 1)
     n2_index = n2 % CG_count
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count3 * count7 * count4 * N * stride_0 * stride_1) + c2_outer * (CG_count * count3 * count4 * N * stride_0 * stride_1) + n2 * (count3 * count4 * N) + m), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count2 * count5 * count3 * N * stride_0 * stride_1) + c2_outer * (CG_count * count2 * count3 * N * stride_0 * stride_1) + n2 * (count2 * count3 * N) + m), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    m_index = m // count4
+    m_index = m // count3
     n2_index2 = n2 // CG_count
-    index = c2_outer * CG_count + n2_index
-    index2 = m_index % count3 * stride_0 + n2_index2 // stride_1
-    index3 = m % count4 * stride_1 + n2_index2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & n2_inside & m_inside & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index // count3 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
+    c = c2_outer * CG_count + n2_index
+    h = m_index % count2 * stride_0 + n2_index2 // stride_1
+    w = m % count3 * stride_1 + n2_index2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & n2_inside & m_inside & (c < C) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (m_index // count2 * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -627,11 +627,11 @@ def conv2d_backward_d_x_sum_product2(
     cell = program // parts
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
+    count3 = count * count2 * N
+    m_tiles = tl.cdiv(count3, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count4, BLOCK_N2)
     m_start = cell // n2_tiles % m_tiles * BLOCK_M
     n2_start = cell % n2_tiles * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -640,61 +640,61 @@ def conv2d_backward_d_x_sum_product2(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count3) | (BLOCK_M == 1)
+    m_inside = (m < count3) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count4) | (count4 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count4) | (count4 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count7 = floor_divide(padding_1 - 1, stride_1)
-    count8 = count7 * stride_1
-    count15 = tl.maximum(count8 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
-    count19 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
-    count21 = tl.cdiv(count15, count19 * stride_1)
-    count22 = floor_divide(padding_0 - 1, stride_0)
-    count23 = count22 * stride_0
-    count30 = tl.maximum(count23 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
-    count34 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
-    count38 = count21 * tl.cdiv(count30, count34 * stride_0) * OG
+    count5 = floor_divide(padding_1 - 1, stride_1)
+    count6 = count5 * stride_1
+    count7 = tl.maximum(count6 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count8 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count9 = tl.cdiv(count7, count8 * stride_1)
+    count10 = floor_divide(padding_0 - 1, stride_0)
+    count11 = count10 * stride_0
+    count12 = tl.maximum(count11 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count13 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    count14 = count9 * tl.cdiv(count12, count13 * stride_0) * OG
     c2_outer_index = c2_outer * OG
     m_left_index = m_left // count2
-    m_left_index2 = m_left_index // count
-    m_left_index5 = m_left_index % count + count22 + 1
-    m_left_index8 = m_left % count2 + count7 + 1
+    n = m_left_index // count
+    m_left_index2 = m_left_index % count + count10 + 1
+    m_left_index3 = m_left % count2 + count5 + 1
     n2_right_index = n2_right // stride_1
-    n2_right_index2 = n2_right_index // stride_0
-    n2_right_index3 = n2_right_index % stride_0
-    n2_right_index4 = n2_right % stride_1
-    n2_right_test = n2_right_index2 < CG
-    for tile in range(part, tl.cdiv(count38, BLOCK_K), parts):
+    cg = n2_right_index // stride_0
+    n2_right_index2 = n2_right_index % stride_0
+    n2_right_index3 = n2_right % stride_1
+    n2_right_test = cg < CG
+    for tile in range(part, tl.cdiv(count14, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OG
-        index3 = c2_outer_index + k_left % OG
-        index4 = c2_outer_index + k_right % OG
-        k_right_index2 = k_right // OG
-        index = m_left_index5 - k_left_index // count21 * count34
-        index2 = m_left_index8 - k_left_index % count21 * count19
-        mask = m_left_inside & ((k_left < count38) | (count38 % BLOCK_K == 0)) & (index3 < O_) & (index >= 0) & (index < OH) & (index2 >= 0) & (index2 < OW)
-        index7 = k_right_index2 // count21 * count34 * stride_0 + n2_right_index3 + padding_0 - count23
-        index8 = index7 - stride_0
-        index9 = floor_divide(index8, dilation_0)
-        index12 = k_right_index2 % count21 * count19 * stride_1 + n2_right_index4 + padding_1 - count8
-        index13 = index12 - stride_1
-        index14 = floor_divide(index13, dilation_1)
-        mask2 = n2_right_inside & ((k_right < count38) | (count38 % BLOCK_K == 0)) & (index4 < O_) & n2_right_test & (index9 >= 0) & (index9 < KH) & (index14 >= 0) & (index14 < KW) & (index9 * dilation_0 == index8) & (index14 * dilation_1 == index13)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index9 * weight_stride_2 + index14 * weight_stride_3), mask=mask2, other=0)
+        o = c2_outer_index + k_left % OG
+        o2 = c2_outer_index + k_right % OG
+        k_right_index = k_right // OG
+        oh = m_left_index2 - k_left_index // count9 * count13
+        ow = m_left_index3 - k_left_index % count9 * count8
+        mask = m_left_inside & ((k_left < count14) | (count14 % BLOCK_K == 0)) & (o < O_) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW)
+        index = k_right_index // count9 * count13 * stride_0 + n2_right_index2 + padding_0 - count11
+        index2 = index - stride_0
+        kh = floor_divide(index2, dilation_0)
+        index3 = k_right_index % count9 * count8 * stride_1 + n2_right_index3 + padding_1 - count6
+        index4 = index3 - stride_1
+        kw = floor_divide(index4, dilation_1)
+        mask2 = n2_right_inside & ((k_right < count14) | (count14 % BLOCK_K == 0)) & (o2 < O_) & n2_right_test & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW) & (kh * dilation_0 == index2) & (kw * dilation_1 == index4)
+        d_y_packed = tl.load(d_y_packed_ptr + (n * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (o2 * weight_stride_0 + cg * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=mask2, other=0)
         d_x_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    index17 = c2_outer * CG_count + n2_index2
-    index18 = m_index % count * stride_0 + n2_index % stride_0
-    index19 = m % count2 * stride_1 + n2 % stride_1
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index17 < C) & (index18 < H) & (index19 < W)
-    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index17 * d_x_stride_1 + index18 * d_x_stride_2 + index19 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask4)
+    c = c2_outer * CG_count + n2_index2
+    h = m_index % count * stride_0 + n2_index % stride_0
+    w = m % count2 * stride_1 + n2 % stride_1
+    mask3 = d_x_present & (parts == 1) & m_inside & n2_inside & (c < C) & (h < H) & (w < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask3)
 
 
 @triton.jit
@@ -711,33 +711,33 @@ def conv2d_backward_d_x_sum_product_finish2(
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
+    count3 = count * count2 * N
+    m_tiles = tl.cdiv(count3, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count4, BLOCK_N2)
     c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
-    count7 = tl.cdiv(C, CG_count)
-    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    count5 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count5) | (count5 % BLOCK_C2_OUTER == 0)
+    m_inside = (m < count3) | (BLOCK_M == 1)
+    n2_inside = (n2 < count4) | (count4 % BLOCK_N2 == 0)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count5 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
-    index = c2_outer * CG_count + n2_index2
-    index2 = m_index % count * stride_0 + n2_index % stride_0
-    index3 = m % count2 * stride_1 + n2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index // count * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
+    c = c2_outer * CG_count + n2_index2
+    h = m_index % count * stride_0 + n2_index % stride_0
+    w = m % count2 * stride_1 + n2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (c < C) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (m_index // count * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -795,61 +795,61 @@ def conv2d_backward_d_x_sum_channels_last(
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
-    count12 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
-    count16 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
-    count18 = tl.cdiv(count12, count16 * stride_0)
-    count19 = floor_divide(padding_1 - 1, stride_1)
-    count20 = count19 * stride_1
-    count27 = tl.maximum(count20 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
-    count31 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
-    count33 = tl.cdiv(count27, count31 * stride_1)
+    count6 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count7 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    count8 = tl.cdiv(count6, count7 * stride_0)
+    count9 = floor_divide(padding_1 - 1, stride_1)
+    count10 = count9 * stride_1
+    count11 = tl.maximum(count10 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count12 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count13 = tl.cdiv(count11, count12 * stride_1)
     c2_outer_index = c2_outer * OG
-    h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count19 + 1
-    for kh_start in range(0, count18, BLOCK_KH):
+    h_outer_index = h_outer + count4 + 1
+    w_outer_index = w_outer + count9 + 1
+    for kh_start in range(0, count8, BLOCK_KH):
         for kh_turn in tl.static_range(BLOCK_KH):
             kh = kh_start + kh_turn
-            kh_inside = (kh < count18) | (count18 % BLOCK_KH == 0)
-            kh_index = kh * count16
+            kh_inside = (kh < count8) | (count8 % BLOCK_KH == 0)
+            kh_index = kh * count7
             kh_index2 = -kh_index
-            index2 = h_outer_index2 - kh_index
-            test4 = index2 >= 0
-            test5 = index2 < OH
-            index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
-            index8 = floor_divide(index7, dilation_0)
-            test8 = index8 >= 0
-            test9 = index8 < KH
-            test12 = index8 * dilation_0 == index7
-            for kw_start in range(0, count33, BLOCK_KW):
+            index = h_outer_index - kh_index
+            test = index >= 0
+            test2 = index < OH
+            index2 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
+            kh2 = floor_divide(index2, dilation_0)
+            test3 = kh2 >= 0
+            test4 = kh2 < KH
+            test5 = kh2 * dilation_0 == index2
+            for kw_start in range(0, count13, BLOCK_KW):
                 for kw_turn in tl.static_range(BLOCK_KW):
                     kw = kw_start + kw_turn
-                    kw_inside = (kw < count33) | (count33 % BLOCK_KW == 0)
-                    kw_index = kw * count31
+                    kw_inside = (kw < count13) | (count13 % BLOCK_KW == 0)
+                    kw_index = kw * count12
                     kw_index2 = -kw_index
-                    index3 = w_outer_index2 - kw_index
+                    index3 = w_outer_index - kw_index
                     test6 = index3 >= 0
                     test7 = index3 < OW
-                    index12 = kw_index * stride_1 + w_inner + padding_1 - count20 - stride_1
-                    index13 = floor_divide(index12, dilation_1)
-                    test10 = index13 >= 0
-                    test11 = index13 < KW
-                    test13 = index13 * dilation_1 == index12
+                    index4 = kw_index * stride_1 + w_inner + padding_1 - count10 - stride_1
+                    kw2 = floor_divide(index4, dilation_1)
+                    test8 = kw2 >= 0
+                    test9 = kw2 < KW
+                    test10 = kw2 * dilation_1 == index4
                     for o_start in range(0, OG, BLOCK_O):
                         for o_turn in tl.static_range(BLOCK_O):
                             o = o_start + o_turn
                             o_inside = (o < OG) | (OG % BLOCK_O == 0)
-                            test3 = c2_outer_index + o < O_
-                            mask = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test3 & test4 & test5 & test6 & test7
-                            mask2 = kh_inside & kw_inside & o_inside & h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & test3 & c2_inner_test & test8 & test9 & test10 & test11
-                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + kw_index2 * d_y_stride_3, mask=mask, other=0).to(real)
-                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3) + o * weight_stride_0, mask=mask2, other=0).to(real)
-                            mask3 = kh_inside & kw_inside & o_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & test13 & test10 & test11
+                            test11 = c2_outer_index + o < O_
+                            mask = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test11 & test & test2 & test6 & test7
+                            mask2 = kh_inside & kw_inside & o_inside & h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & test11 & c2_inner_test & test3 & test4 & test8 & test9
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + kw_index2 * d_y_stride_3, mask=mask, other=0).to(real)
+                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3) + o * weight_stride_0, mask=mask2, other=0).to(real)
+                            mask3 = kh_inside & kw_inside & o_inside & test11 & test & test2 & test6 & test7 & test5 & test3 & test4 & test10 & test8 & test9
                             sum_so_far = tl.where(mask3, sum_so_far + d_y * weight, sum_so_far)
-    index16 = c2_outer * CG_count + c2_inner
-    index17 = h_outer * stride_0 + h_inner
-    index18 = w_outer * stride_1 + w_inner
-    mask4 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index16 < C) & (index17 < H) & (index18 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask=mask4)
+    c = c2_outer * CG_count + c2_inner
+    h = h_outer * stride_0 + h_inner
+    w = w_outer * stride_1 + w_inner
+    mask4 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (c < C) & (h < H) & (w < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask=mask4)
 
 
 @triton.jit
@@ -907,59 +907,59 @@ def conv2d_backward_d_x_sum(
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
-    count12 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
-    count16 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
-    count18 = tl.cdiv(count12, count16 * stride_0)
-    count19 = floor_divide(padding_1 - 1, stride_1)
-    count20 = count19 * stride_1
-    count27 = tl.maximum(count20 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
-    count31 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
-    count33 = tl.cdiv(count27, count31 * stride_1)
+    count6 = tl.maximum(count5 + KH * dilation_0 + stride_0 + 1 - dilation_0 - padding_0, 0)
+    count7 = tl.where(dilation_0 % stride_0 == 0, tl.maximum(dilation_0 // stride_0, 1), 1)
+    count8 = tl.cdiv(count6, count7 * stride_0)
+    count9 = floor_divide(padding_1 - 1, stride_1)
+    count10 = count9 * stride_1
+    count11 = tl.maximum(count10 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
+    count12 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
+    count13 = tl.cdiv(count11, count12 * stride_1)
     c2_outer_index = c2_outer * OG
-    h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count19 + 1
+    h_outer_index = h_outer + count4 + 1
+    w_outer_index = w_outer + count9 + 1
     for o_start in range(0, OG, BLOCK_O):
         for o_turn in tl.static_range(BLOCK_O):
             o = o_start + o_turn
             o_inside = (o < OG) | (OG % BLOCK_O == 0)
-            test3 = c2_outer_index + o < O_
-            for kh_start in range(0, count18, BLOCK_KH):
+            test = c2_outer_index + o < O_
+            for kh_start in range(0, count8, BLOCK_KH):
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
-                    kh_inside = (kh < count18) | (count18 % BLOCK_KH == 0)
-                    kh_index = kh * count16
+                    kh_inside = (kh < count8) | (count8 % BLOCK_KH == 0)
+                    kh_index = kh * count7
                     kh_index2 = -kh_index
-                    index2 = h_outer_index2 - kh_index
-                    test4 = index2 >= 0
-                    test5 = index2 < OH
-                    index7 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
-                    index8 = floor_divide(index7, dilation_0)
-                    test8 = index8 >= 0
-                    test9 = index8 < KH
-                    test12 = index8 * dilation_0 == index7
-                    for kw_start in range(0, count33, BLOCK_KW):
+                    index = h_outer_index - kh_index
+                    test2 = index >= 0
+                    test3 = index < OH
+                    index2 = kh_index * stride_0 + h_inner + padding_0 - count5 - stride_0
+                    kh2 = floor_divide(index2, dilation_0)
+                    test4 = kh2 >= 0
+                    test5 = kh2 < KH
+                    test6 = kh2 * dilation_0 == index2
+                    for kw_start in range(0, count13, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
-                            kw_inside = (kw < count33) | (count33 % BLOCK_KW == 0)
-                            kw_index = kw * count31
-                            index3 = w_outer_index2 - kw_index
-                            test6 = index3 >= 0
-                            test7 = index3 < OW
-                            index12 = kw_index * stride_1 + w_inner + padding_1 - count20 - stride_1
-                            index13 = floor_divide(index12, dilation_1)
-                            test10 = index13 >= 0
-                            test11 = index13 < KW
-                            mask = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test3 & test4 & test5 & test6 & test7
-                            mask2 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test3 & c2_inner_test & test8 & test9 & test10 & test11
-                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + -kw_index * d_y_stride_3, mask=mask, other=0).to(real)
-                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3) + o * weight_stride_0, mask2).to(real)
-                            mask3 = o_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6 & test7 & test12 & test8 & test9 & (index13 * dilation_1 == index12) & test10 & test11
+                            kw_inside = (kw < count13) | (count13 % BLOCK_KW == 0)
+                            kw_index = kw * count12
+                            index3 = w_outer_index - kw_index
+                            test7 = index3 >= 0
+                            test8 = index3 < OW
+                            index4 = kw_index * stride_1 + w_inner + padding_1 - count10 - stride_1
+                            kw2 = floor_divide(index4, dilation_1)
+                            test9 = kw2 >= 0
+                            test10 = kw2 < KW
+                            mask = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test & test2 & test3 & test7 & test8
+                            mask2 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test & c2_inner_test & test4 & test5 & test9 & test10
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + -kw_index * d_y_stride_3, mask=mask, other=0).to(real)
+                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3) + o * weight_stride_0, mask2).to(real)
+                            mask3 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test7 & test8 & test6 & test4 & test5 & (kw2 * dilation_1 == index4) & test9 & test10
                             sum_so_far = tl.where(mask3, sum_so_far + d_y * weight, sum_so_far)
-    index16 = c2_outer * CG_count + c2_inner
-    index17 = h_outer * stride_0 + h_inner
-    index18 = w_outer * stride_1 + w_inner
-    mask4 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index16 < C) & (index17 < H) & (index18 < W)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + index16 * d_x_stride_1 + index17 * d_x_stride_2 + index18 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask4)
+    c = c2_outer * CG_count + c2_inner
+    h = h_outer * stride_0 + h_inner
+    w = w_outer * stride_1 + w_inner
+    mask4 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (c < C) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask4)
 
 
 @triton.jit
@@ -985,8 +985,8 @@ def conv2d_backward_d_weight_sum_product(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -996,36 +996,36 @@ def conv2d_backward_d_weight_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_left_inside = (m_left < count) | (count % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = N * OH * OW
-    o_outer_index2 = o_outer * OG
+    count2 = N * OH * OW
+    o_outer_index = o_outer * OG
     m_left_index = m_left // CG
-    m_left_index3 = m_left_index // KW * dilation_0
-    m_left_index5 = m_left_index % KW * dilation_1
-    index5 = o_outer * CG + m_left % CG
-    test5 = index5 < C
-    index6 = o_outer_index2 + o_inner_right
-    test6 = index6 < O_
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    m_left_index2 = m_left_index // KW * dilation_0
+    m_left_index3 = m_left_index % KW * dilation_1
+    c = o_outer * CG + m_left % CG
+    test = c < C
+    o = o_outer_index + o_inner_right
+    test2 = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
-        index2 = k_left_index % OH * stride_0 + m_left_index3 - padding_0
-        index4 = k_left % OW * stride_1 + m_left_index5 - padding_1
-        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        x_packed = tl.load(x_packed_ptr + (k_left_index // OH * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
+        h = k_left_index % OH * stride_0 + m_left_index2 - padding_0
+        w = k_left % OW * stride_1 + m_left_index3 - padding_1
+        mask = m_left_inside & ((k_left < count2) | (BLOCK_K == 1)) & test & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x_packed = tl.load(x_packed_ptr + (k_left_index // OH * (C * H * W) + h * (C * W) + w * C + c), mask=mask, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o), mask=o_inner_right_inside & ((k_right < count2) | (BLOCK_K == 1)) & test2, other=0)
         d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
-    index7 = o_outer_index2 + o_inner
-    m_index2 = m // CG
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_)
-    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    o2 = o_outer_index + o_inner
+    m_index = m // CG
+    mask2 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (o2 < O_)
+    tl.store(d_weight_ptr + (o2 * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index // KW * d_weight_stride_2 + m_index % KW * d_weight_stride_3), d_weight_so_far, mask=mask2)
 
 
 @triton.jit
@@ -1040,25 +1040,25 @@ def conv2d_backward_d_weight_sum_product_finish(
     parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
     program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count3 = tl.cdiv(O_, OG)
-    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    count2 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count2) | (count2 % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count2 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    m_index2 = m // CG
-    index = o_outer * OG + o_inner
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    m_index = m // CG
+    o = o_outer * OG + o_inner
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index // KW * d_weight_stride_2 + m_index % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (o < O_))
 
 
 @triton.jit
@@ -1085,8 +1085,8 @@ def conv2d_backward_d_weight_sum_product2(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -1096,36 +1096,36 @@ def conv2d_backward_d_weight_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_left_inside = (m_left < count) | (count % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = N * OH * OW
-    o_outer_index2 = o_outer * OG
+    count2 = N * OH * OW
+    o_outer_index = o_outer * OG
     m_left_index = m_left // KW
-    index = o_outer * CG + m_left_index // KH
-    m_left_index4 = m_left_index % KH * dilation_0
-    m_left_index6 = m_left % KW * dilation_1
-    test = index < C
-    index6 = o_outer_index2 + o_inner_right
-    test6 = index6 < O_
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    c = o_outer * CG + m_left_index // KH
+    m_left_index2 = m_left_index % KH * dilation_0
+    m_left_index3 = m_left % KW * dilation_1
+    test = c < C
+    o = o_outer_index + o_inner_right
+    test2 = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
-        index3 = k_left_index % OH * stride_0 + m_left_index4 - padding_0
-        index5 = k_left % OW * stride_1 + m_left_index6 - padding_1
-        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        x = tl.load(x_ptr + (k_left_index // OH * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + index6), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & test6, other=0)
+        h = k_left_index % OH * stride_0 + m_left_index2 - padding_0
+        w = k_left % OW * stride_1 + m_left_index3 - padding_1
+        mask = m_left_inside & ((k_left < count2) | (BLOCK_K == 1)) & test & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x = tl.load(x_ptr + (k_left_index // OH * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o), mask=o_inner_right_inside & ((k_right < count2) | (BLOCK_K == 1)) & test2, other=0)
         d_weight_so_far = finished(tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
-    index7 = o_outer_index2 + o_inner
+    o2 = o_outer_index + o_inner
     m_index = m // KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index7 < O_)
-    tl.store(d_weight_ptr + (index7 * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    mask2 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (o2 < O_)
+    tl.store(d_weight_ptr + (o2 * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight_so_far, mask=mask2)
 
 
 @triton.jit
@@ -1140,25 +1140,25 @@ def conv2d_backward_d_weight_sum_product_finish2(
     parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
     program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count3 = tl.cdiv(O_, OG)
-    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    count2 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count2) | (count2 % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count2 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
-    index = o_outer * OG + o_inner
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    o = o_outer * OG + o_inner
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (o < O_))
 
 
 @triton.jit
@@ -1204,34 +1204,34 @@ def conv2d_backward_d_weight_sum_channels_last(
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
-    count3 = tl.cdiv(OH, BLOCK_OH)
-    count5 = tl.cdiv(OW, BLOCK_OW)
+    count2 = tl.cdiv(OH, BLOCK_OH)
+    count3 = tl.cdiv(OW, BLOCK_OW)
     kh_index = kh * dilation_0
     kw_index = kw * dilation_1
-    index = o_outer * OG + o_inner
-    test = index < O_
-    index2 = o_outer * CG + c
-    test2 = index2 < C
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    o = o_outer * OG + o_inner
+    test = o < O_
+    c2 = o_outer * CG + c
+    test2 = c2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count3, parts):
+        n = tile // count3 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
         oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
         ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
         oh_index = oh * stride_0
         ow_index = ow * stride_1
-        index4 = kh_index + oh_index - padding_0
-        index6 = kw_index + ow_index - padding_1
-        mask2 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask2, other=0).to(real)
+        index = kh_index + oh_index - padding_0
+        index2 = kw_index + ow_index - padding_1
+        mask = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask=mask, other=0).to(real)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    mask4 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask4)
-    mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask5)
+    mask2 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask2)
+    mask3 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask3)
 
 
 @triton.jit
@@ -1267,9 +1267,9 @@ def conv2d_backward_d_weight_sum_channels_last_finish(
         d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask2)
+    o = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (o < O_)
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask2)
 
 
 @triton.jit
@@ -1313,33 +1313,33 @@ def conv2d_backward_d_weight_sum(
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
-    count3 = tl.cdiv(OH, BLOCK_OH)
-    count5 = tl.cdiv(OW, BLOCK_OW)
-    index = o_outer * OG + o_inner
-    test = index < O_
+    count2 = tl.cdiv(OH, BLOCK_OH)
+    count3 = tl.cdiv(OW, BLOCK_OW)
+    o = o_outer * OG + o_inner
+    test = o < O_
     kh_index = kh * dilation_0
     kw_index = kw * dilation_1
-    index2 = o_outer * CG + c
-    test2 = index2 < C
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    c2 = o_outer * CG + c
+    test2 = c2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count3, parts):
+        n = tile // count3 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
         oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
         ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
         oh_index = oh * stride_0
         ow_index = ow * stride_1
-        index4 = kh_index + oh_index - padding_0
-        index6 = kw_index + ow_index - padding_1
-        mask2 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
-        x = load_in_order(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask2).to(real)
+        index = kh_index + oh_index - padding_0
+        index2 = kw_index + ow_index - padding_1
+        mask = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0).to(real)
+        x = load_in_order(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh_index * x_stride_2 + kw_index * x_stride_3, mask).to(real)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
     store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & o_outer_inside & c_inside & kh_inside & kw_inside)
-    mask5 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask5)
+    mask2 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask2)
 
 
 @triton.jit
@@ -1375,9 +1375,9 @@ def conv2d_backward_d_weight_sum_finish(
         d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2)
+    o = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (o < O_)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1396,12 +1396,12 @@ def conv2d_backward_d_bias_sum_channels_last(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
-    count2 = tl.cdiv(OH, BLOCK_OH)
-    count4 = tl.cdiv(OW, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
-        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
-        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+    count = tl.cdiv(OH, BLOCK_OH)
+    count2 = tl.cdiv(OW, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2, parts):
+        n = tile // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+        oh = tile // count2 % count * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+        ow = tile % count2 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
         mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh < OH) | (OH % BLOCK_OH == 0)) & ((ow < OW) | (OW % BLOCK_OW == 0))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
@@ -1445,12 +1445,12 @@ def conv2d_backward_d_bias_sum(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
-    count2 = OH * OW
-    count3 = tl.cdiv(count2, BLOCK_OH_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
-        n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-        oh_ow = tile % count3 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
-        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count2) | (count2 % BLOCK_OH_OW == 0))
+    count = OH * OW
+    count2 = tl.cdiv(count, BLOCK_OH_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
+        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+        oh_ow = tile % count2 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count) | (count % BLOCK_OH_OW == 0))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
@@ -1474,12 +1474,12 @@ def conv2d_backward_d_bias_sum2(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
-    count2 = tl.cdiv(OH, BLOCK_OH)
-    count4 = tl.cdiv(OW, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
-        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
-        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
+    count = tl.cdiv(OH, BLOCK_OH)
+    count2 = tl.cdiv(OW, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2, parts):
+        n = tile // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+        oh = tile // count2 % count * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+        ow = tile % count2 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
         mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh < OH) | (OH % BLOCK_OH == 0)) & ((ow < OW) | (OW % BLOCK_OW == 0))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
@@ -1577,31 +1577,387 @@ def check_params(params):
     return {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
 
+def x_packed_tiles(card, vector, C, N, H, W):
+    BLOCK_I1 = fit(C, max(vector, 4) * 8)
+    elements = vector * max(vector, 4) * 128 // BLOCK_I1
+    BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+    return BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3
+
+
+def product_tiles(card, rows, columns, length, matrices, factors, in_vectors):
+    m_most = min(128 if in_vectors else 64, max(power_above(rows), 16))
+    is_single = factors == "float32"
+    BLOCK_K = min(
+        max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16),
+        max(power_above(length), 16),
+    )
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, o_outer_count, OG, m_count):
+    count = o_outer_count * OG * m_count
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(
+        512 if is_short else min(across, power_below(fewer)), o_outer_count, OG, m_count,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART
+
+
+def y_sum_tiles(card, vector, N, KH, OH, KW, OW, o_outer_count, CG, OG):
+    total = N * KH * OH * KW * OW * o_outer_count * CG * OG
+    is_small = total < 1048576
+    warps = 4
+    BLOCK_O_INNER = fit(OG, vector * 16)
+    BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(
+        (4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH, OW, o_outer_count,
+    )
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
+    count2 = max(count // BLOCK_C, 1)
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+    count3 = max(count2 // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+    return warps, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_KW, BLOCK_KH
+
+
+def y_sum_tiles2(card, N, o_outer_count, CG, OG, KH, OH, KW, OW):
+    total = N * o_outer_count * CG * OG * KH * OH * KW * OW
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = fill(
+        (4 if is_small else 16) * 32, N, o_outer_count, OG, OH, OW,
+    )
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_C = max(CG, 1) if max(CG, 1) <= count3 else cdiv(max(CG, 1), cdiv(max(CG, 1), count3))
+    return BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C
+
+
+def product_tiles2(card, rows, columns, length, matrices, factors, in_vectors, H, stride_0, W, stride_1):
+    m_most = min(
+        max(min(128 if in_vectors else 64, power_above(cdiv(H, stride_0) * cdiv(W, stride_1) * 1024)), 16),
+        max(power_above(rows), 16),
+    )
+    is_single = factors == "float32"
+    BLOCK_K = min(
+        max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16),
+        max(power_above(length), 16),
+    )
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def d_x_sum_tiles(card, vector, N, h_outer_count, kh_count, stride_0, w_outer_count, kw_count, stride_1, c2_outer_count, OG, c2_inner_count):
+    total = (
+        N * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count * stride_1 * c2_outer_count * OG
+        * c2_inner_count
+    )
+    is_small = total < 1048576
+    BLOCK_C2_INNER = fit(c2_inner_count, vector * 16)
+    BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = fill(
+        (4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, h_outer_count, stride_0, w_outer_count, stride_1,
+        c2_outer_count,
+    )
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_O = OG if OG <= count else cdiv(OG, cdiv(OG, count))
+    count2 = max(count // BLOCK_O, 1)
+    BLOCK_KW = (
+        max(kw_count, 1) if max(kw_count, 1) <= count2 else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
+    )
+    return (
+        BLOCK_C2_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O,
+        BLOCK_KW, BLOCK_KH
+    )
+
+
+def d_x_sum_tiles2(card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, kh_count, stride_0, w_outer_count, kw_count, stride_1):
+    total = (
+        N * c2_outer_count * OG * c2_inner_count * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count
+        * stride_1
+    )
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+        (4 if is_small else 16) * 32, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count,
+        stride_1,
+    )
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_O = OG if OG <= count3 else cdiv(OG, cdiv(OG, count3))
+    return (
+        BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW,
+        BLOCK_KH, BLOCK_O
+    )
+
+
+def product_tiles3(card, rows, columns, length, matrices, factors, in_vectors):
+    m_most = min(max(min(128 if in_vectors else 64, power_above(rows)), 16), max(power_above(rows), 16))
+    is_single = factors == "float32"
+    BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(length), 16))
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def d_weight_sum_tiles(card, N, OH, KH, OW, KW, o_outer_count, OG, CG):
+    total = N * OH * KH * OW * KW * o_outer_count * OG * CG
+    warps = 4
+    BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(
+        (4 if total < 1048576 else 32) * 32, KH, KW, OG, N, OH, OW, o_outer_count, CG,
+    )
+    tiles = (
+        cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER)
+        * cdiv(CG, BLOCK_C)
+    )
+    turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = tiles * 4 < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return warps, BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, programs
+
+
+def finish_tiles2(card, parts, o_outer_count, OG, CG, KH, KW):
+    count = o_outer_count * OG * CG * KH * KW
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if parts >= 128 and parts <= 1024 and wide <= 64 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = fill(
+        512 if is_short else min(across, power_below(fewer)), o_outer_count, OG, CG, KH, KW,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART
+
+
+def d_weight_sum_tiles2(card, KH, KW, N, o_outer_count, CG, OH, OW, OG):
+    BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
+    elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
+    BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, o_outer_count, CG, OH, OW)
+    tiles = cdiv(o_outer_count, BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+    turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = tiles < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * 32 if is_shared else 0
+    return BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, programs
+
+
+def d_bias_sum_tiles(card, vector, N, OH, OW, O_):
+    count = N * OH * OW
+    run = max(vector, 2)
+    warps = 4
+    is_roomy = O_ >= card.multiprocessors * (run * 128) * 4
+    is_short = count <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if O_ <= wide * 15 or (count >= 128 and count <= 1024 and wide <= run * 32) else wide
+    fewer = max(O_ // (card.multiprocessors * 2), 512 // max(count, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if count > 1024 else min(across, power_below(fewer))
+    BLOCK_O = fit(O_, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_O
+    BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, OH, OW)
+    count2 = cdiv(O_, BLOCK_O) * 4
+    turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = (
+        (count2 < card.multiprocessors * 8 or (count2 < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return warps, BLOCK_O, BLOCK_N, BLOCK_OH, BLOCK_OW, programs
+
+
+def finish_tiles3(card, parts, vector, O_):
+    run = max(vector, 2)
+    is_roomy = O_ >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(O_ // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O = fit(O_, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_O)
+    return BLOCK_O, BLOCK_PART
+
+
+def d_bias_sum_tiles2(card, vector, oh_ow_count, O_, N):
+    width = power_above(oh_ow_count)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * oh_ow_count
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, oh_ow_count)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs
+
+
+def d_bias_sum_tiles3(card, vector, OW, O_, N, OH):
+    width = power_above(OW)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * OH * OW
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, OH, OW)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
+    BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs
+
+
 def plan_forward(call):
     CG, KH, KW, dilation, OH, stride, O_, OG, x, OW, padding, N, C, W, weight, H, groups, bias, y = call[
         "CG KH KW dilation OH stride O OG x OW padding N C W weight H groups bias y"
     ]
-    part = max(call.reach, CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH * OW, KH * dilation[0] + OH * stride[0], KW * dilation[1] + OW * stride[1], cdiv(O_, OG) * OG + OG, cdiv(O_, OG) * CG + CG, abs(x.strides[1]) * cdiv(O_, OG) * CG, abs(x.strides[2]) * KH * dilation[0], abs(x.strides[3]) * KW * dilation[1], abs(x.strides[1]) * CG, dilation[0], dilation[1], padding[0], padding[1]) <= 1073741824
+    part = (
+        max(call.reach, CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW,
+        abs(x.strides[3]) * OW * stride[1] + abs(x.strides[3]) * padding[1],
+        abs(x.strides[2]) * OH * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH * OW,
+        KH * dilation[0] + OH * stride[0], KW * dilation[1] + OW * stride[1], cdiv(O_, OG) * OG + OG,
+        cdiv(O_, OG) * CG + CG, abs(x.strides[1]) * cdiv(O_, OG) * CG, abs(x.strides[2]) * KH * dilation[0],
+        abs(x.strides[3]) * KW * dilation[1], abs(x.strides[1]) * CG, dilation[0], dilation[1], padding[0], padding[1])
+        <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
-    part2 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    part2 = (
+        C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+        and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0))
+        or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    )
     is_product = (
-        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1)) and not ((not
-        is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part2)) or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
+        and not ((not is_packed(x, (0, 2, 3, 1)) and part2) or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
             call.slots["x_packed"] = call.slots["x"]
         else:
-            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+            VECTOR = math.gcd(8, W, *x.strides[:3])
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-            BLOCK_I1 = fit(C, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, C, N, H, W)
             call.allocate("x_packed", N * H * W * C, x.dtype)
             call.launch(
                 conv2d_forward_x_packed, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
-                "x x_packed", N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1],
-                x.strides[2], x.strides[3], INDEX, call.wide,
+                "x x_packed", N, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, *x.strides[:4], INDEX, call.wide,
             )
         if is_packed(weight, (0, 2, 3, 1)):
             call.slots["weight_packed"] = call.slots["weight"]
@@ -1612,234 +1968,130 @@ def plan_forward(call):
             call.launch(
                 conv2d_forward_weight_packed,
                 cdiv(O_, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1),
-                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, *weight.strides[:4],
+                INDEX, call.wide,
             )
         VECTOR = math.gcd(8, C, CG)
-        in_vectors = VECTOR > 1
-        count = N * OH * OW
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
-        count2 = CG * KH * KW
+        rows = N * OH * OW
+        length = CG * KH * KW
+        matrices = cdiv(O_, OG)
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = (
-            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
-            max(power_above(count2), 16))
+        in_vectors = VECTOR > 1
+        BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles(
+            call.card, rows, OG, length, matrices, factors, in_vectors,
         )
-        is_long = count2 > BLOCK_K * 32
-        area = count * OG * cdiv(O_, OG)
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            16))
-        )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count3)
-        BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count4 if splits else 0
         if found := tuned(
-            TUNED_FORWARD_Y_SUM_PRODUCT,
-            (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-            (N,),
+            TUNED_FORWARD_Y_SUM_PRODUCT, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
+            dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
         ):
             BLOCK_M, BLOCK_O_INNER, BLOCK_K, warps, STAGES, programs = found
-        y_sum_parts = (
-            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) *
-            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-        )
+        tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+        y_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * cdiv(O_, OG) * OG * (N * OH * OW), call.wide)
+            call.allocate("y_sum_parts", y_sum_parts * matrices * OG * rows, call.wide)
         call.launch(
-            conv2d_forward_y_sum_product,
-            cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
-            "bias y x_packed weight_packed y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_K,
-            BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1], padding[0],
-            padding[1], stride[0], stride[1], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
-            num_stages=STAGES,
+            conv2d_forward_y_sum_product, tiles * y_sum_parts, "bias y x_packed weight_packed y_sum_parts", N,
+            bias.strides[0], y_sum_parts, bias.present, BLOCK_K, BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH,
+            OW, W, dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], *y.strides[:4], factors,
+            INDEX, num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
-            VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2])
-            count = N * OH * OW
-            count2 = cdiv(O_, OG) * OG * count
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+            VECTOR = math.gcd(8, OW, *y.strides[:3])
+            o_outer_count = matrices
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                call.card, y_sum_parts, vector, o_outer_count, OG, m_count,
             )
-            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv2d_forward_y_sum_product_finish,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
-                "bias y y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_M, BLOCK_O_INNER,
-                BLOCK_O_OUTER, BLOCK_PART, O_, OG, OH, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-                INDEX, call.wide,
+                cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), "bias y y_sum_parts", N,
+                bias.strides[0], y_sum_parts, bias.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, O_, OG,
+                OH, OW, *y.strides[:4], INDEX, call.wide,
             )
-    part3 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    part3 = (
+        C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+        and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0))
+        or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    )
     if (
         call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
-        and ((not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part3)) or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+        and ((not is_packed(x, (0, 2, 3, 1)) and part3) or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
     ):
-        in_vectors = (
-            is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0
-            and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 ==
-            0))))
-        )
-        count = N * OH * OW
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
-        count2 = CG * KH * KW
+        rows = N * OH * OW
+        length = CG * KH * KW
+        matrices = cdiv(O_, OG)
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = (
-            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
-            max(power_above(count2), 16))
+        in_vectors = (
+            is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+            and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0))
+            or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0)))
         )
-        is_long = count2 > BLOCK_K * 32
-        area = count * OG * cdiv(O_, OG)
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            16))
+        BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles(
+            call.card, rows, OG, length, matrices, factors, in_vectors,
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count3)
-        BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count4 if splits else 0
         if found := tuned(
-            TUNED_FORWARD_Y_SUM_PRODUCT_,
-            (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-            (N,),
+            TUNED_FORWARD_Y_SUM_PRODUCT_, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
+            dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
         ):
             BLOCK_M, BLOCK_O_INNER, BLOCK_K, warps, STAGES, programs = found
-        y_sum_parts = (
-            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) *
-            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-        )
+        tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+        y_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * cdiv(O_, OG) * OG * (N * OH * OW), call.wide)
+            call.allocate("y_sum_parts", y_sum_parts * matrices * OG * rows, call.wide)
         call.launch(
-            conv2d_forward_y_sum_product2,
-            cdiv(O_, OG) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * y_sum_parts,
-            "x weight bias y y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_K, BLOCK_M,
-            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1], padding[0], padding[1],
-            stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-            x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2],
-            y.strides[3], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX,
-            num_warps=warps, num_stages=STAGES,
+            conv2d_forward_y_sum_product2, tiles * y_sum_parts, "x weight bias y y_sum_parts", N, bias.strides[0],
+            y_sum_parts, bias.present, BLOCK_K, BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
+            dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], *weight.strides[:4], *x.strides[:4],
+            *y.strides[:4], factors, INDEX, num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
-            VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2])
-            count = N * OH * OW
-            count2 = cdiv(O_, OG) * OG * count
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
+            VECTOR = math.gcd(8, OW, *y.strides[:3])
+            o_outer_count = matrices
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                call.card, y_sum_parts, vector, o_outer_count, OG, m_count,
             )
-            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-            BLOCK_PART = fit(y_sum_parts, elements)
             call.launch(
                 conv2d_forward_y_sum_product_finish,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH * OW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
-                "bias y y_sum_parts", N, bias.strides[0], y_sum_parts, bias.present, BLOCK_M, BLOCK_O_INNER,
-                BLOCK_O_OUTER, BLOCK_PART, O_, OG, OH, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-                INDEX, call.wide,
+                cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), "bias y y_sum_parts", N,
+                bias.strides[0], y_sum_parts, bias.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, O_, OG,
+                OH, OW, *y.strides[:4], INDEX, call.wide,
             )
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
             VECTOR = math.gcd(8, O_, OG, y.strides[0], y.strides[2], y.strides[3])
-            count = N * KH * OH * KW * OW * cdiv(O_, OG) * CG * OG
-            is_small = count < 1048576
-            warps = 4
+            o_outer_count = cdiv(O_, OG)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            BLOCK_O_INNER = fit(OG, vector * 16)
-            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
-                fill((4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH, OW, cdiv(O_, OG))
+            warps, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_KW, BLOCK_KH = y_sum_tiles(
+                call.card, vector, N, KH, OH, KW, OW, o_outer_count, CG, OG,
             )
-            count2 = 9 if is_small and count < 524288 else 12
-            BLOCK_C = max(CG, 1) if max(CG, 1) <= count2 else cdiv(max(CG, 1), cdiv(max(CG, 1), count2))
-            count3 = max(count2 // BLOCK_C, 1)
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count3 else cdiv(max(KW, 1), cdiv(max(KW, 1), count3))
-            count4 = max(count3 // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count4 else cdiv(max(KH, 1), cdiv(max(KH, 1), count4))
             if found := tuned(
-                TUNED_FORWARD_Y_SUM_CHANNELS_LAST,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_FORWARD_Y_SUM_CHANNELS_LAST, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W,
+                dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_N, BLOCK_KH, BLOCK_OH, BLOCK_KW, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_O_INNER, warps = found
             call.launch(
-                conv2d_forward_y_sum_channels_last,
-                cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-                "x weight bias y", N, bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
-                BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0],
-                dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
-                weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+                conv2d_forward_y_sum_channels_last, cdiv(N, BLOCK_N) * cdiv(o_outer_count, BLOCK_O_OUTER)
+                * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x weight bias y", N,
+                bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW,
+                BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1],
+                padding[0], padding[1], stride[0], stride[1], *weight.strides[:4], *x.strides[:4], *y.strides[:4],
+                INDEX, call.wide, num_warps=warps,
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-        count = N * cdiv(O_, OG) * CG * OG * KH * OH * KW * OW
-        is_small = count < 1048576
-        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_small else 16) * 32, N, cdiv(O_, OG), OG, OH, OW)
+        o_outer_count = cdiv(O_, OG)
+        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C = y_sum_tiles2(
+            call.card, N, o_outer_count, CG, OG, KH, OH, KW, OW,
         )
-        count2 = 9 if is_small and count < 524288 else 64
-        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
-        count3 = max(count2 // BLOCK_KW, 1)
-        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-        count4 = max(count3 // BLOCK_KH, 1)
-        BLOCK_C = max(CG, 1) if max(CG, 1) <= count4 else cdiv(max(CG, 1), cdiv(max(CG, 1), count4))
         call.launch(
-            conv2d_forward_y_sum,
-            cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-            "x weight bias y", N, bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
-            BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0],
-            dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
-            weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            conv2d_forward_y_sum, cdiv(N, BLOCK_N) * cdiv(o_outer_count, BLOCK_O_OUTER)
+            * cdiv(OG, BLOCK_O_INNER) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x weight bias y", N,
+            bias.strides[0], bias.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW,
+            BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, dilation[0], dilation[1],
+            padding[0], padding[1], stride[0], stride[1], *weight.strides[:4], *x.strides[:4], *y.strides[:4],
+            INDEX, call.wide,
         )
 
 
@@ -1847,54 +2099,133 @@ def plan_backward(call):
     dilation, stride, padding, KW, KH, d_y, W, H, CG, C, N, OH, O_, OG, x, OW, weight, d_weight, d_x, groups, d_bias = call[
         "dilation stride padding KW KH d_y W H CG C N OH O OG x OW weight d_weight d_x groups d_bias"
     ]
-    part = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-    part2 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-    part3 = (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part * part2 * stride[0] + (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0]
-    part4 = floordiv((max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0])
-    part5 = floordiv(floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], dilation[1])
-    part6 = max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0] + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0], floordiv(padding[1] + 1, stride[1]) * stride[1] + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1] + stride[1] * 3 + padding[1], floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1], abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * cdiv(W, stride[1]), cdiv(H, stride[0]) * abs(d_y.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH * stride[0] + abs(x.strides[2]) * padding[0], KH * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0]) * dilation[0] + dilation[0], part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1, dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1], abs(x.strides[2]) * KH * dilation[0], abs(x.strides[3]) * KW * dilation[1], part * part2 * OG, abs(d_y.strides[3]) * part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1), cdiv(C, max(CG, 1)) * abs(weight.strides[0]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG, (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * abs(d_y.strides[2]), floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), abs(weight.strides[0]) * OG, (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1], abs(d_y.strides[1]) * OG) <= 1073741824
+    part = cdiv(
+        max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+        - padding[1], 0),
+        (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
+    )
+    part2 = cdiv(
+        max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+        - padding[0], 0),
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0],
+    )
+    part3 = (
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part * part2
+        * stride[0]
+        + (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0]
+    )
+    part4 = floordiv(
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0]
+        + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0],
+    )
+    part5 = floordiv(
+        floordiv(padding[1] + 1, stride[1]) * stride[1]
+        + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1]
+        + stride[1] * 3 + padding[1], dilation[1],
+    )
+    part6 = (
+        max(call.reach, part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0],
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2 * stride[0]
+        + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0],
+        floordiv(padding[0] + 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] * 2 + dilation[0] + padding[0],
+        floordiv(padding[1] + 1, stride[1]) * stride[1]
+        + part * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1]
+        + stride[1] * 3 + padding[1],
+        floordiv(padding[1] + 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] * 2 + dilation[1] + padding[1],
+        abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1])
+        + abs(d_y.strides[3]) * cdiv(W, stride[1]), cdiv(H, stride[0]) * abs(d_y.strides[2])
+        + floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2,
+        max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1],
+        CG * KH * KW * dilation[0] + OH * stride[0], cdiv(O_, OG) * CG + CG * KH * KW,
+        abs(x.strides[3]) * OW * stride[1] + abs(x.strides[3]) * padding[1],
+        abs(x.strides[2]) * OH * stride[0] + abs(x.strides[2]) * padding[0], KH * dilation[0] + OH * stride[0],
+        cdiv(O_, OG) * CG * KH * KW * OG, KW * dilation[1] + OW * stride[1], cdiv(W, stride[1]) * stride[1] + stride[1],
+        cdiv(O_, OG) * OG + OG,
+        floordiv(part3 + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + padding[0], dilation[0])
+        * dilation[0] + dilation[0], part4 * dilation[0] + dilation[0], cdiv(O_, OG) * CG + CG,
+        max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), cdiv(H, stride[0]) * stride[0] + stride[0],
+        cdiv(C, max(CG, 1)) * OG + OG, part5 * dilation[1] + dilation[1], floordiv(part3
+        + floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 3 + floordiv(1, stride[1]) + padding[0] + 1,
+        dilation[0]) * dilation[0] + dilation[0], max(CG, 1) * stride[0] * stride[1],
+        abs(x.strides[2]) * KH * dilation[0], abs(x.strides[3]) * KW * dilation[1], part * part2 * OG,
+        abs(d_y.strides[3]) * part
+        * (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1),
+        cdiv(C, max(CG, 1)) * abs(weight.strides[0]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N,
+        cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG,
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2
+        * abs(d_y.strides[2]), floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]),
+        cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]),
+        abs(weight.strides[0]) * OG,
+        (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
+        abs(d_y.strides[1]) * OG) <= 1073741824
+    )
     INDEX = "int32" if part6 else "int64"
-    part7 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-    part8 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-    part9 = part7 * part8 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    is_product = (
-        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part7 * part8 * OG >= 16) or part9) and not (not is_packed(weight, (0, 2, 3, 1)) and CG % 4
-        != 0)
+    part7 = cdiv(
+        max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+        - padding[1], 0),
+        (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
     )
-    part10 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-    part11 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-    part12 = part10 * part11 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    is_product2 = (
-        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part10 * part11 * OG >= 16) or part12) and (not is_packed(weight, (0, 2, 3, 1)) and CG % 4
-        != 0)
+    part8 = cdiv(
+        max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+        - padding[0], 0),
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0],
     )
-    part13 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    part9 = (
+        (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16
+        and part7 * part8 * OG >= 16) or (part7 * part8 * OG >= 256
+        and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1
+        and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256))
+    )
+    is_product = call.wide == "float32" and part9 and not (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0)
+    part10 = cdiv(
+        max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+        - padding[1], 0),
+        (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
+    )
+    part11 = cdiv(
+        max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+        - padding[0], 0),
+        (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0],
+    )
+    part12 = (
+        (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16
+        and part10 * part11 * OG >= 16) or (part10 * part11 * OG >= 256
+        and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1
+        and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256))
+    )
+    is_product2 = call.wide == "float32" and part12 and not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0
+    part13 = (
+        C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+        and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0))
+        or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    )
     is_product3 = (
-        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and not (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part13))
+        call.wide == "float32"
+        and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256)))
+        and not (not is_packed(x, (0, 2, 3, 1)) and part13)
     )
-    part14 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    part14 = (
+        C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+        and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0))
+        or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
+    )
     is_product4 = (
-        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or part14))
+        call.wide == "float32"
+        and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256)))
+        and not is_packed(x, (0, 2, 3, 1)) and part14
     )
     if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
         if is_packed(d_y, (0, 2, 3, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, O_, N, OH, OW)
             call.allocate("d_y_packed", N * OH * OW * O_, d_y.dtype)
             call.launch(
                 conv2d_backward_d_y_packed,
                 cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1), "d_y d_y_packed", N,
-                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], INDEX, call.wide,
+                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, OH, OW, *d_y.strides[:4], INDEX, call.wide,
             )
     if d_x.present:
         if is_product:
@@ -1907,687 +2238,439 @@ def plan_backward(call):
                 call.launch(
                     conv2d_forward_weight_packed,
                     cdiv(O_, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1),
-                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
-                    weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, *weight.strides[:4],
+                    INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, O_, OG, CG, max(CG, 1))
-            in_vectors = VECTOR > 1
-            count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = (
-                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 16))
+            rows = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+            columns = max(CG, 1) * stride[0] * stride[1]
+            part15 = cdiv(
+                max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+                - padding[1], 0),
+                (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
             )
-            part15 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part16 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            count2 = part15 * part16 * OG
+            part16 = cdiv(
+                max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+                - padding[0], 0),
+                (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0],
+            )
+            length = part15 * part16 * OG
+            matrices = cdiv(C, max(CG, 1))
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = (
-                min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
-                max(power_above(count2), 16))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles2(
+                call.card, rows, columns, length, matrices, factors, in_vectors, H, stride[0], W, stride[1],
             )
-            is_long = count2 > BLOCK_K * 32
-            count3 = max(CG, 1) * stride[0] * stride[1]
-            count4 = cdiv(C, max(CG, 1))
-            area = count * N * count3 * count4
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
-                max(power_above(count3), 16))
-            )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count5)
-            BLOCK_N2 = min(n_most, count5)
-            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count6 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count6 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count6 if splits else 0
             if found := tuned(
-                TUNED_BACKWARD_D_X_SUM_PRODUCT,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
+                dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_M, BLOCK_N2, BLOCK_K, warps, STAGES, programs = found
-            part17 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part18 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part19 = min(cdiv(part17 * part18 * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1))
-            d_x_sum_parts = max(part19, 1)
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                call.allocate(
-                    "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (max(CG, 1) * stride[0] * stride[1]) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N),
-                    call.wide,
-                )
+                call.allocate("d_x_sum_parts", d_x_sum_parts * matrices * columns * rows, call.wide)
             call.launch(
-                conv2d_backward_d_x_sum_product,
-                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
-                "d_x d_y_packed weight_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2,
-                C, CG, H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
-                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
-                num_warps=warps, num_stages=STAGES,
+                conv2d_backward_d_x_sum_product, tiles * d_x_sum_parts, "d_x d_y_packed weight_packed d_x_sum_parts", N,
+                d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG, OH, OW, W,
+                *d_x.strides[:4], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], factors,
+                INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, N)
-                count = cdiv(C, max(CG, 1))
-                count2 = max(CG, 1) * stride[0] * stride[1]
-                count3 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count4 = count * count2 * count3
-                count5 = max(min(VECTOR, 4), 2)
-                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count5
-                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
-                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                c2_outer_count = matrices
+                n2_count = columns
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M, BLOCK_PART = finish_tiles(
+                    call.card, d_x_sum_parts, vector, c2_outer_count, n2_count, m_count,
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_N2 * BLOCK_M)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish,
-                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
-                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
-                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
-                    VECTOR, INDEX, call.wide,
+                    cdiv(matrices, BLOCK_C2_OUTER) * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2), "d_x d_x_sum_parts",
+                    N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG, H, W,
+                    *d_x.strides[:4], stride[0], stride[1], VECTOR, INDEX, call.wide,
                 )
         if is_product2:
             VECTOR = math.gcd(8, O_, OG)
-            in_vectors = VECTOR > 1
-            count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = (
-                min(max(min(128 if in_vectors else 64, power_above(count * 1024)), 16), max(power_above(count * N), 16))
+            rows = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+            columns = max(CG, 1) * stride[0] * stride[1]
+            part17 = cdiv(
+                max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+                - padding[1], 0),
+                (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
             )
-            part20 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part21 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            count2 = part20 * part21 * OG
+            part18 = cdiv(
+                max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+                - padding[0], 0),
+                (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0],
+            )
+            length = part17 * part18 * OG
+            matrices = cdiv(C, max(CG, 1))
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = (
-                min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
-                max(power_above(count2), 16))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles2(
+                call.card, rows, columns, length, matrices, factors, in_vectors, H, stride[0], W, stride[1],
             )
-            is_long = count2 > BLOCK_K * 32
-            count3 = max(CG, 1) * stride[0] * stride[1]
-            count4 = cdiv(C, max(CG, 1))
-            area = count * N * count3 * count4
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count3)), 16),
-                max(power_above(count3), 16))
-            )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count5)
-            BLOCK_N2 = min(n_most, count5)
-            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count6 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count6 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count6 if splits else 0
             if found := tuned(
-                TUNED_BACKWARD_D_X_SUM_PRODUCT_,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_BACKWARD_D_X_SUM_PRODUCT_, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
+                dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_M, BLOCK_N2, BLOCK_K, warps, STAGES, programs = found
-            part22 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part23 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part24 = min(cdiv(part22 * part23 * OG, BLOCK_K), max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1))
-            d_x_sum_parts = max(part24, 1)
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                call.allocate(
-                    "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
-                    call.wide,
-                )
+                call.allocate("d_x_sum_parts", d_x_sum_parts * matrices * rows * columns, call.wide)
             call.launch(
-                conv2d_backward_d_x_sum_product2,
-                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
-                "weight d_x d_y_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG,
-                H, KH, KW, O_, OG, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1], weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3],
-                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
-                num_warps=warps, num_stages=STAGES,
+                conv2d_backward_d_x_sum_product2, tiles * d_x_sum_parts, "weight d_x d_y_packed d_x_sum_parts", N,
+                d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG, OH, OW, W,
+                *d_x.strides[:4], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
+                *weight.strides[:4], factors, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, max(CG, 1))
-                count = cdiv(C, max(CG, 1))
-                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count3 = max(CG, 1) * stride[0] * stride[1]
-                count4 = count * count2 * count3
-                count5 = max(min(VECTOR, 4), 2)
-                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count5
-                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
-                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                c2_outer_count = matrices
+                m_count = rows
+                n2_count = columns
+                vector = min(VECTOR, 4)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART = finish_tiles(
+                    call.card, d_x_sum_parts, vector, c2_outer_count, m_count, n2_count,
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_x_sum_product_finish2,
-                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
-                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
-                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
-                    INDEX, call.wide,
+                    cdiv(matrices, BLOCK_C2_OUTER) * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2), "d_x d_x_sum_parts",
+                    N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG, H, W,
+                    *d_x.strides[:4], stride[0], stride[1], INDEX, call.wide,
                 )
         elif call.layout == 1:
-            part25 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part26 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part27 = part25 * part26 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-            if (
-                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part25 * part26 * OG >= 16) or part27))
-            ):
-                VECTOR = (
-                    math.gcd(8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3],
-                    d_x.strides[0], d_x.strides[2], d_x.strides[3])
+            part19 = cdiv(
+                max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+                - padding[1], 0),
+                (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1)
+                * stride[1],
+            )
+            part20 = cdiv(
+                max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+                - padding[0], 0),
+                (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1)
+                * stride[0],
+            )
+            part21 = (
+                (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16
+                and part19 * part20 * OG >= 16) or (part19 * part20 * OG >= 256
+                and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1
+                and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256
+                or max(CG, 1) * stride[0] * stride[1] >= 256))
+            )
+            if not (call.wide == "float32" and part21):
+                VECTOR = math.gcd(
+                    8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3], d_x.strides[0],
+                    d_x.strides[2], d_x.strides[3],
                 )
-                count = (
-                    cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 -
-                    dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if
-                    remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+                h_outer_count = cdiv(H, stride[0])
+                kh_count = cdiv(
+                    max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1
+                    - dilation[0] - padding[0], 0),
+                    (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1)
+                    * stride[0],
                 )
-                count2 = (
-                    cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 -
-                    dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if
-                    remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                w_outer_count = cdiv(W, stride[1])
+                kw_count = cdiv(
+                    max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1
+                    - dilation[1] - padding[1], 0),
+                    (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1)
+                    * stride[1],
                 )
-                count3 = cdiv(C, max(CG, 1))
-                count4 = (
-                    N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
-                    OG * max(CG, 1)
-                )
-                is_small = count4 < 1048576
+                c2_outer_count = cdiv(C, max(CG, 1))
+                c2_inner_count = max(CG, 1)
                 vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
-                BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
-                BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
-                    fill((4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, cdiv(H, stride[0]), stride[0], cdiv(W,
-                    stride[1]), stride[1], count3)
+                BLOCK_C2_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH = d_x_sum_tiles(
+                    call.card, vector, N, h_outer_count, kh_count, stride[0], w_outer_count, kw_count, stride[1],
+                    c2_outer_count, OG, c2_inner_count,
                 )
-                count5 = 9 if is_small and count4 < 524288 else 12
-                BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
-                count6 = max(count5 // BLOCK_O, 1)
-                BLOCK_KW = (
-                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1),
-                    count6))
+                part22 = (
+                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, c2_inner_count), BLOCK_C2_OUTER)
+                    * cdiv(c2_inner_count, BLOCK_C2_INNER) * cdiv(h_outer_count, BLOCK_H_OUTER)
+                    * cdiv(stride[0], BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER)
                 )
-                count7 = max(count6 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count, 1) if max(count, 1) <= count7 else cdiv(max(count, 1), cdiv(max(count, 1), count7))
-                )
-                part28 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_backward_d_x_sum_channels_last, part28 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_backward_d_x_sum_channels_last, part22 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight d_y d_x", N, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER,
                     BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG,
-                    OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-                    d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1], padding[0],
-                    padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
-                    weight.strides[3], INDEX, call.wide,
+                    OH, OW, W, *d_x.strides[:4], *d_y.strides[:4], dilation[0], dilation[1], padding[0], padding[1],
+                    stride[0], stride[1], *weight.strides[:4], INDEX, call.wide,
                 )
         else:
-            part29 = cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
-            part30 = cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
-            part31 = part29 * part30 * OG >= 256 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-            if (
-                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part29 * part30 * OG >= 16) or part31))
-            ):
-                count = cdiv(C, max(CG, 1))
-                count2 = (
-                    cdiv(max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 -
-                    dilation[0] - padding[0], 0), (max(floordiv(dilation[0], stride[0]), 1) if
-                    remainder(dilation[0], stride[0]) == 0 else 1) * stride[0])
+            part23 = cdiv(
+                max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 - dilation[1]
+                - padding[1], 0),
+                (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1)
+                * stride[1],
+            )
+            part24 = cdiv(
+                max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1 - dilation[0]
+                - padding[0], 0),
+                (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1)
+                * stride[0],
+            )
+            part25 = (
+                (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16
+                and part23 * part24 * OG >= 16) or (part23 * part24 * OG >= 256
+                and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1
+                and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256
+                or max(CG, 1) * stride[0] * stride[1] >= 256))
+            )
+            if not (call.wide == "float32" and part25):
+                c2_outer_count = cdiv(C, max(CG, 1))
+                c2_inner_count = max(CG, 1)
+                h_outer_count = cdiv(H, stride[0])
+                kh_count = cdiv(
+                    max(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH * dilation[0] + stride[0] + 1
+                    - dilation[0] - padding[0], 0),
+                    (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1)
+                    * stride[0],
                 )
-                count3 = (
-                    cdiv(max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1 -
-                    dilation[1] - padding[1], 0), (max(floordiv(dilation[1], stride[1]), 1) if
-                    remainder(dilation[1], stride[1]) == 0 else 1) * stride[1])
+                w_outer_count = cdiv(W, stride[1])
+                kw_count = cdiv(
+                    max(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW * dilation[1] + stride[1] + 1
+                    - dilation[1] - padding[1], 0),
+                    (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1)
+                    * stride[1],
                 )
-                count4 = (
-                    N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
-                    count3 * stride[1]
+                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW, BLOCK_KH, BLOCK_O = d_x_sum_tiles2(
+                    call.card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, kh_count, stride[0],
+                    w_outer_count, kw_count, stride[1],
                 )
-                is_small = count4 < 1048576
-                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 16) * 32, N, count, max(CG, 1), cdiv(H, stride[0]), stride[0], cdiv(W,
-                    stride[1]), stride[1])
+                part26 = (
+                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, c2_inner_count), BLOCK_C2_OUTER)
+                    * cdiv(c2_inner_count, BLOCK_C2_INNER) * cdiv(h_outer_count, BLOCK_H_OUTER)
+                    * cdiv(stride[0], BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER)
                 )
-                count5 = 9 if is_small and count4 < 524288 else 64
-                BLOCK_KW = (
-                    max(count3, 1) if max(count3, 1) <= count5 else cdiv(max(count3, 1), cdiv(max(count3, 1),
-                    count5))
-                )
-                count6 = max(count5 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1),
-                    count6))
-                )
-                count7 = max(count6 // BLOCK_KH, 1)
-                BLOCK_O = OG if OG <= count7 else cdiv(OG, cdiv(OG, count7))
-                part32 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_backward_d_x_sum, part32 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
+                    conv2d_backward_d_x_sum, part26 * cdiv(stride[1], BLOCK_W_INNER), "weight d_y d_x", N,
                     d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW,
                     BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
-                    d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-                    d_y.strides[2], d_y.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
-                    stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX,
-                    call.wide,
+                    *d_x.strides[:4], *d_y.strides[:4], dilation[0], dilation[1], padding[0], padding[1], stride[0],
+                    stride[1], *weight.strides[:4], INDEX, call.wide,
                 )
     if d_weight.present:
         if is_product3:
             if is_packed(x, (0, 2, 3, 1)):
                 call.slots["x_packed"] = call.slots["x"]
             else:
-                VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+                VECTOR = math.gcd(8, W, *x.strides[:3])
                 vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-                BLOCK_I1 = fit(C, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+                BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, C, N, H, W)
                 call.allocate("x_packed", N * H * W * C, x.dtype)
                 call.launch(
                     conv2d_forward_x_packed,
                     cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
-                    BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2],
-                    x.strides[3], INDEX, call.wide,
+                    BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, *x.strides[:4], INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, C, CG, O_, OG)
-            in_vectors = VECTOR > 1
-            count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
-            count2 = N * OH * OW
+            rows = CG * KH * KW
+            length = N * OH * OW
+            matrices = cdiv(O_, OG)
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
-            is_long = count2 > BLOCK_K * 32
-            area = count * OG * cdiv(O_, OG)
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16),
-                max(power_above(OG), 16))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles3(
+                call.card, rows, OG, length, matrices, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_O_INNER = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4))
-                or (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
             if found := tuned(
-                TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
+                dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_M, BLOCK_O_INNER, BLOCK_K, warps, STAGES, programs = found
-            d_weight_sum_parts = (
-                max(min(cdiv(N * OH * OW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
-                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * matrices * OG * rows, call.wide)
             call.launch(
-                conv2d_backward_d_weight_sum_product,
-                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                conv2d_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
                 "d_weight d_y_packed x_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight.strides[0], d_weight.strides[1],
-                d_weight.strides[2], d_weight.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
-                stride[1], x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, *d_weight.strides[:4], dilation[0],
+                dilation[1], padding[0], padding[1], stride[0], stride[1], factors, INDEX, num_warps=warps,
+                num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, CG)
-                count = CG * KH * KW
-                count2 = cdiv(O_, OG) * OG * count
-                count3 = max(min(VECTOR, 4), 2)
-                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count3
-                wide2 = (
-                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
-                    else wide
+                o_outer_count = matrices
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                    call.card, d_weight_sum_parts, vector, o_outer_count, OG, m_count,
                 )
-                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_weight_sum_product_finish,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, *d_weight.strides[:4], INDEX, call.wide,
                 )
         if is_product4:
             VECTOR = math.gcd(8, O_, OG)
-            part33 = is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))))
-            in_vectors = part33 and VECTOR > 1
-            count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
-            count2 = N * OH * OW
+            rows = CG * KH * KW
+            length = N * OH * OW
+            matrices = cdiv(O_, OG)
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
-            is_long = count2 > BLOCK_K * 32
-            area = count * OG * cdiv(O_, OG)
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16),
-                max(power_above(OG), 16))
+            in_vectors = (
+                is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+                and ((dilation[1] == 1 and KW % 4 == 0 and (OW == 1 or stride[1] % 4 == 0))
+                or (stride[1] == 1 and OW % 4 == 0 and (KW == 1 or dilation[1] % 4 == 0))) and VECTOR > 1
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles3(
+                call.card, rows, OG, length, matrices, factors, in_vectors,
             )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_O_INNER = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4))
-                or (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
             if found := tuned(
-                TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_BACKWARD_D_WEIGHT_SUM_PRODUCT_, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W,
+                dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_M, BLOCK_O_INNER, BLOCK_K, warps, STAGES, programs = found
-            d_weight_sum_parts = (
-                max(min(cdiv(N * OH * OW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
-                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * matrices * OG * rows, call.wide)
             call.launch(
-                conv2d_backward_d_weight_sum_product2,
-                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
+                conv2d_backward_d_weight_sum_product2, tiles * d_weight_sum_parts,
                 "x d_weight d_y_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K, BLOCK_M,
-                BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, d_weight.strides[0], d_weight.strides[1],
-                d_weight.strides[2], d_weight.strides[3], dilation[0], dilation[1], padding[0], padding[1], stride[0],
-                stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
+                BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OW, W, *d_weight.strides[:4], dilation[0], dilation[1],
+                padding[0], padding[1], stride[0], stride[1], *x.strides[:4], factors, INDEX, num_warps=warps,
+                num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, CG)
-                count = CG * KH * KW
-                count2 = cdiv(O_, OG) * OG * count
-                count3 = max(min(VECTOR, 4), 2)
-                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count3
-                wide2 = (
-                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
-                    else wide
+                o_outer_count = matrices
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                    call.card, d_weight_sum_parts, vector, o_outer_count, OG, m_count,
                 )
-                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_backward_d_weight_sum_product_finish2,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, *d_weight.strides[:4], INDEX, call.wide,
                 )
         elif call.layout == 1:
             if (
-                not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
-                and (CG * KH * KW >= 256 or OG >= 256))))
+                not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16)
+                or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                is_small = N * OH * KH * OW * KW * cdiv(O_, OG) * OG * CG < 1048576
-                warps = 4
-                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH, OW, cdiv(O_, OG), CG)
+                o_outer_count = cdiv(O_, OG)
+                warps, BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, programs = d_weight_sum_tiles(
+                    call.card, N, OH, KH, OW, KW, o_outer_count, OG, CG,
                 )
-                is_shared = (
-                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
-                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * 4 < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) *
-                    cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 16
-                )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
                 if found := tuned(
-                    TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST,
-                    (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                    (N,),
+                    TUNED_BACKWARD_D_WEIGHT_SUM_CHANNELS_LAST, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_,
+                    W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
                 ):
                     BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = found
-                part34 = min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part34, 1)
-                if d_weight_sum_parts > 1:
-                    call.allocate(
-                        "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
-                    )
-                call.launch(
-                    conv2d_backward_d_weight_sum_channels_last,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                    "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
-                    OH, OW, W, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
-                    d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
-                    padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
-                    x.strides[3], INDEX, call.wide, num_warps=warps,
+                tiles = (
+                    cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C)
+                    * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+                )
+                d_weight_sum_parts = max(
+                    min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                    max(programs // max(tiles, 1), 1)), 1,
                 )
                 if d_weight_sum_parts > 1:
-                    count = cdiv(O_, OG) * OG * CG * KH * KW
-                    test = count >= call.card.multiprocessors * 1024
-                    is_short = d_weight_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * 2
-                    wide2 = (
-                        16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                    call.allocate(
+                        "d_weight_sum_parts", d_weight_sum_parts * o_outer_count * OG * CG * KH * KW, call.wide,
                     )
-                    fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                        fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
+                call.launch(
+                    conv2d_backward_d_weight_sum_channels_last, tiles * d_weight_sum_parts,
+                    "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
+                    BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG,
+                    OH, OW, W, *d_weight.strides[:4], *d_y.strides[:4], dilation[0], dilation[1], padding[0],
+                    padding[1], stride[0], stride[1], *x.strides[:4], INDEX, call.wide, num_warps=warps,
+                )
+                if d_weight_sum_parts > 1:
+                    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
+                        call.card, d_weight_sum_parts, o_outer_count, OG, CG, KH, KW,
                     )
-                    elements = (
-                        1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
-                    )
-                    BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
-                        conv2d_backward_d_weight_sum_channels_last_finish,
-                        cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                        conv2d_backward_d_weight_sum_channels_last_finish, cdiv(o_outer_count, BLOCK_O_OUTER)
+                        * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                         "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                        BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                        d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                        BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG,
+                        *d_weight.strides[:4], INDEX, call.wide,
                     )
         elif (
-            not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
-            and (CG * KH * KW >= 256 or OG >= 256))))
+            not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16)
+            or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256))))
         ):
-            BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
-            elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
-            BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, cdiv(O_, OG), CG, OH, OW)
-            is_shared = (
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                BLOCK_KW) < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW,
-                BLOCK_OW) > 16
+            o_outer_count = cdiv(O_, OG)
+            BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, programs = d_weight_sum_tiles2(
+                call.card, KH, KW, N, o_outer_count, CG, OH, OW, OG,
             )
-            programs = call.card.multiprocessors * 32 if is_shared else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs //
-                max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                BLOCK_KW), 1), 1)), 1)
+            tiles = (
+                cdiv(o_outer_count, BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
+                * cdiv(KW, BLOCK_KW)
+            )
+            d_weight_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                max(programs // max(tiles, 1), 1)), 1,
             )
             if d_weight_sum_parts > 1:
                 call.allocate(
-                    "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                    "d_weight_sum_parts", d_weight_sum_parts * o_outer_count * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                conv2d_backward_d_weight_sum,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W,
-                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], dilation[0], dilation[1],
-                padding[0], padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2],
-                x.strides[3], INDEX, call.wide, num_warps=1,
+                conv2d_backward_d_weight_sum, tiles * d_weight_sum_parts, "x d_y d_weight d_weight_sum_parts",
+                N, d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
+                BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OW, W, *d_weight.strides[:4],
+                *d_y.strides[:4], dilation[0], dilation[1], padding[0], padding[1], stride[0], stride[1],
+                *x.strides[:4], INDEX, call.wide, num_warps=1,
             )
             if d_weight_sum_parts > 1:
-                count = cdiv(O_, OG) * OG * CG * KH * KW
-                test = count >= call.card.multiprocessors * 1024
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * 2
-                wide2 = (
-                    16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
+                    call.card, d_weight_sum_parts, o_outer_count, OG, CG, KH, KW,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
-                )
-                elements = (
-                    1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
-                )
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_backward_d_weight_sum_finish,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                    conv2d_backward_d_weight_sum_finish, cdiv(o_outer_count, BLOCK_O_OUTER)
+                    * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG,
+                    *d_weight.strides[:4], INDEX, call.wide,
                 )
     if d_bias.present:
         if call.layout == 1:
             VECTOR = math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3])
-            count = N * OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
-            warps = 4
-            test = O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = count <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if O_ <= wide * 15 or (count >= 128 and (count <= 1024 and wide <= max(vector, 2) *
-                32)) else wide
-            )
-            fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if count > 1024 else min(wide2, power_below(fewer))
-            BLOCK_O = fit(O_, elements)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_O
-            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, OH, OW)
-            count2 = cdiv(O_, BLOCK_O) * 4
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
-            is_shared = (
-                (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and count3 > 64))
-                and count3 > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
+            warps, BLOCK_O, BLOCK_N, BLOCK_OH, BLOCK_OW, programs = d_bias_sum_tiles(call.card, vector, N, OH, OW, O_)
             if found := tuned(
-                TUNED_BACKWARD_D_BIAS_SUM_CHANNELS_LAST,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_BACKWARD_D_BIAS_SUM_CHANNELS_LAST, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W,
+                dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O, warps, programs = found
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
                 conv2d_backward_d_bias_sum_channels_last, cdiv(O_, BLOCK_O) * d_bias_sum_parts,
                 "d_y d_bias d_bias_sum_parts", N, d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O,
-                BLOCK_OH, BLOCK_OW, O_, OH, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX,
-                call.wide, num_warps=warps,
+                BLOCK_OH, BLOCK_OW, O_, OH, OW, *d_y.strides[:4], INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         elif d_y.strides[2] == OW * d_y.strides[3]:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:3])
+            oh_ow_count = OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            width = power_above(OH * OW)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = N * O_ * (OH * OW)
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, OH * OW)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
-            count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) *
-                min(count2, 8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+            BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs = d_bias_sum_tiles2(
+                call.card, vector, oh_ow_count, O_, N,
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW), max(programs // max(cdiv(O_, BLOCK_O), 1),
-                1)), 1)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
@@ -2598,76 +2681,38 @@ def plan_backward(call):
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            width = power_above(OW)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = N * O_ * OH * OW
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, OH, OW)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
-            BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
-            count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) *
-                min(count2, 8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+            BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles3(
+                call.card, vector, OW, O_, N, OH,
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
             if found := tuned(
-                TUNED_BACKWARD_D_BIAS_SUM,
-                (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0], dilation[1], groups, padding[0], padding[1], stride[0], stride[1]),
-                (N,),
+                TUNED_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
+                dilation[1], groups, padding[0], padding[1], stride[0], stride[1]), (N,),
             ):
                 BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = found
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
                 conv2d_backward_d_bias_sum2, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N,
                 d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH,
-                OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], INDEX, call.wide,
-                num_warps=warps,
+                OW, *d_y.strides[:4], INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv2d_backward_d_bias_sum_channels_last_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -2684,7 +2729,8 @@ def bind(call):
     require(
         stride[0] >= 1 and stride[1] >= 1 and dilation[0] >= 1 and dilation[1] >= 1 and groups >= 1,
         "conv2d.yaml:12: the call breaks `min(stride[0], stride[1], dilation[0], dilation[1], groups) >= 1`",
-        {"stride[0]": stride[0], "stride[1]": stride[1], "dilation[0]": dilation[0], "dilation[1]": dilation[1], "groups": groups},
+        {"stride[0]": stride[0], "stride[1]": stride[1], "dilation[0]": dilation[0], "dilation[1]": dilation[1],
+        "groups": groups},
     )
     require(
         padding[0] >= 0 and padding[1] >= 0, "conv2d.yaml:13: the call breaks `min(padding[0], padding[1]) >= 0`",
@@ -3168,7 +3214,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "14b2ca2114f6",
+    "af04d7a5e04c",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -712,13 +712,13 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   const int o = o_lane * 2;
   const int N_count = N * 3136;
   float features_sum_so_far[4][16] = {};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / 56;
-    m_left_index2[m_left_slot] = m_left_index / 56;
-    m_left_index3[m_left_slot] = m_left_index % 56;
+    n[m_left_slot] = m_left_index / 56;
+    m_left_index2[m_left_slot] = m_left_index % 56;
   }
   Pipeline<Half, 128, 64, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
@@ -726,21 +726,21 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
     if (k_start < 576) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[4][8];
-      int index4[4][8];
+      int h[4][8];
+      int w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
-          index4[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56 && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < 56;
+          h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
+          w[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < 56 && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index2[m_left_slot][0] * 3584 + index4[m_left_slot][0] * 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_ptr + (n[m_left_slot] * 200704 + k_left % 64 + h[m_left_slot][0] * 3584 + w[m_left_slot][0] * 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
@@ -899,24 +899,24 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
   const Index o_inner = o_inner_start + o_inner_lane * 2;
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
-  const Index count2 = N * OH2 * OW2;
+  const Index count = N * OH2 * OW2;
   float features_sum_so_far[4][16] = {};
-  const Index count5 = CG * KH * KW;
+  const Index count2 = CG * KH * KW;
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Index o_outer_index = o_outer * CG;
   const Index o_outer_index2 = o_outer * OG;
+  Index n[4];
   Index m_left_index2[4];
-  Index m_left_index4[4];
-  Index m_left_index6[4];
+  Index m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_OW2;
-    m_left_index2[m_left_slot] = m_left_index / by_OH2;
-    m_left_index4[m_left_slot] = m_left_index % by_OH2 * stride_0;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_OW2 * stride_1;
+    n[m_left_slot] = m_left_index / by_OH2;
+    m_left_index2[m_left_slot] = m_left_index % by_OH2 * stride_0;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_OW2 * stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -925,35 +925,35 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index5[8];
+      Index c[8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        index5[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
+        c[k_left_slot] = o_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_CG;
       }
-      Index index2[4][8];
-      Index index4[4][8];
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG / by_KW - padding_0;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG % by_KW - padding_1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index5[k_left_slot] < C && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < H && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < W;
+          h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG / by_KW - padding_0;
+          w[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_CG % by_KW - padding_1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count2 && c[k_left_slot] < C && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index2[m_left_slot][k_left_slot] * (C * W) + index4[m_left_slot][k_left_slot] * C + index5[k_left_slot]), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (n[m_left_slot] * (C * H * W) + h[m_left_slot][k_left_slot] * (C * W) + w[m_left_slot][k_left_slot] * C + c[k_left_slot]), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), weight_packed_ptr + ((o_outer_index2 + (o_inner_right + o_inner_right_slot * 32)) * (CG * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count2 && o_outer_index2 + (o_inner_right + o_inner_right_slot * 32) < O);
         }
       }
     }
@@ -964,14 +964,14 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_features_sum
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(features_sum_parts_ptr + (part * (count6 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (N * OH2 * OW2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), features_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
+      store_one(features_sum_parts_ptr + (part * (count6 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (N * OH2 * OW2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), features_sum_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(features_sum_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW2 / by_OH2 * features_sum_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * features_sum_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW2 % by_OH2 * features_sum_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW2 * features_sum_stride_3), features_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O);
+      store_one(features_sum_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW2 / by_OH2 * features_sum_stride_0 + (o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * features_sum_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW2 % by_OH2 * features_sum_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW2 * features_sum_stride_3), features_sum_so_far[m_slot][o_inner_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index2 + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O);
     }
   }
 }
@@ -1011,8 +1011,8 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_pr
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Index m_index = m / by_OW2;
-  const Index index = o_outer * OG + o_inner;
-  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum, o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
+  const Index o = o_outer * OG + o_inner;
+  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + o * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum, o_outer_inside && o_inner_inside && m_inside && o < O && part_lane == 0);
 }
 
 // features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
@@ -1054,29 +1054,29 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
   const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
   const Index ow_index = ow * stride_1;
-  const Index index6 = o_outer * OG + o_inner;
-  const bool test6 = index6 < O;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
   for (Index kh = 0; kh < KH; ++kh) {
-    const Index index3 = oh_index + kh - padding_0;
-    const bool test2 = index3 >= 0;
-    const bool test3 = index3 < H;
+    const Index h = oh_index + kh - padding_0;
+    const bool test2 = h >= 0;
+    const bool test3 = h < H;
     for (Index kw = 0; kw < KW; ++kw) {
-      const Index index5 = ow_index + kw - padding_1;
-      const bool test4 = index5 >= 0;
-      const bool test5 = index5 < W;
+      const Index w = ow_index + kw - padding_1;
+      const bool test4 = w >= 0;
+      const bool test5 = w < W;
       for (Index c = 0; c < CG; ++c) {
-        const Index index = o_outer_index + c;
+        const Index c2 = o_outer_index + c;
         bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && index < C && test2 && test3 && test4 && test5;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && c2 < C && test2 && test3 && test4 && test5;
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test6);
+        load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
         real x[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) features_sum_so_far[n_slot] += x[n_slot] * weight;
@@ -1085,7 +1085,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * unit_stride<VECTOR>(features_sum_stride_1) + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test6);
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * unit_stride<VECTOR>(features_sum_stride_1) + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
   }
 }
 
@@ -1128,28 +1128,28 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
   const Index o_outer_index = o_outer * CG;
   const Index oh_index = oh * stride_0;
   const Index ow_index = ow * stride_1;
-  const Index index6 = o_outer * OG + o_inner;
-  const bool test6 = index6 < O;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
   for (Index c = 0; c < CG; ++c) {
-    const Index index = o_outer_index + c;
-    const bool test = index < C;
+    const Index c2 = o_outer_index + c;
+    const bool test2 = c2 < C;
     for (Index kh = 0; kh < KH; ++kh) {
-      const Index index3 = oh_index + kh - padding_0;
-      const bool test2 = index3 >= 0;
-      const bool test3 = index3 < H;
+      const Index h = oh_index + kh - padding_0;
+      const bool test3 = h >= 0;
+      const bool test4 = h < H;
       for (Index kw = 0; kw < KW; ++kw) {
-        const Index index5 = ow_index + kw - padding_1;
+        const Index w = ow_index + kw - padding_1;
         bool mask[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && oh_inside && ow_inside && test && test2 && test3 && index5 >= 0 && index5 < W;
+          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && oh_inside && ow_inside && test2 && test3 && test4 && w >= 0 && w < W;
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test6);
+        load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), o_outer_inside && o_inner_inside && test);
         real x[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+          load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
         }
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) features_sum_so_far[n_slot] += x[n_slot] * weight;
@@ -1158,7 +1158,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test6);
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test);
   }
 }
 
@@ -1299,27 +1299,20 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
   for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
     load<4>(&features_sum[i0_i2_i3_slot][0], features_sum_ptr + (i1 + (i0_i2_i3 + i0_i2_i3_slot * 8) * 64));
   }
-  float d_z[2][4];
+  float factor_packed[2][4];
   #pragma unroll
   for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
     #pragma unroll
     for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
       const float z = features_sum[i0_i2_i3_slot][i1_slot] * scale[i1_slot] + shift[i1_slot];
       const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-z));
-      d_z[i0_i2_i3_slot][i1_slot] = d_y[i0_i2_i3_slot][i1_slot] * quotient + d_y[i0_i2_i3_slot][i1_slot] * z * (quotient * (1.0f - quotient));
-    }
-  }
-  float factor_packed2_out[2][4];
-  #pragma unroll
-  for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
-    #pragma unroll
-    for (int i1_slot = 0; i1_slot < 4; ++i1_slot) {
-      factor_packed2_out[i0_i2_i3_slot][i1_slot] = d_z[i0_i2_i3_slot][i1_slot] * scale[i1_slot];
+      const float d_z = d_y[i0_i2_i3_slot][i1_slot] * quotient + d_y[i0_i2_i3_slot][i1_slot] * z * (quotient * (1.0f - quotient));
+      factor_packed[i0_i2_i3_slot][i1_slot] = d_z != 0.0f ? d_z * scale[i1_slot] : 0.0f;
     }
   }
   #pragma unroll
   for (int i0_i2_i3_slot = 0; i0_i2_i3_slot < 2; ++i0_i2_i3_slot) {
-    store<4>(factor_packed2_ptr + ((i0_i2_i3 + i0_i2_i3_slot * 8) * 64 + i1), &factor_packed2_out[i0_i2_i3_slot][0]);
+    store<4>(factor_packed2_ptr + ((i0_i2_i3 + i0_i2_i3_slot * 8) * 64 + i1), &factor_packed[i0_i2_i3_slot][0]);
   }
 }
 
@@ -1338,9 +1331,8 @@ __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_factor_p
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_sum(
-    const Half* __restrict__ weight_ptr, const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr,
-    const Half* __restrict__ d_y_ptr, const float* __restrict__ features_sum_ptr, Half* __restrict__ d_x_ptr,
-    const Half* __restrict__ factor_packed2_ptr, bool d_x_present, int N) {
+    const Half* __restrict__ weight_ptr, Half* __restrict__ d_x_ptr, const Half* __restrict__ factor_packed2_ptr,
+    bool d_x_present, int N) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
@@ -1356,17 +1348,17 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_s
   const int c2 = c2_lane * 2;
   const int N_count = N * 3136;
   float d_x_so_far[4][16] = {};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
+  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / 56;
-    m_left_index2[m_left_slot] = m_left_index / 56;
-    m_left_index4[m_left_slot] = m_left_index % 56 + 1;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
+    n[m_left_slot] = m_left_index / 56;
+    m_left_index2[m_left_slot] = m_left_index % 56 + 1;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % 56 + 1;
   }
-  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3, true> tiles;
+  Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 576 + 32 * tiles.ahead; k_start += 32) {
     tiles.begin(d_x_so_far);
     if (k_start < 576) {
@@ -1379,53 +1371,18 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_s
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
+          index[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
+          index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
           mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
-      float scale[8];
-      load_halves<8>(&scale[0], scale_ptr + k_left % 64);
-      float shift[8];
-      load_halves<8>(&shift[0], shift_ptr + k_left % 64);
-      float d_y[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        load_halves<8>(&d_y[m_left_slot][0], d_y_ptr + (m_left_index2[m_left_slot] * 200704 + k_left % 64 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64), mask[m_left_slot][0]);
-      }
-      float features_sum[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += 4) {
-          load<4>(&features_sum[m_left_slot][k_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * 200704 + (k_left + k_left_slot) % 64 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64), mask[m_left_slot][k_left_slot]);
-        }
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), factor_packed2_ptr + (n[m_left_slot] * 200704 + index[m_left_slot][0] * 3584 + index2[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, c2_right_lane * 8), weight_ptr + ((k_right + k_right_slot * 16) % 64 * 576 + c2_right + (k_right + k_right_slot * 16) / 64 * 64));
-      }
-      bool mask2[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          const float total = features_sum[m_left_slot][k_left_slot] * scale[k_left_slot] + shift[k_left_slot];
-          const float quotient = fast_divide(1.0f, 1.0f + rough_exp(-total));
-          mask2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56) & (d_y[m_left_slot][k_left_slot] * quotient + d_y[m_left_slot][k_left_slot] * total * (quotient * (1.0f - quotient)) != 0.0f);
-        }
-      }
-      float factor_packed2[4][8];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        #pragma unroll
-        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          load_halves<1>(&factor_packed2[m_left_slot][k_left_slot], factor_packed2_ptr + (m_left_index2[m_left_slot] * 200704 + index[m_left_slot][k_left_slot] * 3584 + index2[m_left_slot][k_left_slot] * 64 + (k_left + k_left_slot) % 64), mask2[m_left_slot][k_left_slot]);
-        }
-      }
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        store<8>(&tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), &factor_packed2[m_left_slot][0]);
       }
     }
     tiles.end(d_x_so_far);
@@ -1451,11 +1408,11 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_s
 // d_scale[o] = d_scale_sum[o]
 // d_shift_sum[o] = sum(d_z[n, o, oh, ow] for n in N for oh in OH2 for ow in OW2 if d_z[n, o, oh, ow] != 0.0)
 // d_shift[o] = d_shift_sum[o]
-// part[n, oh, ow, o] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-(features_sum[n, o, oh, ow] * scale[o] +
+// d_z2[n, oh, ow, o] = d_y[n, o, oh, ow] * (1.0 / (1.0 + exp(-(features_sum[n, o, oh, ow] * scale[o] +
 //     shift[o])))) + d_y[n, o, oh, ow] * (features_sum[n, o, oh, ow] * scale[o] + shift[o]) * (1.0 / (1.0 +
 //     exp(-(features_sum[n, o, oh, ow] * scale[o] + shift[o]))) * (1.0 - 1.0 / (1.0 + exp(-(features_sum[n, o,
 //     oh, ow] * scale[o] + shift[o])))))
-// factor_packed[n, oh, ow, o] = part[n, oh, ow, o] * scale[o] if part[n, oh, ow, o] != 0.0 else 0.0
+// factor_packed[n, oh, ow, o] = d_z2[n, oh, ow, o] * scale[o] if d_z2[n, oh, ow, o] != 0.0 else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128) conv2d_scale_silu_backward_res56_d_scale_sum(
     const Half* __restrict__ scale_ptr, const Half* __restrict__ shift_ptr, const Half* __restrict__ d_y_ptr,
@@ -1595,13 +1552,13 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_wei
   const int o = o_lane * 2;
   const int part = program % by_parts;
   float d_weight_sum_so_far[4][16] = {};
+  int m_left_index2[8];
   int m_left_index3[8];
-  int m_left_index4[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-    const int m_left_index2 = (m_left + m_left_slot) / 64;
-    m_left_index3[m_left_slot] = m_left_index2 / 3;
-    m_left_index4[m_left_slot] = m_left_index2 % 3;
+    const int m_left_index = (m_left + m_left_slot) / 64;
+    m_left_index2[m_left_slot] = m_left_index / 3;
+    m_left_index3[m_left_slot] = m_left_index % 3;
   }
   Pipeline<Half, 128, 64, 32, false, false, 4, 1, 3, false> tiles;
   for (int tile = part; tile < N * 98 + parts * tiles.ahead; tile += parts) {
@@ -1610,21 +1567,21 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_wei
       const int k_start = tile * 32;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane;
-      int index2[4][8];
-      int index4[4][8];
+      int h[4][8];
+      int w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / 56 % 56 + m_left_index3[m_left_slot] - 1;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % 56 + m_left_index4[m_left_slot] - 1;
-          mask[k_left_slot][m_left_slot] = m_left < 576 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < 56 && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < 56;
+          h[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / 56 % 56 + m_left_index2[m_left_slot] - 1;
+          w[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % 56 + m_left_index3[m_left_slot] - 1;
+          mask[k_left_slot][m_left_slot] = m_left < 576 && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < 56 && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < 56;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + index2[k_left_slot][0] * 3584 + index4[k_left_slot][0] * 64), mask[k_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_ptr + ((k_left + k_left_slot * 8) / 56 / 56 * 200704 + m_left % 64 + h[k_left_slot][0] * 3584 + w[k_left_slot][0] * 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
@@ -1723,16 +1680,16 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
   for (int i3_slot = 0; i3_slot < 8; i3_slot += VECTOR) {
     load<VECTOR>(&features_sum[i3_slot], features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + (i3 + i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_3)), mask2[i3_slot]);
   }
-  real z[8];
-  real quotient[8];
+  real total[8];
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    z[i3_slot] = features_sum[i3_slot] * scale + shift;
-    quotient[i3_slot] = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z[i3_slot]));
+    const real z = features_sum[i3_slot] * scale + shift;
+    const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
+    total[i3_slot] = d_y[i3_slot] * quotient + d_y[i3_slot] * z * (quotient * (real(1.0) - quotient));
   }
   #pragma unroll
   for (int i3_slot = 0; i3_slot < 8; ++i3_slot) {
-    store_one(factor_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), scale * (d_y[i3_slot] * quotient[i3_slot] + d_y[i3_slot] * z[i3_slot] * (quotient[i3_slot] * (real(1.0) - quotient[i3_slot]))), mask[i3_slot]);
+    store_one(factor_packed_ptr + (i0 * (O * OH * OW) + i2 * (O * OW) + (i3 + (i3_slot / VECTOR * (BLOCK_I3 / 8 * VECTOR) + i3_slot % VECTOR)) * O + i1), total[i3_slot] != real(0.0) ? total[i3_slot] * scale : real(0.0), mask[i3_slot]);
   }
 }
 
@@ -1752,24 +1709,20 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed(
 // d_x[n, c2, h, w] = d_x_sum[n, c2, h, w] if c2 % CG < CG else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_product(
-    Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const float* __restrict__ features_sum_ptr,
     Data<void> d_x_ptr, Data<Float> factor_packed_ptr, Data<Float> weight_packed_ptr,
     float* __restrict__ d_x_sum_parts_ptr, bool d_x_present, Index C, Index CG, Index CG_count,
-    long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OH2, Index OW,
-    Index OW2, Index W, Index count, Index count12, Index count13, Index count16, Index count2,
+    long long CG_count_inverse, Index H, Index KH, Index KW, Index N, Index O, Index OG, long long OG_inverse, Index OH,
+    Index OH2, Index OW, Index OW2, Index W, Index count, Index count12, Index count13, Index count16, Index count2,
     long long count2_inverse, Index count7, Index count8, long long count8_inverse, Index count9,
-    long long count9_inverse, long long count_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
-    Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
-    Index features_sum_stride_0, Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3,
+    long long count_inverse, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3,
     Index m_tiles, long long m_tiles_inverse, Index n2_tiles, long long n2_tiles_inverse, Index padding_0,
-    Index padding_1, Index parts, long long parts_inverse, Index scale_stride_0, Index shift_stride_0, Index stride_0,
-    Index stride_1, long long stride_1_inverse) {
+    Index padding_1, Index parts, long long parts_inverse, Index stride_0, Index stride_1, long long stride_1_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int n2_lane = thread % 4;
-  const int m_left_lane = thread / 32;
-  const int k_left_lane = thread % 32;
+  const int m_left_lane = thread / 4;
+  const int k_left_lane = thread % 4;
   const int k_right_lane = thread / 8;
   const int n2_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
@@ -1784,28 +1737,28 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   const Index n2 = n2_start + n2_lane * 2;
   const Index part = program % by_parts;
   const Index c2_outer = cell / by_n2_tiles / by_m_tiles;
-  const Index count4 = count * count2 * N;
-  const Index count6 = CG_count * stride_0 * stride_1;
+  const Index count3 = count * count2 * N;
+  const Index count4 = CG_count * stride_0 * stride_1;
   float d_x_sum_so_far[4][16] = {};
-  const Index count11 = count8 * count9 * OG;
+  const Index count5 = count8 * count9 * OG;
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
+  const Divisor<Index> by_OG = {OG, OG_inverse};
   const Divisor<Index> by_count8 = {count8, count8_inverse};
-  const Divisor<Index> by_count9 = {count9, count9_inverse};
   const Index c2_outer_index = c2_outer * OG;
   const Divisor<Index> by_CG_count = {CG_count, CG_count_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index count14 = count12 * stride_0;
-  const Index count15 = count13 * stride_1;
-  Index m_left_index2[32];
-  Index m_left_index5[32];
-  Index m_left_index8[32];
+  const Index count6 = count12 * stride_0;
+  const Index count10 = count13 * stride_1;
+  Index n[4];
+  Index m_left_index2[4];
+  Index m_left_index3[4];
   #pragma unroll
-  for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-    const Index m_left_index = (m_left + m_left_slot * 4) / by_count2;
-    m_left_index2[m_left_slot] = m_left_index / by_count;
-    m_left_index5[m_left_slot] = m_left_index % by_count + count12 + 1;
-    m_left_index8[m_left_slot] = (m_left + m_left_slot * 4) % by_count2 + count13 + 1;
+  for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+    const Index m_left_index = (m_left + m_left_slot * 32) / by_count2;
+    n[m_left_slot] = m_left_index / by_count;
+    m_left_index2[m_left_slot] = m_left_index % by_count + count12 + 1;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_count2 + count13 + 1;
   }
   Index n2_right_index2[8];
   Index n2_right_index3[8];
@@ -1820,79 +1773,55 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
     tiles.begin(d_x_sum_so_far);
     if (tile < count7) {
       const Index k_start = tile * 32;
-      const Index k_left = k_start + k_left_lane;
-      const bool k_left_inside = k_left < count11;
+      const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      const Index k_left_index = k_left / by_count8;
-      const Index index3 = c2_outer_index + k_left_index / by_count9;
-      const bool test5 = index3 >= 0;
-      const bool test6 = index3 < O;
-      const bool mask3 = k_left_inside && test5 && test6;
-      Index index4[2];
+      Index o[8];
+      #pragma unroll
+      for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+        o[k_left_slot] = c2_outer_index + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) % by_OG;
+      }
+      Index o2[2];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
-        index4[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) / by_count8 / by_count9;
+        o2[k_right_slot] = c2_outer_index + (k_right + k_right_slot * 16) % by_OG;
       }
-      Index index[32];
-      Index index2[32];
-      bool mask[32];
-      bool mask2[32];
+      Index oh[4][8];
+      Index ow[4][8];
+      bool mask[4][8];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-        index[m_left_slot] = m_left_index5[m_left_slot] - k_left_index % by_count9;
-        index2[m_left_slot] = m_left_index8[m_left_slot] - k_left % by_count8;
-        mask[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW;
-        mask2[m_left_slot] = m_left + m_left_slot * 4 < count4 && k_left_inside && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH2 && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW2;
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
+          oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG / by_count8;
+          ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_OG % by_count8;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && o[k_left_slot] < O && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW && oh[m_left_slot][k_left_slot] < OH2 && ow[m_left_slot][k_left_slot] < OW2;
+        }
       }
-      Index index8[2][8];
-      Index index12[2][8];
-      bool mask5[2][8];
+      Index kh[2][8];
+      Index kw[2][8];
+      bool mask2[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          index8[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_count8 % by_count9 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - stride_0;
-          index12[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count15 - stride_1;
-          mask5[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index4[k_right_slot] >= 0 && index4[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
+          kh[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_OG / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count6 - stride_0;
+          kw[k_right_slot][n2_right_slot] = (k_right + k_right_slot * 16) / by_OG % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count10 - stride_1;
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count4 && k_right + k_right_slot * 16 < count5 && o2[k_right_slot] < O && (n2_right + (n2_right_slot / VECTOR * (VECTOR * 8) + n2_right_slot % VECTOR)) % by_CG_count < CG && kh[k_right_slot][n2_right_slot] >= 0 && kh[k_right_slot][n2_right_slot] < KH && kw[k_right_slot][n2_right_slot] >= 0 && kw[k_right_slot][n2_right_slot] < KW;
         }
       }
-      float scale;
-      load_data<1>(&scale, scale_ptr + index3 * scale_stride_0, mask3);
-      float shift;
-      load_data<1>(&shift, shift_ptr + index3 * shift_stride_0, mask3);
-      float d_y[32];
       #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-        load_data<1>(&d_y[m_left_slot], d_y_ptr + (m_left_index2[m_left_slot] * d_y_stride_0 + index3 * d_y_stride_1 + index[m_left_slot] * d_y_stride_2 + index2[m_left_slot] * d_y_stride_3), mask[m_left_slot]);
-      }
-      float features_sum[32];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-        load<1>(&features_sum[m_left_slot], features_sum_ptr + (m_left_index2[m_left_slot] * features_sum_stride_0 + index3 * features_sum_stride_1 + index[m_left_slot] * features_sum_stride_2 + index2[m_left_slot] * features_sum_stride_3), mask2[m_left_slot]);
+      for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
+        #pragma unroll
+        for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + (n[m_left_slot] * (O * OH * OW) + oh[m_left_slot][k_left_slot] * (O * OW) + ow[m_left_slot][k_left_slot] * O + o[k_left_slot]), mask[m_left_slot][k_left_slot]);
+        }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + (index4[k_right_slot] * (CG * KH * KW) + index8[k_right_slot][n2_right_slot] * (CG * KW) + index12[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask5[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + (o2[k_right_slot] * (CG * KH * KW) + kh[k_right_slot][n2_right_slot] * (CG * KW) + kw[k_right_slot][n2_right_slot] * CG + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_CG_count), mask2[k_right_slot][n2_right_slot]);
         }
-      }
-      bool mask4[32];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-        const float total = features_sum[m_left_slot] * scale + shift;
-        const float quotient = fast_divide(1.0f, 1.0f + expf(-total));
-        const float chosen = index[m_left_slot] < OH && index2[m_left_slot] < OW ? d_y[m_left_slot] * quotient + d_y[m_left_slot] * total * (quotient * (1.0f - quotient)) : 0.0f;
-        mask4[m_left_slot] = (m_left + m_left_slot * 4 < count4 && k_left_inside && test5 && test6 && index[m_left_slot] >= 0 && index[m_left_slot] < OH && index2[m_left_slot] >= 0 && index2[m_left_slot] < OW && index[m_left_slot] < OH2 && index2[m_left_slot] < OW2) & (chosen != 0.0f);
-      }
-      float factor_packed[32];
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-        load_data<1>(&factor_packed[m_left_slot], factor_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index[m_left_slot] * (O * OW) + index2[m_left_slot] * O + index3), mask4[m_left_slot]);
-      }
-      #pragma unroll
-      for (int m_left_slot = 0; m_left_slot < 32; ++m_left_slot) {
-        tiles.left(m_left_lane + m_left_slot * 4, k_left_lane) = factor_packed[m_left_slot];
       }
     }
     tiles.end(d_x_sum_so_far);
@@ -1903,31 +1832,31 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_x_sum_pro
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4);
     }
   }
-  Index index13[16];
+  Index c[16];
   #pragma unroll
   for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-    index13[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count;
+    c[n2_slot] = c2_outer * CG_count + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count;
   }
-  Index index14[4][16];
-  Index index15[4][16];
-  bool mask7[4][16];
+  Index h[4][16];
+  Index w[4][16];
+  bool mask3[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      index14[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count / by_stride_1;
-      index15[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count % by_stride_1;
-      mask7[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && index13[n2_slot] < C && index14[m_slot][n2_slot] < H && index15[m_slot][n2_slot] < W;
+      h[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count / by_stride_1;
+      w[m_slot][n2_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_CG_count % by_stride_1;
+      mask3[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4 && c[n2_slot] < C && h[m_slot][n2_slot] < H && w[m_slot][n2_slot] < W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count * d_x_stride_0 + index13[n2_slot] * d_x_stride_1 + index14[m_slot][n2_slot] * d_x_stride_2 + index15[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask7[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count2 / by_count * d_x_stride_0 + c[n2_slot] * d_x_stride_1 + h[m_slot][n2_slot] * d_x_stride_2 + w[m_slot][n2_slot] * d_x_stride_3), (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_CG_count < CG ? d_x_sum_so_far[m_slot][n2_slot] : 0.0f, mask3[m_slot][n2_slot]);
     }
   }
 }
@@ -1975,11 +1904,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_produc
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
   const Index m_index = m / by_count5;
   const Index n2_index2 = n2 / by_CG_count;
-  const Index index = c2_outer * CG_count + n2_index;
-  const Index index2 = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
-  const Index index3 = m % by_count5 * stride_1 + n2_index2 % by_stride_1;
-  const bool mask2 = d_x_present && c2_outer_inside && n2_inside && m_inside && index < C && index2 < H && index3 < W;
-  store_one(d_x_ptr + (m_index / by_count4 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask2 && part_lane == 0);
+  const Index c = c2_outer * CG_count + n2_index;
+  const Index h = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
+  const Index w = m % by_count5 * stride_1 + n2_index2 % by_stride_1;
+  const bool mask = d_x_present && c2_outer_inside && n2_inside && m_inside && c < C && h < H && w < W;
+  store_one(d_x_ptr + (m_index / by_count4 * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), n2_index < CG ? d_x_sum : real(0.0), mask && part_lane == 0);
 }
 
 // features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -2043,77 +1972,77 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
   real sum_so_far[4] = {};
   const Index count6 = count4 * stride_0;
   const Index count7 = count5 * stride_1;
-  const Index h_outer_index2 = h_outer + count4 + 1;
-  const Index w_outer_index2 = w_outer + count5 + 1;
+  const Index h_outer_index = h_outer + count4 + 1;
+  const Index w_outer_index = w_outer + count5 + 1;
   const Index c2_outer_index = c2_outer * OG;
   for (Index kh = 0; kh < kh_count; ++kh) {
-    const Index index = h_outer_index2 - kh;
-    const bool test = index < OH;
-    const bool test5 = index >= 0;
-    const bool test7 = index < OH2;
-    const Index index7 = kh * stride_0 + h_inner + padding_0 - count6 - stride_0;
-    const bool test10 = index7 >= 0;
-    const bool test11 = index7 < KH;
+    const Index oh2 = h_outer_index - kh;
+    const bool test = oh2 < OH;
+    const bool test2 = oh2 >= 0;
+    const bool test3 = oh2 < OH2;
+    const Index kh2 = kh * stride_0 + h_inner + padding_0 - count6 - stride_0;
+    const bool test4 = kh2 >= 0;
+    const bool test5 = kh2 < KH;
     for (Index kw = 0; kw < kw_count; ++kw) {
-      const Index index2 = w_outer_index2 - kw;
-      const bool test2 = index2 < OW;
-      const bool test6 = index2 >= 0;
-      const bool test8 = index2 < OW2;
-      const Index index11 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
-      const bool test12 = index11 >= 0;
-      const bool test13 = index11 < KW;
-      const bool test3 = test && test2;
+      const Index ow2 = w_outer_index - kw;
+      const bool test6 = ow2 < OW;
+      const bool test7 = ow2 >= 0;
+      const bool test8 = ow2 < OW2;
+      const Index kw2 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
+      const bool test9 = kw2 >= 0;
+      const bool test10 = kw2 < KW;
+      const bool test11 = test && test6;
       for (Index o = 0; o < OG; ++o) {
-        const Index index3 = c2_outer_index + o;
-        const bool test4 = index3 < O;
-        const bool mask3 = c2_outer_inside && test4;
-        bool mask[4];
+        const Index o2 = c2_outer_index + o;
+        const bool test12 = o2 < O;
+        const bool mask = c2_outer_inside && test12;
         bool mask2[4];
+        bool mask3[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test && test6 && test2;
-          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test4 && test5 && test7 && test6 && test8;
+          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test12 && test2 && test && test7 && test6;
+          mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c2_outer_inside && test12 && test2 && test3 && test7 && test8;
         }
-        const bool mask4 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test4 && c2_inner_test && test10 && test11 && test12 && test13;
+        const bool mask4 = h_inner_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && test12 && c2_inner_test && test4 && test5 && test9 && test10;
         real scale;
-        load_data<1>(&scale, scale_ptr + index3 * scale_stride_0, mask3);
+        load_data<1>(&scale, scale_ptr + o2 * scale_stride_0, mask);
         real shift;
-        load_data<1>(&shift, shift_ptr + index3 * shift_stride_0, mask3);
+        load_data<1>(&shift, shift_ptr + o2 * shift_stride_0, mask);
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o2 * d_y_stride_1 + oh2 * d_y_stride_2 + ow2 * d_y_stride_3), mask2[n_slot]);
         }
         real features_sum[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask2[n_slot]);
+          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o2 * features_sum_stride_1 + oh2 * features_sum_stride_2 + ow2 * features_sum_stride_3), mask3[n_slot]);
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index3 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + index7 * weight_stride_2 + index11 * weight_stride_3), mask4);
+        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask4);
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-          const real chosen = test3 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+          const real chosen = test11 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-          const bool mask5 = (test4 && test5 && test7 && test6 && test8 && test10 && test11 && test12 && test13) & (chosen2 != real(0.0));
+          const bool mask5 = (test12 && test2 && test3 && test7 && test8 && test4 && test5 && test9 && test10) & (chosen2 != real(0.0));
           sum_so_far[n_slot] = mask5 ? sum_so_far[n_slot] + chosen2 * weight : sum_so_far[n_slot];
         }
       }
     }
   }
-  const Index index12 = c2_outer * CG_count + c2_inner;
-  const Index index13 = h_outer * stride_0 + h_inner;
-  const Index index14 = w_outer * stride_1 + w_inner;
+  const Index c = c2_outer * CG_count + c2_inner;
+  const Index h = h_outer * stride_0 + h_inner;
+  const Index w = w_outer * stride_1 + w_inner;
   bool mask6[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask6[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && index12 < C && index13 < H && index14 < W;
+    mask6[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c2_outer_inside && c2_inner_inside && c < C && h < H && w < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index12 * unit_stride<VECTOR>(d_x_stride_1) + index13 * d_x_stride_2 + index14 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
   }
 }
 
@@ -2179,148 +2108,76 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
   real sum_so_far[4] = {};
   const Index count6 = count4 * stride_0;
   const Index count7 = count5 * stride_1;
-  const Index h_outer_index2 = h_outer + count4 + 1;
-  const Index w_outer_index2 = w_outer + count5 + 1;
+  const Index h_outer_index = h_outer + count4 + 1;
+  const Index w_outer_index = w_outer + count5 + 1;
   const Index c2_outer_index = c2_outer * OG;
   for (Index o = 0; o < OG; ++o) {
-    const Index index3 = c2_outer_index + o;
-    const bool test4 = index3 < O;
-    const bool mask3 = c2_outer_inside && test4;
+    const Index o2 = c2_outer_index + o;
+    const bool test = o2 < O;
+    const bool mask = c2_outer_inside && test;
     real scale;
-    load_data<1>(&scale, scale_ptr + index3 * scale_stride_0, mask3);
+    load_data<1>(&scale, scale_ptr + o2 * scale_stride_0, mask);
     real shift;
-    load_data<1>(&shift, shift_ptr + index3 * shift_stride_0, mask3);
+    load_data<1>(&shift, shift_ptr + o2 * shift_stride_0, mask);
     for (Index kh = 0; kh < kh_count; ++kh) {
-      const Index index = h_outer_index2 - kh;
-      const bool test = index < OH;
-      const bool test5 = index >= 0;
-      const bool test7 = index < OH2;
-      const Index index7 = kh * stride_0 + h_inner + padding_0 - count6 - stride_0;
-      const bool test10 = index7 >= 0;
-      const bool test11 = index7 < KH;
+      const Index oh2 = h_outer_index - kh;
+      const bool test2 = oh2 < OH;
+      const bool test3 = oh2 >= 0;
+      const bool test4 = oh2 < OH2;
+      const Index kh2 = kh * stride_0 + h_inner + padding_0 - count6 - stride_0;
+      const bool test5 = kh2 >= 0;
+      const bool test6 = kh2 < KH;
       for (Index kw = 0; kw < kw_count; ++kw) {
-        const Index index2 = w_outer_index2 - kw;
-        const bool test2 = index2 < OW;
-        const bool test6 = index2 >= 0;
-        const bool test8 = index2 < OW2;
-        const Index index11 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
-        const bool test12 = index11 >= 0;
-        const bool test13 = index11 < KW;
-        bool mask[4];
+        const Index ow2 = w_outer_index - kw;
+        const bool test7 = ow2 < OW;
+        const bool test8 = ow2 >= 0;
+        const bool test9 = ow2 < OW2;
+        const Index kw2 = kw * stride_1 + w_inner + padding_1 - count7 - stride_1;
+        const bool test10 = kw2 >= 0;
+        const bool test11 = kw2 < KW;
         bool mask2[4];
+        bool mask3[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test && test6 && test2;
-          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test4 && test5 && test7 && test6 && test8;
+          mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test && test3 && test2 && test8 && test7;
+          mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && h_outer_inside && w_outer_inside && test && test3 && test4 && test8 && test9;
         }
-        const bool mask4 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test4 && c2_inner_test && test10 && test11 && test12 && test13;
+        const bool mask4 = c2_outer_inside && c2_inner_inside && h_inner_inside && w_inner_inside && test && c2_inner_test && test5 && test6 && test10 && test11;
         real d_y[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
+          load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o2 * d_y_stride_1 + oh2 * d_y_stride_2 + ow2 * d_y_stride_3), mask2[n_slot]);
         }
         real features_sum[4];
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask2[n_slot]);
+          load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o2 * features_sum_stride_1 + oh2 * features_sum_stride_2 + ow2 * features_sum_stride_3), mask3[n_slot]);
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (index3 * weight_stride_0 + c2_inner * weight_stride_1 + index7 * weight_stride_2 + index11 * weight_stride_3), mask4);
+        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask4);
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
           const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-          const real chosen = test && test2 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
+          const real chosen = test2 && test7 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-          const bool mask5 = (test4 && test5 && test7 && test6 && test8 && test10 && test11 && test12 && test13) & (chosen2 != real(0.0));
+          const bool mask5 = (test && test3 && test4 && test8 && test9 && test5 && test6 && test10 && test11) & (chosen2 != real(0.0));
           sum_so_far[n_slot] = mask5 ? sum_so_far[n_slot] + chosen2 * weight : sum_so_far[n_slot];
         }
       }
     }
   }
-  const Index index12 = c2_outer * CG_count + c2_inner;
-  const Index index13 = h_outer * stride_0 + h_inner;
-  const Index index14 = w_outer * stride_1 + w_inner;
+  const Index c = c2_outer * CG_count + c2_inner;
+  const Index h = h_outer * stride_0 + h_inner;
+  const Index w = w_outer * stride_1 + w_inner;
   bool mask6[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask6[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index12 < C && index13 < H && index14 < W;
+    mask6[n_slot] = d_x_present && n + n_slot * (BLOCK_N / 4) < N && c2_outer_inside && c2_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && c < C && h < H && w < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
-  }
-}
-
-// A factor of a product is computed once, not once for each tile.
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed2(
-    Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr, const real* __restrict__ features_sum_ptr,
-    Data<void> factor_packed2_ptr, Index BLOCK_N, Index BLOCK_OH, Index BLOCK_OW, Index BLOCK_O_INNER,
-    Index BLOCK_O_OUTER, Index N, Index O, Index OG, Index OH, Index OH2, Index OW, Index OW2, Index count,
-    Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0,
-    Index features_sum_stride_1, Index features_sum_stride_2, Index features_sum_stride_3, Index o_inner_tiles,
-    long long o_inner_tiles_inverse, Index o_outer_tiles, long long o_outer_tiles_inverse, Index oh_tiles,
-    long long oh_tiles_inverse, Index ow_tiles, long long ow_tiles_inverse, Index scale_stride_0,
-    Index shift_stride_0) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N);
-  const int o_outer_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH * BLOCK_O_INNER, BLOCK_O_OUTER);
-  const int o_inner_lane = lane_of(thread, BLOCK_OW / 8 * BLOCK_OH, BLOCK_O_INNER);
-  const int oh_lane = lane_of(thread, BLOCK_OW / 8, BLOCK_OH);
-  const int ow_lane = lane_of(thread, 1, BLOCK_OW / 8);
-  const Divisor<Index> by_o_outer_tiles = {o_outer_tiles, o_outer_tiles_inverse};
-  const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
-  const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
-  const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
-  const Index n = program / by_ow_tiles / by_oh_tiles / by_o_inner_tiles / by_o_outer_tiles * BLOCK_N + n_lane;
-  const bool n_inside = n < N;
-  const Index o_outer = program / by_ow_tiles / by_oh_tiles / by_o_inner_tiles % by_o_outer_tiles * BLOCK_O_OUTER + o_outer_lane;
-  const bool o_outer_inside = o_outer < count;
-  const Index o_inner = program / by_ow_tiles / by_oh_tiles % by_o_inner_tiles * BLOCK_O_INNER + o_inner_lane;
-  const bool o_inner_inside = o_inner < OG;
-  const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
-  const bool oh_inside = oh < OH2;
-  const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
-  const bool oh_test = oh < OH;
-  const Index index = o_outer * OG + o_inner;
-  const bool test2 = index < O;
-  const bool mask3 = o_outer_inside && o_inner_inside && test2;
-  bool mask[8];
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    mask[ow_slot] = n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW && test2;
-  }
-  real scale;
-  load_data<1>(&scale, scale_ptr + index * scale_stride_0, mask3);
-  real shift;
-  load_data<1>(&shift, shift_ptr + index * shift_stride_0, mask3);
-  real d_y[8];
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    load_data<VECTOR>(&d_y[ow_slot], d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[ow_slot]);
-  }
-  real features_sum[8];
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    load<VECTOR>(&features_sum[ow_slot], features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR)) * unit_stride<VECTOR>(features_sum_stride_3)), n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2 && test2);
-  }
-  real chosen[8];
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const real total = features_sum[ow_slot] * scale + shift;
-    const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
-    chosen[ow_slot] = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
-  }
-  real factor_packed2_out[8];
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    factor_packed2_out[ow_slot] = chosen[ow_slot] != real(0.0) ? chosen[ow_slot] * scale : real(0.0);
-  }
-  #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
-    store_data<VECTOR>(factor_packed2_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + (ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR))), &factor_packed2_out[ow_slot], n_inside && o_outer_inside && o_inner_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
   }
 }
 
@@ -2339,21 +2196,21 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_factor_packed2
 // d_weight[o, c, kh, kw] = d_weight_sum[o, c, kh, kw]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_sum_product(
-    Data<void> d_weight_ptr, Data<Float> x_packed_ptr, Data<Float> factor_packed2_ptr,
+    Data<void> d_weight_ptr, Data<Float> factor_packed_ptr, Data<Float> x_packed_ptr,
     float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index C, Index CG, long long CG_inverse, Index H,
     Index KH, Index KW, long long KW_inverse, Index N, Index O, Index OG, Index OH, Index OH2, long long OH2_inverse,
-    Index OW, Index OW2, long long OW2_inverse, Index W, Index count3, Index count6, long long count7_inverse,
-    Index d_weight_stride_0, Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index m_tiles,
-    long long m_tiles_inverse, Index o_inner_tiles, long long o_inner_tiles_inverse, Index padding_0, Index padding_1,
-    Index parts, long long parts_inverse, Index stride_0, Index stride_1) {
+    Index OW, Index OW2, long long OW2_inverse, Index W, Index count3, Index count6, Index d_weight_stride_0,
+    Index d_weight_stride_1, Index d_weight_stride_2, Index d_weight_stride_3, Index m_tiles, long long m_tiles_inverse,
+    Index o_inner_tiles, long long o_inner_tiles_inverse, Index padding_0, Index padding_1, Index parts,
+    long long parts_inverse, Index stride_0, Index stride_1) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int o_inner_lane = thread % 4;
   const int k_left_lane = thread / 16;
   const int m_left_lane = thread % 16;
-  const int o_inner_right_lane = thread / 4;
-  const int k_right_lane = thread % 4;
+  const int k_right_lane = thread / 8;
+  const int o_inner_right_lane = thread % 8;
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_m_tiles = {m_tiles, m_tiles_inverse};
@@ -2362,60 +2219,67 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   const Index o_inner_start = cell % by_o_inner_tiles * 64;
   const Index m_left = m_start + m_left_lane * VECTOR;
   const Index m = m_start + m_lane;
-  const Index o_inner_right = o_inner_start + o_inner_right_lane;
+  const Index o_inner_right = o_inner_start + o_inner_right_lane * VECTOR;
   const Index o_inner = o_inner_start + o_inner_lane * 2;
   const Index part = program % by_parts;
   const Index o_outer = cell / by_o_inner_tiles / by_m_tiles;
-  const Index count2 = CG * KH * KW;
+  const Index count = CG * KH * KW;
   float d_weight_so_far[4][16] = {};
-  const Index count5 = N * OH2 * OW2;
+  const Index count2 = N * OH2 * OW2;
   const Divisor<Index> by_OW2 = {OW2, OW2_inverse};
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
-  const Index factor_packed2_stride = count6 * OG * OH2 * OW2;
-  const Divisor<Index> by_count7 = {OH2 * OW2, count7_inverse};
+  const Index o_outer_index = o_outer * OG;
   Index m_left_index2[8];
   Index m_left_index3[8];
-  Index index5[8];
+  Index c[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const Index m_left_index = (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) / by_CG;
     m_left_index2[m_left_slot] = m_left_index / by_KW;
     m_left_index3[m_left_slot] = m_left_index % by_KW;
-    index5[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
+    c[m_left_slot] = o_outer * CG + (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_CG;
   }
-  Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
+  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_so_far);
     if (tile < count3) {
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
-      const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index2[4][8];
-      Index index4[4][8];
+      const Index k_right = k_start + k_right_lane;
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW2 % by_OH2 * stride_0 + m_left_index2[m_left_slot] - padding_0;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW2 * stride_1 + m_left_index3[m_left_slot] - padding_1;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count2 && k_left + k_left_slot * 8 < count5 && index5[m_left_slot] < C && (k_left + k_left_slot * 8) / by_OW2 % by_OH2 < OH && (k_left + k_left_slot * 8) % by_OW2 < OW && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < H && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < W;
+          h[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW2 % by_OH2 * stride_0 + m_left_index2[m_left_slot] - padding_0;
+          w[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW2 * stride_1 + m_left_index3[m_left_slot] - padding_1;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count && k_left + k_left_slot * 8 < count2 && c[m_left_slot] < C && (k_left + k_left_slot * 8) / by_OW2 % by_OH2 < OH && (k_left + k_left_slot * 8) % by_OW2 < OW && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < H && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < W;
+        }
+      }
+      bool mask2[2][8];
+      #pragma unroll
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
+        #pragma unroll
+        for (int o_inner_right_slot = 0; o_inner_right_slot < 8; ++o_inner_right_slot) {
+          mask2[k_right_slot][o_inner_right_slot] = o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8) < OG && k_right + k_right_slot * 16 < count2 && (k_right + k_right_slot * 16) / by_OW2 % by_OH2 < OH && (k_right + k_right_slot * 16) % by_OW2 < OW && o_outer_index + (o_inner_right + (o_inner_right_slot / VECTOR * (VECTOR * 8) + o_inner_right_slot % VECTOR)) < O;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW2 / by_OH2 * (C * H * W) + index2[k_left_slot][m_left_slot] * (C * W) + index4[k_left_slot][m_left_slot] * C + index5[m_left_slot]), mask[k_left_slot][m_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW2 / by_OH2 * (C * H * W) + h[k_left_slot][m_left_slot] * (C * W) + w[k_left_slot][m_left_slot] * C + c[m_left_slot]), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
-      for (int o_inner_right_slot = 0; o_inner_right_slot < 2; ++o_inner_right_slot) {
+      for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_inner_right_lane + o_inner_right_slot * 32), factor_packed2_ptr + ((k_right + k_right_slot / VECTOR * (VECTOR * 4)) / by_OW2 / by_OH2 * factor_packed2_stride + o_outer * (OG * OH2 * OW2) + (o_inner_right + o_inner_right_slot * 32) * (OH2 * OW2) + (k_right + k_right_slot / VECTOR * (VECTOR * 4)) % by_count7), o_inner_right + o_inner_right_slot * 32 < OG && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
+        for (int o_inner_right_slot = 0; o_inner_right_slot < 8; o_inner_right_slot += VECTOR) {
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_inner_right_lane * VECTOR + o_inner_right_slot / VECTOR * (VECTOR * 8)), factor_packed_ptr + ((k_right + k_right_slot * 16) / by_OW2 / by_OH2 * (O * OH * OW) + (k_right + k_right_slot * 16) / by_OW2 % by_OH2 * (O * OW) + (k_right + k_right_slot * 16) % by_OW2 * O + (o_outer_index + (o_inner_right + o_inner_right_slot / VECTOR * (VECTOR * 8)))), mask2[k_right_slot][o_inner_right_slot]);
         }
       }
     }
@@ -2426,27 +2290,22 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_backward_d_weight_su
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (CG * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
+      store_one(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) * (CG * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_inner_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG);
     }
   }
-  Index index6[16];
-  #pragma unroll
-  for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-    index6[o_inner_slot] = o_outer * OG + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2));
-  }
-  bool mask4[4][16];
+  bool mask3[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      mask4[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && index6[o_inner_slot] < O;
+      mask3[m_slot][o_inner_slot] = d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2) < OG && o_outer_index + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2)) < O;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_inner_slot = 0; o_inner_slot < 16; ++o_inner_slot) {
-      store_one(d_weight_ptr + (index6[o_inner_slot] * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG / by_KW * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG % by_KW * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask4[m_slot][o_inner_slot]);
+      store_one(d_weight_ptr + ((o_outer_index + (o_inner + (o_inner_slot / 2 * 8 + o_inner_slot % 2))) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_CG * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG / by_KW * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_CG % by_KW * d_weight_stride_3), d_weight_so_far[m_slot][o_inner_slot], mask3[m_slot][o_inner_slot]);
     }
   }
 }
@@ -2485,9 +2344,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_p
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_O_INNER * BLOCK_O_OUTER));
   const Divisor<Index> by_CG = {CG, CG_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
-  const Index m_index2 = m / by_CG;
-  const Index index = o_outer * OG + o_inner;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + m % by_CG * d_weight_stride_1 + m_index2 / by_KW * d_weight_stride_2 + m_index2 % by_KW * d_weight_stride_3), d_weight, d_weight_present && o_outer_inside && o_inner_inside && m_inside && index < O && part_lane == 0);
+  const Index m_index = m / by_CG;
+  const Index o = o_outer * OG + o_inner;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + m % by_CG * d_weight_stride_1 + m_index / by_KW * d_weight_stride_2 + m_index % by_KW * d_weight_stride_3), d_weight, d_weight_present && o_outer_inside && o_inner_inside && m_inside && o < O && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2546,17 +2405,17 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
   real d_weight_so_far = real(0.0);
-  const Index index = o_outer * OG + o_inner;
-  const bool test2 = index < O;
-  const bool mask3 = o_outer_inside && o_inner_inside && test2;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
+  const bool mask = o_outer_inside && o_inner_inside && test;
   real scale;
-  load_data<1>(&scale, scale_ptr + index * scale_stride_0, mask3);
+  load_data<1>(&scale, scale_ptr + o * scale_stride_0, mask);
   real shift;
-  load_data<1>(&shift, shift_ptr + index * shift_stride_0, mask3);
+  load_data<1>(&shift, shift_ptr + o * shift_stride_0, mask);
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count5 = {count5, count5_inverse};
-  const Index index2 = o_outer * CG + c;
-  const bool test4 = index2 < C;
+  const Index c2 = o_outer * CG + c;
+  const bool test2 = c2 < C;
   for (Index tile = part; tile < count2 * count3 * count5; tile += parts) {
     const Index n = tile / by_count5 / by_count3 * BLOCK_N + n_lane;
     const Index oh = tile / by_count5 % by_count3 * BLOCK_OH + oh_lane;
@@ -2565,45 +2424,45 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     const bool ow_inside = ow < OW2;
     const bool oh_test = oh < OH;
     const bool ow_test = ow < OW;
-    const Index index4 = oh * stride_0 + kh - padding_0;
-    const Index index6 = ow * stride_1 + kw - padding_1;
-    bool mask[4];
-    bool mask4[4];
+    const Index h = oh * stride_0 + kh - padding_0;
+    const Index w = ow * stride_1 + kw - padding_1;
+    bool mask2[4];
+    bool mask3[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test2;
-      mask4[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test4 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+      mask2[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test;
+      mask3[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
     }
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask2[n_slot]);
     }
     real features_sum[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2);
+      load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * unit_stride<VECTOR>(x_stride_1) + index4 * x_stride_2 + index6 * x_stride_3), mask4[n_slot]);
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * unit_stride<VECTOR>(x_stride_1) + h * x_stride_2 + w * x_stride_3), mask3[n_slot]);
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      const real total = features_sum[n_slot] * scale + shift;
-      const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-      const real chosen = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
+      const real z = features_sum[n_slot] * scale + shift;
+      const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-z));
+      const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real d_features = d_z != real(0.0) ? d_z * scale : real(0.0);
+      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_features != real(0.0)) ? d_weight_so_far + d_features * x[n_slot] : d_weight_so_far;
     }
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
-  const bool mask6 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask7 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test2;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -2648,9 +2507,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
-  const Index index = o_outer * OG + o_inner;
-  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && index < O;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
+  const Index o = o_outer * OG + o_inner;
+  const bool mask2 = d_weight_present && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && o < O;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2709,17 +2568,17 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
   const bool kh_inside = kh < KH;
   const bool kw_inside = kw < KW;
   real d_weight_so_far = real(0.0);
-  const Index index = o_outer * OG + o_inner;
-  const bool test2 = index < O;
-  const bool mask3 = o_outer_inside && o_inner_inside && test2;
+  const Index o = o_outer * OG + o_inner;
+  const bool test = o < O;
+  const bool mask = o_outer_inside && o_inner_inside && test;
   real scale;
-  load_data<1>(&scale, scale_ptr + index * scale_stride_0, mask3);
+  load_data<1>(&scale, scale_ptr + o * scale_stride_0, mask);
   real shift;
-  load_data<1>(&shift, shift_ptr + index * shift_stride_0, mask3);
+  load_data<1>(&shift, shift_ptr + o * shift_stride_0, mask);
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count5 = {count5, count5_inverse};
-  const Index index2 = o_outer * CG + c;
-  const bool test4 = index2 < C;
+  const Index c2 = o_outer * CG + c;
+  const bool test2 = c2 < C;
   for (Index tile = part; tile < count2 * count3 * count5; tile += parts) {
     const Index n = tile / by_count5 / by_count3 * BLOCK_N + n_lane;
     const Index oh = tile / by_count5 % by_count3 * BLOCK_OH + oh_lane;
@@ -2728,45 +2587,45 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     const bool ow_inside = ow < OW2;
     const bool oh_test = oh < OH;
     const bool ow_test = ow < OW;
-    const Index index4 = oh * stride_0 + kh - padding_0;
-    const Index index6 = ow * stride_1 + kw - padding_1;
-    bool mask[4];
-    bool mask4[4];
+    const Index h = oh * stride_0 + kh - padding_0;
+    const Index w = ow * stride_1 + kw - padding_1;
+    bool mask2[4];
+    bool mask3[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test2;
-      mask4[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test4 && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+      mask2[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test;
+      mask3[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
     }
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask2[n_slot]);
     }
     real features_sum[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2);
+      load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + index4 * x_stride_2 + index6 * x_stride_3), mask4[n_slot]);
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask3[n_slot]);
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      const real total = features_sum[n_slot] * scale + shift;
-      const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
-      const real chosen = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
-      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (chosen2 != real(0.0)) ? d_weight_so_far + chosen2 * x[n_slot] : d_weight_so_far;
+      const real z = features_sum[n_slot] * scale + shift;
+      const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-z));
+      const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
+      const real d_features = d_z != real(0.0) ? d_z * scale : real(0.0);
+      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_features != real(0.0)) ? d_weight_so_far + d_features * x[n_slot] : d_weight_so_far;
     }
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
-  const bool mask6 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask6 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask7 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test2;
-  store_one(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask7 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
+  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2837,9 +2696,9 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
       const real z = features_sum[o_slot] * scale[o_slot] + shift[o_slot];
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
       const real d_z = oh_test && ow_test ? d_y[o_slot] * quotient + d_y[o_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const bool mask3 = (n_inside && oh_inside && ow_inside) & (d_z != real(0.0));
-      d_scale_so_far[o_slot] = mask3 ? d_scale_so_far[o_slot] + d_z * features_sum[o_slot] : d_scale_so_far[o_slot];
-      d_shift_so_far[o_slot] = mask3 ? d_shift_so_far[o_slot] + d_z : d_shift_so_far[o_slot];
+      const bool mask = (n_inside && oh_inside && ow_inside) & (d_z != real(0.0));
+      d_scale_so_far[o_slot] = mask ? d_scale_so_far[o_slot] + d_z * features_sum[o_slot] : d_scale_so_far[o_slot];
+      d_shift_so_far[o_slot] = mask ? d_shift_so_far[o_slot] + d_z : d_shift_so_far[o_slot];
     }
   }
   real d_scale[8];
@@ -2852,27 +2711,27 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
   for (int o_slot = 0; o_slot < 8; ++o_slot) {
     d_shift[o_slot] = across_some_threads<Sum, 256>(d_shift_so_far[o_slot], (BLOCK_OW - 1) * (BLOCK_O / 8) + (BLOCK_OH - 1) * (BLOCK_O / 8 * BLOCK_OW) + (BLOCK_N - 1) * (BLOCK_O / 8 * BLOCK_OW * BLOCK_OH));
   }
-  bool mask4[8];
+  bool mask2[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; ++o_slot) {
-    mask4[o_slot] = parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O;
+    mask2[o_slot] = parts > 1 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O;
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_scale_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_scale[o_slot], mask4[o_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_scale_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_scale[o_slot], mask2[o_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_shift_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_shift[o_slot], mask4[o_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_shift_sum_parts_ptr + (part * O + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR))), &d_shift[o_slot], mask2[o_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
-  const bool test4 = parts == 1;
+  const bool test = parts == 1;
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_scale_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_scale_stride_0), &d_scale[o_slot], d_scale_present && test4 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_scale_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_scale_stride_0), &d_scale[o_slot], d_scale_present && test && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; o_slot += VECTOR) {
-    store_data<VECTOR>(d_shift_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_shift_stride_0), &d_shift[o_slot], d_shift_present && test4 && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_shift_ptr + (o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR)) * unit_stride<VECTOR>(d_shift_stride_0), &d_shift[o_slot], d_shift_present && test && o + o_slot / VECTOR * (BLOCK_O / 8 * VECTOR) < O && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
 }
 
@@ -2969,21 +2828,21 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum(
       const real z = features_sum[ow_slot] * scale + shift;
       const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
       const real d_z = oh_test && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW ? d_y[ow_slot] * quotient + d_y[ow_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const bool mask3 = (n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2) & (d_z != real(0.0));
-      d_scale_so_far = mask3 ? d_scale_so_far + d_z * features_sum[ow_slot] : d_scale_so_far;
-      d_shift_so_far = mask3 ? d_shift_so_far + d_z : d_shift_so_far;
+      const bool mask = (n_inside && oh_inside && ow + ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) < OW2) & (d_z != real(0.0));
+      d_scale_so_far = mask ? d_scale_so_far + d_z * features_sum[ow_slot] : d_scale_so_far;
+      d_shift_so_far = mask ? d_shift_so_far + d_z : d_shift_so_far;
     }
   }
   real d_scale;
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
   real d_shift;
   d_shift = across_some_threads<Sum, 256>(d_shift_so_far, BLOCK_OW / 8 - 1 + (BLOCK_OH - 1) * (BLOCK_OW / 8) + (BLOCK_N - 1) * (BLOCK_OW / 8 * BLOCK_OH * BLOCK_O));
-  const bool mask4 = parts > 1 && o_inside;
-  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool test4 = parts == 1;
-  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift, d_shift_present && test4 && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool mask2 = parts > 1 && o_inside;
+  store_one(d_scale_sum_parts_ptr + (part * O + o), d_scale, mask2 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_sum_parts_ptr + (part * O + o), d_shift, mask2 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  const bool test = parts == 1;
+  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && test && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift, d_shift_present && test && o_inside && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -3372,7 +3231,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -3380,8 +3245,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -3418,6 +3283,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3672,9 +3540,10 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            features_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0,
-            BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_N = 0, O_block = 0, BLOCK_O = 0, OW_block = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0,
+            o_outer_count = 0, m_count = 0, k_count = 0, programs = 0, tiles_ = 0, features_sum_parts = 0, count = 0,
+            count2 = 0, BLOCK_M = 0, BLOCK_O_INNER = 0, BLOCK_PART = 0, BLOCK_O_OUTER = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            BLOCK_N = 0, O_block = 0, BLOCK_O = 0, OW_block = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, features_sum_parts2;
     const auto term = largest({plan.reach, CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, OH2 * params.stride[0] + KH, (OG + 63) / 64, params.padding[0], params.padding[1], (N * OH2 * OW2 + 127) / 128, (CG * KH * KW + 31) / 32}) <= 1073741824;
@@ -3684,7 +3553,7 @@ struct Call {
       if (is_packed(x, {0, 2, 3, 1})) {
         x_packed = {x.view.data, x.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+        VECTOR_ = gcd({8, W, vector_of(x, 3)});
         W_block = fit(cdiv(W, 8), 2, 16);
         BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
         BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3695,10 +3564,9 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &scale, &shift, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x, x_packed,
                         BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
-                        x.stride[2], x.stride[3]);
+                        inverse_of(cdiv(C, BLOCK_I1)), cdiv(H, BLOCK_I2), inverse_of(cdiv(H, BLOCK_I2)),
+                        cdiv(W, BLOCK_I3), inverse_of(cdiv(W, BLOCK_I3)), x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3]);
       }
       if (is_packed(weight, {0, 2, 3, 1})) {
         weight_packed = {weight.view.data, weight.view.dtype};
@@ -3713,58 +3581,56 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &scale, &shift, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                         weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0], weight.stride[1],
+                        inverse_of(cdiv(CG, BLOCK_I1)), cdiv(KH, BLOCK_I2), inverse_of(cdiv(KH, BLOCK_I2)),
+                        cdiv(KW, BLOCK_I3), inverse_of(cdiv(KW, BLOCK_I3)), weight.stride[0], weight.stride[1],
                         weight.stride[2], weight.stride[3]);
       }
-      VECTOR_ = gcd(gcd(8, C), CG);
-      programs = cdiv(O, OG) * cdiv(N * OH2 * OW2, 128) * cdiv(OG, 64) < multiprocessors(plan) && CG * KH * KW > 1024 ?
+      VECTOR_ = gcd({8, C, CG});
+      o_outer_count = cdiv(O, OG);
+      m_count = N * OH2 * OW2;
+      k_count = CG * KH * KW;
+      programs = o_outer_count * cdiv(m_count, 128) * cdiv(OG, 64) < multiprocessors(plan) && k_count > 1024 ?
                  multiprocessors(plan) * 4 : 0;
-      features_sum_parts = most(least((CG * KH * KW + 31) / 32, most(floor_quotient(programs, most(cdiv(O, OG) * ((N *
-                           OH2 * OW2 + 127) / 128) * ((OG + 63) / 64), 1)), 1)), 1);
+      tiles_ = cdiv(O, OG) * ((N * OH2 * OW2 + 127) / 128) * ((OG + 63) / 64);
+      features_sum_parts = most(least((CG * KH * KW + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (features_sum_parts > 1) {
         features_sum_parts2 = plan.workspace.take(features_sum_parts * cdiv(O, OG) * OG * (N * OH2 * OW2), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product),
                      shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
-                     VECTOR_, INDEX,
-                     cdiv(O, OG) * ((N * OH2 * OW2 + 127) / 128) * ((OG + 63) / 64) * features_sum_parts, 128,
-                     features_sum, x_packed, weight_packed, features_sum_parts2, C, CG,
-                     floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
-                     floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH2,
-                     floor_quotient(4611686018427387904, OH2) + 1, OW2, floor_quotient(4611686018427387904, OW2) + 1, W,
-                     (CG * KH * KW + 31) / 32, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
-                     features_sum.stride[2], features_sum.stride[3], (N * OH2 * OW2 + 127) / 128,
-                     floor_quotient(4611686018427387904, (N * OH2 * OW2 + 127) / 128) + 1, (OG + 63) / 64,
-                     floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
-                     features_sum_parts, floor_quotient(4611686018427387904, features_sum_parts) + 1, params.stride[0],
-                     params.stride[1]);
+                     VECTOR_, INDEX, tiles_ * features_sum_parts, 128, features_sum, x_packed, weight_packed,
+                     features_sum_parts2, C, CG, inverse_of(CG), H, KH, KW, inverse_of(KW), N, O, OG, OH2,
+                     inverse_of(OH2), OW2, inverse_of(OW2), W, (CG * KH * KW + 31) / 32, cdiv(O, OG),
+                     features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
+                     (N * OH2 * OW2 + 127) / 128, inverse_of((N * OH2 * OW2 + 127) / 128), (OG + 63) / 64,
+                     inverse_of((OG + 63) / 64), params.padding[0], params.padding[1], features_sum_parts,
+                     inverse_of(features_sum_parts), params.stride[0], params.stride[1]);
       if (features_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, OW2), vector_of(features_sum, 3));
-        count = N * OH2 * OW2;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_M = fit(count, count3, 16);
-        BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
-        BLOCK_PART = fit(features_sum_parts, floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count3,
-                     BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M), 16);
+        VECTOR_ = gcd({8, OW2, vector_of(features_sum, 3)});
+        o_outer_count = cdiv(O, OG);
+        m_count = N * OH2 * OW2;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(m_count, count2, 16);
+        BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+        BLOCK_PART = fit(features_sum_parts, floor_quotient(256, fit(o_outer_count,
+                     floor_quotient(floor_quotient(count2, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
+                     16);
         BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
         launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum_product_finish), VECTOR_,
                      cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
                      features_sum, features_sum_parts2, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, N, O, OG,
-                     OH2, floor_quotient(4611686018427387904, OH2) + 1, OW2,
-                     floor_quotient(4611686018427387904, OW2) + 1, cdiv(O, OG), features_sum.stride[0],
+                     OH2, inverse_of(OH2), OW2, inverse_of(OW2), cdiv(O, OG), features_sum.stride[0],
                      features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                     cdiv(N * OH2 * OW2, BLOCK_M),
-                     floor_quotient(4611686018427387904, cdiv(N * OH2 * OW2, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
-                     floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, features_sum_parts);
+                     cdiv(N * OH2 * OW2, BLOCK_M), inverse_of(cdiv(N * OH2 * OW2, BLOCK_M)), cdiv(OG, BLOCK_O_INNER),
+                     inverse_of(cdiv(OG, BLOCK_O_INNER)), features_sum_parts);
       }
     } else {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, O), OG), vector_of(features_sum, 1));
+        VECTOR_ = gcd({8, O, OG, vector_of(features_sum, 1)});
+        o_outer_count = cdiv(O, OG);
         BLOCK_O_INNER = fit(OG, 256, 16);
-        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(256, BLOCK_O_INNER), 16);
+        BLOCK_O_OUTER = fit(o_outer_count, floor_quotient(256, BLOCK_O_INNER), 16);
         count = floor_quotient(floor_quotient(256, BLOCK_O_INNER), BLOCK_O_OUTER);
         BLOCK_OW = fit(OW2, count, 16);
         BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_OW), 16);
@@ -3775,20 +3641,20 @@ struct Call {
                         256, x, weight, features_sum, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
                         H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
                         features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
-                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, params.padding[0],
-                        params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
-                        weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+                        inverse_of(cdiv(OG, BLOCK_O_INNER)), cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                        inverse_of(cdiv(cdiv(O, OG), BLOCK_O_OUTER)), cdiv(OH2, BLOCK_OH),
+                        inverse_of(cdiv(OH2, BLOCK_OH)), cdiv(OW2, BLOCK_OW), inverse_of(cdiv(OW2, BLOCK_OW)),
+                        params.padding[0], params.padding[1], params.stride[0], params.stride[1], weight.stride[0],
+                        weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3]);
       } else {
         VECTOR_ = 8;
+        o_outer_count = cdiv(O, OG);
         BLOCK_OW = fit(OW2, 256, 16);
         BLOCK_OH = fit(OH2, floor_quotient(256, BLOCK_OW), 16);
         count = floor_quotient(floor_quotient(256, BLOCK_OW), BLOCK_OH);
         BLOCK_O_INNER = fit(OG, count, 16);
-        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
+        BLOCK_O_OUTER = fit(o_outer_count, floor_quotient(count, BLOCK_O_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * BLOCK_OW) * 4;
         launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_forward_features_sum),
                         shared_dtype({&x, &weight, &scale, &shift, &y}), VECTOR_, INDEX,
@@ -3796,18 +3662,16 @@ struct Call {
                         256, x, weight, features_sum, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
                         H, KH, KW, N, O, OG, OH2, OW2, W, cdiv(O, OG), features_sum.stride[0], features_sum.stride[1],
                         features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
-                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, params.padding[0],
-                        params.padding[1], params.stride[0], params.stride[1], weight.stride[0], weight.stride[1],
-                        weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+                        inverse_of(cdiv(OG, BLOCK_O_INNER)), cdiv(cdiv(O, OG), BLOCK_O_OUTER),
+                        inverse_of(cdiv(cdiv(O, OG), BLOCK_O_OUTER)), cdiv(OH2, BLOCK_OH),
+                        inverse_of(cdiv(OH2, BLOCK_OH)), cdiv(OW2, BLOCK_OW), inverse_of(cdiv(OW2, BLOCK_OW)),
+                        params.padding[0], params.padding[1], params.stride[0], params.stride[1], weight.stride[0],
+                        weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3]);
       }
     }
     if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, O), vector_of(features_sum, 1)), vector_of(scale, 0)), vector_of(shift, 0)),
-                vector_of(y, 1));
+      VECTOR_ = gcd({8, O, vector_of(features_sum, 1), vector_of(scale, 0), vector_of(shift, 0), vector_of(y, 1)});
       O_block = fit(cdiv(O, 8), 256, 16);
       BLOCK_OW = fit(OW, floor_quotient(256, O_block), 16);
       BLOCK_OH = fit(OH, floor_quotient(floor_quotient(256, O_block), BLOCK_OW), 16);
@@ -3818,12 +3682,11 @@ struct Call {
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
                       y, features_sum, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
                       features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0],
-                      y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)), cdiv(OH, BLOCK_OH),
+                      inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                      scale.stride[0], shift.stride[0], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, OW2), OW), vector_of(features_sum, 3)), vector_of(y, 3));
+      VECTOR_ = gcd({8, OW2, OW, vector_of(features_sum, 3), vector_of(y, 3)});
       OW_block = fit(cdiv(OW, 8), 256, 16);
       BLOCK_OH = fit(OH, floor_quotient(256, OW_block), 16);
       BLOCK_O = fit(O, floor_quotient(floor_quotient(256, OW_block), BLOCK_OH), 16);
@@ -3834,10 +3697,9 @@ struct Call {
                       cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, scale, shift,
                       y, features_sum, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2,
                       features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                      cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0],
-                      y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)), cdiv(OH, BLOCK_OH),
+                      inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                      scale.stride[0], shift.stride[0], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     }
   }
 
@@ -3886,8 +3748,8 @@ struct Call {
       if (d_x.present) {
         launch(plan, conv2d_scale_silu_backward_res56_factor_packed2<__nv_bfloat16>, N * 196, 128, scale, shift, d_y,
                features_sum, factor_packed2);
-        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, scale,
-               shift, d_y, features_sum, d_x, factor_packed2, d_x.present, N);
+        launch(plan, conv2d_scale_silu_backward_res56_d_x_sum<__nv_bfloat16>, (N * 3136 + 127) / 128, 128, weight, d_x,
+               factor_packed2, d_x.present, N);
       }
       d_scale_sum_parts = most(least(N * 98, multiprocessors(plan) * 8 / 2), 1);
       factor_packed = plan.workspace.take(N * 56 * 56 * 64, CODEGEN_BFLOAT16);
@@ -3896,7 +3758,7 @@ struct Call {
       if (d_weight.present || d_scale.present || d_shift.present) {
         launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum<__nv_bfloat16>, 2 * d_scale_sum_parts, 128, scale,
                shift, d_y, features_sum, factor_packed, d_scale_sum_parts2, d_shift_sum_parts, N, d_scale_sum_parts,
-               floor_quotient(4611686018427387904, d_scale_sum_parts) + 1);
+               inverse_of(d_scale_sum_parts));
       }
       if (d_scale.present || d_shift.present) {
         launch(plan, conv2d_scale_silu_backward_res56_d_scale_sum_finish<__nv_bfloat16>, 16, 128, d_scale, d_shift,
@@ -3906,54 +3768,60 @@ struct Call {
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 576, CODEGEN_FLOAT32);
       if (d_weight.present) {
         launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum<__nv_bfloat16>, 5 * d_weight_sum_parts, 128, x,
-               factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts,
-               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128, d_weight,
-               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+               factor_packed, d_weight_sum_parts2, N, d_weight_sum_parts, inverse_of(d_weight_sum_parts));
+        launch(plan, conv2d_scale_silu_backward_res56_d_weight_sum_finish<__nv_bfloat16>, int64_t(5) * 64, 128,
+               d_weight, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
       }
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, programs = 0,
-            d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, count4 = 0, count5 = 0, BLOCK_M = 0, BLOCK_N2 = 0,
-            BLOCK_PART = 0, BLOCK_C2_OUTER = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
-            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, OW2_block = 0, BLOCK_OH = 0,
-            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_OW = 0, d_weight_sum_parts = 0, BLOCK_C = 0, BLOCK_KW = 0,
-            N_block = 0, BLOCK_KH = 0, BLOCK_O = 0, d_scale_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0,
+            c2_outer_count = 0, m_count = 0, n2_count = 0, k_count = 0, programs = 0, tiles_ = 0, d_x_sum_parts = 0,
+            count = 0, count2 = 0, BLOCK_M = 0, BLOCK_N2 = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, h_outer_count = 0,
+            w_outer_count = 0, c2_inner_count = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, o_outer_count = 0, d_weight_sum_parts = 0,
+            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_C = 0, BLOCK_KW = 0, count3 = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            N_block = 0, BLOCK_KH = 0, BLOCK_O = 0, d_scale_sum_parts = 0, OW2_block = 0;
     bool is_product = 0, is_product2 = 0;
-    Buffer factor_packed, weight_packed, d_x_sum_parts2, x_packed, factor_packed2, d_weight_sum_parts2,
-           d_scale_sum_parts2, d_shift_sum_parts;
-    const auto term2 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
-    const auto term3 = term2 + floor_quotient(KW + params.padding[1], params.stride[1]) * OG * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
-    const auto term4 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + cdiv(C, most(CG, 1)) * OG + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
-    const auto term5 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
-    const auto term6 = largest({plan.reach, term4 + OG * 9, floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[1] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + params.stride[1] * 6 + params.padding[1], floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 2 + floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] + params.stride[0] * 6 + params.padding[0], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * N * OG * OH2 * OW2, cdiv(O, OG) * CG * KH * KW * OG, cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), OH2 * params.stride[0] + KH, cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], most(CG, 1) * params.stride[0] * params.stride[1], cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) + floor_quotient(params.padding[0] + 1, params.stride[0]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64, (CG * KH * KW + 127) / 128, (term5 + OG * 9 + 31) / 32, (N * OH2 * OW2 + 31) / 32}) <= 1073741824;
-    INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term7 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-    const auto term8 = term7 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256);
-    is_product = plan.real == CODEGEN_FLOAT32 && ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 &&
-                 most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term7 * OG >= 16) || term8);
+    Buffer factor_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_scale_sum_parts2,
+           d_shift_sum_parts;
+    const auto term2 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0];
+    const auto term3 = term2 + floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[0] * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0];
+    const auto term4 = term3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[0] * 3;
+    const auto term5 = term4 + floor_quotient(params.padding[0] + 1, params.stride[0]) * params.stride[0] * 4 + floor_quotient(KH + params.padding[0], params.stride[0]) * params.stride[0] * 3 + params.stride[0] * 13 + params.padding[0];
+    const auto term6 = floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
+    const auto term7 = term6 + floor_quotient(KW + params.padding[1], params.stride[1]) * OG * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) * OG + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]) * OG;
+    const auto term8 = term7 + floor_quotient(params.padding[1] + 1, params.stride[1]) * OG * 3 + floor_quotient(params.padding[0] + 1, params.stride[0]) * OG * 3 + floor_quotient(KH + params.padding[0], params.stride[0]) * OG * 3;
+    const auto term9 = floor_quotient(KW + params.padding[1], params.stride[1]) * 3 + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) + floor_quotient(KW + params.padding[1], params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]);
+    const auto term10 = term9 + floor_quotient(params.padding[1] + 1, params.stride[1]) * 3 + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(params.padding[0] + 1, params.stride[0]) + floor_quotient(params.padding[1] + 1, params.stride[1]) * floor_quotient(KH + params.padding[0], params.stride[0]);
+    const auto term11 = largest({plan.reach, term5, term8 + OG * 9, term10 + floor_quotient(params.padding[0] + 1, params.stride[0]) * 4 + floor_quotient(KH + params.padding[0], params.stride[0]) * 3 + cdiv(H, params.stride[0]), floor_quotient(KW + params.padding[1], params.stride[1]) * params.stride[1] + floor_quotient(params.padding[1] + 1, params.stride[1]) * params.stride[1] * 2 + params.stride[1] * 6 + params.padding[1], most(CG, 1) * cdiv(H, params.stride[0]) * cdiv(C, most(CG, 1)) * cdiv(W, params.stride[1]) * N * params.stride[0] * params.stride[1], CG * KH * KW + OH2 * params.stride[0], cdiv(O, OG) * CG * KH * KW * OG, cdiv(W, params.stride[1]) * params.stride[1] + params.stride[1], cdiv(O, OG) * OG + OG, OW2 * params.stride[1] + KW, cdiv(O, OG) * CG + CG, most(CG, 1) * cdiv(C, most(CG, 1)) + most(CG, 1), OH2 * params.stride[0] + KH, cdiv(H, params.stride[0]) * params.stride[0] + params.stride[0], cdiv(C, most(CG, 1)) * OG + OG, most(CG, 1) * params.stride[0] * params.stride[1], cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, floor_quotient(params.padding[1] + 1, params.stride[1]) + cdiv(W, params.stride[1]), cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]), (OG + 63) / 64, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64, (CG * KH * KW + 127) / 128, (term8 + OG * 9 + 31) / 32, (N * OH2 * OW2 + 31) / 32}) <= 1073741824;
+    INDEX = term11 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term12 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+    const auto term13 = (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 16 && most(CG, 1) * params.stride[0] * params.stride[1] >= 16 && term12 * OG >= 16) || (term12 * OG >= 256 && cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 > 1 && most(CG, 1) * params.stride[0] * params.stride[1] > 1 && (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * 1024 >= 256 || most(CG, 1) * params.stride[0] * params.stride[1] >= 256));
+    is_product = plan.real == CODEGEN_FLOAT32 && term13;
+    is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
+                  (CG * KH * KW >= 256 || OG >= 256)));
+    if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
+      VECTOR_ = gcd({8, OW, OW2, vector_of(d_y, 3), vector_of(features_sum, 3)});
+      OW_block = fit(cdiv(OW, 8), 2, 16);
+      BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
+      BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
+      BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
+      BLOCK_I3 = OW_block * 8;
+      factor_packed = plan.workspace.take(N * OH * OW * O,
+                                          x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
+      launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
+                      shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
+                      INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
+                      scale, shift, d_y, features_sum, factor_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH,
+                      OH2, OW, OW2, d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0],
+                      features_sum.stride[1], features_sum.stride[2], features_sum.stride[3], cdiv(O, BLOCK_I1),
+                      inverse_of(cdiv(O, BLOCK_I1)), cdiv(OH, BLOCK_I2), inverse_of(cdiv(OH, BLOCK_I2)),
+                      cdiv(OW, BLOCK_I3), inverse_of(cdiv(OW, BLOCK_I3)), scale.stride[0], shift.stride[0]);
+    }
     if (d_x.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
-        OW_block = fit(cdiv(OW, 8), 2, 16);
-        BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
-        BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
-        BLOCK_I0 = floor_quotient(256, BLOCK_I1 * BLOCK_I2 * OW_block);
-        BLOCK_I3 = OW_block * 8;
-        factor_packed = plan.workspace.take(N * OH * OW * O,
-                                            x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
-                        INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256,
-                        scale, shift, d_y, features_sum, factor_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O,
-                        OH, OH2, OW, OW2, d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                        cdiv(O, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1,
-                        cdiv(OH, BLOCK_I2), floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1,
-                        cdiv(OW, BLOCK_I3), floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1,
-                        scale.stride[0], shift.stride[0]);
         if (is_packed(weight, {0, 2, 3, 1})) {
           weight_packed = {weight.view.data, weight.view.dtype};
         } else {
@@ -3968,165 +3836,165 @@ struct Call {
                           VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O, cdiv(CG, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(CG, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0],
-                          weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(CG, BLOCK_I1)), cdiv(KH, BLOCK_I2), inverse_of(cdiv(KH, BLOCK_I2)),
+                          cdiv(KW, BLOCK_I3), inverse_of(cdiv(KW, BLOCK_I3)), weight.stride[0], weight.stride[1],
+                          weight.stride[2], weight.stride[3]);
         }
-        VECTOR_ = gcd(gcd(8, CG), most(CG, 1));
-        const auto term9 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-        programs = cdiv(C, most(CG, 1)) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, 128) *
-                   cdiv(most(CG, 1) * params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term9 * OG >
-                   1024 ? multiprocessors(plan) * 4 : 0;
-        const auto term10 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
-        const auto term11 = most(floor_quotient(programs, most(cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1);
-        d_x_sum_parts = most(least(floor_quotient(term10 * OG + 31, 32), term11), 1);
+        VECTOR_ = gcd({8, O, OG, CG, most(CG, 1)});
+        c2_outer_count = cdiv(C, most(CG, 1));
+        m_count = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
+        n2_count = most(CG, 1) * params.stride[0] * params.stride[1];
+        const auto term14 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        k_count = term14 * OG;
+        programs = c2_outer_count * cdiv(m_count, 128) * cdiv(n2_count, 64) < multiprocessors(plan) && k_count > 1024 ?
+                   multiprocessors(plan) * 4 : 0;
+        tiles_ = cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) *
+                 ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64);
+        const auto term15 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        d_x_sum_parts = most(least(floor_quotient(term15 * OG + 31, 32), most(floor_quotient(programs, most(tiles_, 1)),
+                        1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * cdiv(C, most(CG, 1)) * (most(CG, 1) * params.stride[0] * params.stride[1]) * (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N),
                                                plan.real);
         }
-        const auto term12 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
+        const auto term16 = cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]);
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed, weight_packed}),
-                       VECTOR_, INDEX,
-                       cdiv(C, most(CG, 1)) * ((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) * ((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) * d_x_sum_parts,
-                       128, scale, shift, d_y, features_sum, d_x, factor_packed, weight_packed, d_x_sum_parts2,
-                       d_x.present, C, CG, most(CG, 1), floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, KH, KW,
-                       N, O, OG, OH, OH2, OW, OW2, W, cdiv(H, params.stride[0]),
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, d_x, factor_packed, weight_packed, d_x_sum_parts2,
+                       d_x.present, C, CG, most(CG, 1), inverse_of(most(CG, 1)), H, KH, KW, N, O, OG, inverse_of(OG),
+                       OH, OH2, OW, OW2, W, cdiv(H, params.stride[0]),
                        floor_quotient(params.padding[0] - 1, params.stride[0]),
                        floor_quotient(params.padding[1] - 1, params.stride[1]), cdiv(C, most(CG, 1)),
-                       cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       floor_quotient(term12 * OG + 31, 32),
+                       cdiv(W, params.stride[1]), inverse_of(cdiv(W, params.stride[1])),
+                       floor_quotient(term16 * OG + 31, 32),
                        cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
-                       floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])) + 1,
+                       inverse_of(cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1])),
                        cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
-                       floor_quotient(4611686018427387904, cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0])) + 1,
-                       floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1, d_x.stride[0], d_x.stride[1],
-                       d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                       features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                       (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
-                       floor_quotient(4611686018427387904, (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128) + 1,
+                       inverse_of(cdiv(H, params.stride[0])), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                       d_x.stride[3], (cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128,
+                       inverse_of((cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N + 127) / 128),
                        (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64,
-                       floor_quotient(4611686018427387904, (most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64) + 1,
-                       params.padding[0], params.padding[1], d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, scale.stride[0], shift.stride[0],
-                       params.stride[0], params.stride[1], floor_quotient(4611686018427387904, params.stride[1]) + 1);
+                       inverse_of((most(CG, 1) * params.stride[0] * params.stride[1] + 63) / 64), params.padding[0],
+                       params.padding[1], d_x_sum_parts, inverse_of(d_x_sum_parts), params.stride[0], params.stride[1],
+                       inverse_of(params.stride[1]));
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, N);
-          count = cdiv(C, most(CG, 1));
-          count2 = most(CG, 1) * params.stride[0] * params.stride[1];
-          count3 = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
-          count4 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2 * count3, 1));
-          count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count3, count5, 16);
-          BLOCK_N2 = fit(count2, floor_quotient(count5, BLOCK_M), 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(floor_quotient(count5, BLOCK_M),
-                       BLOCK_N2), 16) * BLOCK_N2 * BLOCK_M), 16);
+          VECTOR_ = gcd({8, N});
+          c2_outer_count = cdiv(C, most(CG, 1));
+          n2_count = most(CG, 1) * params.stride[0] * params.stride[1];
+          m_count = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(c2_outer_count * n2_count * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_N2 = fit(n2_count, floor_quotient(count2, BLOCK_M), 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(c2_outer_count, floor_quotient(floor_quotient(count2,
+                       BLOCK_M), BLOCK_N2), 16) * BLOCK_N2 * BLOCK_M), 16);
           BLOCK_C2_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_N2 * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M) * cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
                        256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG,
-                       floor_quotient(4611686018427387904, most(CG, 1)) + 1, H, N, W, cdiv(C, most(CG, 1)),
-                       cdiv(H, params.stride[0]), floor_quotient(4611686018427387904, cdiv(H, params.stride[0])) + 1,
-                       cdiv(W, params.stride[1]), floor_quotient(4611686018427387904, cdiv(W, params.stride[1])) + 1,
-                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
-                       cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
-                       floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)) + 1,
+                       inverse_of(most(CG, 1)), H, N, W, cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]),
+                       inverse_of(cdiv(H, params.stride[0])), cdiv(W, params.stride[1]),
+                       inverse_of(cdiv(W, params.stride[1])), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                       d_x.stride[3], cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M),
+                       inverse_of(cdiv(cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N, BLOCK_M)),
                        cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2),
-                       floor_quotient(4611686018427387904, cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2)) + 1,
-                       d_x_sum_parts, params.stride[0], params.stride[1],
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
+                       inverse_of(cdiv(most(CG, 1) * params.stride[0] * params.stride[1], BLOCK_N2)), d_x_sum_parts,
+                       params.stride[0], params.stride[1], inverse_of(params.stride[1]));
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, CG), most(CG, 1)), C), vector_of(weight, 1)), vector_of(d_x, 1));
-          BLOCK_C2_INNER = fit(most(CG, 1), 256, 16);
-          BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(256, BLOCK_C2_INNER), 16);
+          VECTOR_ = gcd({8, CG, most(CG, 1), C, vector_of(weight, 1), vector_of(d_x, 1)});
+          h_outer_count = cdiv(H, params.stride[0]);
+          w_outer_count = cdiv(W, params.stride[1]);
+          c2_outer_count = cdiv(C, most(CG, 1));
+          c2_inner_count = most(CG, 1);
+          BLOCK_C2_INNER = fit(c2_inner_count, 256, 16);
+          BLOCK_C2_OUTER = fit(c2_outer_count, floor_quotient(256, BLOCK_C2_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_C2_INNER), BLOCK_C2_OUTER);
           BLOCK_W_INNER = fit(params.stride[1], count, 16);
-          BLOCK_W_OUTER = fit(cdiv(W, params.stride[1]), floor_quotient(count, BLOCK_W_INNER), 16);
+          BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(count, BLOCK_W_INNER), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_W_INNER), BLOCK_W_OUTER);
           BLOCK_H_INNER = fit(params.stride[0], count2, 16);
-          BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count2, BLOCK_H_INNER), 16);
+          BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count2, BLOCK_H_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C2_OUTER *
                     BLOCK_C2_INNER) * 4;
-          const auto term13 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term17 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum_channels_last),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term13 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term17 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
                           OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
-                          floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
-                          cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(H, params.stride[0]), cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)),
+                          inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)), cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
+                          inverse_of(cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)), cdiv(H, params.stride[0]),
+                          cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
                           d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                           features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
                           features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                          inverse_of(cdiv(params.stride[0], BLOCK_H_INNER)),
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
+                          inverse_of(cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)),
                           cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
                           cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                           params.padding[0], params.padding[1], scale.stride[0], shift.stride[0], params.stride[0],
                           params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
+                          inverse_of(cdiv(params.stride[1], BLOCK_W_INNER)),
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
-                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)), weight.stride[0],
+                          weight.stride[1], weight.stride[2], weight.stride[3]);
         } else {
           VECTOR_ = 8;
+          c2_outer_count = cdiv(C, most(CG, 1));
+          c2_inner_count = most(CG, 1);
+          h_outer_count = cdiv(H, params.stride[0]);
+          w_outer_count = cdiv(W, params.stride[1]);
           BLOCK_W_INNER = fit(params.stride[1], 256, 16);
-          BLOCK_W_OUTER = fit(cdiv(W, params.stride[1]), floor_quotient(256, BLOCK_W_INNER), 16);
+          BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(256, BLOCK_W_INNER), 16);
           count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
           BLOCK_H_INNER = fit(params.stride[0], count, 16);
-          BLOCK_H_OUTER = fit(cdiv(H, params.stride[0]), floor_quotient(count, BLOCK_H_INNER), 16);
+          BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count, BLOCK_H_INNER), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER);
-          BLOCK_C2_INNER = fit(most(CG, 1), count2, 16);
-          BLOCK_C2_OUTER = fit(cdiv(C, most(CG, 1)), floor_quotient(count2, BLOCK_C2_INNER), 16);
+          BLOCK_C2_INNER = fit(c2_inner_count, count2, 16);
+          BLOCK_C2_OUTER = fit(c2_outer_count, floor_quotient(count2, BLOCK_C2_INNER), 16);
           BLOCK_N = floor_quotient(256, BLOCK_C2_OUTER * BLOCK_C2_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER
                     * BLOCK_W_INNER) * 4;
-          const auto term14 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
+          const auto term18 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER) * cdiv(most(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER) * cdiv(params.stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER);
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_x_sum),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX, term14 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
+                          VECTOR_, INDEX, term18 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
                           BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
-                          OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
-                          floor_quotient(4611686018427387904, cdiv(most(CG, 1), BLOCK_C2_INNER)) + 1,
+                          OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER), inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)),
                           cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)) + 1,
-                          cdiv(C, most(CG, 1)), cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
+                          inverse_of(cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)), cdiv(C, most(CG, 1)),
+                          cdiv(H, params.stride[0]), cdiv(W, params.stride[1]),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
                           floor_quotient(params.padding[1] - 1, params.stride[1]), d_x.stride[0], d_x.stride[1],
                           d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
                           features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
                           features_sum.stride[3], cdiv(params.stride[0], BLOCK_H_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_H_INNER)) + 1,
+                          inverse_of(cdiv(params.stride[0], BLOCK_H_INNER)),
                           cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)) + 1,
+                          inverse_of(cdiv(cdiv(H, params.stride[0]), BLOCK_H_OUTER)),
                           cdiv(floor_quotient(params.padding[0] - 1, params.stride[0]) * params.stride[0] + KH + params.stride[0] - params.padding[0], params.stride[0]),
                           cdiv(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW + params.stride[1] - params.padding[1], params.stride[1]),
                           params.padding[0], params.padding[1], scale.stride[0], shift.stride[0], params.stride[0],
                           params.stride[1], cdiv(params.stride[1], BLOCK_W_INNER),
-                          floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_W_INNER)) + 1,
+                          inverse_of(cdiv(params.stride[1], BLOCK_W_INNER)),
                           cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)) + 1,
-                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(cdiv(W, params.stride[1]), BLOCK_W_OUTER)), weight.stride[0],
+                          weight.stride[1], weight.stride[2], weight.stride[3]);
         }
       }
     }
-    is_product2 = plan.real == CODEGEN_FLOAT32 && ((CG * KH * KW >= 16 && OG >= 16) || (CG * KH * KW > 1 && OG > 1 &&
-                  (CG * KH * KW >= 256 || OG >= 256)));
     if (d_weight.present) {
       if (is_product2) {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+          VECTOR_ = gcd({8, W, vector_of(x, 3)});
           W_block = fit(cdiv(W, 8), 2, 16);
           BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
           BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -4137,86 +4005,61 @@ struct Call {
                           shared_with(shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), {x_packed}),
                           VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
-                          x.stride[2], x.stride[3]);
+                          inverse_of(cdiv(C, BLOCK_I1)), cdiv(H, BLOCK_I2), inverse_of(cdiv(H, BLOCK_I2)),
+                          cdiv(W, BLOCK_I3), inverse_of(cdiv(W, BLOCK_I3)), x.stride[0], x.stride[1], x.stride[2],
+                          x.stride[3]);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
-        OW2_block = fit(cdiv(OW2, 8), 256, 16);
-        BLOCK_OH = fit(OH2, floor_quotient(256, OW2_block), 16);
-        count = floor_quotient(floor_quotient(256, OW2_block), BLOCK_OH);
-        BLOCK_O_INNER = fit(OG, count, 16);
-        BLOCK_O_OUTER = fit(cdiv(O, OG), floor_quotient(count, BLOCK_O_INNER), 16);
-        BLOCK_N = floor_quotient(256, BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_OH * OW2_block);
-        BLOCK_OW = OW2_block * 8;
-        factor_packed2 = plan.workspace.take(N * cdiv(O, OG) * OG * OH2 * OW2,
-                                             x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32);
-        launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_factor_packed2),
-                        shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}), VECTOR_,
-                        INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                        256, scale, shift, d_y, features_sum, factor_packed2, BLOCK_N, BLOCK_OH, BLOCK_OW,
-                        BLOCK_O_INNER, BLOCK_O_OUTER, N, O, OG, OH, OH2, OW, OW2, cdiv(O, OG), d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-                        features_sum.stride[2], features_sum.stride[3], cdiv(OG, BLOCK_O_INNER),
-                        floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                        cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, scale.stride[0], shift.stride[0]);
-        VECTOR_ = gcd(gcd(gcd(8, C), CG), OW2);
-        programs = cdiv(O, OG) * cdiv(CG * KH * KW, 128) * cdiv(OG, 64) < multiprocessors(plan) && N * OH2 * OW2 > 1024
-                   ? multiprocessors(plan) * 4 : 0;
-        d_weight_sum_parts = most(least((N * OH2 * OW2 + 31) / 32, most(floor_quotient(programs, most(cdiv(O, OG) * ((CG
-                             * KH * KW + 127) / 128) * ((OG + 63) / 64), 1)), 1)), 1);
+        VECTOR_ = gcd({8, C, CG, O, OG});
+        o_outer_count = cdiv(O, OG);
+        m_count = CG * KH * KW;
+        k_count = N * OH2 * OW2;
+        programs = o_outer_count * cdiv(m_count, 128) * cdiv(OG, 64) < multiprocessors(plan) && k_count > 1024 ?
+                   multiprocessors(plan) * 4 : 0;
+        tiles_ = cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64);
+        d_weight_sum_parts = most(least((N * OH2 * OW2 + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)),
+                             1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * (CG * KH * KW), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product),
-                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, factor_packed2}),
-                       VECTOR_, INDEX,
-                       cdiv(O, OG) * ((CG * KH * KW + 127) / 128) * ((OG + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, x_packed, factor_packed2, d_weight_sum_parts2, d_weight.present, C, CG,
-                       floor_quotient(4611686018427387904, CG) + 1, H, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, N, O, OG, OH, OH2,
-                       floor_quotient(4611686018427387904, OH2) + 1, OW, OW2,
-                       floor_quotient(4611686018427387904, OW2) + 1, W, (N * OH2 * OW2 + 31) / 32, cdiv(O, OG),
-                       floor_quotient(4611686018427387904, OH2 * OW2) + 1, d_weight.stride[0], d_weight.stride[1],
-                       d_weight.stride[2], d_weight.stride[3], (CG * KH * KW + 127) / 128,
-                       floor_quotient(4611686018427387904, (CG * KH * KW + 127) / 128) + 1, (OG + 63) / 64,
-                       floor_quotient(4611686018427387904, (OG + 63) / 64) + 1, params.padding[0], params.padding[1],
-                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
-                       params.stride[0], params.stride[1]);
+                       shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && scale.view.dtype == x.view.dtype && shift.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed, x_packed}),
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_weight, factor_packed, x_packed,
+                       d_weight_sum_parts2, d_weight.present, C, CG, inverse_of(CG), H, KH, KW, inverse_of(KW), N, O,
+                       OG, OH, OH2, inverse_of(OH2), OW, OW2, inverse_of(OW2), W, (N * OH2 * OW2 + 31) / 32,
+                       cdiv(O, OG), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
+                       (CG * KH * KW + 127) / 128, inverse_of((CG * KH * KW + 127) / 128), (OG + 63) / 64,
+                       inverse_of((OG + 63) / 64), params.padding[0], params.padding[1], d_weight_sum_parts,
+                       inverse_of(d_weight_sum_parts), params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(8, CG);
-          count = CG * KH * KW;
-          count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * count, 1));
-          count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count, count3, 16);
-          BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_M), 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
-                       floor_quotient(floor_quotient(count3, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
+          VECTOR_ = gcd({8, CG});
+          o_outer_count = cdiv(O, OG);
+          m_count = CG * KH * KW;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_M), 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(o_outer_count,
+                       floor_quotient(floor_quotient(count2, BLOCK_M), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_M),
                        16);
           BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER), 256,
                        d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
-                       BLOCK_PART, CG, floor_quotient(4611686018427387904, CG) + 1, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, OG, cdiv(O, OG), d_weight.stride[0],
+                       BLOCK_PART, CG, inverse_of(CG), KH, KW, inverse_of(KW), O, OG, cdiv(O, OG), d_weight.stride[0],
                        d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(CG * KH * KW, BLOCK_M),
-                       floor_quotient(4611686018427387904, cdiv(CG * KH * KW, BLOCK_M)) + 1, cdiv(OG, BLOCK_O_INNER),
-                       floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(CG * KH * KW, BLOCK_M)), cdiv(OG, BLOCK_O_INNER),
+                       inverse_of(cdiv(OG, BLOCK_O_INNER)), d_weight_sum_parts);
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd(gcd(gcd(gcd(8, C), CG), vector_of(x, 1)), vector_of(d_weight, 1));
-          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * cdiv(O, OG) * OG * CG, 1)) <= 1 ?
+          VECTOR_ = gcd({8, C, CG, vector_of(x, 1), vector_of(d_weight, 1)});
+          o_outer_count = cdiv(O, OG);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * o_outer_count * OG * CG, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
-          BLOCK_O_OUTER = fit(cdiv(O, OG), count2, 16);
+          BLOCK_O_OUTER = fit(o_outer_count, count2, 16);
           BLOCK_KW = fit(KW, floor_quotient(count2, BLOCK_O_OUTER), 16);
           count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), BLOCK_KW), 16) *
                    BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
@@ -4226,43 +4069,43 @@ struct Call {
           BLOCK_N = N_block * 4;
           BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
-          const auto term15 = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term15 ? multiprocessors(plan) * 8 : 0;
-          const auto term16 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term16, 1);
+          programs = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG,
+                     BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2,
+                     BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+          tiles_ = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) *
+                   cdiv(KW, BLOCK_KW);
+          d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                               most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum_channels_last),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX,
-                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, scale, shift, d_y, features_sum, d_weight, d_weight_sum_parts2, d_weight.present,
-                          BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
-                          H, KH, KW, N, O, OG, OH, OH2, OW, OW2, W, cdiv(CG, BLOCK_C),
-                          floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), cdiv(N, BLOCK_N),
-                          cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
-                          cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
-                          d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-                          features_sum.stride[2], features_sum.stride[3], cdiv(KW, BLOCK_KW),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1,
-                          cdiv(cdiv(O, OG), BLOCK_O_OUTER),
-                          floor_quotient(4611686018427387904, cdiv(cdiv(O, OG), BLOCK_O_OUTER)) + 1, params.padding[0],
-                          params.padding[1], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, scale.stride[0], shift.stride[0],
-                          params.stride[0], params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+                          VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 256, x, scale, shift, d_y, features_sum,
+                          d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                          BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
+                          OW2, W, cdiv(CG, BLOCK_C), inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG), cdiv(N, BLOCK_N),
+                          cdiv(OH2, BLOCK_OH), inverse_of(cdiv(OH2, BLOCK_OH)), cdiv(OW2, BLOCK_OW),
+                          inverse_of(cdiv(OW2, BLOCK_OW)), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                          d_weight.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          features_sum.stride[3], cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)),
+                          cdiv(OG, BLOCK_O_INNER), inverse_of(cdiv(OG, BLOCK_O_INNER)),
+                          cdiv(cdiv(O, OG), BLOCK_O_OUTER), inverse_of(cdiv(cdiv(O, OG), BLOCK_O_OUTER)),
+                          params.padding[0], params.padding[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                          scale.stride[0], shift.stride[0], params.stride[0], params.stride[1], x.stride[0],
+                          x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            o_outer_count = cdiv(O, OG);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_KW = fit(KW, count2, 16);
             BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
             count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
             BLOCK_C = fit(CG, count3, 16);
             BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
-            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(o_outer_count,
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
@@ -4270,65 +4113,65 @@ struct Call {
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                          256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
-                         floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                         floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+                         inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG), d_weight.stride[0], d_weight.stride[1],
+                         d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                         cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)), cdiv(OG, BLOCK_O_INNER),
+                         inverse_of(cdiv(OG, BLOCK_O_INNER)), d_weight_sum_parts);
           }
         } else {
           VECTOR_ = 8;
-          count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1)) <= 1 ?
+          o_outer_count = cdiv(O, OG);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1)) <= 1 ?
                   int64_t(256) : 32;
           BLOCK_KW = fit(KW, count, 16);
           BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
           BLOCK_C = fit(CG, count2, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
-          count3 = floor_quotient(256, fit(cdiv(O, OG), floor_quotient(floor_quotient(count2, BLOCK_C), BLOCK_O_INNER),
-                   16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
+          count3 = floor_quotient(256, fit(o_outer_count, floor_quotient(floor_quotient(count2, BLOCK_C),
+                   BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
           BLOCK_OW = fit(OW2, count3, 16);
           BLOCK_OH = fit(OH2, floor_quotient(count3, BLOCK_OW), 16);
           N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
           BLOCK_N = N_block * 4;
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                           BLOCK_KW);
-          const auto term17 = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4;
-          programs = term17 ? multiprocessors(plan) * 8 : 0;
-          const auto term18 = least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), most(floor_quotient(programs, most(cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-          d_weight_sum_parts = most(term18, 1);
+          programs = cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
+                     BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2,
+                     BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+          tiles_ = cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) *
+                   cdiv(KW, BLOCK_KW);
+          d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                               most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(O, OG) * OG * CG * KH * KW, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(conv2d_scale_silu_backward_d_weight_sum),
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
-                          VECTOR_, INDEX,
-                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                          256, x, scale, shift, d_y, features_sum, d_weight, d_weight_sum_parts2, d_weight.present,
-                          BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG,
-                          H, KH, KW, N, O, OG, OH, OH2, OW, OW2, W, cdiv(CG, BLOCK_C),
-                          floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), cdiv(N, BLOCK_N),
-                          cdiv(OH2, BLOCK_OH), floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1,
-                          cdiv(OW2, BLOCK_OW), floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1,
-                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_y.stride[0],
-                          d_y.stride[1], d_y.stride[2], d_y.stride[3], features_sum.stride[0], features_sum.stride[1],
-                          features_sum.stride[2], features_sum.stride[3], cdiv(KH, BLOCK_KH),
-                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                          floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, params.padding[0],
-                          params.padding[1], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, scale.stride[0], shift.stride[0],
-                          params.stride[0], params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
+                          VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 256, x, scale, shift, d_y, features_sum,
+                          d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                          BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
+                          OW2, W, cdiv(CG, BLOCK_C), inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG), cdiv(N, BLOCK_N),
+                          cdiv(OH2, BLOCK_OH), inverse_of(cdiv(OH2, BLOCK_OH)), cdiv(OW2, BLOCK_OW),
+                          inverse_of(cdiv(OW2, BLOCK_OW)), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                          d_weight.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                          features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                          features_sum.stride[3], cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                          cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)), cdiv(OG, BLOCK_O_INNER),
+                          inverse_of(cdiv(OG, BLOCK_O_INNER)), params.padding[0], params.padding[1], d_weight_sum_parts,
+                          inverse_of(d_weight_sum_parts), scale.stride[0], shift.stride[0], params.stride[0],
+                          params.stride[1], x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
           if (d_weight_sum_parts > 1) {
             VECTOR_ = 8;
-            count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, OG) * OG * CG * KH * KW, 1));
+            o_outer_count = cdiv(O, OG);
+            count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_KW = fit(KW, count2, 16);
             BLOCK_KH = fit(KH, floor_quotient(count2, BLOCK_KW), 16);
             count3 = floor_quotient(floor_quotient(count2, BLOCK_KW), BLOCK_KH);
             BLOCK_C = fit(CG, count3, 16);
             BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
-            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(O, OG),
+            BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(o_outer_count,
                          floor_quotient(floor_quotient(count3, BLOCK_C), BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C *
                          BLOCK_KH * BLOCK_KW), 16);
             BLOCK_O_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
@@ -4336,19 +4179,18 @@ struct Call {
                          cdiv(cdiv(O, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                          256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
                          BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O, OG, cdiv(CG, BLOCK_C),
-                         floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C)) + 1, cdiv(O, OG), d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH),
-                         floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                         floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(OG, BLOCK_O_INNER),
-                         floor_quotient(4611686018427387904, cdiv(OG, BLOCK_O_INNER)) + 1, d_weight_sum_parts);
+                         inverse_of(cdiv(CG, BLOCK_C)), cdiv(O, OG), d_weight.stride[0], d_weight.stride[1],
+                         d_weight.stride[2], d_weight.stride[3], cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                         cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)), cdiv(OG, BLOCK_O_INNER),
+                         inverse_of(cdiv(OG, BLOCK_O_INNER)), d_weight_sum_parts);
           }
         }
       }
     }
     if (d_scale.present || d_shift.present) {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, O), vector_of(d_y, 1)), vector_of(features_sum, 1)), vector_of(scale,
-                  0)), vector_of(shift, 0)), vector_of(d_scale, 0)), vector_of(d_shift, 0));
+        VECTOR_ = gcd({8, O, vector_of(d_y, 1), vector_of(features_sum, 1), vector_of(scale, 0), vector_of(shift, 0),
+                  vector_of(d_scale, 0), vector_of(d_shift, 0)});
         count = floor_quotient(256, fit(cdiv(O, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 8), 1)) <=
                 1 ? int64_t(256) : 32, 16));
         BLOCK_OW = fit(OW2, count, 16);
@@ -4368,14 +4210,13 @@ struct Call {
                         INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum, d_scale,
                         d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, BLOCK_N,
                         BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N), cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, d_scale.stride[0],
-                        d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                        d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0],
+                        inverse_of(cdiv(OH2, BLOCK_OH)), cdiv(OW2, BLOCK_OW), inverse_of(cdiv(OW2, BLOCK_OW)),
+                        d_scale.stride[0], d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        d_y.stride[3], features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                        features_sum.stride[3], d_scale_sum_parts, inverse_of(d_scale_sum_parts), scale.stride[0],
                         shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
+          VECTOR_ = gcd({8, O, vector_of(d_scale, 0), vector_of(d_shift, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -4386,7 +4227,7 @@ struct Call {
                        d_scale_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, OW), OW2), vector_of(d_y, 3)), vector_of(features_sum, 3));
+        VECTOR_ = gcd({8, OW, OW2, vector_of(d_y, 3), vector_of(features_sum, 3)});
         count = least(most(power_below(most(N * OH2 * cdiv(OW2, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(O, 1)))), 4), 256);
         OW2_block = fit(cdiv(OW2, 8), count, 16);
@@ -4407,14 +4248,13 @@ struct Call {
                         INDEX, cdiv(O, BLOCK_O) * d_scale_sum_parts, 256, scale, shift, d_y, features_sum, d_scale,
                         d_shift, d_scale_sum_parts2, d_shift_sum_parts, d_scale.present, d_shift.present, BLOCK_N,
                         BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OH2, OW, OW2, cdiv(N, BLOCK_N), cdiv(OH2, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH2, BLOCK_OH)) + 1, cdiv(OW2, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW2, BLOCK_OW)) + 1, d_scale.stride[0],
-                        d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                        features_sum.stride[0], features_sum.stride[1], features_sum.stride[2], features_sum.stride[3],
-                        d_scale_sum_parts, floor_quotient(4611686018427387904, d_scale_sum_parts) + 1, scale.stride[0],
+                        inverse_of(cdiv(OH2, BLOCK_OH)), cdiv(OW2, BLOCK_OW), inverse_of(cdiv(OW2, BLOCK_OW)),
+                        d_scale.stride[0], d_shift.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        d_y.stride[3], features_sum.stride[0], features_sum.stride[1], features_sum.stride[2],
+                        features_sum.stride[3], d_scale_sum_parts, inverse_of(d_scale_sum_parts), scale.stride[0],
                         shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, O), vector_of(d_scale, 0)), vector_of(d_shift, 0));
+          VECTOR_ = gcd({8, O, vector_of(d_scale, 0), vector_of(d_shift, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);

@@ -148,8 +148,8 @@ def conv2d_scale_silu_forward_features_sum_product(
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = N * OH2 * OW2
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = N * OH2 * OW2
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -159,36 +159,36 @@ def conv2d_scale_silu_forward_features_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     features_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = CG * KH * KW
+    count2 = CG * KH * KW
     o_outer_index = o_outer * CG
     o_outer_index2 = o_outer * OG
     m_left_index = m_left // OW2
-    m_left_index2 = m_left_index // OH2
-    m_left_index4 = m_left_index % OH2 * stride_0
-    m_left_index6 = m_left % OW2 * stride_1
-    index6 = o_outer_index2 + o_inner_right
-    test6 = index6 < O_
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    n = m_left_index // OH2
+    m_left_index2 = m_left_index % OH2 * stride_0
+    m_left_index3 = m_left % OW2 * stride_1
+    o = o_outer_index2 + o_inner_right
+    test = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // CG
-        index5 = o_outer_index + k_left % CG
-        index2 = m_left_index4 + k_left_index // KW - padding_0
-        index4 = m_left_index6 + k_left_index % KW - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index5 < C) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index6 * (CG * KH * KW) + k_right), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
+        c = o_outer_index + k_left % CG
+        h = m_left_index2 + k_left_index // KW - padding_0
+        w = m_left_index3 + k_left_index % KW - padding_1
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (c < C) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x_packed = tl.load(x_packed_ptr + (n * (C * H * W) + h * (C * W) + w * C + c), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (o * (CG * KH * KW) + k_right), mask=o_inner_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)) & test, other=0)
         features_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), features_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
-    index7 = o_outer_index2 + o_inner
-    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index7 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (index7 < O_))
+    o2 = o_outer_index2 + o_inner
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + o2 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (o2 < O_))
 
 
 @triton.jit
@@ -202,25 +202,25 @@ def conv2d_scale_silu_forward_features_sum_product_finish(
     N, parts, O_, OG, OH2, OW2 = [tl.cast(each, INDEX) for each in (N, parts, O_, OG, OH2, OW2)]
     program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    count2 = N * OH2 * OW2
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = N * OH2 * OW2
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count3 = tl.cdiv(O_, OG)
-    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    count2 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count2) | (count2 % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     features_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (count3 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=mask, other=0)
+        features_sum_parts = tl.load(features_sum_parts_ptr + (part * (count2 * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), mask=mask, other=0)
         features_sum_so_far += features_sum_parts
     features_sum = tl.sum(features_sum_so_far, 0, keep_dims=True)
     m_index = m // OW2
-    index = o_outer * OG + o_inner
-    store_in_order(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    o = o_outer * OG + o_inner
+    store_in_order(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + o * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum, o_outer_inside & o_inner_inside & m_inside & (o < O_))
 
 
 @triton.jit
@@ -245,8 +245,8 @@ def conv2d_scale_silu_forward_features_sum_product2(
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = N * OH2 * OW2
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = N * OH2 * OW2
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -256,37 +256,37 @@ def conv2d_scale_silu_forward_features_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     features_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = CG * KH * KW
+    count2 = CG * KH * KW
     o_outer_index = o_outer * CG
     o_outer_index2 = o_outer * OG
     m_left_index = m_left // OW2
-    m_left_index2 = m_left_index // OH2
-    m_left_index4 = m_left_index % OH2 * stride_0
-    m_left_index6 = m_left % OW2 * stride_1
-    index6 = o_outer_index2 + o_inner_right
-    test6 = index6 < O_
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    n = m_left_index // OH2
+    m_left_index2 = m_left_index % OH2 * stride_0
+    m_left_index3 = m_left % OW2 * stride_1
+    o = o_outer_index2 + o_inner_right
+    test = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // KW
-        index = o_outer_index + k_left_index // KH
+        c = o_outer_index + k_left_index // KH
         k_right_index = k_right // KW
-        index3 = m_left_index4 + k_left_index % KH - padding_0
-        index5 = m_left_index6 + k_left % KW - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index < C) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (index6 * weight_stride_0 + k_right_index // KH * weight_stride_1 + k_right_index % KH * weight_stride_2 + k_right % KW * weight_stride_3), mask=o_inner_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)) & test6, other=0)
+        h = m_left_index2 + k_left_index % KH - padding_0
+        w = m_left_index3 + k_left % KW - padding_1
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (c < C) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (o * weight_stride_0 + k_right_index // KH * weight_stride_1 + k_right_index % KH * weight_stride_2 + k_right % KW * weight_stride_3), mask=o_inner_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)) & test, other=0)
         features_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), features_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(features_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * N * OG * OH2 * OW2) + o_outer * (N * OG * OH2 * OW2) + o_inner * (N * OH2 * OW2) + m), features_sum_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
     m_index = m // OW2
-    index7 = o_outer_index2 + o_inner
-    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + index7 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (index7 < O_))
+    o2 = o_outer_index2 + o_inner
+    tl.store(features_sum_ptr + (m_index // OH2 * features_sum_stride_0 + o2 * features_sum_stride_1 + m_index % OH2 * features_sum_stride_2 + m % OW2 * features_sum_stride_3), features_sum_so_far, mask=(parts == 1) & m_inside & o_inner_inside & (o2 < O_))
 
 
 @triton.jit
@@ -333,31 +333,31 @@ def conv2d_scale_silu_forward_features_sum_channels_last(
     oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
     ow_index2 = ow_index - padding_1
-    index6 = o_outer * OG + o_inner
-    test6 = index6 < O_
+    o = o_outer * OG + o_inner
+    test = o < O_
     for kh_start in range(0, KH, BLOCK_KH):
         for kh_turn in tl.static_range(BLOCK_KH):
             kh = kh_start + kh_turn
             kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-            index3 = oh_index + kh - padding_0
-            test2 = index3 >= 0
-            test3 = index3 < H
+            index = oh_index + kh - padding_0
+            test2 = index >= 0
+            test3 = index < H
             for kw_start in range(0, KW, BLOCK_KW):
                 for kw_turn in tl.static_range(BLOCK_KW):
                     kw = kw_start + kw_turn
                     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-                    index5 = ow_index + kw - padding_1
-                    test4 = index5 >= 0
-                    test5 = index5 < W
+                    index2 = ow_index + kw - padding_1
+                    test4 = index2 >= 0
+                    test5 = index2 < W
                     for c_start in range(0, CG, BLOCK_C):
                         for c_turn in tl.static_range(BLOCK_C):
                             c = c_start + c_turn
                             c_inside = (c < CG) | (CG % BLOCK_C == 0)
                             mask = kh_inside & kw_inside & c_inside & n_inside & oh_inside & ow_inside & o_outer_inside & (o_outer_index + c < C) & test2 & test3 & test4 & test5
-                            weight = load_in_order(weight_ptr + index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, kh_inside & kw_inside & c_inside & o_outer_inside & o_inner_inside & test6).to(real)
+                            weight = load_in_order(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, kh_inside & kw_inside & c_inside & o_outer_inside & o_inner_inside & test).to(real)
                             x = tl.load(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh * x_stride_2 + kw * x_stride_3, mask=mask, other=0).to(real)
                             features_sum_so_far = tl.where(kh_inside & kw_inside & c_inside, features_sum_so_far + x * weight, features_sum_so_far)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test6)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & oh_inside & ow_inside & o_outer_inside & o_inner_inside & test)
 
 
 @triton.jit
@@ -404,30 +404,30 @@ def conv2d_scale_silu_forward_features_sum(
     oh_index2 = oh_index - padding_0
     ow_index = ow * stride_1
     ow_index2 = ow_index - padding_1
-    index6 = o_outer * OG + o_inner
-    test6 = index6 < O_
+    o = o_outer * OG + o_inner
+    test = o < O_
     for c_start in range(0, CG, BLOCK_C):
         for c_turn in tl.static_range(BLOCK_C):
             c = c_start + c_turn
             c_inside = (c < CG) | (CG % BLOCK_C == 0)
-            test = o_outer_index + c < C
+            test2 = o_outer_index + c < C
             for kh_start in range(0, KH, BLOCK_KH):
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
                     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-                    index3 = oh_index + kh - padding_0
-                    test2 = index3 >= 0
-                    test3 = index3 < H
+                    index = oh_index + kh - padding_0
+                    test3 = index >= 0
+                    test4 = index < H
                     for kw_start in range(0, KW, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
                             kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-                            index5 = ow_index + kw - padding_1
-                            mask = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test & test2 & test3 & (index5 >= 0) & (index5 < W)
-                            weight = tl.load(weight_ptr + index6 * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test6, other=0).to(real)
+                            index2 = ow_index + kw - padding_1
+                            mask = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test2 & test3 & test4 & (index2 >= 0) & (index2 < W)
+                            weight = tl.load(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test, other=0).to(real)
                             x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh * x_stride_2 + kw * x_stride_3, mask).to(real)
                             features_sum_so_far = tl.where(c_inside & kh_inside & kw_inside, features_sum_so_far + x * weight, features_sum_so_far)
-    tl.store(features_sum_ptr + (n * features_sum_stride_0 + index6 * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test6)
+    tl.store(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test)
 
 
 @triton.jit
@@ -529,21 +529,19 @@ def conv2d_scale_silu_backward_factor_packed(
     features_sum = tl.load(features_sum_ptr + (i0 * features_sum_stride_0 + i1 * features_sum_stride_1 + i2 * features_sum_stride_2 + i3 * features_sum_stride_3), mask=mask2, other=0)
     z = features_sum * scale + shift
     quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
-    tl.store(factor_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), scale * (d_y * quotient + d_y * z * (quotient * (1.0 - quotient))), mask=mask)
+    total = d_y * quotient + d_y * z * (quotient * (1.0 - quotient))
+    tl.store(factor_packed_ptr + (i0 * (O_ * OH * OW) + i2 * (O_ * OW) + i3 * O_ + i1), tl.where(total != 0.0, total * scale, 0.0), mask=mask)
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_x_sum_product(
-    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_x_ptr, factor_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr,
-    N, parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
-    W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
-    d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
-    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
-    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    d_x_ptr, factor_packed_ptr, weight_packed_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, padding_0: tl.constexpr,
     padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, FLOAT: tl.constexpr, INDEX: tl.constexpr,
-    ROUGH: tl.constexpr, TF32: tl.constexpr,
+    TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -566,11 +564,11 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     cell = program // parts
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
+    count3 = count * count2 * N
+    m_tiles = tl.cdiv(count3, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count4, BLOCK_N2)
     m_start = cell // n2_tiles % m_tiles * BLOCK_M
     n2_start = cell % n2_tiles * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -579,73 +577,53 @@ def conv2d_scale_silu_backward_d_x_sum_product(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count3) | (BLOCK_M == 1)
+    m_inside = (m < count3) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count4) | (count4 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count4) | (count4 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count7 = floor_divide(padding_1 - 1, stride_1)
-    count8 = count7 * stride_1
-    count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
-    count13 = floor_divide(padding_0 - 1, stride_0)
-    count14 = count13 * stride_0
-    count18 = tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0)
-    count20 = count12 * count18 * OG
+    count5 = floor_divide(padding_1 - 1, stride_1)
+    count6 = count5 * stride_1
+    count7 = tl.cdiv(count6 + KW + stride_1 - padding_1, stride_1)
+    count8 = floor_divide(padding_0 - 1, stride_0)
+    count9 = count8 * stride_0
+    count10 = count7 * tl.cdiv(count9 + KH + stride_0 - padding_0, stride_0) * OG
     c2_outer_index = c2_outer * OG
     m_left_index = m_left // count2
-    m_left_index2 = m_left_index // count
-    m_left_index5 = m_left_index % count + count13 + 1
-    m_left_index8 = m_left % count2 + count7 + 1
+    n = m_left_index // count
+    m_left_index2 = m_left_index % count + count8 + 1
+    m_left_index3 = m_left % count2 + count5 + 1
     n2_right_index = n2_right // CG_count
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
-    n2_right_index4 = n2_right % CG_count
-    n2_right_test = n2_right_index4 < CG
-    for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
+    cg = n2_right % CG_count
+    n2_right_test = cg < CG
+    for tile in range(part, tl.cdiv(count10, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_left_inside = (k_left < count20) | (count20 % BLOCK_K == 0)
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        k_left_index = k_left // count12
-        index3 = c2_outer_index + k_left_index // count18
-        test5 = index3 >= 0
-        test6 = index3 < O_
-        mask3 = k_left_inside & test5 & test6
-        k_right_index = k_right // count12
-        index4 = c2_outer_index + k_right_index // count18
-        index = m_left_index5 - k_left_index % count18
-        index2 = m_left_index8 - k_left % count12
-        test = index >= 0
-        test2 = index < OH
-        test3 = index2 >= 0
-        test4 = index2 < OW
-        test7 = index < OH2
-        test8 = index2 < OW2
-        mask = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4
-        mask2 = m_left_inside & k_left_inside & test5 & test6 & test & test7 & test3 & test8
-        index8 = k_right_index % count18 * stride_0 + n2_right_index2 + padding_0 - count14 - stride_0
-        index12 = k_right % count12 * stride_1 + n2_right_index3 + padding_1 - count8 - stride_1
-        mask5 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 >= 0) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
-        scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(tl.float32)
-        shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (m_left_index2 * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(tl.float32)
-        features_sum = tl.load(features_sum_ptr + (m_left_index2 * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (index4 * (CG * KH * KW) + index8 * (CG * KW) + index12 * CG + n2_right_index4), mask=mask5, other=0)
-        total = features_sum * scale + shift
-        quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-        mask4 = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
-        factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
+        k_left_index = k_left // OG
+        o = c2_outer_index + k_left % OG
+        o2 = c2_outer_index + k_right % OG
+        k_right_index = k_right // OG
+        oh = m_left_index2 - k_left_index // count7
+        ow = m_left_index3 - k_left_index % count7
+        mask = m_left_inside & ((k_left < count10) | (count10 % BLOCK_K == 0)) & (o < O_) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (oh < OH2) & (ow < OW2)
+        kh = k_right_index // count7 * stride_0 + n2_right_index2 + padding_0 - count9 - stride_0
+        kw = k_right_index % count7 * stride_1 + n2_right_index3 + padding_1 - count6 - stride_1
+        mask2 = n2_right_inside & ((k_right < count10) | (count10 % BLOCK_K == 0)) & (o2 < O_) & n2_right_test & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW)
+        factor_packed = tl.load(factor_packed_ptr + (n * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (o2 * (CG * KH * KW) + kh * (CG * KW) + kw * CG + cg), mask=mask2, other=0)
         d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     n2_index = n2 % CG_count
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + n2 * (count * count2 * N) + m), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    index13 = c2_outer * CG_count + n2_index
+    c = c2_outer * CG_count + n2_index
     n2_index2 = n2 // CG_count
-    index14 = m_index % count * stride_0 + n2_index2 // stride_1
-    index15 = m % count2 * stride_1 + n2_index2 % stride_1
-    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask7)
+    h = m_index % count * stride_0 + n2_index2 // stride_1
+    w = m % count2 * stride_1 + n2_index2 % stride_1
+    mask3 = d_x_present & (parts == 1) & m_inside & n2_inside & (c < C) & (h < H) & (w < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index < CG, d_x_sum_so_far, 0.0), mask=mask3)
 
 
 @triton.jit
@@ -662,49 +640,46 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish(
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     CG_count = tl.maximum(CG, 1)
-    count2 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count2, BLOCK_N2)
-    count3 = tl.cdiv(H, stride_0)
-    count4 = tl.cdiv(W, stride_1)
-    count6 = count3 * count4 * N
-    m_tiles = tl.cdiv(count6, BLOCK_M)
+    count = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count, BLOCK_N2)
+    count2 = tl.cdiv(H, stride_0)
+    count3 = tl.cdiv(W, stride_1)
+    count4 = count2 * count3 * N
+    m_tiles = tl.cdiv(count4, BLOCK_M)
     c2_outer = program // m_tiles // n2_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     n2 = program // m_tiles % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count7 = tl.cdiv(C, CG_count)
-    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
-    n2_inside = (n2 < count2) | (count2 % BLOCK_N2 == 0)
-    m_inside = (m < count6) | (BLOCK_M == 1)
+    count5 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count5) | (count5 % BLOCK_C2_OUTER == 0)
+    n2_inside = (n2 < count) | (count % BLOCK_N2 == 0)
+    m_inside = (m < count4) | (BLOCK_M == 1)
     n2_index = n2 % CG_count
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count3 * count7 * count4 * N * stride_0 * stride_1) + c2_outer * (CG_count * count3 * count4 * N * stride_0 * stride_1) + n2 * (count3 * count4 * N) + m), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count2 * count5 * count3 * N * stride_0 * stride_1) + c2_outer * (CG_count * count2 * count3 * N * stride_0 * stride_1) + n2 * (count2 * count3 * N) + m), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    m_index = m // count4
+    m_index = m // count3
     n2_index2 = n2 // CG_count
-    index = c2_outer * CG_count + n2_index
-    index2 = m_index % count3 * stride_0 + n2_index2 // stride_1
-    index3 = m % count4 * stride_1 + n2_index2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & n2_inside & m_inside & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index // count3 * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
+    c = c2_outer * CG_count + n2_index
+    h = m_index % count2 * stride_0 + n2_index2 // stride_1
+    w = m % count3 * stride_1 + n2_index2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & n2_inside & m_inside & (c < C) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (m_index // count2 * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_x_sum_product2(
-    weight_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, N,
-    parts, scale_stride_0, shift_stride_0, d_x_present: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
-    W: tl.constexpr, d_x_stride_0: tl.constexpr, d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr,
-    d_x_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
-    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
-    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, N, parts, d_x_present: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N2: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
+    H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
+    OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_x_stride_0: tl.constexpr,
+    d_x_stride_1: tl.constexpr, d_x_stride_2: tl.constexpr, d_x_stride_3: tl.constexpr, padding_0: tl.constexpr,
     padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, weight_stride_0: tl.constexpr,
     weight_stride_1: tl.constexpr, weight_stride_2: tl.constexpr, weight_stride_3: tl.constexpr, FLOAT: tl.constexpr,
-    INDEX: tl.constexpr, ROUGH: tl.constexpr, TF32: tl.constexpr,
+    INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -727,11 +702,11 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     cell = program // parts
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
+    count3 = count * count2 * N
+    m_tiles = tl.cdiv(count3, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count4, BLOCK_N2)
     m_start = cell // n2_tiles % m_tiles * BLOCK_M
     n2_start = cell % n2_tiles * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -740,73 +715,53 @@ def conv2d_scale_silu_backward_d_x_sum_product2(
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
     c2_outer = cell // n2_tiles // m_tiles
-    m_left_inside = (m_left < count4) | (BLOCK_M == 1)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count6) | (count6 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count3) | (BLOCK_M == 1)
+    m_inside = (m < count3) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count4) | (count4 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count4) | (count4 % BLOCK_N2 == 0)
     d_x_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count7 = floor_divide(padding_1 - 1, stride_1)
-    count8 = count7 * stride_1
-    count12 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
-    count13 = floor_divide(padding_0 - 1, stride_0)
-    count14 = count13 * stride_0
-    count18 = tl.cdiv(count14 + KH + stride_0 - padding_0, stride_0)
-    count20 = count12 * count18 * OG
+    count5 = floor_divide(padding_1 - 1, stride_1)
+    count6 = count5 * stride_1
+    count7 = tl.cdiv(count6 + KW + stride_1 - padding_1, stride_1)
+    count8 = floor_divide(padding_0 - 1, stride_0)
+    count9 = count8 * stride_0
+    count10 = count7 * tl.cdiv(count9 + KH + stride_0 - padding_0, stride_0) * OG
     c2_outer_index = c2_outer * OG
     m_left_index = m_left // count2
-    m_left_index2 = m_left_index // count
-    m_left_index5 = m_left_index % count + count13 + 1
-    m_left_index8 = m_left % count2 + count7 + 1
+    n = m_left_index // count
+    m_left_index2 = m_left_index % count + count8 + 1
+    m_left_index3 = m_left % count2 + count5 + 1
     n2_right_index = n2_right // stride_1
-    n2_right_index2 = n2_right_index // stride_0
-    n2_right_index3 = n2_right_index % stride_0
-    n2_right_index4 = n2_right % stride_1
-    n2_right_test = n2_right_index2 < CG
-    for tile in range(part, tl.cdiv(count20, BLOCK_K), parts):
+    cg = n2_right_index // stride_0
+    n2_right_index2 = n2_right_index % stride_0
+    n2_right_index3 = n2_right % stride_1
+    n2_right_test = cg < CG
+    for tile in range(part, tl.cdiv(count10, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
-        k_left_inside = (k_left < count20) | (count20 % BLOCK_K == 0)
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        k_left_index = k_left // count12
-        index3 = c2_outer_index + k_left_index // count18
-        test5 = index3 >= 0
-        test6 = index3 < O_
-        mask3 = k_left_inside & test5 & test6
-        k_right_index = k_right // count12
-        index4 = c2_outer_index + k_right_index // count18
-        index = m_left_index5 - k_left_index % count18
-        index2 = m_left_index8 - k_left % count12
-        test = index >= 0
-        test2 = index < OH
-        test3 = index2 >= 0
-        test4 = index2 < OW
-        test7 = index < OH2
-        test8 = index2 < OW2
-        mask = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4
-        mask2 = m_left_inside & k_left_inside & test5 & test6 & test & test7 & test3 & test8
-        index8 = k_right_index % count18 * stride_0 + n2_right_index3 + padding_0 - count14 - stride_0
-        index12 = k_right % count12 * stride_1 + n2_right_index4 + padding_1 - count8 - stride_1
-        mask5 = n2_right_inside & ((k_right < count20) | (count20 % BLOCK_K == 0)) & (index4 >= 0) & (index4 < O_) & n2_right_test & (index8 >= 0) & (index8 < KH) & (index12 >= 0) & (index12 < KW)
-        scale = tl.load(scale_ptr + index3 * scale_stride_0, mask=mask3, other=0).to(tl.float32)
-        shift = tl.load(shift_ptr + index3 * shift_stride_0, mask=mask3, other=0).to(tl.float32)
-        d_y = tl.load(d_y_ptr + (m_left_index2 * d_y_stride_0 + index3 * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask=mask, other=0).to(tl.float32)
-        features_sum = tl.load(features_sum_ptr + (m_left_index2 * features_sum_stride_0 + index3 * features_sum_stride_1 + index * features_sum_stride_2 + index2 * features_sum_stride_3), mask=mask2, other=0)
-        weight = tl.load(weight_ptr + (index4 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index8 * weight_stride_2 + index12 * weight_stride_3), mask=mask5, other=0)
-        total = features_sum * scale + shift
-        quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(test2 & test4, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-        mask4 = m_left_inside & k_left_inside & test5 & test6 & test & test2 & test3 & test4 & test7 & test8 & (chosen != 0.0)
-        factor_packed = tl.load(factor_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + index3), mask=mask4, other=0)
+        k_left_index = k_left // OG
+        o = c2_outer_index + k_left % OG
+        o2 = c2_outer_index + k_right % OG
+        k_right_index = k_right // OG
+        oh = m_left_index2 - k_left_index // count7
+        ow = m_left_index3 - k_left_index % count7
+        mask = m_left_inside & ((k_left < count10) | (count10 % BLOCK_K == 0)) & (o < O_) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (oh < OH2) & (ow < OW2)
+        kh = k_right_index // count7 * stride_0 + n2_right_index2 + padding_0 - count9 - stride_0
+        kw = k_right_index % count7 * stride_1 + n2_right_index3 + padding_1 - count6 - stride_1
+        mask2 = n2_right_inside & ((k_right < count10) | (count10 % BLOCK_K == 0)) & (o2 < O_) & n2_right_test & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW)
+        factor_packed = tl.load(factor_packed_ptr + (n * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (o2 * weight_stride_0 + cg * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=mask2, other=0)
         d_x_sum_so_far = finished(tl.dot(factor_packed.to(FLOAT), weight.to(FLOAT), d_x_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     tl.store(d_x_sum_parts_ptr + (part * (CG_count * count * tl.cdiv(C, CG_count) * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), d_x_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
     m_index = m // count2
-    index13 = c2_outer * CG_count + n2_index2
-    index14 = m_index % count * stride_0 + n2_index % stride_0
-    index15 = m % count2 * stride_1 + n2 % stride_1
-    mask7 = d_x_present & (parts == 1) & m_inside & n2_inside & (index13 < C) & (index14 < H) & (index15 < W)
-    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + index13 * d_x_stride_1 + index14 * d_x_stride_2 + index15 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask7)
+    c = c2_outer * CG_count + n2_index2
+    h = m_index % count * stride_0 + n2_index % stride_0
+    w = m % count2 * stride_1 + n2 % stride_1
+    mask3 = d_x_present & (parts == 1) & m_inside & n2_inside & (c < C) & (h < H) & (w < W)
+    tl.store(d_x_ptr + (m_index // count * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum_so_far, 0.0), mask=mask3)
 
 
 @triton.jit
@@ -823,33 +778,33 @@ def conv2d_scale_silu_backward_d_x_sum_product_finish2(
     program = tl.program_id(0).to(INDEX)
     count = tl.cdiv(H, stride_0)
     count2 = tl.cdiv(W, stride_1)
-    count4 = count * count2 * N
-    m_tiles = tl.cdiv(count4, BLOCK_M)
+    count3 = count * count2 * N
+    m_tiles = tl.cdiv(count3, BLOCK_M)
     CG_count = tl.maximum(CG, 1)
-    count6 = CG_count * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count6, BLOCK_N2)
+    count4 = CG_count * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count4, BLOCK_N2)
     c2_outer = program // n2_tiles // m_tiles * BLOCK_C2_OUTER + tl.arange(0, BLOCK_C2_OUTER)[None, :, None, None]
     m = program // n2_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, None, :]
-    count7 = tl.cdiv(C, CG_count)
-    c2_outer_inside = (c2_outer < count7) | (count7 % BLOCK_C2_OUTER == 0)
-    m_inside = (m < count4) | (BLOCK_M == 1)
-    n2_inside = (n2 < count6) | (count6 % BLOCK_N2 == 0)
+    count5 = tl.cdiv(C, CG_count)
+    c2_outer_inside = (c2_outer < count5) | (count5 % BLOCK_C2_OUTER == 0)
+    m_inside = (m < count3) | (BLOCK_M == 1)
+    n2_inside = (n2 < count4) | (count4 % BLOCK_N2 == 0)
     n2_index = n2 // stride_1
     n2_index2 = n2_index // stride_0
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = c2_outer_inside & m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count7 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (CG_count * count * count5 * count2 * N * stride_0 * stride_1) + c2_outer * (CG_count * count * count2 * N * stride_0 * stride_1) + m * (CG_count * stride_0 * stride_1) + n2), mask=mask, other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
     m_index = m // count2
-    index = c2_outer * CG_count + n2_index2
-    index2 = m_index % count * stride_0 + n2_index % stride_0
-    index3 = m % count2 * stride_1 + n2 % stride_1
-    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (index < C) & (index2 < H) & (index3 < W)
-    store_in_order(d_x_ptr + (m_index // count * d_x_stride_0 + index * d_x_stride_1 + index2 * d_x_stride_2 + index3 * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
+    c = c2_outer * CG_count + n2_index2
+    h = m_index % count * stride_0 + n2_index % stride_0
+    w = m % count2 * stride_1 + n2 % stride_1
+    mask2 = d_x_present & c2_outer_inside & m_inside & n2_inside & (c < C) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (m_index // count * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(n2_index2 < CG, d_x_sum, 0.0), mask2)
 
 
 @triton.jit
@@ -918,67 +873,67 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
-    count9 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
-    count10 = floor_divide(padding_1 - 1, stride_1)
-    count11 = count10 * stride_1
-    count15 = tl.cdiv(count11 + KW + stride_1 - padding_1, stride_1)
-    h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count10 + 1
+    count6 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
+    count7 = floor_divide(padding_1 - 1, stride_1)
+    count8 = count7 * stride_1
+    count9 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
+    h_outer_index = h_outer + count4 + 1
+    w_outer_index = w_outer + count7 + 1
     c2_outer_index = c2_outer * OG
-    h_inner_index3 = h_inner + padding_0 - count5 - stride_0
-    w_inner_index3 = w_inner + padding_1 - count11 - stride_1
-    for kh_start in range(0, count9, BLOCK_KH):
+    h_inner_index = h_inner + padding_0 - count5 - stride_0
+    w_inner_index = w_inner + padding_1 - count8 - stride_1
+    for kh_start in range(0, count6, BLOCK_KH):
         for kh_turn in tl.static_range(BLOCK_KH):
             kh = kh_start + kh_turn
-            kh_inside = (kh < count9) | (count9 % BLOCK_KH == 0)
+            kh_inside = (kh < count6) | (count6 % BLOCK_KH == 0)
             kh_index = -kh
             kh_index2 = kh * stride_0
-            index = h_outer_index2 - kh
+            index = h_outer_index - kh
             test = index < OH
-            test5 = index >= 0
-            test7 = index < OH2
-            index7 = kh_index2 + h_inner + padding_0 - count5 - stride_0
-            test10 = index7 >= 0
-            test11 = index7 < KH
-            for kw_start in range(0, count15, BLOCK_KW):
+            test2 = index >= 0
+            test3 = index < OH2
+            index2 = kh_index2 + h_inner + padding_0 - count5 - stride_0
+            test4 = index2 >= 0
+            test5 = index2 < KH
+            for kw_start in range(0, count9, BLOCK_KW):
                 for kw_turn in tl.static_range(BLOCK_KW):
                     kw = kw_start + kw_turn
-                    kw_inside = (kw < count15) | (count15 % BLOCK_KW == 0)
+                    kw_inside = (kw < count9) | (count9 % BLOCK_KW == 0)
                     kw_index = -kw
                     kw_index2 = kw * stride_1
-                    index2 = w_outer_index2 - kw
-                    test2 = index2 < OW
-                    test6 = index2 >= 0
-                    test8 = index2 < OW2
-                    index11 = kw_index2 + w_inner + padding_1 - count11 - stride_1
-                    test12 = index11 >= 0
-                    test13 = index11 < KW
-                    test3 = test & test2
+                    index3 = w_outer_index - kw
+                    test6 = index3 < OW
+                    test7 = index3 >= 0
+                    test8 = index3 < OW2
+                    index4 = kw_index2 + w_inner + padding_1 - count8 - stride_1
+                    test9 = index4 >= 0
+                    test10 = index4 < KW
+                    test11 = test & test6
                     for o_start in range(0, OG, BLOCK_O):
                         for o_turn in tl.static_range(BLOCK_O):
                             o = o_start + o_turn
                             o_inside = (o < OG) | (OG % BLOCK_O == 0)
-                            test4 = c2_outer_index + o < O_
-                            mask3 = o_inside & c2_outer_inside & test4
-                            mask = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test4 & test5 & test & test6 & test2
-                            mask2 = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test4 & test5 & test7 & test6 & test8
-                            mask4 = kh_inside & kw_inside & o_inside & h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & test4 & c2_inner_test & test10 & test11 & test12 & test13
-                            scale = tl.load(scale_ptr + c2_outer_index * scale_stride_0 + o * scale_stride_0, mask=mask3, other=0).to(real)
-                            shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask3, other=0).to(real)
-                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask, other=0).to(real)
-                            features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index2 * features_sum_stride_2 + w_outer_index2 * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask2, other=0)
-                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index3 * weight_stride_2 + w_inner_index3 * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask=mask4, other=0).to(real)
+                            test12 = c2_outer_index + o < O_
+                            mask = o_inside & c2_outer_inside & test12
+                            mask2 = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test12 & test2 & test & test7 & test6
+                            mask3 = kh_inside & kw_inside & o_inside & n_inside & h_outer_inside & w_outer_inside & c2_outer_inside & test12 & test2 & test3 & test7 & test8
+                            mask4 = kh_inside & kw_inside & o_inside & h_inner_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & test12 & c2_inner_test & test4 & test5 & test9 & test10
+                            scale = tl.load(scale_ptr + c2_outer_index * scale_stride_0 + o * scale_stride_0, mask=mask, other=0).to(real)
+                            shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask, other=0).to(real)
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask2, other=0).to(real)
+                            features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index * features_sum_stride_2 + w_outer_index * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask3, other=0)
+                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index * weight_stride_2 + w_inner_index * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask=mask4, other=0).to(real)
                             total = features_sum * scale + shift
                             quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-                            chosen = tl.where(test3, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                            chosen = tl.where(test11, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                             chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-                            mask5 = kh_inside & kw_inside & o_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
+                            mask5 = kh_inside & kw_inside & o_inside & test12 & test2 & test3 & test7 & test8 & test4 & test5 & test9 & test10 & (chosen2 != 0.0)
                             sum_so_far = tl.where(mask5, sum_so_far + chosen2 * weight, sum_so_far)
-    index12 = c2_outer * CG_count + c2_inner
-    index13 = h_outer * stride_0 + h_inner
-    index14 = w_outer * stride_1 + w_inner
-    mask6 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (index12 < C) & (index13 < H) & (index14 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask=mask6)
+    c = c2_outer * CG_count + c2_inner
+    h = h_outer * stride_0 + h_inner
+    w = w_outer * stride_1 + w_inner
+    mask6 = d_x_present & n_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & c2_outer_inside & c2_inner_inside & (c < C) & (h < H) & (w < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask=mask6)
 
 
 @triton.jit
@@ -1047,115 +1002,71 @@ def conv2d_scale_silu_backward_d_x_sum(
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
     count4 = floor_divide(padding_0 - 1, stride_0)
     count5 = count4 * stride_0
-    count9 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
-    count10 = floor_divide(padding_1 - 1, stride_1)
-    count11 = count10 * stride_1
-    count15 = tl.cdiv(count11 + KW + stride_1 - padding_1, stride_1)
-    h_outer_index2 = h_outer + count4 + 1
-    w_outer_index2 = w_outer + count10 + 1
+    count6 = tl.cdiv(count5 + KH + stride_0 - padding_0, stride_0)
+    count7 = floor_divide(padding_1 - 1, stride_1)
+    count8 = count7 * stride_1
+    count9 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
+    h_outer_index = h_outer + count4 + 1
+    w_outer_index = w_outer + count7 + 1
     c2_outer_index = c2_outer * OG
-    h_inner_index3 = h_inner + padding_0 - count5 - stride_0
-    w_inner_index3 = w_inner + padding_1 - count11 - stride_1
+    h_inner_index = h_inner + padding_0 - count5 - stride_0
+    w_inner_index = w_inner + padding_1 - count8 - stride_1
     for o_start in range(0, OG, BLOCK_O):
         for o_turn in tl.static_range(BLOCK_O):
             o = o_start + o_turn
             o_inside = (o < OG) | (OG % BLOCK_O == 0)
-            test4 = c2_outer_index + o < O_
-            mask3 = o_inside & c2_outer_inside & test4
-            scale = tl.load(scale_ptr + c2_outer_index * scale_stride_0 + o * scale_stride_0, mask=mask3, other=0).to(real)
-            shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask3, other=0).to(real)
-            for kh_start in range(0, count9, BLOCK_KH):
+            test = c2_outer_index + o < O_
+            mask = o_inside & c2_outer_inside & test
+            scale = tl.load(scale_ptr + c2_outer_index * scale_stride_0 + o * scale_stride_0, mask=mask, other=0).to(real)
+            shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask, other=0).to(real)
+            for kh_start in range(0, count6, BLOCK_KH):
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
-                    kh_inside = (kh < count9) | (count9 % BLOCK_KH == 0)
+                    kh_inside = (kh < count6) | (count6 % BLOCK_KH == 0)
                     kh_index = -kh
                     kh_index2 = kh * stride_0
-                    index = h_outer_index2 - kh
-                    test = index < OH
-                    test5 = index >= 0
-                    test7 = index < OH2
-                    index7 = kh_index2 + h_inner + padding_0 - count5 - stride_0
-                    test10 = index7 >= 0
-                    test11 = index7 < KH
-                    for kw_start in range(0, count15, BLOCK_KW):
+                    index = h_outer_index - kh
+                    test2 = index < OH
+                    test3 = index >= 0
+                    test4 = index < OH2
+                    index2 = kh_index2 + h_inner + padding_0 - count5 - stride_0
+                    test5 = index2 >= 0
+                    test6 = index2 < KH
+                    for kw_start in range(0, count9, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
-                            kw_inside = (kw < count15) | (count15 % BLOCK_KW == 0)
+                            kw_inside = (kw < count9) | (count9 % BLOCK_KW == 0)
                             kw_index = -kw
                             kw_index2 = kw * stride_1
-                            index2 = w_outer_index2 - kw
-                            test2 = index2 < OW
-                            test6 = index2 >= 0
-                            test8 = index2 < OW2
-                            index11 = kw_index2 + w_inner + padding_1 - count11 - stride_1
-                            test12 = index11 >= 0
-                            test13 = index11 < KW
-                            mask = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test4 & test5 & test & test6 & test2
-                            mask2 = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test4 & test5 & test7 & test6 & test8
-                            mask4 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test4 & c2_inner_test & test10 & test11 & test12 & test13
-                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask, other=0).to(real)
-                            features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index2 * features_sum_stride_2 + w_outer_index2 * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask2, other=0)
-                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index3 * weight_stride_2 + w_inner_index3 * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask4).to(real)
+                            index3 = w_outer_index - kw
+                            test7 = index3 < OW
+                            test8 = index3 >= 0
+                            test9 = index3 < OW2
+                            index4 = kw_index2 + w_inner + padding_1 - count8 - stride_1
+                            test10 = index4 >= 0
+                            test11 = index4 < KW
+                            mask2 = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test & test3 & test2 & test8 & test7
+                            mask3 = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test & test3 & test4 & test8 & test9
+                            mask4 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test & c2_inner_test & test5 & test6 & test10 & test11
+                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask2, other=0).to(real)
+                            features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index * features_sum_stride_2 + w_outer_index * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask3, other=0)
+                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index * weight_stride_2 + w_inner_index * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask4).to(real)
                             total = features_sum * scale + shift
                             quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-                            chosen = tl.where(test & test2, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
+                            chosen = tl.where(test2 & test7, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                             chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-                            mask5 = o_inside & kh_inside & kw_inside & test4 & test5 & test7 & test6 & test8 & test10 & test11 & test12 & test13 & (chosen2 != 0.0)
+                            mask5 = o_inside & kh_inside & kw_inside & test & test3 & test4 & test8 & test9 & test5 & test6 & test10 & test11 & (chosen2 != 0.0)
                             sum_so_far = tl.where(mask5, sum_so_far + chosen2 * weight, sum_so_far)
-    index12 = c2_outer * CG_count + c2_inner
-    index13 = h_outer * stride_0 + h_inner
-    index14 = w_outer * stride_1 + w_inner
-    mask6 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index12 < C) & (index13 < H) & (index14 < W)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + index12 * d_x_stride_1 + index13 * d_x_stride_2 + index14 * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask6)
-
-
-@triton.jit
-def conv2d_scale_silu_backward_factor_packed2(
-    scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, factor_packed2_ptr, N, scale_stride_0, shift_stride_0,
-    BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr, BLOCK_O_INNER: tl.constexpr,
-    BLOCK_O_OUTER: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
-    OW: tl.constexpr, OW2: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr,
-    d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr,
-    features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr,
-    INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
-):
-    # A factor of a product is computed once, not once for each tile.
-    N, O_, OG, OH, OH2, OW, OW2 = [tl.cast(each, INDEX) for each in (N, O_, OG, OH, OH2, OW, OW2)]
-    program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(O_, OG)
-    o_outer_tiles = tl.cdiv(count, BLOCK_O_OUTER)
-    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    oh_tiles = tl.cdiv(OH2, BLOCK_OH)
-    ow_tiles = tl.cdiv(OW2, BLOCK_OW)
-    n = program // ow_tiles // oh_tiles // o_inner_tiles // o_outer_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
-    n_inside = (n < N) | (BLOCK_N == 1)
-    o_outer = program // ow_tiles // oh_tiles // o_inner_tiles % o_outer_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None]
-    o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
-    o_inner = program // ow_tiles // oh_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None]
-    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
-    oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-    ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
-    ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
-    oh_test = oh < OH
-    ow_test = ow < OW
-    index = o_outer * OG + o_inner
-    test2 = index < O_
-    mask3 = o_outer_inside & o_inner_inside & test2
-    mask = n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & oh_test & ow_test & test2
-    scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
-    shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
-    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-    features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test2, other=0)
-    total = features_sum * scale + shift
-    quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
-    chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-    tl.store(factor_packed2_ptr + (n * (count * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner * (OH2 * OW2) + oh * OW2 + ow), tl.where(chosen != 0.0, chosen * scale, 0.0), mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside)
+    c = c2_outer * CG_count + c2_inner
+    h = h_outer * stride_0 + h_inner
+    w = w_outer * stride_1 + w_inner
+    mask6 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (c < C) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask6)
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_weight_sum_product(
-    d_weight_ptr, x_packed_ptr, factor_packed2_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    d_weight_ptr, factor_packed_ptr, x_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
     OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -1181,8 +1092,8 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -1192,37 +1103,42 @@ def conv2d_scale_silu_backward_d_weight_sum_product(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_left_inside = (m_left < count) | (count % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = N * OH2 * OW2
-    count6 = tl.cdiv(O_, OG)
-    count7 = OH2 * OW2
+    count2 = N * OH2 * OW2
+    o_outer_index = o_outer * OG
     m_left_index = m_left // CG
     m_left_index2 = m_left_index // KW
     m_left_index3 = m_left_index % KW
-    index5 = o_outer * CG + m_left % CG
-    test5 = index5 < C
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    c = o_outer * CG + m_left % CG
+    test = c < C
+    o = o_outer_index + o_inner_right
+    test2 = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW2
-        k_left_index3 = k_left_index % OH2
-        k_left_index5 = k_left % OW2
-        index2 = k_left_index3 * stride_0 + m_left_index2 - padding_0
-        index4 = k_left_index5 * stride_1 + m_left_index3 - padding_1
-        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test5 & (k_left_index3 < OH) & (k_left_index5 < OW) & (index2 >= 0) & (index2 < H) & (index4 >= 0) & (index4 < W)
-        x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + index2 * (C * W) + index4 * C + index5), mask=mask, other=0)
-        factor_packed2 = tl.load(factor_packed2_ptr + (k_right // OW2 // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right % count7), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x_packed.dtype != FLOAT)
-    tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
-    index6 = o_outer * OG + o_inner
-    m_index2 = m // CG
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_)
-    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
+        k_left_index2 = k_left_index % OH2
+        k_left_index3 = k_left % OW2
+        k_right_index = k_right // OW2
+        oh = k_right_index % OH2
+        ow = k_right % OW2
+        h = k_left_index2 * stride_0 + m_left_index2 - padding_0
+        w = k_left_index3 * stride_1 + m_left_index3 - padding_1
+        mask = m_left_inside & ((k_left < count2) | (BLOCK_K == 1)) & test & (k_left_index2 < OH) & (k_left_index3 < OW) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        mask2 = o_inner_right_inside & ((k_right < count2) | (BLOCK_K == 1)) & (oh < OH) & (ow < OW) & test2
+        x_packed = tl.load(x_packed_ptr + (k_left_index // OH2 * (C * H * W) + h * (C * W) + w * C + c), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o), mask=mask2, other=0)
+        d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x_packed.dtype != FLOAT)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    o2 = o_outer_index + o_inner
+    m_index = m // CG
+    mask3 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (o2 < O_)
+    tl.store(d_weight_ptr + (o2 * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index // KW * d_weight_stride_2 + m_index % KW * d_weight_stride_3), d_weight_so_far, mask=mask3)
 
 
 @triton.jit
@@ -1237,30 +1153,30 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish(
     parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
     program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count3 = tl.cdiv(O_, OG)
-    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    count2 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count2) | (count2 % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count2 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    m_index2 = m // CG
-    index = o_outer * OG + o_inner
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index2 // KW * d_weight_stride_2 + m_index2 % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    m_index = m // CG
+    o = o_outer * OG + o_inner
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m % CG * d_weight_stride_1 + m_index // KW * d_weight_stride_2 + m_index % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (o < O_))
 
 
 @triton.jit
 def conv2d_scale_silu_backward_d_weight_sum_product2(
-    x_ptr, d_weight_ptr, factor_packed2_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, N, parts, d_weight_present: tl.constexpr,
     BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_O_INNER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr,
     H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr,
     OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
@@ -1287,8 +1203,8 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     m_start = cell // o_inner_tiles % m_tiles * BLOCK_M
     o_inner_start = cell % o_inner_tiles * BLOCK_O_INNER
@@ -1298,37 +1214,42 @@ def conv2d_scale_silu_backward_d_weight_sum_product2(
     o_inner = o_inner_start + tl.arange(0, BLOCK_O_INNER)[None, :]
     part = program % parts
     o_outer = cell // o_inner_tiles // m_tiles
-    m_left_inside = (m_left < count2) | (count2 % BLOCK_M == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_left_inside = (m_left < count) | (count % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     o_inner_right_inside = (o_inner_right < OG) | (OG % BLOCK_O_INNER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O_INNER], tl.float32)
-    count4 = N * OH2 * OW2
-    count6 = tl.cdiv(O_, OG)
-    count7 = OH2 * OW2
+    count2 = N * OH2 * OW2
+    o_outer_index = o_outer * OG
     m_left_index = m_left // KW
-    index = o_outer * CG + m_left_index // KH
-    m_left_index3 = m_left_index % KH
-    m_left_index4 = m_left % KW
-    test = index < C
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    c = o_outer * CG + m_left_index // KH
+    m_left_index2 = m_left_index % KH
+    m_left_index3 = m_left % KW
+    test = c < C
+    o = o_outer_index + o_inner_right
+    test2 = o < O_
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW2
-        k_left_index3 = k_left_index % OH2
-        k_left_index5 = k_left % OW2
-        index3 = k_left_index3 * stride_0 + m_left_index3 - padding_0
-        index5 = k_left_index5 * stride_1 + m_left_index4 - padding_1
-        mask = m_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & test & (k_left_index3 < OH) & (k_left_index5 < OW) & (index3 >= 0) & (index3 < H) & (index5 >= 0) & (index5 < W)
-        x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + index * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask=mask, other=0)
-        factor_packed2 = tl.load(factor_packed2_ptr + (k_right // OW2 // OH2 * (count6 * OG * OH2 * OW2) + o_outer * (OG * OH2 * OW2) + o_inner_right * (OH2 * OW2) + k_right % count7), mask=o_inner_right_inside & ((k_right < count4) | (BLOCK_K == 1)), other=0)
-        d_weight_so_far = finished(tl.dot(x.to(FLOAT), factor_packed2.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x.dtype != FLOAT)
-    tl.store(d_weight_sum_parts_ptr + (part * (count6 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
-    index6 = o_outer * OG + o_inner
+        k_left_index2 = k_left_index % OH2
+        k_left_index3 = k_left % OW2
+        k_right_index = k_right // OW2
+        oh = k_right_index % OH2
+        ow = k_right % OW2
+        h = k_left_index2 * stride_0 + m_left_index2 - padding_0
+        w = k_left_index3 * stride_1 + m_left_index3 - padding_1
+        mask = m_left_inside & ((k_left < count2) | (BLOCK_K == 1)) & test & (k_left_index2 < OH) & (k_left_index3 < OW) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        mask2 = o_inner_right_inside & ((k_right < count2) | (BLOCK_K == 1)) & (oh < OH) & (ow < OW) & test2
+        x = tl.load(x_ptr + (k_left_index // OH2 * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask, other=0)
+        factor_packed = tl.load(factor_packed_ptr + (k_right_index // OH2 * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o), mask=mask2, other=0)
+        d_weight_so_far = finished(tl.dot(x.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), x.dtype != FLOAT)
+    tl.store(d_weight_sum_parts_ptr + (part * (tl.cdiv(O_, OG) * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inner_inside)
+    o2 = o_outer_index + o_inner
     m_index = m // KW
-    mask4 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (index6 < O_)
-    tl.store(d_weight_ptr + (index6 * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight_so_far, mask=mask4)
+    mask3 = d_weight_present & (parts == 1) & m_inside & o_inner_inside & (o2 < O_)
+    tl.store(d_weight_ptr + (o2 * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight_so_far, mask=mask3)
 
 
 @triton.jit
@@ -1343,25 +1264,25 @@ def conv2d_scale_silu_backward_d_weight_sum_product_finish2(
     parts, CG, KH, KW, O_, OG = [tl.cast(each, INDEX) for each in (parts, CG, KH, KW, O_, OG)]
     program = tl.program_id(0).to(INDEX)
     o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
-    count2 = CG * KH * KW
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = CG * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o_outer = program // m_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None]
     o_inner = program // m_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :]
-    count3 = tl.cdiv(O_, OG)
-    o_outer_inside = (o_outer < count3) | (count3 % BLOCK_O_OUTER == 0)
+    count2 = tl.cdiv(O_, OG)
+    o_outer_inside = (o_outer < count2) | (count2 % BLOCK_O_OUTER == 0)
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
-    m_inside = (m < count2) | (count2 % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = o_outer_inside & o_inner_inside & m_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count3 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
+        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (count2 * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + m), mask=mask, other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     m_index = m // KW
-    index = o_outer * OG + o_inner
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (index < O_))
+    o = o_outer * OG + o_inner
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m_index // KH * d_weight_stride_1 + m_index % KH * d_weight_stride_2 + m % KW * d_weight_stride_3), d_weight, d_weight_present & o_outer_inside & o_inner_inside & m_inside & (o < O_))
 
 
 @triton.jit
@@ -1414,43 +1335,43 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last(
     o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C], real)
-    index = o_outer * OG + o_inner
-    test2 = index < O_
-    mask3 = o_outer_inside & o_inner_inside & test2
-    scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
-    shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
-    count3 = tl.cdiv(OH2, BLOCK_OH)
-    count5 = tl.cdiv(OW2, BLOCK_OW)
-    index2 = o_outer * CG + c
-    test4 = index2 < C
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
+    o = o_outer * OG + o_inner
+    test = o < O_
+    mask = o_outer_inside & o_inner_inside & test
+    scale = tl.load(scale_ptr + o * scale_stride_0, mask=mask, other=0).to(real)
+    shift = tl.load(shift_ptr + o * shift_stride_0, mask=mask, other=0).to(real)
+    count2 = tl.cdiv(OH2, BLOCK_OH)
+    count3 = tl.cdiv(OW2, BLOCK_OW)
+    c2 = o_outer * CG + c
+    test2 = c2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count3, parts):
+        n = tile // count3 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None, None, None, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :, None, None, None, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
         oh_index = oh * stride_0
         ow_index = ow * stride_1
-        index4 = oh_index + kh - padding_0
-        index6 = ow_index + kw - padding_1
-        mask = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test2
-        mask4 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test2, other=0)
-        x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask=mask4, other=0).to(real)
-        total = features_sum * scale + shift
-        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-        chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), d_weight_so_far + chosen2 * x, d_weight_so_far)
+        index = oh_index + kh - padding_0
+        index2 = ow_index + kw - padding_1
+        mask2 = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test
+        mask3 = kh_inside & kw_inside & o_outer_inside & c_inside & n_inside & oh_inside & ow_inside & test2 & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask2, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0)
+        x = tl.load(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask=mask3, other=0).to(real)
+        z = features_sum * scale + shift
+        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-z, ROUGH))
+        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        d_features = tl.where(d_z != 0.0, d_z * scale, 0.0)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (d_features != 0.0), d_weight_so_far + d_features * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    mask6 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
-    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask6)
-    mask7 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test2
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask7)
+    mask4 = (parts > 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask4)
+    mask5 = d_weight_present & (parts == 1) & kh_inside & kw_inside & o_outer_inside & o_inner_inside & c_inside & test
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask=mask5)
 
 
 @triton.jit
@@ -1486,9 +1407,9 @@ def conv2d_scale_silu_backward_d_weight_sum_channels_last_finish(
         d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    tl.store(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask2)
+    o = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (o < O_)
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask2)
 
 
 @triton.jit
@@ -1539,42 +1460,42 @@ def conv2d_scale_silu_backward_d_weight_sum(
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
-    index = o_outer * OG + o_inner
-    test2 = index < O_
-    mask3 = o_outer_inside & test2
-    scale = tl.load(scale_ptr + index * scale_stride_0, mask=mask3, other=0).to(real)
-    shift = tl.load(shift_ptr + index * shift_stride_0, mask=mask3, other=0).to(real)
-    count3 = tl.cdiv(OH2, BLOCK_OH)
-    count5 = tl.cdiv(OW2, BLOCK_OW)
-    index2 = o_outer * CG + c
-    test4 = index2 < C
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count5, parts):
-        n = tile // count5 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    o = o_outer * OG + o_inner
+    test = o < O_
+    mask = o_outer_inside & test
+    scale = tl.load(scale_ptr + o * scale_stride_0, mask=mask, other=0).to(real)
+    shift = tl.load(shift_ptr + o * shift_stride_0, mask=mask, other=0).to(real)
+    count2 = tl.cdiv(OH2, BLOCK_OH)
+    count3 = tl.cdiv(OW2, BLOCK_OW)
+    c2 = o_outer * CG + c
+    test2 = c2 < C
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count3, parts):
+        n = tile // count3 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count5 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count5 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
         oh_index = oh * stride_0
         ow_index = ow * stride_1
-        index4 = oh_index + kh - padding_0
-        index6 = ow_index + kw - padding_1
-        mask = o_outer_inside & n_inside & oh_inside & ow_inside & test2 & oh_test & ow_test
-        mask4 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test4 & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
-        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + index * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test2, other=0)
-        x = load_in_order(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask4).to(real)
-        total = features_sum * scale + shift
-        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
-        chosen = tl.where(oh_test & ow_test, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
-        chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
-        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (chosen2 != 0.0), d_weight_so_far + chosen2 * x, d_weight_so_far)
+        index = oh_index + kh - padding_0
+        index2 = ow_index + kw - padding_1
+        mask2 = o_outer_inside & n_inside & oh_inside & ow_inside & test & oh_test & ow_test
+        mask3 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask2, other=0).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0)
+        x = load_in_order(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask3).to(real)
+        z = features_sum * scale + shift
+        quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-z, ROUGH))
+        d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
+        d_features = tl.where(d_z != 0.0, d_z * scale, 0.0)
+        d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (d_features != 0.0), d_weight_so_far + d_features * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
     store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & o_outer_inside & c_inside & kh_inside & kw_inside)
-    mask7 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test2
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask7)
+    mask4 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask4)
 
 
 @triton.jit
@@ -1610,9 +1531,9 @@ def conv2d_scale_silu_backward_d_weight_sum_finish(
         d_weight_sum_parts = load_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), mask)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    index = o_outer * OG + o_inner
-    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (index < O_)
-    store_in_order(d_weight_ptr + (index * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2)
+    o = o_outer * OG + o_inner
+    mask2 = d_weight_present & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & (o < O_)
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask2)
 
 
 @triton.jit
@@ -1646,14 +1567,14 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
     d_shift_so_far = tl.zeros([BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O], real)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
-    count2 = tl.cdiv(OH2, BLOCK_OH)
-    count4 = tl.cdiv(OW2, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
-        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    count = tl.cdiv(OH2, BLOCK_OH)
+    count2 = tl.cdiv(OW2, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2, parts):
+        n = tile // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
+        oh = tile // count2 % count * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
+        ow = tile % count2 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
@@ -1662,17 +1583,17 @@ def conv2d_scale_silu_backward_d_scale_sum_channels_last(
         z = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
-        mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
-        d_scale_so_far = tl.where(mask3, d_scale_so_far + d_z * features_sum, d_scale_so_far)
-        d_shift_so_far += tl.where(mask3, d_z, 0.0)
+        mask = n_inside & oh_inside & ow_inside & (d_z != 0.0)
+        d_scale_so_far = tl.where(mask, d_scale_so_far + d_z * features_sum, d_scale_so_far)
+        d_shift_so_far += tl.where(mask, d_z, 0.0)
     d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
     d_shift = tl.sum(tl.sum(tl.sum(d_shift_so_far, 2, keep_dims=True), 1, keep_dims=True), 0, keep_dims=True)
-    mask4 = (parts > 1) & o_inside
-    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask4)
-    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift, mask=mask4)
-    test4 = parts == 1
-    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test4 & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & test4 & o_inside)
+    mask2 = (parts > 1) & o_inside
+    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask2)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift, mask=mask2)
+    test = parts == 1
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & test & o_inside)
 
 
 @triton.jit
@@ -1731,14 +1652,14 @@ def conv2d_scale_silu_backward_d_scale_sum(
     d_shift_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=o_inside, other=0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0, mask=o_inside, other=0).to(real)
-    count2 = tl.cdiv(OH2, BLOCK_OH)
-    count4 = tl.cdiv(OW2, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
-        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    count = tl.cdiv(OH2, BLOCK_OH)
+    count2 = tl.cdiv(OW2, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2, parts):
+        n = tile // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+        oh = tile // count2 % count * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
+        ow = tile % count2 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
@@ -1747,17 +1668,17 @@ def conv2d_scale_silu_backward_d_scale_sum(
         z = features_sum * scale + shift
         quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
-        mask3 = n_inside & oh_inside & ow_inside & (d_z != 0.0)
-        d_scale_so_far = tl.where(mask3, d_scale_so_far + d_z * features_sum, d_scale_so_far)
-        d_shift_so_far += tl.where(mask3, d_z, 0.0)
+        mask = n_inside & oh_inside & ow_inside & (d_z != 0.0)
+        d_scale_so_far = tl.where(mask, d_scale_so_far + d_z * features_sum, d_scale_so_far)
+        d_shift_so_far += tl.where(mask, d_z, 0.0)
     d_scale = tl.sum(tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
     d_shift = tl.sum(tl.sum(tl.sum(d_shift_so_far, 3, keep_dims=True), 2, keep_dims=True), 0, keep_dims=True)
-    mask4 = (parts > 1) & o_inside
-    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask4)
-    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift, mask=mask4)
-    test4 = parts == 1
-    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test4 & o_inside)
-    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & test4 & o_inside)
+    mask2 = (parts > 1) & o_inside
+    tl.store(d_scale_sum_parts_ptr + (part * O_ + o), d_scale, mask=mask2)
+    tl.store(d_shift_sum_parts_ptr + (part * O_ + o), d_shift, mask=mask2)
+    test = parts == 1
+    tl.store(d_scale_ptr + o * d_scale_stride_0, d_scale, mask=d_scale_present & test & o_inside)
+    tl.store(d_shift_ptr + o * d_shift_stride_0, d_shift, mask=d_shift_present & test & o_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1770,32 +1691,367 @@ def check_params(params):
     return {"stride": stride, "padding": padding, "groups": groups}
 
 
+def x_packed_tiles(card, vector, C, N, H, W):
+    BLOCK_I1 = fit(C, max(vector, 4) * 8)
+    elements = vector * max(vector, 4) * 128 // BLOCK_I1
+    BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+    return BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3
+
+
+def product_tiles(card, rows, columns, length, matrices, factors, in_vectors):
+    m_most = min(128 if in_vectors else 64, max(power_above(rows), 16))
+    is_single = factors == "float32"
+    BLOCK_K = min(
+        max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16),
+        max(power_above(length), 16),
+    )
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, o_outer_count, OG, m_count):
+    count = o_outer_count * OG * m_count
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = fill(
+        512 if is_short else min(across, power_below(fewer)), o_outer_count, OG, m_count,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART
+
+
+def features_sum_tiles(card, vector, N, OH2, KH, OW2, KW, o_outer_count, CG, OG):
+    total = N * OH2 * KH * OW2 * KW * o_outer_count * CG * OG
+    is_small = total < 1048576
+    BLOCK_O_INNER = fit(OG, vector * 16)
+    BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(
+        (4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH2, OW2, o_outer_count,
+    )
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
+    count2 = max(count // BLOCK_C, 1)
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+    count3 = max(count2 // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+    return BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_KW, BLOCK_KH
+
+
+def features_sum_tiles2(card, N, o_outer_count, CG, OG, OH2, KH, OW2, KW):
+    total = N * o_outer_count * CG * OG * OH2 * KH * OW2 * KW
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = fill(
+        (4 if is_small else 16) * 32, N, o_outer_count, OG, OH2, OW2,
+    )
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_C = max(CG, 1) if max(CG, 1) <= count3 else cdiv(max(CG, 1), cdiv(max(CG, 1), count3))
+    return BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C
+
+
+def y_tiles(card, vector, N, OH, OW, O_):
+    is_small = N * OH * OW * O_ < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O = fill(elements, N, OH, OW, O_)
+    return BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O
+
+
+def product_tiles2(card, rows, columns, length, matrices, factors, in_vectors, is_tf32, H, stride_0, W, stride_1):
+    m_most = min(
+        max(min(128 if in_vectors else 64, power_above(cdiv(H, stride_0) * cdiv(W, stride_1) * 1024)), 16),
+        max(power_above(rows), 16),
+    )
+    is_single = factors == "float32"
+    BLOCK_K = min(
+        max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16),
+        max(power_above(length), 16),
+    )
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32" or is_tf32
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (not is_quick and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def d_x_sum_tiles(card, vector, N, h_outer_count, kh_count, stride_0, w_outer_count, kw_count, stride_1, c2_outer_count, OG, c2_inner_count):
+    total = (
+        N * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count * stride_1 * c2_outer_count * OG
+        * c2_inner_count
+    )
+    is_small = total < 1048576
+    BLOCK_C2_INNER = fit(c2_inner_count, vector * 16)
+    BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = fill(
+        (4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, h_outer_count, stride_0, w_outer_count, stride_1,
+        c2_outer_count,
+    )
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_O = OG if OG <= count else cdiv(OG, cdiv(OG, count))
+    count2 = max(count // BLOCK_O, 1)
+    BLOCK_KW = (
+        max(kw_count, 1) if max(kw_count, 1) <= count2 else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
+    )
+    return (
+        BLOCK_C2_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O,
+        BLOCK_KW, BLOCK_KH
+    )
+
+
+def d_x_sum_tiles2(card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, kh_count, stride_0, w_outer_count, kw_count, stride_1):
+    total = (
+        N * c2_outer_count * OG * c2_inner_count * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count
+        * stride_1
+    )
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+        (4 if is_small else 16) * 32, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count,
+        stride_1,
+    )
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_O = OG if OG <= count3 else cdiv(OG, cdiv(OG, count3))
+    return (
+        BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW,
+        BLOCK_KH, BLOCK_O
+    )
+
+
+def product_tiles3(card, rows, columns, length, matrices, factors, in_vectors, is_tf32):
+    m_most = min(max(min(128 if in_vectors else 64, power_above(rows)), 16), max(power_above(rows), 16))
+    is_single = factors == "float32"
+    BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(length), 16))
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32" or is_tf32
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (not is_quick and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def d_weight_sum_tiles(card, N, OH2, KH, OW2, KW, o_outer_count, OG, CG):
+    total = N * OH2 * KH * OW2 * KW * o_outer_count * OG * CG
+    BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(
+        (4 if total < 1048576 else 32) * 32, KH, KW, OG, N, OH2, OW2, o_outer_count, CG,
+    )
+    tiles = (
+        cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER)
+        * cdiv(CG, BLOCK_C)
+    )
+    turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
+    is_shared = tiles * 4 < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, programs
+
+
+def finish_tiles2(card, parts, o_outer_count, OG, CG, KH, KW):
+    count = o_outer_count * OG * CG * KH * KW
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if parts >= 128 and parts <= 1024 and wide <= 64 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = fill(
+        512 if is_short else min(across, power_below(fewer)), o_outer_count, OG, CG, KH, KW,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART
+
+
+def d_weight_sum_tiles2(card, KH, KW, N, o_outer_count, CG, OH2, OW2, OG):
+    BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
+    elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
+    BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, o_outer_count, CG, OH2, OW2)
+    tiles = cdiv(o_outer_count, BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+    turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
+    is_shared = tiles < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * 32 if is_shared else 0
+    return BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, programs
+
+
+def d_scale_sum_tiles(card, vector, N, OH2, OW2, O_):
+    count = N * OH2 * OW2
+    run = max(vector, 2)
+    is_roomy = O_ >= card.multiprocessors * (run * 128) * 4
+    is_short = count <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if O_ <= wide * 15 or (count >= 128 and count <= 1024 and wide <= run * 32) else wide
+    fewer = max(O_ // (card.multiprocessors * 2), 512 // max(count, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if count > 1024 else min(across, power_below(fewer))
+    BLOCK_O = fit(O_, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_O
+    BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, OH2, OW2)
+    count2 = cdiv(O_, BLOCK_O) * 4
+    turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
+    is_shared = (
+        (count2 < card.multiprocessors * 8 or (count2 < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_O, BLOCK_N, BLOCK_OH, BLOCK_OW, programs
+
+
+def finish_tiles3(card, parts, vector, O_):
+    run = max(vector, 2)
+    is_roomy = O_ >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(O_ // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O = fit(O_, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_O)
+    return BLOCK_O, BLOCK_PART
+
+
+def d_scale_sum_tiles2(card, vector, OW2, O_, N, OH2):
+    width = power_above(OW2)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * OH2 * OW2
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH2)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, OH2, OW2)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
+    BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs
+
+
 def plan_forward(call):
     CG, KH, KW, OH2, stride, O_, OG, x, OW2, padding, N, C, W, weight, H, features_sum, y, OH, OW, scale, shift = call[
         "CG KH KW OH2 stride O OG x OW2 padding N C W weight H features_sum y OH OW scale shift"
     ]
-    part = max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW2 * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH2 * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH, abs(x.strides[1]) * cdiv(O_, OG) * CG, abs(x.strides[3]) * KW, abs(x.strides[2]) * KH, abs(x.strides[1]) * CG, padding[0], padding[1]) <= 1073741824
+    part = (
+        max(call.reach, CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW,
+        abs(x.strides[3]) * OW2 * stride[1] + abs(x.strides[3]) * padding[1],
+        abs(x.strides[2]) * OH2 * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH2 * OW2,
+        cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, OH2 * stride[0] + KH,
+        abs(x.strides[1]) * cdiv(O_, OG) * CG, abs(x.strides[3]) * KW, abs(x.strides[2]) * KH, abs(x.strides[1]) * CG,
+        padding[0], padding[1]) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
-    part2 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+    part2 = (
+        (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0
+        and -padding[1] % 4 == 0
+        and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+        or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0)
+    )
     is_product = (
-        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1)) and not
-        (part2 or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+        call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1)) and not part2
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
             call.slots["x_packed"] = call.slots["x"]
         else:
-            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+            VECTOR = math.gcd(8, W, *x.strides[:3])
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-            BLOCK_I1 = fit(C, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, C, N, H, W)
             call.allocate("x_packed", N * H * W * C, x.dtype)
             call.launch(
                 conv2d_scale_silu_forward_x_packed,
                 cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
-                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                INDEX, call.wide,
+                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, *x.strides[:4], INDEX, call.wide,
             )
         if is_packed(weight, (0, 2, 3, 1)):
             call.slots["weight_packed"] = call.slots["weight"]
@@ -1806,309 +2062,335 @@ def plan_forward(call):
             call.launch(
                 conv2d_scale_silu_forward_weight_packed,
                 cdiv(O_, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1),
-                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, *weight.strides[:4],
+                INDEX, call.wide,
             )
         VECTOR = math.gcd(8, C, CG)
-        in_vectors = VECTOR > 1
-        count = N * OH2 * OW2
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
-        count2 = CG * KH * KW
+        rows = N * OH2 * OW2
+        length = CG * KH * KW
+        matrices = cdiv(O_, OG)
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = (
-            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
-            max(power_above(count2), 16))
+        in_vectors = VECTOR > 1
+        BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles(
+            call.card, rows, OG, length, matrices, factors, in_vectors,
         )
-        is_long = count2 > BLOCK_K * 32
-        area = count * OG * cdiv(O_, OG)
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            16))
-        )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count3)
-        BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count4 if splits else 0
-        features_sum_parts = (
-            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
-            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-        )
+        tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+        features_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if features_sum_parts > 1:
-            call.allocate("features_sum_parts", features_sum_parts * cdiv(O_, OG) * OG * (N * OH2 * OW2), call.wide)
+            call.allocate("features_sum_parts", features_sum_parts * matrices * OG * rows, call.wide)
         call.launch(
-            conv2d_scale_silu_forward_features_sum_product,
-            cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
+            conv2d_scale_silu_forward_features_sum_product, tiles * features_sum_parts,
             "features_sum x_packed weight_packed features_sum_parts", N, features_sum_parts, BLOCK_K, BLOCK_M,
-            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1],
-            features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
-            num_stages=STAGES,
+            BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, *features_sum.strides[:4], padding[0], padding[1],
+            stride[0], stride[1], factors, INDEX, num_warps=warps, num_stages=STAGES,
         )
         if features_sum_parts > 1:
-            VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
-            count = N * OH2 * OW2
-            count2 = cdiv(O_, OG) * OG * count
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = features_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = (
-                count3 * 8 if features_sum_parts >= 128 and (features_sum_parts <= 1024 and wide <= count3 * 32) else
-                wide
+            VECTOR = math.gcd(8, OW2, *features_sum.strides[:3])
+            o_outer_count = matrices
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                call.card, features_sum_parts, vector, o_outer_count, OG, m_count,
             )
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-            )
-            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-            BLOCK_PART = fit(features_sum_parts, elements)
             call.launch(
                 conv2d_scale_silu_forward_features_sum_product_finish,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                 "features_sum features_sum_parts", N, features_sum_parts, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
-                BLOCK_PART, O_, OG, OH2, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], INDEX, call.wide,
+                BLOCK_PART, O_, OG, OH2, OW2, *features_sum.strides[:4], INDEX, call.wide,
             )
-    part3 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
     if (
         call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))
-        and (part3 or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
+        and ((not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0
+        and -padding[1] % 4 == 0
+        and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+        or (not is_packed(weight, (0, 2, 3, 1)) and CG % 4 != 0))
     ):
-        in_vectors = (
-            is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or
-            stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))
-        )
-        count = N * OH2 * OW2
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 16))
-        count2 = CG * KH * KW
+        rows = N * OH2 * OW2
+        length = CG * KH * KW
+        matrices = cdiv(O_, OG)
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = (
-            min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16),
-            max(power_above(count2), 16))
+        in_vectors = (
+            is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+            and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1))
         )
-        is_long = count2 > BLOCK_K * 32
-        area = count * OG * cdiv(O_, OG)
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(OG)), 16), max(power_above(OG),
-            16))
+        BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles(
+            call.card, rows, OG, length, matrices, factors, in_vectors,
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count3)
-        BLOCK_O_INNER = min(n_most, count3)
-        tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-        is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count4 if splits else 0
-        features_sum_parts = (
-            max(min(cdiv(CG * KH * KW, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) *
-            cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-        )
+        tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+        features_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if features_sum_parts > 1:
-            call.allocate("features_sum_parts", features_sum_parts * cdiv(O_, OG) * OG * (N * OH2 * OW2), call.wide)
+            call.allocate("features_sum_parts", features_sum_parts * matrices * OG * rows, call.wide)
         call.launch(
-            conv2d_scale_silu_forward_features_sum_product2,
-            cdiv(O_, OG) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * features_sum_parts,
+            conv2d_scale_silu_forward_features_sum_product2, tiles * features_sum_parts,
             "x weight features_sum features_sum_parts", N, features_sum_parts, BLOCK_K, BLOCK_M, BLOCK_O_INNER, C, CG,
-            H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-            features_sum.strides[3], padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
-            weight.strides[2], weight.strides[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
-            num_stages=STAGES,
+            H, KH, KW, O_, OG, OH2, OW2, W, *features_sum.strides[:4], padding[0], padding[1], stride[0], stride[1],
+            *weight.strides[:4], *x.strides[:4], factors, INDEX, num_warps=warps, num_stages=STAGES,
         )
         if features_sum_parts > 1:
-            VECTOR = math.gcd(8, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2])
-            count = N * OH2 * OW2
-            count2 = cdiv(O_, OG) * OG * count
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = features_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = (
-                count3 * 8 if features_sum_parts >= 128 and (features_sum_parts <= 1024 and wide <= count3 * 32) else
-                wide
+            VECTOR = math.gcd(8, OW2, *features_sum.strides[:3])
+            o_outer_count = matrices
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                call.card, features_sum_parts, vector, o_outer_count, OG, m_count,
             )
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // features_sum_parts, 4)
-            BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-            )
-            elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-            BLOCK_PART = fit(features_sum_parts, elements)
             call.launch(
                 conv2d_scale_silu_forward_features_sum_product_finish,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(N * OH2 * OW2, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                 "features_sum features_sum_parts", N, features_sum_parts, BLOCK_M, BLOCK_O_INNER, BLOCK_O_OUTER,
-                BLOCK_PART, O_, OG, OH2, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], INDEX, call.wide,
+                BLOCK_PART, O_, OG, OH2, OW2, *features_sum.strides[:4], INDEX, call.wide,
             )
     elif call.layout == 1:
         if not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
             VECTOR = math.gcd(8, O_, OG, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3])
-            count = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * CG * OG
-            is_small = count < 1048576
+            o_outer_count = cdiv(O_, OG)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            BLOCK_O_INNER = fit(OG, vector * 16)
-            BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = (
-                fill((4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH2, OW2, cdiv(O_, OG))
+            BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_KW, BLOCK_KH = features_sum_tiles(
+                call.card, vector, N, OH2, KH, OW2, KW, o_outer_count, CG, OG,
             )
-            count2 = 9 if is_small and count < 524288 else 12
-            BLOCK_C = max(CG, 1) if max(CG, 1) <= count2 else cdiv(max(CG, 1), cdiv(max(CG, 1), count2))
-            count3 = max(count2 // BLOCK_C, 1)
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count3 else cdiv(max(KW, 1), cdiv(max(KW, 1), count3))
-            count4 = max(count3 // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count4 else cdiv(max(KH, 1), cdiv(max(KH, 1), count4))
             call.launch(
-                conv2d_scale_silu_forward_features_sum_channels_last,
-                cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-                BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0], padding[1],
-                stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-                x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
+                conv2d_scale_silu_forward_features_sum_channels_last, cdiv(N, BLOCK_N)
+                * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH)
+                * cdiv(OW2, BLOCK_OW), "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH,
+                BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W,
+                *features_sum.strides[:4], padding[0], padding[1], stride[0], stride[1], *weight.strides[:4],
+                *x.strides[:4], INDEX, call.wide,
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
-        count = N * cdiv(O_, OG) * CG * OG * OH2 * KH * OW2 * KW
-        is_small = count < 1048576
-        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = (
-            fill((4 if is_small else 16) * 32, N, cdiv(O_, OG), OG, OH2, OW2)
+        o_outer_count = cdiv(O_, OG)
+        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C = features_sum_tiles2(
+            call.card, N, o_outer_count, CG, OG, OH2, KH, OW2, KW,
         )
-        count2 = 9 if is_small and count < 524288 else 64
-        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
-        count3 = max(count2 // BLOCK_KW, 1)
-        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-        count4 = max(count3 // BLOCK_KH, 1)
-        BLOCK_C = max(CG, 1) if max(CG, 1) <= count4 else cdiv(max(CG, 1), cdiv(max(CG, 1), count4))
         call.launch(
-            conv2d_scale_silu_forward_features_sum,
-            cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-            "x weight features_sum", N, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER,
-            BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH2, OW2, W, features_sum.strides[0],
-            features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0], padding[1],
-            stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-            x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX, call.wide,
+            conv2d_scale_silu_forward_features_sum, cdiv(N, BLOCK_N) * cdiv(o_outer_count, BLOCK_O_OUTER)
+            * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), "x weight features_sum", N,
+            BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H,
+            KH, KW, O_, OG, OH2, OW2, W, *features_sum.strides[:4], padding[0], padding[1], stride[0],
+            stride[1], *weight.strides[:4], *x.strides[:4], INDEX, call.wide,
         )
     if call.layout == 1:
-        VECTOR = (
-            math.gcd(8, O_, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3], y.strides[0],
-            y.strides[2], y.strides[3])
+        VECTOR = math.gcd(
+            8, O_, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3], y.strides[0],
+            y.strides[2], y.strides[3],
         )
         vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[1] == 1 else 1
-        is_small = N * OH * OW * O_ < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O = fill(elements, N, OH, OW, O_)
+        BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O = y_tiles(call.card, vector, N, OH, OW, O_)
         call.launch(
             conv2d_scale_silu_forward_y_channels_last,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
-            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            O_, OH, OH2, OW, OW2, *features_sum.strides[:4], *y.strides[:4], INDEX, call.wide,
             call.wide == "float32" and itemsize(y) <= 2,
         )
     else:
-        VECTOR = (
-            math.gcd(8, OW2, OW, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-            y.strides[0], y.strides[1], y.strides[2])
-        )
+        VECTOR = math.gcd(8, OW2, OW, *features_sum.strides[:3], *y.strides[:3])
         vector = min(VECTOR, 16 // itemsize(features_sum)) if features_sum.strides[3] == 1 else 1
-        is_small = N * O_ * OH * OW < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = fill(elements, N, O_, OH, OW)
+        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW = y_tiles(call.card, vector, N, O_, OH, OW)
         call.launch(
             conv2d_scale_silu_forward_y, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
             "scale shift y features_sum", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
-            O_, OH, OH2, OW, OW2, features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-            features_sum.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            O_, OH, OH2, OW, OW2, *features_sum.strides[:4], *y.strides[:4], INDEX, call.wide,
             call.wide == "float32" and itemsize(y) <= 2,
         )
 
 
 def plan_backward(call):
-    KW, padding, stride, OG, KH, C, CG, weight, features_sum, d_y, H, W, N, OH2, O_, x, OW2, shift, scale, d_x, OW, OH, d_weight, d_scale, d_shift = call[
-        "KW padding stride OG KH C CG weight features_sum d_y H W N OH2 O x OW2 shift scale d_x OW OH d_weight d_scale d_shift"
+    KW, padding, stride, KH, OG, H, weight, features_sum, d_y, W, CG, C, N, OH2, O_, x, OW2, shift, scale, d_weight, d_x, OW, OH, d_scale, d_shift = call[
+        "KW padding stride KH OG H weight features_sum d_y W CG C N OH2 O x OW2 shift scale d_weight d_x OW OH d_scale d_shift"
     ]
-    part = floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(KW + padding[1], stride[1]) * OG * 3
-    part2 = part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG + floordiv(padding[1] + 1, stride[1]) * OG * 3
-    part3 = max(call.reach, part2 + cdiv(C, max(CG, 1)) * OG + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9, floordiv(KW + padding[1], stride[1]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1], floordiv(padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv(KH + padding[0], stride[0]) * stride[0] + stride[0] * 6 + padding[0], floordiv(KW + padding[1], stride[1]) * abs(weight.strides[3]) * stride[1] + floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv(KH + padding[0], stride[0]) * stride[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, floordiv(KW + padding[1], stride[1]) * abs(features_sum.strides[3]) + floordiv(padding[1] + 1, stride[1]) * abs(features_sum.strides[3]) + abs(features_sum.strides[3]) * 3, floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0], floordiv(KW + padding[1], stride[1]) * abs(d_y.strides[3]) + abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]), floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1], floordiv(padding[0] + 1, stride[0]) * abs(features_sum.strides[2]) + floordiv(KH + padding[0], stride[0]) * abs(features_sum.strides[2]) + abs(features_sum.strides[2]) * 3, floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + floordiv(KH + padding[0], stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3, cdiv(H, stride[0]) * abs(features_sum.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(features_sum.strides[2]) + abs(features_sum.strides[2]) * 2, abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]) + abs(d_y.strides[3]) * cdiv(W, stride[1]), floordiv(padding[1] + 1, stride[1]) * abs(features_sum.strides[3]) + cdiv(W, stride[1]) * abs(features_sum.strides[3]) + abs(features_sum.strides[3]) * 2, cdiv(H, stride[0]) * abs(d_y.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1], CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW, abs(x.strides[3]) * OW2 * stride[1] + abs(x.strides[3]) * padding[1], abs(x.strides[2]) * OH2 * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * N * OG * OH2 * OW2, cdiv(O_, OG) * CG * KH * KW * OG, cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW, cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH, cdiv(H, stride[0]) * stride[0] + stride[0], max(CG, 1) * stride[0] * stride[1], cdiv(C, max(CG, 1)) * abs(weight.strides[0]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG, cdiv(C, max(CG, 1)) * abs(shift.strides[0]) * OG, cdiv(C, max(CG, 1)) * abs(scale.strides[0]) * OG, abs(features_sum.strides[1]) * cdiv(C, max(CG, 1)) * OG, floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), abs(shift.strides[0]) * OG, abs(features_sum.strides[1]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]), abs(x.strides[3]) * KW, abs(weight.strides[0]) * OG, abs(x.strides[2]) * KH, abs(scale.strides[0]) * OG, abs(d_y.strides[1]) * OG) <= 1073741824
-    INDEX = "int32" if part3 else "int64"
-    part4 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-    part5 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-    part6 = part5 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    part7 = (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0)))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0))))))
-    part8 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part9 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part8)))
-    is_product = (
-        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part4) or part6) and not (part7 or part9)
+    part = (
+        floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0]
+        + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0]
+        + floordiv(KW + padding[1], stride[1]) * stride[0] * 3
     )
-    part10 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-    part11 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-    part12 = part11 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-    part13 = (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0)))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0) or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0))))))
-    part14 = (stride[1] == 1 and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))
-    part15 = not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part14)))
-    is_product2 = (
-        call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] *
-        stride[1] >= 16 and part10) or part12) and (part13 or part15)
+    part2 = (
+        part + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * stride[0]
+        + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * stride[0]
+        + floordiv(padding[1] + 1, stride[1]) * stride[0] * 3
     )
+    part3 = (
+        floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG
+        + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0]) * OG
+        + floordiv(KW + padding[1], stride[1]) * OG * 3
+    )
+    part4 = (
+        part3 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0]) * OG
+        + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0]) * OG
+        + floordiv(padding[1] + 1, stride[1]) * OG * 3
+    )
+    part5 = (
+        floordiv(KW + padding[1], stride[1]) * 3
+        + floordiv(KW + padding[1], stride[1]) * floordiv(padding[0] + 1, stride[0])
+        + floordiv(KW + padding[1], stride[1]) * floordiv(KH + padding[0], stride[0])
+        + floordiv(padding[1] + 1, stride[1]) * 3
+    )
+    part6 = (
+        part5 + floordiv(padding[1] + 1, stride[1]) * floordiv(padding[0] + 1, stride[0])
+        + floordiv(padding[1] + 1, stride[1]) * floordiv(KH + padding[0], stride[0])
+        + floordiv(padding[0] + 1, stride[0]) * 4 + floordiv(KH + padding[0], stride[0]) * 3
+    )
+    part7 = (
+        max(call.reach, part2 + floordiv(padding[0] + 1, stride[0]) * stride[0] * 4
+        + floordiv(KH + padding[0], stride[0]) * stride[0] * 3 + stride[0] * 13 + padding[0],
+        part4 + floordiv(padding[0] + 1, stride[0]) * OG * 3 + floordiv(KH + padding[0], stride[0]) * OG * 3 + OG * 9,
+        part6 + cdiv(H, stride[0]), floordiv(KW + padding[1], stride[1]) * stride[1]
+        + floordiv(padding[1] + 1, stride[1]) * stride[1] * 2 + stride[1] * 6 + padding[1],
+        floordiv(KW + padding[1], stride[1]) * abs(weight.strides[3]) * stride[1]
+        + floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1]
+        + abs(weight.strides[3]) * stride[1] * 3,
+        abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0]
+        + abs(weight.strides[2]) * floordiv(KH + padding[0], stride[0]) * stride[0]
+        + abs(weight.strides[2]) * stride[0] * 3,
+        floordiv(padding[1] + 1, stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * padding[1]
+        + abs(weight.strides[3]) * stride[1] * 3,
+        abs(weight.strides[2]) * floordiv(padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * padding[0]
+        + abs(weight.strides[2]) * stride[0] * 3, floordiv(KW + padding[1], stride[1]) * abs(features_sum.strides[3])
+        + floordiv(padding[1] + 1, stride[1]) * abs(features_sum.strides[3]) + abs(features_sum.strides[3]) * 3,
+        floordiv(padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + KH + padding[0],
+        floordiv(KW + padding[1], stride[1]) * abs(d_y.strides[3]) + abs(d_y.strides[3]) * 3
+        + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1]),
+        floordiv(padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + KW + padding[1],
+        floordiv(padding[0] + 1, stride[0]) * abs(features_sum.strides[2])
+        + floordiv(KH + padding[0], stride[0]) * abs(features_sum.strides[2]) + abs(features_sum.strides[2]) * 3,
+        floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2])
+        + floordiv(KH + padding[0], stride[0]) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3,
+        cdiv(H, stride[0]) * abs(features_sum.strides[2])
+        + floordiv(padding[0] + 1, stride[0]) * abs(features_sum.strides[2]) + abs(features_sum.strides[2]) * 2,
+        abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(padding[1] + 1, stride[1])
+        + abs(d_y.strides[3]) * cdiv(W, stride[1]), floordiv(padding[1] + 1, stride[1]) * abs(features_sum.strides[3])
+        + cdiv(W, stride[1]) * abs(features_sum.strides[3]) + abs(features_sum.strides[3]) * 2,
+        cdiv(H, stride[0]) * abs(d_y.strides[2]) + floordiv(padding[0] + 1, stride[0]) * abs(d_y.strides[2])
+        + abs(d_y.strides[2]) * 2,
+        max(CG, 1) * cdiv(H, stride[0]) * cdiv(C, max(CG, 1)) * cdiv(W, stride[1]) * N * stride[0] * stride[1],
+        CG * KH * KW + OH2 * stride[0], cdiv(O_, OG) * CG + CG * KH * KW,
+        abs(x.strides[3]) * OW2 * stride[1] + abs(x.strides[3]) * padding[1],
+        abs(x.strides[2]) * OH2 * stride[0] + abs(x.strides[2]) * padding[0], cdiv(O_, OG) * CG * KH * KW * OG,
+        cdiv(W, stride[1]) * stride[1] + stride[1], cdiv(O_, OG) * OG + OG, OW2 * stride[1] + KW,
+        cdiv(O_, OG) * CG + CG, max(CG, 1) * cdiv(C, max(CG, 1)) + max(CG, 1), OH2 * stride[0] + KH,
+        cdiv(H, stride[0]) * stride[0] + stride[0], cdiv(C, max(CG, 1)) * OG + OG, max(CG, 1) * stride[0] * stride[1],
+        cdiv(C, max(CG, 1)) * abs(weight.strides[0]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]) * N,
+        cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG, cdiv(C, max(CG, 1)) * abs(shift.strides[0]) * OG,
+        cdiv(C, max(CG, 1)) * abs(scale.strides[0]) * OG, abs(features_sum.strides[1]) * cdiv(C, max(CG, 1)) * OG,
+        floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]), abs(shift.strides[0]) * OG,
+        abs(features_sum.strides[1]) * OG, cdiv(H, stride[0]) * cdiv(W, stride[1]), abs(x.strides[3]) * KW,
+        abs(weight.strides[0]) * OG, abs(x.strides[2]) * KH, abs(scale.strides[0]) * OG, abs(d_y.strides[1]) * OG)
+        <= 1073741824
+    )
+    INDEX = "int32" if part7 else "int64"
+    part8 = (
+        cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+        * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    )
+    part9 = (
+        cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+        * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    )
+    part10 = (
+        (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16 and part8)
+        or (part9 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1
+        and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256))
+    )
+    part11 = (
+        (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0
+        and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0)
+        or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0)))))) or (not is_packed(shift, (0,))
+        and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0)
+        or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0))))))
+    )
+    part12 = (
+        (stride[1] == 1
+        and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0)
+        or (stride[1] % 4 == 0
+        and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1
+        or stride[1] % 4 == 0))
+    )
+    part13 = (
+        part11 or (not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3))
+        and KW % 4 == 0 and (padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0
+        and part12)))
+    )
+    is_product = call.wide == "float32" and part10 and not part13
+    part14 = (
+        cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+        * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
+    )
+    part15 = (
+        cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+        * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
+    )
+    part16 = (
+        (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16 and part14)
+        or (part15 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1
+        and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256))
+    )
+    part17 = (
+        (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0
+        and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0)
+        or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0)))))) or (not is_packed(shift, (0,))
+        and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG == 1 and cdiv(C, max(CG, 1)) % 4 == 0)
+        or (OG % 4 == 0 and (cdiv(C, max(CG, 1)) == 1 or OG % 4 == 0))))))
+    )
+    part18 = (
+        (stride[1] == 1
+        and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4 == 0)
+        or (stride[1] % 4 == 0
+        and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1
+        or stride[1] % 4 == 0))
+    )
+    part19 = (
+        part17 or (not is_packed(weight, (0, 2, 3, 1)) and (CG % 4 != 0 or (is_packed(weight, (0, 1, 2, 3))
+        and KW % 4 == 0 and (padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0
+        and part18)))
+    )
+    is_product2 = call.wide == "float32" and part16 and part19
+    part20 = (
+        (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0
+        and -padding[1] % 4 == 0
+        and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+        or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0
+        and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
+    )
+    part21 = (
+        not (part20 or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0
+        and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))))
+    )
+    is_product3 = (
+        call.wide == "float32"
+        and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256)))
+        and part21
+    )
+    part22 = (
+        (not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0
+        and -padding[1] % 4 == 0
+        and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
+        or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0
+        and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
+    )
+    is_product4 = (
+        call.wide == "float32"
+        and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256)))
+        and (part22 or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0
+        and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))))
+    )
+    if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
+        VECTOR = math.gcd(8, OW, OW2, *d_y.strides[:3], *features_sum.strides[:3])
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+        BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, O_, N, OH, OW)
+        call.allocate(
+            "factor_packed", N * OH * OW * O_, x.dtype
+            if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype
+            else "float32",
+        )
+        call.launch(
+            conv2d_scale_silu_backward_factor_packed,
+            cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1),
+            "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_I0, BLOCK_I1,
+            BLOCK_I2, BLOCK_I3, O_, OH, OH2, OW, OW2, *d_y.strides[:4], *features_sum.strides[:4], INDEX, call.wide,
+            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2)
+            and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2)
+            and (not d_shift.present or itemsize(d_shift) <= 2),
+        )
     if d_x.present:
-        if is_product or is_product2:
-            VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2])
-            )
-            vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
-            call.allocate(
-                "factor_packed", N * OH * OW * O_,
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
-            )
-            call.launch(
-                conv2d_scale_silu_backward_factor_packed,
-                cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1),
-                "scale shift d_y features_sum factor_packed", N, scale.strides[0], shift.strides[0], BLOCK_I0, BLOCK_I1,
-                BLOCK_I2, BLOCK_I3, O_, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2],
-                d_y.strides[3], features_sum.strides[0], features_sum.strides[1], features_sum.strides[2],
-                features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-            )
         if is_product:
             if is_packed(weight, (0, 2, 3, 1)):
                 call.slots["weight_packed"] = call.slots["weight"]
@@ -2119,680 +2401,423 @@ def plan_backward(call):
                 call.launch(
                     conv2d_scale_silu_forward_weight_packed,
                     cdiv(O_, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(CG, BLOCK_I1),
-                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, weight.strides[0],
-                    weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, CG, KH, KW, O_, *weight.strides[:4],
+                    INDEX, call.wide,
                 )
-            count = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = min(max(min(64, power_above(count * 1024)), 16), max(power_above(count * N), 16))
-            count2 = (
-                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) *
-                cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
+            VECTOR = math.gcd(8, O_, OG, CG, max(CG, 1))
+            rows = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+            columns = max(CG, 1) * stride[0] * stride[1]
+            length = (
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            is_single = (
-                (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype else "float32") == "float32"
+            matrices = cdiv(C, max(CG, 1))
+            factors = (
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype
+                and shift.dtype == x.dtype else "float32"
             )
-            BLOCK_K = min(max(min(16 if is_single else 32, power_above(count2)), 16), max(power_above(count2), 16))
-            is_long = count2 > BLOCK_K * 32
-            count3 = max(CG, 1) * stride[0] * stride[1]
-            count4 = cdiv(C, max(CG, 1))
-            area = count * N * count3 * count4
-            n_most = min(max(min(64, power_above(count3)), 16), max(power_above(count3), 16))
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            in_vectors = VECTOR > 1
+            is_tf32 = (
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype
             )
-            count5 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count5)
-            BLOCK_N2 = min(n_most, count5)
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M *
-                BLOCK_K * 16 <= call.card.shared_bytes else 2
+            BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles2(
+                call.card, rows, columns, length, matrices, factors, in_vectors, is_tf32, H, stride[0], W, stride[1],
             )
-            tiles = cdiv(count * N, BLOCK_M) * cdiv(count3, BLOCK_N2) * count4
-            splits = is_long and tiles * 20 < call.card.multiprocessors * 4 * 7
-            programs = call.card.multiprocessors * 4 if splits else 0
-            part16 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
-            d_x_sum_parts = (
-                max(min(part16, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
-                N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                call.allocate(
-                    "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (max(CG, 1) * stride[0] * stride[1]) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N),
-                    call.wide,
-                )
+                call.allocate("d_x_sum_parts", d_x_sum_parts * matrices * columns * rows, call.wide)
             call.launch(
-                conv2d_scale_silu_backward_d_x_sum_product,
-                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
-                "scale shift d_y features_sum d_x factor_packed weight_packed d_x_sum_parts", N, d_x_sum_parts,
-                scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
-                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
-                INDEX,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
-                num_warps=warps, num_stages=STAGES,
+                conv2d_scale_silu_backward_d_x_sum_product, tiles * d_x_sum_parts,
+                "d_x factor_packed weight_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M,
+                BLOCK_N2, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, *d_x.strides[:4], padding[0], padding[1],
+                stride[0], stride[1], factors, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, N)
-                count = cdiv(C, max(CG, 1))
-                count2 = max(CG, 1) * stride[0] * stride[1]
-                count3 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count4 = count * count2 * count3
-                count5 = max(min(VECTOR, 4), 2)
-                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count5
-                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
-                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                c2_outer_count = matrices
+                n2_count = columns
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_C2_OUTER, BLOCK_N2, BLOCK_M, BLOCK_PART = finish_tiles(
+                    call.card, d_x_sum_parts, vector, c2_outer_count, n2_count, m_count,
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_N2 * BLOCK_M)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish,
-                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
-                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
-                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
-                    VECTOR, INDEX, call.wide,
+                    cdiv(matrices, BLOCK_C2_OUTER) * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2), "d_x d_x_sum_parts",
+                    N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG, H, W,
+                    *d_x.strides[:4], stride[0], stride[1], VECTOR, INDEX, call.wide,
                 )
         if is_product2:
-            test = O_ % 4 == 0
-            count = cdiv(C, max(CG, 1))
-            test2 = OG % 4 == 0
-            test3 = (OG == 1 and count % 4 == 0) or (test2 and (count == 1 or test2))
-            count2 = floordiv(padding[1] - 1, stride[1]) * stride[1]
-            count3 = cdiv(count2 + KW + stride[1] - padding[1], stride[1])
-            test4 = stride[1] % 4 == 0
-            in_vectors = (
-                (is_packed(scale, (0,)) and test and test3) or (is_packed(shift, (0,)) and test and test3) or
-                (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count2 - stride[1]) % 4 == 0 and
-                ((stride[1] == 1 and count3 % 4 == 0) or (test4 and (count3 == 1 or test4)))))
+            VECTOR = math.gcd(8, O_, OG)
+            rows = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
+            columns = max(CG, 1) * stride[0] * stride[1]
+            length = (
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG
             )
-            count4 = cdiv(H, stride[0]) * cdiv(W, stride[1])
-            m_most = (
-                min(max(min(128 if in_vectors else 64, power_above(count4 * 1024)), 16), max(power_above(count4 * N),
-                16))
-            )
-            count5 = (
-                count3 * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
-                * OG
-            )
+            matrices = cdiv(C, max(CG, 1))
             factors = (
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype else "float32"
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype
+                and shift.dtype == x.dtype else "float32"
             )
-            is_single = factors == "float32"
-            BLOCK_K = (
-                min(max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16),
-                max(power_above(count5), 16))
+            part23 = (
+                (is_packed(scale, (0,)) and O_ % 4 == 0
+                and ((OG == 1 and matrices % 4 == 0) or (OG % 4 == 0 and (matrices == 1 or OG % 4 == 0))))
+                or (is_packed(shift, (0,)) and O_ % 4 == 0
+                and ((OG == 1 and matrices % 4 == 0) or (OG % 4 == 0 and (matrices == 1 or OG % 4 == 0))))
             )
-            is_long = count5 > BLOCK_K * 32
-            count6 = max(CG, 1) * stride[0] * stride[1]
-            area = count4 * N * count6 * count
-            test5 = (
-                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype)
+            part24 = (
+                (stride[1] == 1
+                and cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) % 4
+                == 0) or (stride[1] % 4 == 0
+                and (cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) == 1
+                or stride[1] % 4 == 0))
             )
-            n_most = (
-                min(max(min(128 if in_vectors and test5 else 64, power_above(count6)), 16), max(power_above(count6),
-                16))
+            in_vectors = (
+                (part23 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0
+                and (padding[1] - floordiv(padding[1] - 1, stride[1]) * stride[1] - stride[1]) % 4 == 0 and part24))
+                and VECTOR > 1
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            is_tf32 = (
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype
             )
-            count7 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count7)
-            BLOCK_N2 = min(n_most, count7)
-            tiles = cdiv(count4 * N, BLOCK_M) * cdiv(count6, BLOCK_N2) * count
-            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count8 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count8 * 7
-            is_heavy = (
-                ((test5 and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test5 and
-                BLOCK_M * BLOCK_N2 > 4096)) and not (splits and test5)
+            BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles2(
+                call.card, rows, columns, length, matrices, factors, in_vectors, is_tf32, H, stride[0], W, stride[1],
             )
-            is_one_turn = BLOCK_K <= 16 and count5 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M *
-                BLOCK_K * 16 <= call.card.shared_bytes else 2
-            )
-            programs = count8 if splits else 0
-            part17 = cdiv(cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG, BLOCK_K)
-            d_x_sum_parts = (
-                max(min(part17, max(programs // max(cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) *
-                N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                call.allocate(
-                    "d_x_sum_parts",
-                    d_x_sum_parts * cdiv(C, max(CG, 1)) * (cdiv(H, stride[0]) * cdiv(W, stride[1]) * N) * (max(CG, 1) * stride[0] * stride[1]),
-                    call.wide,
-                )
+                call.allocate("d_x_sum_parts", d_x_sum_parts * matrices * rows * columns, call.wide)
             call.launch(
-                conv2d_scale_silu_backward_d_x_sum_product2,
-                cdiv(C, max(CG, 1)) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2) * d_x_sum_parts,
-                "weight scale shift d_y features_sum d_x factor_packed d_x_sum_parts", N, d_x_sum_parts,
-                scale.strides[0], shift.strides[0], d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, CG, H, KH, KW, O_, OG,
-                OH, OH2, OW, OW2, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-                d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3],
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
-                INDEX,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
-                num_warps=warps, num_stages=STAGES,
+                conv2d_scale_silu_backward_d_x_sum_product2, tiles * d_x_sum_parts,
+                "weight d_x factor_packed d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C,
+                CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, *d_x.strides[:4], padding[0], padding[1], stride[0],
+                stride[1], *weight.strides[:4], factors, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, max(CG, 1))
-                count = cdiv(C, max(CG, 1))
-                count2 = cdiv(H, stride[0]) * cdiv(W, stride[1]) * N
-                count3 = max(CG, 1) * stride[0] * stride[1]
-                count4 = count * count2 * count3
-                count5 = max(min(VECTOR, 4), 2)
-                test = count4 >= call.card.multiprocessors * (count5 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count5
-                wide2 = count5 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count5 * 32) else wide
-                fewer = max(count4 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2 = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), count, count2, count3)
+                c2_outer_count = matrices
+                m_count = rows
+                n2_count = columns
+                vector = min(VECTOR, 4)
+                BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART = finish_tiles(
+                    call.card, d_x_sum_parts, vector, c2_outer_count, m_count, n2_count,
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_C2_OUTER * BLOCK_M * BLOCK_N2)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_x_sum_product_finish2,
-                    cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(cdiv(H, stride[0]) * cdiv(W, stride[1]) * N, BLOCK_M) * cdiv(max(CG, 1) * stride[0] * stride[1], BLOCK_N2),
-                    "d_x d_x_sum_parts", N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART,
-                    C, CG, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], stride[0], stride[1],
-                    INDEX, call.wide,
+                    cdiv(matrices, BLOCK_C2_OUTER) * cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2), "d_x d_x_sum_parts",
+                    N, d_x_sum_parts, d_x.present, BLOCK_C2_OUTER, BLOCK_M, BLOCK_N2, BLOCK_PART, C, CG, H, W,
+                    *d_x.strides[:4], stride[0], stride[1], INDEX, call.wide,
                 )
         elif call.layout == 1:
-            part18 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part19 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part20 = part19 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-            if (
-                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part18) or part20))
-            ):
-                VECTOR = (
-                    math.gcd(8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3],
-                    d_x.strides[0], d_x.strides[2], d_x.strides[3])
+            part25 = (
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                * OG >= 16
+            )
+            part26 = (
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                * OG >= 256
+            )
+            part27 = (
+                (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16
+                and part25) or (part26 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1
+                and max(CG, 1) * stride[0] * stride[1] > 1
+                and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256
+                or max(CG, 1) * stride[0] * stride[1] >= 256))
+            )
+            if not (call.wide == "float32" and part27):
+                VECTOR = math.gcd(
+                    8, CG, max(CG, 1), C, weight.strides[0], weight.strides[2], weight.strides[3], d_x.strides[0],
+                    d_x.strides[2], d_x.strides[3],
                 )
-                count = (
-                    cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                h_outer_count = cdiv(H, stride[0])
+                kh_count = cdiv(
+                    floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0],
                 )
-                count2 = (
-                    cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                w_outer_count = cdiv(W, stride[1])
+                kw_count = cdiv(
+                    floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1],
                 )
-                count3 = cdiv(C, max(CG, 1))
-                count4 = (
-                    N * cdiv(H, stride[0]) * count * stride[0] * cdiv(W, stride[1]) * count2 * stride[1] * count3 *
-                    OG * max(CG, 1)
-                )
-                is_small = count4 < 1048576
+                c2_outer_count = cdiv(C, max(CG, 1))
+                c2_inner_count = max(CG, 1)
                 vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
-                BLOCK_C2_INNER = fit(max(CG, 1), vector * 16)
-                BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = (
-                    fill((4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, cdiv(H, stride[0]), stride[0], cdiv(W,
-                    stride[1]), stride[1], count3)
+                BLOCK_C2_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH = d_x_sum_tiles(
+                    call.card, vector, N, h_outer_count, kh_count, stride[0], w_outer_count, kw_count, stride[1],
+                    c2_outer_count, OG, c2_inner_count,
                 )
-                count5 = 9 if is_small and count4 < 524288 else 12
-                BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
-                count6 = max(count5 // BLOCK_O, 1)
-                BLOCK_KW = (
-                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1),
-                    count6))
+                part28 = (
+                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, c2_inner_count), BLOCK_C2_OUTER)
+                    * cdiv(c2_inner_count, BLOCK_C2_INNER) * cdiv(h_outer_count, BLOCK_H_OUTER)
+                    * cdiv(stride[0], BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER)
                 )
-                count7 = max(count6 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count, 1) if max(count, 1) <= count7 else cdiv(max(count, 1), cdiv(max(count, 1), count7))
-                )
-                part21 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
                 call.launch(
-                    conv2d_scale_silu_backward_d_x_sum_channels_last, part21 * cdiv(stride[1], BLOCK_W_INNER),
+                    conv2d_scale_silu_backward_d_x_sum_channels_last, part28 * cdiv(stride[1], BLOCK_W_INNER),
                     "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
                     BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                    d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-                    d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                    features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                    weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                    *d_x.strides[:4], *d_y.strides[:4], *features_sum.strides[:4], padding[0], padding[1],
+                    stride[0], stride[1], *weight.strides[:4], INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2)
+                    and (not d_weight.present or itemsize(d_weight) <= 2)
+                    and (not d_scale.present or itemsize(d_scale) <= 2)
+                    and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
         else:
-            part22 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 16
-            part23 = cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0]) * OG >= 256
-            part24 = part23 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1 and max(CG, 1) * stride[0] * stride[1] > 1 and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256 or max(CG, 1) * stride[0] * stride[1] >= 256)
-            if (
-                not (call.wide == "float32" and ((cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG,
-                1) * stride[0] * stride[1] >= 16 and part22) or part24))
-            ):
-                count = cdiv(C, max(CG, 1))
-                count2 = (
-                    cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
-                )
-                count3 = (
-                    cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
-                )
-                count4 = (
-                    N * count * OG * max(CG, 1) * cdiv(H, stride[0]) * count2 * stride[0] * cdiv(W, stride[1]) *
-                    count3 * stride[1]
-                )
-                is_small = count4 < 1048576
-                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 16) * 32, N, count, max(CG, 1), cdiv(H, stride[0]), stride[0], cdiv(W,
-                    stride[1]), stride[1])
-                )
-                count5 = 9 if is_small and count4 < 524288 else 64
-                BLOCK_KW = (
-                    max(count3, 1) if max(count3, 1) <= count5 else cdiv(max(count3, 1), cdiv(max(count3, 1),
-                    count5))
-                )
-                count6 = max(count5 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count2, 1) if max(count2, 1) <= count6 else cdiv(max(count2, 1), cdiv(max(count2, 1),
-                    count6))
-                )
-                count7 = max(count6 // BLOCK_KH, 1)
-                BLOCK_O = OG if OG <= count7 else cdiv(OG, cdiv(OG, count7))
-                part25 = cdiv(N, BLOCK_N) * cdiv(cdiv(C, max(CG, 1)), BLOCK_C2_OUTER) * cdiv(max(CG, 1), BLOCK_C2_INNER) * cdiv(cdiv(H, stride[0]), BLOCK_H_OUTER) * cdiv(stride[0], BLOCK_H_INNER) * cdiv(cdiv(W, stride[1]), BLOCK_W_OUTER)
-                call.launch(
-                    conv2d_scale_silu_backward_d_x_sum, part25 * cdiv(stride[1], BLOCK_W_INNER),
-                    "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
-                    BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                    BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                    d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-                    d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                    features_sum.strides[2], features_sum.strides[3], padding[0], padding[1], stride[0], stride[1],
-                    weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                )
-    part26 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
-    part27 = part26 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
-    is_product3 = (
-        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and not part27
-    )
-    if d_weight.present and is_product3:
-        if is_packed(x, (0, 2, 3, 1)):
-            call.slots["x_packed"] = call.slots["x"]
-        else:
-            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
-            vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-            BLOCK_I1 = fit(C, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
-            call.allocate("x_packed", N * H * W * C, x.dtype)
-            call.launch(
-                conv2d_scale_silu_forward_x_packed,
-                cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
-                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                INDEX, call.wide,
+            part29 = (
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                * OG >= 16
             )
-    part28 = not is_packed(x, (0, 2, 3, 1)) and (C % 4 != 0 or (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))))
-    part29 = part28 or (not is_packed(scale, (0,)) and (O_ % 4 != 0 or (is_packed(scale, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0))))) or (not is_packed(shift, (0,)) and (O_ % 4 != 0 or (is_packed(shift, (0,)) and O_ % 4 == 0 and ((OG % 4 == 0 and (cdiv(O_, OG) == 1 or OG % 4 == 0)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)))))
-    is_product4 = (
-        call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW
-        >= 256 or OG >= 256))) and part29
-    )
+            part30 = (
+                cdiv(floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1])
+                * cdiv(floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0])
+                * OG >= 256
+            )
+            part31 = (
+                (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 16 and max(CG, 1) * stride[0] * stride[1] >= 16
+                and part29) or (part30 and cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 > 1
+                and max(CG, 1) * stride[0] * stride[1] > 1
+                and (cdiv(H, stride[0]) * cdiv(W, stride[1]) * 1024 >= 256
+                or max(CG, 1) * stride[0] * stride[1] >= 256))
+            )
+            if not (call.wide == "float32" and part31):
+                c2_outer_count = cdiv(C, max(CG, 1))
+                c2_inner_count = max(CG, 1)
+                h_outer_count = cdiv(H, stride[0])
+                kh_count = cdiv(
+                    floordiv(padding[0] - 1, stride[0]) * stride[0] + KH + stride[0] - padding[0], stride[0],
+                )
+                w_outer_count = cdiv(W, stride[1])
+                kw_count = cdiv(
+                    floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1],
+                )
+                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW, BLOCK_KH, BLOCK_O = d_x_sum_tiles2(
+                    call.card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, kh_count, stride[0],
+                    w_outer_count, kw_count, stride[1],
+                )
+                part32 = (
+                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, c2_inner_count), BLOCK_C2_OUTER)
+                    * cdiv(c2_inner_count, BLOCK_C2_INNER) * cdiv(h_outer_count, BLOCK_H_OUTER)
+                    * cdiv(stride[0], BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER)
+                )
+                call.launch(
+                    conv2d_scale_silu_backward_d_x_sum, part32 * cdiv(stride[1], BLOCK_W_INNER),
+                    "weight scale shift d_y features_sum d_x", N, scale.strides[0], shift.strides[0], d_x.present,
+                    BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KH, BLOCK_KW, BLOCK_N,
+                    BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                    *d_x.strides[:4], *d_y.strides[:4], *features_sum.strides[:4], padding[0], padding[1],
+                    stride[0], stride[1], *weight.strides[:4], INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2)
+                    and (not d_weight.present or itemsize(d_weight) <= 2)
+                    and (not d_scale.present or itemsize(d_scale) <= 2)
+                    and (not d_shift.present or itemsize(d_shift) <= 2),
+                )
     if d_weight.present:
-        if is_product3 or is_product4:
-            VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2])
-            )
-            is_small = N * cdiv(O_, OG) * OG * OH2 * OW2 < 1048576
-            factor = 1 if is_small or VECTOR != 4 else 2 if VECTOR > 1 else 4
-            elements = VECTOR * max(factor, 1 if is_small else 512 // (VECTOR * 128)) * 128
-            blocks = fill(elements, N, cdiv(O_, OG), OG, OH2, OW2)
-            BLOCK_O_OUTER = blocks[1]
-            BLOCK_O_INNER = blocks[2]
-            BLOCK_OH = blocks[3]
-            BLOCK_OW = blocks[4]
-            factor2 = 1 if is_small or VECTOR == 4 else 4 if VECTOR < 8 else 2
-            BLOCK_N = blocks[0] * factor2
-            call.allocate(
-                "factor_packed2", N * cdiv(O_, OG) * OG * OH2 * OW2,
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
-            )
-            call.launch(
-                conv2d_scale_silu_backward_factor_packed2,
-                cdiv(N, BLOCK_N) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
-                "scale shift d_y features_sum factor_packed2", N, scale.strides[0], shift.strides[0], BLOCK_N, BLOCK_OH,
-                BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, O_, OG, OH, OH2, OW, OW2, d_y.strides[0], d_y.strides[1],
-                d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[1],
-                features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-            )
         if is_product3:
-            VECTOR = math.gcd(8, C, CG, OW2)
-            in_vectors = VECTOR > 1
-            count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
-            count2 = N * OH2 * OW2
+            if is_packed(x, (0, 2, 3, 1)):
+                call.slots["x_packed"] = call.slots["x"]
+            else:
+                VECTOR = math.gcd(8, W, *x.strides[:3])
+                vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
+                BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, C, N, H, W)
+                call.allocate("x_packed", N * H * W * C, x.dtype)
+                call.launch(
+                    conv2d_scale_silu_forward_x_packed,
+                    cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", N,
+                    BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, W, *x.strides[:4], INDEX, call.wide,
+                )
+            VECTOR = math.gcd(8, C, CG, O_, OG)
+            rows = CG * KH * KW
+            length = N * OH2 * OW2
+            matrices = cdiv(O_, OG)
             factors = (
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype else "float32"
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype
+                and shift.dtype == x.dtype else "float32"
             )
-            is_single = factors == "float32"
-            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
-            is_long = count2 > BLOCK_K * 32
-            area = count * OG * cdiv(O_, OG)
-            test = (
-                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype)
+            in_vectors = VECTOR > 1
+            is_tf32 = (
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype
             )
-            n_most = min(max(min(128 if in_vectors and test else 64, power_above(OG)), 16), max(power_above(OG), 16))
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles3(
+                call.card, rows, OG, length, matrices, factors, in_vectors, is_tf32,
             )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_O_INNER = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((test and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and
-                BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and test)
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
-                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * matrices * OG * rows, call.wide)
             call.launch(
-                conv2d_scale_silu_backward_d_weight_sum_product,
-                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "d_weight x_packed factor_packed2 d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
-                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
-                stride[1],
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
-                INDEX,
-                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
-                num_warps=warps, num_stages=STAGES,
+                conv2d_scale_silu_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
+                "d_weight factor_packed x_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, *d_weight.strides[:4],
+                padding[0], padding[1], stride[0], stride[1], factors, INDEX, is_tf32, num_warps=warps,
+                num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, CG)
-                count = CG * KH * KW
-                count2 = cdiv(O_, OG) * OG * count
-                count3 = max(min(VECTOR, 4), 2)
-                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count3
-                wide2 = (
-                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
-                    else wide
+                o_outer_count = matrices
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                    call.card, d_weight_sum_parts, vector, o_outer_count, OG, m_count,
                 )
-                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_product_finish,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, *d_weight.strides[:4], INDEX, call.wide,
                 )
         if is_product4:
-            VECTOR = math.gcd(8, OW2)
-            test = O_ % 4 == 0
-            test2 = OG % 4 == 0
-            test3 = (test2 and (cdiv(O_, OG) == 1 or test2)) or (OG == 1 and cdiv(O_, OG) % 4 == 0)
-            part30 = (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and (-padding[1] % 4 == 0 and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0)) or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1)))) or (is_packed(scale, (0,)) and test and test3)
-            in_vectors = (part30 or (is_packed(shift, (0,)) and test and test3)) and VECTOR > 1
-            count = CG * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 16))
-            count2 = N * OH2 * OW2
+            VECTOR = math.gcd(8, O_, OG)
+            rows = CG * KH * KW
+            length = N * OH2 * OW2
+            matrices = cdiv(O_, OG)
             factors = (
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype
-                == x.dtype else "float32"
+                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype
+                and shift.dtype == x.dtype else "float32"
             )
-            is_single = factors == "float32"
-            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count2), 16))
-            is_long = count2 > BLOCK_K * 32
-            area = count * OG * cdiv(O_, OG)
-            test4 = (
-                factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and
-                shift.dtype == x.dtype)
+            part33 = (
+                (is_packed(x, (0, 1, 2, 3)) and W % 4 == 0 and -padding[1] % 4 == 0
+                and ((KW % 4 == 0 and (OW2 == 1 or stride[1] % 4 == 0))
+                or (stride[1] == 1 and OW2 % 4 == 0 and KW == 1))) or (is_packed(scale, (0,)) and O_ % 4 == 0
+                and ((OG % 4 == 0 and (matrices == 1 or OG % 4 == 0)) or (OG == 1 and matrices % 4 == 0)))
             )
-            n_most = min(max(min(128 if in_vectors and test4 else 64, power_above(OG)), 16), max(power_above(OG), 16))
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            in_vectors = (
+                (part33 or (is_packed(shift, (0,)) and O_ % 4 == 0
+                and ((OG % 4 == 0 and (matrices == 1 or OG % 4 == 0)) or (OG == 1 and matrices % 4 == 0))))
+                and VECTOR > 1
             )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_O_INNER = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * cdiv(O_, OG)
-            is_slight = BLOCK_M * BLOCK_O_INNER <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((test4 and (BLOCK_M * BLOCK_O_INNER > 8192 and tiles < call.card.multiprocessors * 4)) or (not test4
-                and BLOCK_M * BLOCK_O_INNER > 4096)) and not (splits and test4)
+            is_tf32 = (
+                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype
             )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O_INNER // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O_INNER) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
+            BLOCK_K, BLOCK_M, BLOCK_O_INNER, warps, STAGES, programs = product_tiles3(
+                call.card, rows, OG, length, matrices, factors, in_vectors, is_tf32,
             )
-            programs = count4 if splits else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(N * OH2 * OW2, BLOCK_K), max(programs // max(cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) *
-                cdiv(OG, BLOCK_O_INNER), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * (CG * KH * KW), call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * matrices * OG * rows, call.wide)
             call.launch(
-                conv2d_scale_silu_backward_d_weight_sum_product2,
-                cdiv(O_, OG) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER) * d_weight_sum_parts,
-                "x d_weight factor_packed2 d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
-                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, d_weight.strides[0],
-                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], padding[0], padding[1], stride[0],
-                stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype else "float32",
-                INDEX,
-                x.dtype == "float16" and weight.dtype == x.dtype and scale.dtype == x.dtype and shift.dtype == x.dtype,
-                num_warps=warps, num_stages=STAGES,
+                conv2d_scale_silu_backward_d_weight_sum_product2, tiles * d_weight_sum_parts,
+                "x d_weight factor_packed d_weight_sum_parts", N, d_weight_sum_parts, d_weight.present, BLOCK_K,
+                BLOCK_M, BLOCK_O_INNER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W, *d_weight.strides[:4],
+                padding[0], padding[1], stride[0], stride[1], *x.strides[:4], factors, INDEX, is_tf32, num_warps=warps,
+                num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, CG)
-                count = CG * KH * KW
-                count2 = cdiv(O_, OG) * OG * count
-                count3 = max(min(VECTOR, 4), 2)
-                test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count3
-                wide2 = (
-                    count3 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count3 * 32)
-                    else wide
+                o_outer_count = matrices
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART = finish_tiles(
+                    call.card, d_weight_sum_parts, vector, o_outer_count, OG, m_count,
                 )
-                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, count)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_M)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv2d_scale_silu_backward_d_weight_sum_product_finish2,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(CG * KH * KW, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
+                    cdiv(matrices, BLOCK_O_OUTER) * cdiv(rows, BLOCK_M) * cdiv(OG, BLOCK_O_INNER),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O_INNER,
-                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, *d_weight.strides[:4], INDEX, call.wide,
                 )
         elif call.layout == 1:
             if (
-                not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
-                and (CG * KH * KW >= 256 or OG >= 256))))
+                not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16)
+                or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
-                is_small = N * OH2 * KH * OW2 * KW * cdiv(O_, OG) * OG * CG < 1048576
-                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = (
-                    fill((4 if is_small else 32) * 32, KH, KW, OG, N, OH2, OW2, cdiv(O_, OG), CG)
+                o_outer_count = cdiv(O_, OG)
+                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, programs = d_weight_sum_tiles(
+                    call.card, N, OH2, KH, OW2, KW, o_outer_count, OG, CG,
                 )
-                is_shared = (
-                    cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG,
-                    BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * 4 < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) *
-                    cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 16
+                tiles = (
+                    cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C)
+                    * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
                 )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
-                part31 = min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-                d_weight_sum_parts = max(part31, 1)
+                d_weight_sum_parts = max(
+                    min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                    max(programs // max(tiles, 1), 1)), 1,
+                )
                 if d_weight_sum_parts > 1:
                     call.allocate(
-                        "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                        "d_weight_sum_parts", d_weight_sum_parts * o_outer_count * OG * CG * KH * KW, call.wide,
                     )
                 call.launch(
-                    conv2d_scale_silu_backward_d_weight_sum_channels_last,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                    conv2d_scale_silu_backward_d_weight_sum_channels_last, tiles * d_weight_sum_parts,
                     "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
                     scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
                     BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                    d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
-                    d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                    features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
-                    padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
-                    call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                    *d_weight.strides[:4], *d_y.strides[:4], *features_sum.strides[:4], padding[0], padding[1],
+                    stride[0], stride[1], *x.strides[:4], INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2)
+                    and (not d_weight.present or itemsize(d_weight) <= 2)
+                    and (not d_scale.present or itemsize(d_scale) <= 2)
+                    and (not d_shift.present or itemsize(d_shift) <= 2),
                 )
                 if d_weight_sum_parts > 1:
-                    count = cdiv(O_, OG) * OG * CG * KH * KW
-                    test = count >= call.card.multiprocessors * 1024
-                    is_short = d_weight_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * 2
-                    wide2 = (
-                        16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
+                        call.card, d_weight_sum_parts, o_outer_count, OG, CG, KH, KW,
                     )
-                    fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                        fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
-                    )
-                    elements = (
-                        1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
-                    )
-                    BLOCK_PART = fit(d_weight_sum_parts, elements)
                     call.launch(
                         conv2d_scale_silu_backward_d_weight_sum_channels_last_finish,
-                        cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                        "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                        BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                        d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                        cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C)
+                        * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), "d_weight d_weight_sum_parts",
+                        d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O_INNER,
+                        BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, *d_weight.strides[:4], INDEX, call.wide,
                     )
         elif (
-            not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16) or (CG * KH * KW > 1 and OG > 1
-            and (CG * KH * KW >= 256 or OG >= 256))))
+            not (call.wide == "float32" and ((CG * KH * KW >= 16 and OG >= 16)
+            or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256))))
         ):
-            BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
-            elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
-            BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, cdiv(O_, OG), CG, OH2, OW2)
-            is_shared = (
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                BLOCK_KW) < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2,
-                BLOCK_OW) > 16
+            o_outer_count = cdiv(O_, OG)
+            BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, programs = d_weight_sum_tiles2(
+                call.card, KH, KW, N, o_outer_count, CG, OH2, OW2, OG,
             )
-            programs = call.card.multiprocessors * 32 if is_shared else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs //
-                max(cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW,
-                BLOCK_KW), 1), 1)), 1)
+            tiles = (
+                cdiv(o_outer_count, BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
+                * cdiv(KW, BLOCK_KW)
+            )
+            d_weight_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                max(programs // max(tiles, 1), 1)), 1,
             )
             if d_weight_sum_parts > 1:
                 call.allocate(
-                    "d_weight_sum_parts", d_weight_sum_parts * cdiv(O_, OG) * OG * CG * KH * KW, call.wide,
+                    "d_weight_sum_parts", d_weight_sum_parts * o_outer_count * OG * CG * KH * KW, call.wide,
                 )
             call.launch(
-                conv2d_scale_silu_backward_d_weight_sum,
-                cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
+                conv2d_scale_silu_backward_d_weight_sum, tiles * d_weight_sum_parts,
                 "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
                 scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
                 BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
-                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], padding[0],
-                padding[1], stride[0], stride[1], x.strides[0], x.strides[1], x.strides[2], x.strides[3], INDEX,
-                call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
-                num_warps=1,
+                *d_weight.strides[:4], *d_y.strides[:4], *features_sum.strides[:4], padding[0], padding[1],
+                stride[0], stride[1], *x.strides[:4], INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2)
+                and (not d_weight.present or itemsize(d_weight) <= 2)
+                and (not d_scale.present or itemsize(d_scale) <= 2)
+                and (not d_shift.present or itemsize(d_shift) <= 2), num_warps=1,
             )
             if d_weight_sum_parts > 1:
-                count = cdiv(O_, OG) * OG * CG * KH * KW
-                test = count >= call.card.multiprocessors * 1024
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * 2
-                wide2 = (
-                    16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
+                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
+                    call.card, d_weight_sum_parts, o_outer_count, OG, CG, KH, KW,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(O_, OG), OG, CG, KH, KW)
-                )
-                elements = (
-                    1 if is_short else 1024 // (BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW)
-                )
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv2d_scale_silu_backward_d_weight_sum_finish,
-                    cdiv(cdiv(O_, OG), BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
+                    conv2d_scale_silu_backward_d_weight_sum_finish, cdiv(o_outer_count, BLOCK_O_OUTER)
+                    * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_KW, BLOCK_O_INNER, BLOCK_O_OUTER, BLOCK_PART, CG, KH, KW, O_, OG,
+                    *d_weight.strides[:4], INDEX, call.wide,
                 )
     if d_scale.present or d_shift.present:
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                features_sum.strides[2], features_sum.strides[3])
+            VECTOR = math.gcd(
+                8, O_, d_y.strides[0], d_y.strides[2], d_y.strides[3], features_sum.strides[0], features_sum.strides[2],
+                features_sum.strides[3],
             )
-            count = N * OH2 * OW2
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[1] == 1 else 1
-            test = O_ >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = count <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if O_ <= wide * 15 or (count >= 128 and (count <= 1024 and wide <= max(vector, 2) *
-                32)) else wide
-            )
-            fewer = max(O_ // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if count > 1024 else min(wide2, power_below(fewer))
-            BLOCK_O = fit(O_, elements)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_O
-            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, OH2, OW2)
-            count2 = cdiv(O_, BLOCK_O) * 4
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
-            is_shared = (
-                (count2 < call.card.multiprocessors * 8 or (count2 < call.card.multiprocessors * 16 and count3 > 64))
-                and count3 > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            d_scale_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
+            BLOCK_O, BLOCK_N, BLOCK_OH, BLOCK_OW, programs = d_scale_sum_tiles(call.card, vector, N, OH2, OW2, O_)
+            d_scale_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_scale_sum_parts > 1:
                 call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
@@ -2802,58 +2827,28 @@ def plan_backward(call):
                 "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
                 d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
                 d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                *d_y.strides[:4], *features_sum.strides[:4], INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2)
+                and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
             )
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_scale_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_scale_sum_parts >= 128 and (d_scale_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_scale_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_scale_sum_parts, vector, O_)
                 call.launch(
                     conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
                     "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
                     d_scale_sum_parts, d_scale.present, d_shift.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
-            VECTOR = (
-                math.gcd(8, OW, OW2, d_y.strides[0], d_y.strides[1], d_y.strides[2], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2])
-            )
+            VECTOR = math.gcd(8, OW, OW2, *d_y.strides[:3], *features_sum.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            width = power_above(OW2)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = N * O_ * OH2 * OW2
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH2)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, OH2, OW2)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
-            BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
-            count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
-                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+            BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_scale_sum_tiles2(
+                call.card, vector, OW2, O_, N, OH2,
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-            d_scale_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW), max(programs // max(cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
+            d_scale_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_scale_sum_parts > 1:
                 call.allocate("d_scale_sum_parts", d_scale_sum_parts * O_, call.wide)
@@ -2863,24 +2858,15 @@ def plan_backward(call):
                 "scale shift d_y features_sum d_scale d_shift d_scale_sum_parts d_shift_sum_parts", N,
                 d_scale.strides[0], d_shift.strides[0], d_scale_sum_parts, scale.strides[0], shift.strides[0],
                 d_scale.present, d_shift.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, OH, OH2, OW, OW2,
-                d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3], features_sum.strides[0],
-                features_sum.strides[1], features_sum.strides[2], features_sum.strides[3], INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
+                *d_y.strides[:4], *features_sum.strides[:4], INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2)
+                and (not d_scale.present or itemsize(d_scale) <= 2) and (not d_shift.present or itemsize(d_shift) <= 2),
                 num_warps=warps,
             )
             if d_scale_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_scale_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_scale_sum_parts >= 128 and (d_scale_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_scale_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_scale_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_scale_sum_parts, vector, O_)
                 call.launch(
                     conv2d_scale_silu_backward_d_scale_sum_channels_last_finish, cdiv(O_, BLOCK_O),
                     "d_scale d_shift d_scale_sum_parts d_shift_sum_parts", d_scale.strides[0], d_shift.strides[0],
@@ -3389,7 +3375,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "615b61c35aca",
+    "b0f3efff2301",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -650,15 +650,15 @@ __global__ void __launch_bounds__(128) conv3d_forward_model_x_packed(
   const int thread = threadIdx.x;
   const int i1_lane = thread / 16;
   const int i2_i3_i4_lane = thread % 16;
-  const int count2 = D * H * W;
-  const Divisor<int> by_i2_i3_i4_tiles = {(count2 + 127) >> 7, i2_i3_i4_tiles_inverse};
+  const int count = D * H * W;
+  const Divisor<int> by_i2_i3_i4_tiles = {(count + 127) >> 7, i2_i3_i4_tiles_inverse};
   const int i0 = program / by_i2_i3_i4_tiles;
   const int i1 = i1_lane * 8;
   const int i2_i3_i4 = program % by_i2_i3_i4_tiles * 128 + i2_i3_i4_lane * 8;
   float x[8][8];
   #pragma unroll
   for (int i1_slot = 0; i1_slot < 8; ++i1_slot) {
-    load_halves<8>(&x[i1_slot][0], x_ptr + (i0 * (D * H * W * 64) + (i1 + i1_slot) * (D * H * W) + i2_i3_i4), i2_i3_i4 < count2);
+    load_halves<8>(&x[i1_slot][0], x_ptr + (i0 * (D * H * W * 64) + (i1 + i1_slot) * (D * H * W) + i2_i3_i4), i2_i3_i4 < count);
   }
   float x_packed_out[8][8];
   #pragma unroll
@@ -670,7 +670,7 @@ __global__ void __launch_bounds__(128) conv3d_forward_model_x_packed(
   }
   #pragma unroll
   for (int i2_i3_i4_slot = 0; i2_i3_i4_slot < 8; ++i2_i3_i4_slot) {
-    if (i2_i3_i4 < count2) store<8>(x_packed_ptr + (i0 * (D * H * W * 64) + (i2_i3_i4 + i2_i3_i4_slot) * 64 + i1), &x_packed_out[i2_i3_i4_slot][0]);
+    if (i2_i3_i4 < count) store<8>(x_packed_ptr + (i0 * (D * H * W * 64) + (i2_i3_i4 + i2_i3_i4_slot) * 64 + i1), &x_packed_out[i2_i3_i4_slot][0]);
   }
 }
 
@@ -721,20 +721,20 @@ __global__ void __launch_bounds__(128, 3) conv3d_forward_model_y_sum(
   float bias[8];
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; ++o_slot) load_halves<1>(&bias[o_slot], bias_ptr + (o + o_slot * 8));
-  const int count3 = N * OD * OH * OW;
+  const int count = N * OD * OH * OW;
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
+  int n[8];
   int m_left_index3[8];
   int m_left_index4[8];
-  int m_left_index5[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 16) / by_OW;
     const int m_left_index2 = m_left_index / by_OH;
-    m_left_index3[m_left_slot] = m_left_index2 / by_OD;
-    m_left_index4[m_left_slot] = m_left_index2 % by_OD;
-    m_left_index5[m_left_slot] = m_left_index % by_OH;
+    n[m_left_slot] = m_left_index2 / by_OD;
+    m_left_index3[m_left_slot] = m_left_index2 % by_OD;
+    m_left_index4[m_left_slot] = m_left_index % by_OH;
   }
   float sums[4][16] = {};
   Pipeline<Half, 128, 64, 64, true, true, 4, 1, 3, false> tiles;
@@ -743,23 +743,23 @@ __global__ void __launch_bounds__(128, 3) conv3d_forward_model_y_sum(
     if (k_start < 1728) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[8][8];
-      int index4[8][8];
-      int index6[8][8];
+      int d[8][8];
+      int h[8][8];
+      int w[8][8];
       bool mask[8][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 / 3 + m_left_index4[m_left_slot] - 1;
-          index4[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] + (k_left + k_left_slot) / 64 / 3 % 3 - 1;
-          index6[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 16) % by_OW - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count3 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < D && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < H && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < W;
+          d[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 / 3 + m_left_index3[m_left_slot] - 1;
+          h[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot) / 64 / 3 % 3 - 1;
+          w[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 16) % by_OW - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count && d[m_left_slot][k_left_slot] >= 0 && d[m_left_slot][k_left_slot] < D && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), x_packed_ptr + (m_left_index3[m_left_slot] * (D * H * W * 64) + index2[m_left_slot][0] * (H * W * 64) + index4[m_left_slot][0] * (W * 64) + index6[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), x_packed_ptr + (n[m_left_slot] * (D * H * W * 64) + d[m_left_slot][0] * (H * W * 64) + h[m_left_slot][0] * (W * 64) + w[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 4; ++o_right_slot) {
@@ -787,7 +787,7 @@ __global__ void __launch_bounds__(128, 3) conv3d_forward_model_y_sum(
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 8; ++o_slot) {
-    if (m < count3) store<8>(y_ptr + (m / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + o_slot * 8) * (OD * OH * OW) + m % by_count5), &y_out[o_slot][0]);
+    if (m < count) store<8>(y_ptr + (m / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + o_slot * 8) * (OD * OH * OW) + m % by_count5), &y_out[o_slot][0]);
   }
 }
 
@@ -818,21 +818,21 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum2(
   float bias[16];
   #pragma unroll
   for (int o_slot = 0; o_slot < 16; o_slot += 2) load_halves<2>(&bias[o_slot], bias_ptr + (o + o_slot / 2 * 8));
-  const int count3 = N * OD * OH * OW;
+  const int count = N * OD * OH * OW;
   float sum_so_far[4][16] = {};
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
+  int n[4];
   int m_left_index3[4];
   int m_left_index4[4];
-  int m_left_index5[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / by_OW;
     const int m_left_index2 = m_left_index / by_OH;
-    m_left_index3[m_left_slot] = m_left_index2 / by_OD;
-    m_left_index4[m_left_slot] = m_left_index2 % by_OD;
-    m_left_index5[m_left_slot] = m_left_index % by_OH;
+    n[m_left_slot] = m_left_index2 / by_OD;
+    m_left_index3[m_left_slot] = m_left_index2 % by_OD;
+    m_left_index4[m_left_slot] = m_left_index % by_OH;
   }
   Pipeline<Half, 128, 64, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 32 * tiles.ahead; k_start += 32) {
@@ -840,23 +840,23 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum2(
     if (k_start < 1728) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[4][8];
-      int index4[4][8];
-      int index6[4][8];
+      int d[4][8];
+      int h[4][8];
+      int w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 / 3 + m_left_index4[m_left_slot] - 1;
-          index4[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] + (k_left + k_left_slot) / 64 / 3 % 3 - 1;
-          index6[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % by_OW - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < D && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < H && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < W;
+          d[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 / 3 / 3 + m_left_index3[m_left_slot] - 1;
+          h[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot) / 64 / 3 % 3 - 1;
+          w[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % by_OW - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && d[m_left_slot][k_left_slot] >= 0 && d[m_left_slot][k_left_slot] < D && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_packed_ptr + (m_left_index3[m_left_slot] * (D * H * W * 64) + index2[m_left_slot][0] * (H * W * 64) + index4[m_left_slot][0] * (W * 64) + index6[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_packed_ptr + (n[m_left_slot] * (D * H * W * 64) + d[m_left_slot][0] * (H * W * 64) + h[m_left_slot][0] * (W * 64) + w[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
@@ -871,7 +871,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_model_y_sum2(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count5] = convert<Half>(bias[o_slot] + sum_so_far[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count5] = convert<Half>(bias[o_slot] + sum_so_far[m_slot][o_slot]);
     }
   }
 }
@@ -990,27 +990,27 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_y_sum_product(
   const Index o_right = o_start + o_right_lane;
   const Index o = o_start + o_lane * 2;
   const Index part = program % by_parts;
-  const Index count3 = N * OD * OH * OW;
+  const Index count = N * OD * OH * OW;
   float y_sum_so_far[4][16] = {};
-  const Index count7 = C * KD * KH * KW;
+  const Index count2 = C * KD * KH * KW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Divisor<Index> by_OD = {OD, OD_inverse};
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Divisor<Index> by_KH = {KH, KH_inverse};
+  Index n[4];
   Index m_left_index3[4];
+  Index m_left_index4[4];
   Index m_left_index5[4];
-  Index m_left_index7[4];
-  Index m_left_index9[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_OW;
     const Index m_left_index2 = m_left_index / by_OH;
-    m_left_index3[m_left_slot] = m_left_index2 / by_OD;
-    m_left_index5[m_left_slot] = m_left_index2 % by_OD * stride_0;
-    m_left_index7[m_left_slot] = m_left_index % by_OH * stride_1;
-    m_left_index9[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_2;
+    n[m_left_slot] = m_left_index2 / by_OD;
+    m_left_index3[m_left_slot] = m_left_index2 % by_OD * stride_0;
+    m_left_index4[m_left_slot] = m_left_index % by_OH * stride_1;
+    m_left_index5[m_left_slot] = (m_left + m_left_slot * 32) % by_OW * stride_2;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count4 + parts * tiles.ahead; tile += parts) {
@@ -1019,32 +1019,32 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_y_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index2[4][8];
-      Index index4[4][8];
-      Index index6[4][8];
+      Index d[4][8];
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_KW / by_KH - padding_0;
-          index4[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_KW % by_KH - padding_1;
-          index6[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_KW - padding_2;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count7 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < D && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < H && index6[m_left_slot][k_left_slot] >= 0 && index6[m_left_slot][k_left_slot] < W;
+          d[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_KW / by_KH - padding_0;
+          h[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_KW % by_KH - padding_1;
+          w[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_KW - padding_2;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count2 && d[m_left_slot][k_left_slot] >= 0 && d[m_left_slot][k_left_slot] < D && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index3[m_left_slot] * (C * D * H * W) + index2[m_left_slot][k_left_slot] * (C * H * W) + index4[m_left_slot][k_left_slot] * (C * W) + index6[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (n[m_left_slot] * (C * D * H * W) + d[m_left_slot][k_left_slot] * (C * H * W) + h[m_left_slot][k_left_slot] * (C * W) + w[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_right_lane + o_right_slot * 32), weight_packed_ptr + ((o_right + o_right_slot * 32) * (C * KD * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_right + o_right_slot * 32 < O && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count7);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), o_right_lane + o_right_slot * 32), weight_packed_ptr + ((o_right + o_right_slot * 32) * (C * KD * KH * KW) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), o_right + o_right_slot * 32 < O && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count2);
         }
       }
     }
@@ -1060,14 +1060,14 @@ __global__ void __launch_bounds__(128, 1) conv3d_forward_y_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      store_one(y_sum_parts_ptr + (part * (N * O * OD * OH * OW) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (N * OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][o_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O);
+      store_one(y_sum_parts_ptr + (part * (N * O * OD * OH * OW) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (N * OD * OH * OW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][o_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o + (o_slot / 2 * 8 + o_slot % 2) < O);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * y_stride_0 + (o + (o_slot / 2 * 8 + o_slot % 2)) * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH % by_OD * y_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * y_stride_3 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW * y_stride_4), bias[o_slot] + y_sum_so_far[m_slot][o_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O);
+      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH / by_OD * y_stride_0 + (o + (o_slot / 2 * 8 + o_slot % 2)) * y_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW / by_OH % by_OD * y_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW % by_OH * y_stride_3 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW * y_stride_4), bias[o_slot] + y_sum_so_far[m_slot][o_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o + (o_slot / 2 * 8 + o_slot % 2) < O);
     }
   }
 }
@@ -1164,20 +1164,20 @@ __global__ void __launch_bounds__(256) conv3d_forward_y_sum(
     const Index kw = tile % by_KW;
     const Index c = tile / by_KW / by_KH / by_KD * BLOCK_C + c_lane;
     const bool c_inside = c < C;
-    const Index index2 = od_index + kd - padding_0;
-    const Index index4 = oh_index + kh - padding_1;
-    const Index index6 = ow_index + kw - padding_2;
+    const Index d = od_index + kd - padding_0;
+    const Index h = oh_index + kh - padding_1;
+    const Index w = ow_index + kw - padding_2;
     bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && od_inside && oh_inside && ow_inside && c_inside && index2 >= 0 && index2 < D && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+      mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && od_inside && oh_inside && ow_inside && c_inside && d >= 0 && d < D && h >= 0 && h < H && w >= 0 && w < W;
     }
     real weight;
     load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kd * weight_stride_2 + kh * weight_stride_3 + kw * weight_stride_4), o_inside && c_inside);
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask[n_slot]);
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + d * x_stride_2 + h * x_stride_3 + w * x_stride_4), mask[n_slot]);
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -1192,24 +1192,24 @@ __global__ void __launch_bounds__(256) conv3d_forward_y_sum(
   real bias;
   load_data<1>(&bias, bias_ptr + o * bias_stride_0, o_inside);
   real y[4];
-  bool mask3[4];
+  bool mask2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     y[n_slot] = bias + y_sum[n_slot];
-    mask3[n_slot] = parts > 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && od_inside && oh_inside && ow_inside;
+    mask2[n_slot] = parts > 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && od_inside && oh_inside && ow_inside;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_sum_parts_ptr + (part * (N * O * OD * OH * OW) + (n + n_slot * (BLOCK_N / 4)) * (O * OD * OH * OW) + o * (OD * OH * OW) + od * (OH * OW) + oh * OW + ow), y_sum[n_slot], mask3[n_slot] && c_lane == 0);
+    store_one(y_sum_parts_ptr + (part * (N * O * OD * OH * OW) + (n + n_slot * (BLOCK_N / 4)) * (O * OD * OH * OW) + o * (OD * OH * OW) + od * (OH * OW) + oh * OW + ow), y_sum[n_slot], mask2[n_slot] && c_lane == 0);
   }
-  bool mask4[4];
+  bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask4[n_slot] = parts == 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && od_inside && oh_inside && ow_inside;
+    mask3[n_slot] = parts == 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && od_inside && oh_inside && ow_inside;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), y[n_slot], mask4[n_slot] && c_lane == 0);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), y[n_slot], mask3[n_slot] && c_lane == 0);
   }
 }
 
@@ -1267,15 +1267,15 @@ __global__ void __launch_bounds__(128) conv3d_backward_model_d_y_packed(
   const int thread = threadIdx.x;
   const int i1_lane = thread / 16;
   const int i2_i3_i4_lane = thread % 16;
-  const int count2 = OD * OH * OW;
-  const Divisor<int> by_i2_i3_i4_tiles = {(count2 + 127) >> 7, i2_i3_i4_tiles_inverse};
+  const int count = OD * OH * OW;
+  const Divisor<int> by_i2_i3_i4_tiles = {(count + 127) >> 7, i2_i3_i4_tiles_inverse};
   const int i0 = program / by_i2_i3_i4_tiles;
   const int i1 = i1_lane * 8;
   const int i2_i3_i4 = program % by_i2_i3_i4_tiles * 128 + i2_i3_i4_lane * 8;
   float d_y[8][8];
   #pragma unroll
   for (int i1_slot = 0; i1_slot < 8; ++i1_slot) {
-    load_halves<8>(&d_y[i1_slot][0], d_y_ptr + (i0 * (OD * OH * OW * 64) + (i1 + i1_slot) * (OD * OH * OW) + i2_i3_i4), i2_i3_i4 < count2);
+    load_halves<8>(&d_y[i1_slot][0], d_y_ptr + (i0 * (OD * OH * OW * 64) + (i1 + i1_slot) * (OD * OH * OW) + i2_i3_i4), i2_i3_i4 < count);
   }
   float d_y_packed_out[8][8];
   #pragma unroll
@@ -1287,7 +1287,7 @@ __global__ void __launch_bounds__(128) conv3d_backward_model_d_y_packed(
   }
   #pragma unroll
   for (int i2_i3_i4_slot = 0; i2_i3_i4_slot < 8; ++i2_i3_i4_slot) {
-    if (i2_i3_i4 < count2) store<8>(d_y_packed_ptr + (i0 * (OD * OH * OW * 64) + (i2_i3_i4 + i2_i3_i4_slot) * 64 + i1), &d_y_packed_out[i2_i3_i4_slot][0]);
+    if (i2_i3_i4 < count) store<8>(d_y_packed_ptr + (i0 * (OD * OH * OW * 64) + (i2_i3_i4 + i2_i3_i4_slot) * 64 + i1), &d_y_packed_out[i2_i3_i4_slot][0]);
   }
 }
 
@@ -1317,22 +1317,22 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
   const int c_right = c_right_lane * 8;
   const int c = c_lane;
   const int count = D * H;
-  const int count3 = count * N * W;
+  const int count2 = count * N * W;
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
   const Divisor<int> by_D = {D, D_inverse};
+  int n[8];
   int m_left_index3[8];
+  int m_left_index4[8];
   int m_left_index5[8];
-  int m_left_index7[8];
-  int m_left_index9[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 16) / by_W;
     const int m_left_index2 = m_left_index / by_H;
-    m_left_index3[m_left_slot] = m_left_index2 / by_D;
-    m_left_index5[m_left_slot] = m_left_index2 % by_D + 1;
-    m_left_index7[m_left_slot] = m_left_index % by_H + 1;
-    m_left_index9[m_left_slot] = (m_left + m_left_slot * 16) % by_W + 1;
+    n[m_left_slot] = m_left_index2 / by_D;
+    m_left_index3[m_left_slot] = m_left_index2 % by_D + 1;
+    m_left_index4[m_left_slot] = m_left_index % by_H + 1;
+    m_left_index5[m_left_slot] = (m_left + m_left_slot * 16) % by_W + 1;
   }
   float sums[4][16] = {};
   Pipeline<Half, 128, 64, 64, true, false, 4, 1, 3, false> tiles;
@@ -1341,23 +1341,23 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
     if (k_start < 1728) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
-      int index[8][8];
-      int index2[8][8];
-      int index3[8][8];
+      int od[8][8];
+      int oh[8][8];
+      int ow[8][8];
       bool mask[8][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
-          index3[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count3 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          od[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
+          oh[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
+          ow[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count2 && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), d_y_packed_ptr + (m_left_index3[m_left_slot] * (OD * OH * OW * 64) + index[m_left_slot][0] * (OH * OW * 64) + index2[m_left_slot][0] * (OW * 64) + index3[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), d_y_packed_ptr + (n[m_left_slot] * (OD * OH * OW * 64) + od[m_left_slot][0] * (OH * OW * 64) + oh[m_left_slot][0] * (OW * 64) + ow[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
@@ -1379,7 +1379,7 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
   const Divisor<int> by_count4 = {count * W, count4_inverse};
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    if (d_x_present && m < count3) store<8>(d_x_ptr + (m / by_W / by_H / by_D * (D * H * W * 64) + (c + c_slot * 8) * (D * H * W) + m % by_count4), &d_x_so_far[c_slot][0]);
+    if (d_x_present && m < count2) store<8>(d_x_ptr + (m / by_W / by_H / by_D * (D * H * W * 64) + (c + c_slot * 8) * (D * H * W) + m % by_count4), &d_x_so_far[c_slot][0]);
   }
 }
 
@@ -1411,7 +1411,7 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_weight_sum(
   const int o = o_lane * 2;
   const int part = program % by_parts;
   float d_weight_sum_so_far[4][16] = {};
-  const int count3 = N * OD * OH * OW;
+  const int count = N * OD * OH * OW;
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
@@ -1428,33 +1428,33 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_weight_sum(
     m_left_index5[m_left_slot] = m_left_index % 3;
   }
   Pipeline<Half, 128, 64, 64, false, true, 4, 1, 3, false> tiles;
-  for (int tile = part; tile < ((count3 + 63) >> 6) + parts * tiles.ahead; tile += parts) {
+  for (int tile = part; tile < ((count + 63) >> 6) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
-    if (tile < ((count3 + 63) >> 6)) {
+    if (tile < ((count + 63) >> 6)) {
       const int k_start = tile * 64;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[8][8];
-      int index4[8][8];
-      int index6[8][8];
+      int d[8][8];
+      int h[8][8];
+      int w[8][8];
       bool mask[8][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD + m_left_index3[m_left_slot] - 1;
-          index4[k_left_slot][m_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot * 8) / by_OW % by_OH - 1;
-          index6[k_left_slot][m_left_slot] = m_left_index5[m_left_slot] + (k_left + k_left_slot * 8) % by_OW - 1;
-          mask[k_left_slot][m_left_slot] = m_left < 1728 && k_left + k_left_slot * 8 < count3 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < D && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < H && index6[k_left_slot][m_left_slot] >= 0 && index6[k_left_slot][m_left_slot] < W;
+          d[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD + m_left_index3[m_left_slot] - 1;
+          h[k_left_slot][m_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot * 8) / by_OW % by_OH - 1;
+          w[k_left_slot][m_left_slot] = m_left_index5[m_left_slot] + (k_left + k_left_slot * 8) % by_OW - 1;
+          mask[k_left_slot][m_left_slot] = m_left < 1728 && k_left + k_left_slot * 8 < count && d[k_left_slot][m_left_slot] >= 0 && d[k_left_slot][m_left_slot] < D && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < H && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + index2[k_left_slot][0] * (H * W * 64) + index4[k_left_slot][0] * (W * 64) + index6[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + d[k_left_slot][0] * (H * W * 64) + h[k_left_slot][0] * (W * 64) + w[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 4; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 16), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 16) * (OD * OH * OW) + k_right % by_count7), k_right < count3);
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 16), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 16) * (OD * OH * OW) + k_right % by_count7), k_right < count);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1518,15 +1518,15 @@ __global__ void __launch_bounds__(256) conv3d_backward_model_d_bias_sum(
   const int part = program % by_parts;
   const int cell = program / by_parts;
   float d_bias_sum_so_far = 0.0f;
-  const int count2 = OD * OH * OW;
-  const int count4 = (count2 + 4095) >> 12;
-  const Divisor<int> by_count4 = {count4, count4_inverse};
-  for (int tile = part; tile < N * count4; tile += parts) {
+  const int count = OD * OH * OW;
+  const int count2 = (count + 4095) >> 12;
+  const Divisor<int> by_count4 = {count2, count4_inverse};
+  for (int tile = part; tile < N * count2; tile += parts) {
     const int od_oh_ow = tile % by_count4 * 4096 + thread * 8;
     float d_y[16];
     #pragma unroll
     for (int od_oh_ow_slot = 0; od_oh_ow_slot < 16; od_oh_ow_slot += 8) {
-      load_halves<8>(&d_y[od_oh_ow_slot], d_y_ptr + (tile / by_count4 * (OD * OH * OW * 64) + cell * (OD * OH * OW) + (od_oh_ow + od_oh_ow_slot / 8 * 2048)), od_oh_ow + od_oh_ow_slot / 8 * 2048 < count2);
+      load_halves<8>(&d_y[od_oh_ow_slot], d_y_ptr + (tile / by_count4 * (OD * OH * OW * 64) + cell * (OD * OH * OW) + (od_oh_ow + od_oh_ow_slot / 8 * 2048)), od_oh_ow + od_oh_ow_slot / 8 * 2048 < count);
     }
     #pragma unroll
     for (int od_oh_ow_slot = 0; od_oh_ow_slot < 16; ++od_oh_ow_slot) d_bias_sum_so_far += d_y[od_oh_ow_slot];
@@ -1586,23 +1586,23 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
   const int c_right = c_right_lane * 8;
   const int c = c_lane * 2;
   const int count = D * H;
-  const int count3 = count * N * W;
+  const int count2 = count * N * W;
   float d_x_so_far[4][16] = {};
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
   const Divisor<int> by_D = {D, D_inverse};
+  int n[4];
   int m_left_index3[4];
+  int m_left_index4[4];
   int m_left_index5[4];
-  int m_left_index7[4];
-  int m_left_index9[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / by_W;
     const int m_left_index2 = m_left_index / by_H;
-    m_left_index3[m_left_slot] = m_left_index2 / by_D;
-    m_left_index5[m_left_slot] = m_left_index2 % by_D + 1;
-    m_left_index7[m_left_slot] = m_left_index % by_H + 1;
-    m_left_index9[m_left_slot] = (m_left + m_left_slot * 32) % by_W + 1;
+    n[m_left_slot] = m_left_index2 / by_D;
+    m_left_index3[m_left_slot] = m_left_index2 % by_D + 1;
+    m_left_index4[m_left_slot] = m_left_index % by_H + 1;
+    m_left_index5[m_left_slot] = (m_left + m_left_slot * 32) % by_W + 1;
   }
   Pipeline<Half, 128, 64, 32, true, false, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 1728 + 32 * tiles.ahead; k_start += 32) {
@@ -1610,23 +1610,23 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
     if (k_start < 1728) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
-      int index[4][8];
-      int index2[4][8];
-      int index3[4][8];
+      int od[4][8];
+      int oh[4][8];
+      int ow[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
-          index2[m_left_slot][k_left_slot] = m_left_index7[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
-          index3[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          od[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
+          oh[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
+          ow[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (m_left_index3[m_left_slot] * (OD * OH * OW * 64) + index[m_left_slot][0] * (OH * OW * 64) + index2[m_left_slot][0] * (OW * 64) + index3[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (n[m_left_slot] * (OD * OH * OW * 64) + od[m_left_slot][0] * (OH * OW * 64) + oh[m_left_slot][0] * (OW * 64) + ow[m_left_slot][0] * 64 + k_left % 64), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
@@ -1641,7 +1641,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H / by_D * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H / by_D * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4] = convert<Half>(d_x_so_far[m_slot][c_slot]);
     }
   }
 }
@@ -1674,7 +1674,7 @@ __global__ void __launch_bounds__(128, 4) conv3d_backward_model_d_weight_sum2(
   const int o = o_lane * 2;
   const int part = program % by_parts;
   float d_weight_sum_so_far[4][16] = {};
-  const int count3 = N * OD * OH * OW;
+  const int count = N * OD * OH * OW;
   const Divisor<int> by_OW = {OW, OW_inverse};
   const Divisor<int> by_OH = {OH, OH_inverse};
   const Divisor<int> by_OD = {OD, OD_inverse};
@@ -1691,33 +1691,33 @@ __global__ void __launch_bounds__(128, 4) conv3d_backward_model_d_weight_sum2(
     m_left_index5[m_left_slot] = m_left_index % 3;
   }
   Pipeline<Half, 128, 64, 32, false, true, 4, 1, 3, false> tiles;
-  for (int tile = part; tile < ((count3 + 31) >> 5) + parts * tiles.ahead; tile += parts) {
+  for (int tile = part; tile < ((count + 31) >> 5) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
-    if (tile < ((count3 + 31) >> 5)) {
+    if (tile < ((count + 31) >> 5)) {
       const int k_start = tile * 32;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[4][8];
-      int index4[4][8];
-      int index6[4][8];
+      int d[4][8];
+      int h[4][8];
+      int w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD + m_left_index3[m_left_slot] - 1;
-          index4[k_left_slot][m_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot * 8) / by_OW % by_OH - 1;
-          index6[k_left_slot][m_left_slot] = m_left_index5[m_left_slot] + (k_left + k_left_slot * 8) % by_OW - 1;
-          mask[k_left_slot][m_left_slot] = m_left < 1728 && k_left + k_left_slot * 8 < count3 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < D && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < H && index6[k_left_slot][m_left_slot] >= 0 && index6[k_left_slot][m_left_slot] < W;
+          d[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD + m_left_index3[m_left_slot] - 1;
+          h[k_left_slot][m_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot * 8) / by_OW % by_OH - 1;
+          w[k_left_slot][m_left_slot] = m_left_index5[m_left_slot] + (k_left + k_left_slot * 8) % by_OW - 1;
+          mask[k_left_slot][m_left_slot] = m_left < 1728 && k_left + k_left_slot * 8 < count && d[k_left_slot][m_left_slot] >= 0 && d[k_left_slot][m_left_slot] < D && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < H && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + index2[k_left_slot][0] * (H * W * 64) + index4[k_left_slot][0] * (W * 64) + index6[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (D * H * W * 64) + d[k_left_slot][0] * (H * W * 64) + h[k_left_slot][0] * (W * 64) + w[k_left_slot][0] * 64 + m_left % 64), mask[k_left_slot][0]);
       }
       #pragma unroll
       for (int o_right_slot = 0; o_right_slot < 2; ++o_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 32), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 32) * (OD * OH * OW) + k_right % by_count7), k_right < count3);
+        copy_async<8>(tiles.right(k_right_lane * 8, o_right_lane + o_right_slot * 32), d_y_ptr + (k_right / by_OW / by_OH / by_OD * (OD * OH * OW * 64) + (o_right + o_right_slot * 32) * (OD * OH * OW) + k_right % by_count7), k_right < count);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1810,10 +1810,10 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
   const Index n2_right = n2_start + n2_right_lane * VECTOR;
   const Index n2 = n2_start + n2_lane * 2;
   const Index part = program % by_parts;
-  const Index count6 = count * count2 * count4 * N;
-  const Index count9 = C * stride_0 * stride_1 * stride_2;
+  const Index count3 = count * count2 * count4 * N;
+  const Index count5 = C * stride_0 * stride_1 * stride_2;
   float d_x_so_far[4][16] = {};
-  const Index count16 = count11 * count12 * count14 * O;
+  const Index count6 = count11 * count12 * count14 * O;
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count = {count, count_inverse};
@@ -1823,24 +1823,24 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_stride_2 = {stride_2, stride_2_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index count20 = count17 * stride_0;
-  const Index count24 = count21 > count22 ? count23 : 0;
-  const Index count25 = count18 * stride_1;
-  const Index count29 = count26 > count27 ? count28 : 0;
-  const Index count30 = count19 * stride_2;
-  const Index count34 = count31 > count32 ? count33 : 0;
+  const Index count7 = count17 * stride_0;
+  const Index count8 = count21 > count22 ? count23 : 0;
+  const Index count9 = count18 * stride_1;
+  const Index count13 = count26 > count27 ? count28 : 0;
+  const Index count15 = count19 * stride_2;
+  const Index count16 = count31 > count32 ? count33 : 0;
+  Index n[4];
   Index m_left_index3[4];
-  Index m_left_index6[4];
-  Index m_left_index9[4];
-  Index m_left_index12[4];
+  Index m_left_index4[4];
+  Index m_left_index5[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_count4;
     const Index m_left_index2 = m_left_index / by_count2;
-    m_left_index3[m_left_slot] = m_left_index2 / by_count;
-    m_left_index6[m_left_slot] = m_left_index2 % by_count + count17 + 1;
-    m_left_index9[m_left_slot] = m_left_index % by_count2 + count18 + 1;
-    m_left_index12[m_left_slot] = (m_left + m_left_slot * 32) % by_count4 + count19 + 1;
+    n[m_left_slot] = m_left_index2 / by_count;
+    m_left_index3[m_left_slot] = m_left_index2 % by_count + count17 + 1;
+    m_left_index4[m_left_slot] = m_left_index % by_count2 + count18 + 1;
+    m_left_index5[m_left_slot] = (m_left + m_left_slot * 32) % by_count4 + count19 + 1;
   }
   Index n2_right_index3[8];
   Index n2_right_index4[8];
@@ -1860,49 +1860,49 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      Index index[4][8];
-      Index index2[4][8];
-      Index index3[4][8];
+      Index od[4][8];
+      Index oh[4][8];
+      Index ow[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_count11 / by_count14;
-          index2[m_left_slot][k_left_slot] = m_left_index9[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_count11 % by_count14;
-          index3[m_left_slot][k_left_slot] = m_left_index12[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O % by_count11;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count6 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count16 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < OD && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index3[m_left_slot][k_left_slot] >= 0 && index3[m_left_slot][k_left_slot] < OW;
+          od[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_count11 / by_count14;
+          oh[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_count11 % by_count14;
+          ow[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O % by_count11;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count6 && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
-      Index index8[2][8];
-      Index index13[2][8];
-      Index index18[2][8];
+      Index kd[2][8];
+      Index kh[2][8];
+      Index kw[2][8];
       bool mask2[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          const Index index7 = (k_right + k_right_slot * 16) / by_O / by_count11 / by_count14 * stride_0 + n2_right_index3[n2_right_slot] + padding_0 - count20 - count24;
-          index8[k_right_slot][n2_right_slot] = index7 - stride_0;
-          const Index index12 = (k_right + k_right_slot * 16) / by_O / by_count11 % by_count14 * stride_1 + n2_right_index4[n2_right_slot] + padding_1 - count25 - count29;
-          index13[k_right_slot][n2_right_slot] = index12 - stride_1;
-          const Index index17 = (k_right + k_right_slot * 16) / by_O % by_count11 * stride_2 + n2_right_index5[n2_right_slot] + padding_2 - count30 - count34;
-          index18[k_right_slot][n2_right_slot] = index17 - stride_2;
-          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count9 && k_right + k_right_slot * 16 < count16 && index8[k_right_slot][n2_right_slot] >= 0 && index8[k_right_slot][n2_right_slot] < KD && index13[k_right_slot][n2_right_slot] >= 0 && index13[k_right_slot][n2_right_slot] < KH && index18[k_right_slot][n2_right_slot] >= 0 && index18[k_right_slot][n2_right_slot] < KW;
+          const Index index = (k_right + k_right_slot * 16) / by_O / by_count11 / by_count14 * stride_0 + n2_right_index3[n2_right_slot] + padding_0 - count7 - count8;
+          kd[k_right_slot][n2_right_slot] = index - stride_0;
+          const Index index2 = (k_right + k_right_slot * 16) / by_O / by_count11 % by_count14 * stride_1 + n2_right_index4[n2_right_slot] + padding_1 - count9 - count13;
+          kh[k_right_slot][n2_right_slot] = index2 - stride_1;
+          const Index index3 = (k_right + k_right_slot * 16) / by_O % by_count11 * stride_2 + n2_right_index5[n2_right_slot] + padding_2 - count15 - count16;
+          kw[k_right_slot][n2_right_slot] = index3 - stride_2;
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count5 && k_right + k_right_slot * 16 < count6 && kd[k_right_slot][n2_right_slot] >= 0 && kd[k_right_slot][n2_right_slot] < KD && kh[k_right_slot][n2_right_slot] >= 0 && kh[k_right_slot][n2_right_slot] < KH && kw[k_right_slot][n2_right_slot] >= 0 && kw[k_right_slot][n2_right_slot] < KW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (m_left_index3[m_left_slot] * (O * OD * OH * OW) + index[m_left_slot][k_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index3[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (n[m_left_slot] * (O * OD * OH * OW) + od[m_left_slot][k_left_slot] * (O * OH * OW) + oh[m_left_slot][k_left_slot] * (O * OW) + ow[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_O * (C * KD * KH * KW) + index8[k_right_slot][n2_right_slot] * (C * KH * KW) + index13[k_right_slot][n2_right_slot] * (C * KW) + index18[k_right_slot][n2_right_slot] * C + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_C), mask2[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_O * (C * KD * KH * KW) + kd[k_right_slot][n2_right_slot] * (C * KH * KW) + kh[k_right_slot][n2_right_slot] * (C * KW) + kw[k_right_slot][n2_right_slot] * C + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_C), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
@@ -1914,31 +1914,31 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_x_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * count4 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count6 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count9);
+      store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * count4 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count5);
     }
   }
-  Index index20[4][16];
-  Index index22[4][16];
-  Index index24[4][16];
-  bool mask4[4][16];
+  Index d[4][16];
+  Index h[4][16];
+  Index w[4][16];
+  bool mask3[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      const Index index19 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 / by_stride_1;
-      index20[m_slot][n2_slot] = index19 - count24;
-      const Index index21 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 % by_stride_1;
-      index22[m_slot][n2_slot] = index21 - count29;
-      const Index index23 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4 * stride_2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C % by_stride_2;
-      index24[m_slot][n2_slot] = index23 - count34;
-      mask4[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count6 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count9 && index20[m_slot][n2_slot] >= 0 && index20[m_slot][n2_slot] < D && index22[m_slot][n2_slot] >= 0 && index22[m_slot][n2_slot] < H && index24[m_slot][n2_slot] >= 0 && index24[m_slot][n2_slot] < W && index19 < count24 + D && index21 < count29 + H && index23 < count34 + W;
+      const Index index4 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 / by_count2 % by_count * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 / by_stride_1;
+      d[m_slot][n2_slot] = index4 - count8;
+      const Index index5 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 % by_count2 * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C / by_stride_2 % by_stride_1;
+      h[m_slot][n2_slot] = index5 - count13;
+      const Index index6 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4 * stride_2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_C % by_stride_2;
+      w[m_slot][n2_slot] = index6 - count16;
+      mask3[m_slot][n2_slot] = d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count5 && d[m_slot][n2_slot] >= 0 && d[m_slot][n2_slot] < D && h[m_slot][n2_slot] >= 0 && h[m_slot][n2_slot] < H && w[m_slot][n2_slot] >= 0 && w[m_slot][n2_slot] < W && index4 < count8 + D && index5 < count13 + H && index6 < count16 + W;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 / by_count2 / by_count * d_x_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_C * d_x_stride_1 + index20[m_slot][n2_slot] * d_x_stride_2 + index22[m_slot][n2_slot] * d_x_stride_3 + index24[m_slot][n2_slot] * d_x_stride_4), d_x_so_far[m_slot][n2_slot], mask4[m_slot][n2_slot]);
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count4 / by_count2 / by_count * d_x_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_C * d_x_stride_1 + d[m_slot][n2_slot] * d_x_stride_2 + h[m_slot][n2_slot] * d_x_stride_3 + w[m_slot][n2_slot] * d_x_stride_4), d_x_so_far[m_slot][n2_slot], mask3[m_slot][n2_slot]);
     }
   }
 }
@@ -1980,21 +1980,21 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum_product_finish(
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_stride_2 = {stride_2, stride_2_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index count13 = count10 > count11 ? count12 : 0;
-  const Index count17 = count14 > count15 ? count16 : 0;
-  const Index count21 = count18 > count19 ? count20 : 0;
+  const Index count = count10 > count11 ? count12 : 0;
+  const Index count2 = count14 > count15 ? count16 : 0;
+  const Index count3 = count18 > count19 ? count20 : 0;
   const Index m_index = m / by_count7;
   const Index m_index2 = m_index / by_count5;
-  const Index n2_index2 = n2 / by_C;
-  const Index n2_index3 = n2_index2 / by_stride_2;
-  const Index index = m_index2 % by_count4 * stride_0 + n2_index3 / by_stride_1;
-  const Index index2 = index - count13;
-  const Index index3 = m_index % by_count5 * stride_1 + n2_index3 % by_stride_1;
-  const Index index4 = index3 - count17;
-  const Index index5 = m % by_count7 * stride_2 + n2_index2 % by_stride_2;
-  const Index index6 = index5 - count21;
-  const bool mask2 = d_x_present && n2_inside && m_inside && index2 >= 0 && index2 < D && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W && index < count13 + D && index3 < count17 + H && index5 < count21 + W;
-  store_one(d_x_ptr + (m_index2 / by_count4 * d_x_stride_0 + n2 % by_C * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2 && part_lane == 0);
+  const Index n2_index = n2 / by_C;
+  const Index n2_index2 = n2_index / by_stride_2;
+  const Index index = m_index2 % by_count4 * stride_0 + n2_index2 / by_stride_1;
+  const Index d = index - count;
+  const Index index2 = m_index % by_count5 * stride_1 + n2_index2 % by_stride_1;
+  const Index h = index2 - count2;
+  const Index index3 = m % by_count7 * stride_2 + n2_index % by_stride_2;
+  const Index w = index3 - count3;
+  const bool mask = d_x_present && n2_inside && m_inside && d >= 0 && d < D && h >= 0 && h < H && w >= 0 && w < W && index < count + D && index2 < count2 + H && index3 < count3 + W;
+  store_one(d_x_ptr + (m_index2 / by_count4 * d_x_stride_0 + n2 % by_C * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x, mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2063,53 +2063,53 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Divisor<Index> by_count7 = {count7, count7_inverse};
   const Divisor<Index> by_count9 = {count9, count9_inverse};
-  const Index count14 = count11 * stride_0;
-  const Index count18 = count15 > count16 ? count17 : 0;
-  const Index count19 = count12 * stride_1;
-  const Index count23 = count20 > count21 ? count22 : 0;
-  const Index count24 = count13 * stride_2;
-  const Index count28 = count25 > count26 ? count27 : 0;
-  const Index d_outer_index2 = d_outer + count11 + 1;
-  const Index h_outer_index2 = h_outer + count12 + 1;
-  const Index w_outer_index2 = w_outer + count13 + 1;
+  const Index count6 = count11 * stride_0;
+  const Index count8 = count15 > count16 ? count17 : 0;
+  const Index count10 = count12 * stride_1;
+  const Index count14 = count20 > count21 ? count22 : 0;
+  const Index count18 = count13 * stride_2;
+  const Index count19 = count25 > count26 ? count27 : 0;
+  const Index d_outer_index = d_outer + count11 + 1;
+  const Index h_outer_index = h_outer + count12 + 1;
+  const Index w_outer_index = w_outer + count13 + 1;
   for (Index tile = part; tile < count4 * count5 * count7 * count9; tile += parts) {
     const Index kd = tile / by_count9 / by_count7 % by_count5;
     const Index kh = tile / by_count9 % by_count7;
     const Index kw = tile % by_count9;
     const Index o = tile / by_count9 / by_count7 / by_count5 * BLOCK_O + o_lane;
     const bool o_inside = o < O;
-    const Index index = d_outer_index2 - kd;
-    const Index index2 = h_outer_index2 - kh;
-    const Index index3 = w_outer_index2 - kw;
-    const bool test = index >= 0;
-    const bool test2 = index < OD;
-    const bool test3 = index2 >= 0;
-    const bool test4 = index2 < OH;
-    const bool test5 = index3 >= 0;
-    const bool test6 = index3 < OW;
-    const Index index8 = kd * stride_0 + d_inner + padding_0 - count14 - count18 - stride_0;
-    const Index index13 = kh * stride_1 + h_inner + padding_1 - count19 - count23 - stride_1;
-    const Index index18 = kw * stride_2 + w_inner + padding_2 - count24 - count28 - stride_2;
-    const bool test10 = index8 >= 0;
-    const bool test11 = index8 < KD;
-    const bool test12 = index13 >= 0;
-    const bool test13 = index13 < KH;
-    const bool test14 = index18 >= 0;
-    const bool test15 = index18 < KW;
+    const Index od = d_outer_index - kd;
+    const Index oh = h_outer_index - kh;
+    const Index ow = w_outer_index - kw;
+    const bool test = od >= 0;
+    const bool test2 = od < OD;
+    const bool test3 = oh >= 0;
+    const bool test4 = oh < OH;
+    const bool test5 = ow >= 0;
+    const bool test6 = ow < OW;
+    const Index kd2 = kd * stride_0 + d_inner + padding_0 - count6 - count8 - stride_0;
+    const Index kh2 = kh * stride_1 + h_inner + padding_1 - count10 - count14 - stride_1;
+    const Index kw2 = kw * stride_2 + w_inner + padding_2 - count18 - count19 - stride_2;
+    const bool test7 = kd2 >= 0;
+    const bool test8 = kd2 < KD;
+    const bool test9 = kh2 >= 0;
+    const bool test10 = kh2 < KH;
+    const bool test11 = kw2 >= 0;
+    const bool test12 = kw2 < KW;
     bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && d_outer_inside && h_outer_inside && w_outer_inside && o_inside && test && test2 && test3 && test4 && test5 && test6;
     }
-    const bool mask2 = c_inside && d_inner_inside && h_inner_inside && w_inner_inside && o_inside && test10 && test11 && test12 && test13 && test14 && test15;
+    const bool mask2 = c_inside && d_inner_inside && h_inner_inside && w_inner_inside && o_inside && test7 && test8 && test9 && test10 && test11 && test12;
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3 + index3 * d_y_stride_4), mask[n_slot]);
+      load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), mask[n_slot]);
     }
     real weight;
-    load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3 + index18 * weight_stride_4), mask2);
-    const bool mask3 = o_inside && test && test2 && test3 && test4 && test5 && test6 && test10 && test11 && test12 && test13 && test14 && test15;
+    load_data<1>(&weight, weight_ptr + (o * weight_stride_0 + c * weight_stride_1 + kd2 * weight_stride_2 + kh2 * weight_stride_3 + kw2 * weight_stride_4), mask2);
+    const bool mask3 = o_inside && test && test2 && test3 && test4 && test5 && test6 && test7 && test8 && test9 && test10 && test11 && test12;
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       d_x_so_far[n_slot] = mask3 ? d_x_so_far[n_slot] + d_y[n_slot] * weight : d_x_so_far[n_slot];
@@ -2131,20 +2131,20 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     store_one(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + (n + n_slot * (BLOCK_N / 4)) * d_x_sum_parts_stride2 + c * (count * count2 * count3 * stride_0 * stride_1 * stride_2) + d_outer * (count2 * count3 * stride_0 * stride_1 * stride_2) + d_inner * (count2 * count3 * stride_1 * stride_2) + h_outer * (count3 * stride_1 * stride_2) + h_inner * (count3 * stride_2) + w_outer * stride_2 + w_inner), d_x[n_slot], mask4[n_slot] && o_lane == 0);
   }
-  const Index index19 = d_outer * stride_0 + d_inner;
-  const Index index20 = index19 - count18;
-  const Index index21 = h_outer * stride_1 + h_inner;
-  const Index index22 = index21 - count23;
-  const Index index23 = w_outer * stride_2 + w_inner;
-  const Index index24 = index23 - count28;
+  const Index index = d_outer * stride_0 + d_inner;
+  const Index d = index - count8;
+  const Index index2 = h_outer * stride_1 + h_inner;
+  const Index h = index2 - count14;
+  const Index index3 = w_outer * stride_2 + w_inner;
+  const Index w = index3 - count19;
   bool mask5[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask5[n_slot] = d_x_present && parts == 1 && n + n_slot * (BLOCK_N / 4) < N && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index20 >= 0 && index20 < D && index22 >= 0 && index22 < H && index24 >= 0 && index24 < W && index19 < count18 + D && index21 < count23 + H && index23 < count28 + W;
+    mask5[n_slot] = d_x_present && parts == 1 && n + n_slot * (BLOCK_N / 4) < N && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && d >= 0 && d < D && h >= 0 && h < H && w >= 0 && w < W && index < count8 + D && index2 < count14 + H && index3 < count19 + W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x[n_slot], mask5[n_slot] && o_lane == 0);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x[n_slot], mask5[n_slot] && o_lane == 0);
   }
 }
 
@@ -2216,13 +2216,13 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_x_sum_finish(
   const Index count11 = count8 > count9 ? count10 : 0;
   const Index count15 = count12 > count13 ? count14 : 0;
   const Index index = d_outer * stride_0 + d_inner;
-  const Index index2 = index - count7;
-  const Index index3 = h_outer * stride_1 + h_inner;
-  const Index index4 = index3 - count11;
-  const Index index5 = w_outer * stride_2 + w_inner;
-  const Index index6 = index5 - count15;
-  const bool mask2 = d_x_present && n_inside && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index2 >= 0 && index2 < D && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W && index < count7 + D && index3 < count11 + H && index5 < count15 + W;
-  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2 && part_lane == 0);
+  const Index d = index - count7;
+  const Index index2 = h_outer * stride_1 + h_inner;
+  const Index h = index2 - count11;
+  const Index index3 = w_outer * stride_2 + w_inner;
+  const Index w = index3 - count15;
+  const bool mask2 = d_x_present && n_inside && c_inside && d_outer_inside && d_inner_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && d >= 0 && d < D && h >= 0 && h < H && w >= 0 && w < W && index < count7 + D && index2 < count11 + H && index3 < count15 + W;
+  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2259,9 +2259,9 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_weight_sum_product(
   const Index o_right = o_start + o_right_lane * VECTOR;
   const Index o = o_start + o_lane * 2;
   const Index part = program % by_parts;
-  const Index count3 = C * KD * KH * KW;
+  const Index count = C * KD * KH * KW;
   float d_weight_so_far[4][16] = {};
-  const Index count7 = N * OD * OH * OW;
+  const Index count2 = N * OD * OH * OW;
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Divisor<Index> by_OD = {OD, OD_inverse};
@@ -2286,32 +2286,32 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_weight_sum_product(
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
       const Index k_right = k_start + k_right_lane;
-      Index index2[4][8];
-      Index index4[4][8];
-      Index index6[4][8];
+      Index d[4][8];
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD * stride_0 + m_left_index3[m_left_slot] - padding_0;
-          index4[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW % by_OH * stride_1 + m_left_index4[m_left_slot] - padding_1;
-          index6[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW * stride_2 + m_left_index5[m_left_slot] - padding_2;
-          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count3 && k_left + k_left_slot * 8 < count7 && index2[k_left_slot][m_left_slot] >= 0 && index2[k_left_slot][m_left_slot] < D && index4[k_left_slot][m_left_slot] >= 0 && index4[k_left_slot][m_left_slot] < H && index6[k_left_slot][m_left_slot] >= 0 && index6[k_left_slot][m_left_slot] < W;
+          d[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW / by_OH % by_OD * stride_0 + m_left_index3[m_left_slot] - padding_0;
+          h[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) / by_OW % by_OH * stride_1 + m_left_index4[m_left_slot] - padding_1;
+          w[k_left_slot][m_left_slot] = (k_left + k_left_slot * 8) % by_OW * stride_2 + m_left_index5[m_left_slot] - padding_2;
+          mask[k_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < count && k_left + k_left_slot * 8 < count2 && d[k_left_slot][m_left_slot] >= 0 && d[k_left_slot][m_left_slot] < D && h[k_left_slot][m_left_slot] >= 0 && h[k_left_slot][m_left_slot] < H && w[k_left_slot][m_left_slot] >= 0 && w[k_left_slot][m_left_slot] < W;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; m_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (C * D * H * W) + index2[k_left_slot][m_left_slot] * (C * H * W) + index4[k_left_slot][m_left_slot] * (C * W) + index6[k_left_slot][m_left_slot] * C + (m_left + m_left_slot / VECTOR * (VECTOR * 16)) % by_C), mask[k_left_slot][m_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane * VECTOR + m_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW / by_OH / by_OD * (C * D * H * W) + d[k_left_slot][m_left_slot] * (C * H * W) + h[k_left_slot][m_left_slot] * (C * W) + w[k_left_slot][m_left_slot] * C + (m_left + m_left_slot / VECTOR * (VECTOR * 16)) % by_C), mask[k_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int o_right_slot = 0; o_right_slot < 8; o_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * VECTOR + o_right_slot / VECTOR * (VECTOR * 8)), d_y_packed_ptr + ((k_right + k_right_slot * 16) * O + (o_right + o_right_slot / VECTOR * (VECTOR * 8))), o_right + o_right_slot / VECTOR * (VECTOR * 8) < O && k_right + k_right_slot * 16 < count7);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * VECTOR + o_right_slot / VECTOR * (VECTOR * 8)), d_y_packed_ptr + ((k_right + k_right_slot * 16) * O + (o_right + o_right_slot / VECTOR * (VECTOR * 8))), o_right + o_right_slot / VECTOR * (VECTOR * 8) < O && k_right + k_right_slot * 16 < count2);
         }
       }
     }
@@ -2322,14 +2322,14 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_d_weight_sum_product(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (C * KD * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O);
+      store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + (o_slot / 2 * 8 + o_slot % 2)) * (C * KD * KH * KW) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_weight_so_far[m_slot][o_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o + (o_slot / 2 * 8 + o_slot % 2) < O);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; ++o_slot) {
-      store_one(d_weight_ptr + ((o + (o_slot / 2 * 8 + o_slot % 2)) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_C * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C / by_KW / by_KH * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C / by_KW % by_KH * d_weight_stride_3 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C % by_KW * d_weight_stride_4), d_weight_so_far[m_slot][o_slot], d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && o + (o_slot / 2 * 8 + o_slot % 2) < O);
+      store_one(d_weight_ptr + ((o + (o_slot / 2 * 8 + o_slot % 2)) * d_weight_stride_0 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_C * d_weight_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C / by_KW / by_KH * d_weight_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C / by_KW % by_KH * d_weight_stride_3 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_C % by_KW * d_weight_stride_4), d_weight_so_far[m_slot][o_slot], d_weight_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && o + (o_slot / 2 * 8 + o_slot % 2) < O);
     }
   }
 }
@@ -2363,9 +2363,9 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum_product_fini
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
   const Divisor<Index> by_KH = {KH, KH_inverse};
-  const Index m_index2 = m / by_C;
-  const Index m_index3 = m_index2 / by_KW;
-  store_one(d_weight_ptr + (o * d_weight_stride_0 + m % by_C * d_weight_stride_1 + m_index3 / by_KH * d_weight_stride_2 + m_index3 % by_KH * d_weight_stride_3 + m_index2 % by_KW * d_weight_stride_4), d_weight, d_weight_present && o_inside && m_inside && part_lane == 0);
+  const Index m_index = m / by_C;
+  const Index m_index2 = m_index / by_KW;
+  store_one(d_weight_ptr + (o * d_weight_stride_0 + m % by_C * d_weight_stride_1 + m_index2 / by_KH * d_weight_stride_2 + m_index2 % by_KH * d_weight_stride_3 + m_index % by_KW * d_weight_stride_4), d_weight, d_weight_present && o_inside && m_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2428,17 +2428,17 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum(
     const bool oh_inside = oh < OH;
     const Index ow = tile % by_count6 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW;
-    const Index index2 = od * stride_0 + kd - padding_0;
-    const Index index4 = oh * stride_1 + kh - padding_1;
-    const Index index6 = ow * stride_2 + kw - padding_2;
-    const bool mask2 = c_inside && kd_inside && kh_inside && kw_inside && n_inside && od_inside && oh_inside && ow_inside && index2 >= 0 && index2 < D && index4 >= 0 && index4 < H && index6 >= 0 && index6 < W;
+    const Index d = od * stride_0 + kd - padding_0;
+    const Index h = oh * stride_1 + kh - padding_1;
+    const Index w = ow * stride_2 + kw - padding_2;
+    const bool mask = c_inside && kd_inside && kh_inside && kw_inside && n_inside && od_inside && oh_inside && ow_inside && d >= 0 && d < D && h >= 0 && h < H && w >= 0 && w < W;
     real d_y[4];
     #pragma unroll
     for (int o_slot = 0; o_slot < 4; ++o_slot) {
       load_data<1>(&d_y[o_slot], d_y_ptr + (n * d_y_stride_0 + (o + o_slot * (BLOCK_O / 4)) * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), o + o_slot * (BLOCK_O / 4) < O && n_inside && od_inside && oh_inside && ow_inside);
     }
     real x;
-    load_data<1>(&x, x_ptr + (n * x_stride_0 + c * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask2);
+    load_data<1>(&x, x_ptr + (n * x_stride_0 + c * x_stride_1 + d * x_stride_2 + h * x_stride_3 + w * x_stride_4), mask);
     #pragma unroll
     for (int o_slot = 0; o_slot < 4; ++o_slot) {
       d_weight_so_far[o_slot] = n_inside && od_inside && oh_inside && ow_inside ? d_weight_so_far[o_slot] + d_y[o_slot] * x : d_weight_so_far[o_slot];
@@ -2449,23 +2449,23 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum(
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
     d_weight[o_slot] = across_some_threads<Sum, 256>(d_weight_so_far[o_slot], (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_OD - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD) + (BLOCK_N - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C * (BLOCK_O / 4)));
   }
-  bool mask4[4];
+  bool mask2[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    mask4[o_slot] = parts > 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw_inside;
+    mask2[o_slot] = parts > 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw_inside;
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + o_slot * (BLOCK_O / 4)) * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + kw), d_weight[o_slot], mask4[o_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + o_slot * (BLOCK_O / 4)) * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + kw), d_weight[o_slot], mask2[o_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
-  bool mask5[4];
+  bool mask3[4];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    mask5[o_slot] = d_weight_present && parts == 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw_inside;
+    mask3[o_slot] = d_weight_present && parts == 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw_inside;
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    store_one(d_weight_ptr + ((o + o_slot * (BLOCK_O / 4)) * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4), d_weight[o_slot], mask5[o_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_one(d_weight_ptr + ((o + o_slot * (BLOCK_O / 4)) * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4), d_weight[o_slot], mask3[o_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
 }
 
@@ -2927,7 +2927,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2935,8 +2941,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2975,6 +2981,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3175,59 +3184,56 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}) && C == 64 && KD == 3 && KH == 3 &&
-                             KW == 3 && O == 64 && params.padding[0] == 1 && params.padding[1] == 1 &&
-                             params.padding[2] == 1 && params.stride[0] == 1 && params.stride[1] == 1 &&
-                             params.stride[2] == 1 && x.address % 16 == 0 &&
-                             (x.stride[0] == D * H * W * 64 || N <= 1) && x.stride[1] == D * H * W &&
-                             (x.stride[2] == H * W || D <= 1) && (x.stride[3] == W || H <= 1) &&
-                             (x.stride[4] == 1 || W <= 1) && weight.address % 16 == 0 && weight.stride[0] == 1728 &&
-                             weight.stride[1] == 27 && weight.stride[2] == 9 && weight.stride[3] == 3 &&
-                             weight.stride[4] == 1 && bias.address % 16 == 0 && bias.stride[0] == 1 &&
-                             y.address % 16 == 0 && (y.stride[0] == OD * OH * OW * 64 || N <= 1) &&
-                             y.stride[1] == OD * OH * OW && (y.stride[2] == OH * OW || OD <= 1) &&
-                             (y.stride[3] == OW || OH <= 1) && (y.stride[4] == 1 || OW <= 1) && OW % 8 == 0 &&
-                             W % 8 == 0 && N <= 1073741824 && D <= 1073741824 && H <= 1073741824 && W <= 1073741824 &&
-                             OD <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 &&
-                             weight.span < 2147483647 && bias.span < 2147483647 && y.span < 2147483647 &&
-                             D * H * N * W * 64 <= 1073741824 && N * OD * OH * OW <= 1073741824 &&
-                             OD * OH * OW <= 1073741824 && D * H * W <= 1073741824 && D * H <= 1073741824 &&
-                             D * H * W >= 32 && N * OD * OH * OW >= 32;
 
-    // model
-    if (may_be_fast && shared_bytes(plan) >= 73728) {
-      Buffer x_packed, weight_packed;
-      x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
-      launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D, H, W,
-             floor_quotient(4611686018427387904, (D * H * W + 127) / 128) + 1);
-      weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
-      launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
-      launch<73728>(plan, conv3d_forward_model_y_sum<__nv_bfloat16>, (N * OD * OH * OW + 127) / 128, 128, bias, y,
-                    x_packed, weight_packed, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-                    floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                    floor_quotient(4611686018427387904, OD * OH * OW) + 1);
-      return;
-    }
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}) && C == 64 && KD == 3 && KH == 3 && KW == 3 && O == 64 &&
+        params.padding[0] == 1 && params.padding[1] == 1 && params.padding[2] == 1 && params.stride[0] == 1 &&
+        params.stride[1] == 1 && params.stride[2] == 1 && x.address % 16 == 0 &&
+        (x.stride[0] == D * H * W * 64 || N <= 1) && x.stride[1] == D * H * W && (x.stride[2] == H * W || D <= 1) &&
+        (x.stride[3] == W || H <= 1) && (x.stride[4] == 1 || W <= 1) && weight.address % 16 == 0 &&
+        weight.stride[0] == 1728 && weight.stride[1] == 27 && weight.stride[2] == 9 && weight.stride[3] == 3 &&
+        weight.stride[4] == 1 && bias.address % 16 == 0 && bias.stride[0] == 1 && y.address % 16 == 0 &&
+        (y.stride[0] == OD * OH * OW * 64 || N <= 1) && y.stride[1] == OD * OH * OW &&
+        (y.stride[2] == OH * OW || OD <= 1) && (y.stride[3] == OW || OH <= 1) && (y.stride[4] == 1 || OW <= 1) &&
+        OW % 8 == 0 && W % 8 == 0 && N <= 1073741824 && D <= 1073741824 && H <= 1073741824 && W <= 1073741824 &&
+        OD <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        bias.span < 2147483647 && y.span < 2147483647 && D * H * N * W * 64 <= 1073741824 &&
+        N * OD * OH * OW <= 1073741824 && OD * OH * OW <= 1073741824 && D * H * W <= 1073741824 &&
+        D * H <= 1073741824 && D * H * W >= 32 && N * OD * OH * OW >= 32) {
+      // model
+      if (shared_bytes(plan) >= 73728) {
+        Buffer x_packed, weight_packed;
+        x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
+        launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D,
+               H, W, inverse_of((D * H * W + 127) / 128));
+        weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
+        launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight,
+               weight_packed);
+        launch<73728>(plan, conv3d_forward_model_y_sum<__nv_bfloat16>, (N * OD * OH * OW + 127) / 128, 128, bias, y,
+                      x_packed, weight_packed, D, H, N, OD, inverse_of(OD), OH, inverse_of(OH), OW, inverse_of(OW), W,
+                      inverse_of(OD * OH * OW));
+        return;
+      }
 
-    // model
-    if (may_be_fast) {
-      Buffer x_packed, weight_packed;
-      x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
-      launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D, H, W,
-             floor_quotient(4611686018427387904, (D * H * W + 127) / 128) + 1);
-      weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
-      launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
-      launch(plan, conv3d_forward_model_y_sum2<__nv_bfloat16>, (N * OD * OH * OW + 127) / 128, 128, bias, y, x_packed,
-             weight_packed, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-             floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-             floor_quotient(4611686018427387904, OD * OH * OW) + 1);
-      return;
+      // model
+      if (true) {
+        Buffer x_packed, weight_packed;
+        x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
+        launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D,
+               H, W, inverse_of((D * H * W + 127) / 128));
+        weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
+        launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight,
+               weight_packed);
+        launch(plan, conv3d_forward_model_y_sum2<__nv_bfloat16>, (N * OD * OH * OW + 127) / 128, 128, bias, y, x_packed,
+               weight_packed, D, H, N, OD, inverse_of(OD), OH, inverse_of(OH), OW, inverse_of(OW), W,
+               inverse_of(OD * OH * OW));
+        return;
+      }
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, count = 0, BLOCK_I3 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0,
-            BLOCK_I4 = 0, programs = 0, y_sum_parts = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_PART = 0,
-            BLOCK_O = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_OD = 0, BLOCK_C = 0, BLOCK_N = 0;
+            BLOCK_I4 = 0, m_count = 0, k_count = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count2 = 0, BLOCK_M = 0,
+            BLOCK_PART = 0, BLOCK_O = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_OD = 0, BLOCK_C = 0, BLOCK_N = 0, count3 = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, y_sum_parts2;
     const auto term = largest({plan.reach, C * KD * KH * KW + OD * params.stride[0], OD * params.stride[0] + KD, OH * params.stride[1] + KH, OW * params.stride[2] + KW, (C * KD * KH * KW + 31) / 32, params.padding[2], params.padding[0], params.padding[1], (O + 63) / 64}) <= 1073741824;
@@ -3238,7 +3244,7 @@ struct Call {
       if (is_packed(x, {0, 2, 3, 4, 1})) {
         x_packed = {x.view.data, x.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, W), vector_of(x, 4));
+        VECTOR_ = gcd({8, W, vector_of(x, 4)});
         W_block = fit(cdiv(W, 8), 2, 16);
         BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
         count = floor_quotient(256, BLOCK_I1 * 2);
@@ -3251,11 +3257,10 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(D, BLOCK_I2) * cdiv(H, BLOCK_I3) * cdiv(W, BLOCK_I4) * cdiv(C, BLOCK_I1),
                         256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, D, H, N, W,
-                        cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
-                        cdiv(D, BLOCK_I2), floor_quotient(4611686018427387904, cdiv(D, BLOCK_I2)) + 1,
-                        cdiv(H, BLOCK_I3), floor_quotient(4611686018427387904, cdiv(H, BLOCK_I3)) + 1,
-                        cdiv(W, BLOCK_I4), floor_quotient(4611686018427387904, cdiv(W, BLOCK_I4)) + 1, x.stride[0],
-                        x.stride[1], x.stride[2], x.stride[3], x.stride[4]);
+                        cdiv(C, BLOCK_I1), inverse_of(cdiv(C, BLOCK_I1)), cdiv(D, BLOCK_I2),
+                        inverse_of(cdiv(D, BLOCK_I2)), cdiv(H, BLOCK_I3), inverse_of(cdiv(H, BLOCK_I3)),
+                        cdiv(W, BLOCK_I4), inverse_of(cdiv(W, BLOCK_I4)), x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3], x.stride[4]);
       }
       if (is_packed(weight, {0, 2, 3, 4, 1})) {
         weight_packed = {weight.view.data, weight.view.dtype};
@@ -3272,46 +3277,42 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(O, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3) * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1),
                         256, weight, weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, KD, KH, KW, O,
-                        cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
-                        cdiv(KD, BLOCK_I2), floor_quotient(4611686018427387904, cdiv(KD, BLOCK_I2)) + 1,
-                        cdiv(KH, BLOCK_I3), floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I3)) + 1,
-                        cdiv(KW, BLOCK_I4), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I4)) + 1,
-                        weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], weight.stride[4]);
+                        cdiv(C, BLOCK_I1), inverse_of(cdiv(C, BLOCK_I1)), cdiv(KD, BLOCK_I2),
+                        inverse_of(cdiv(KD, BLOCK_I2)), cdiv(KH, BLOCK_I3), inverse_of(cdiv(KH, BLOCK_I3)),
+                        cdiv(KW, BLOCK_I4), inverse_of(cdiv(KW, BLOCK_I4)), weight.stride[0], weight.stride[1],
+                        weight.stride[2], weight.stride[3], weight.stride[4]);
       }
-      VECTOR_ = gcd(8, C);
-      programs = cdiv(N * OD * OH * OW, 128) * cdiv(O, 64) < multiprocessors(plan) && C * KD * KH * KW > 1024 ?
-                 multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((C * KD * KH * KW + 31) / 32, most(floor_quotient(programs, most((N * OD * OH * OW + 127)
-                    / 128 * ((O + 63) / 64), 1)), 1)), 1);
+      VECTOR_ = gcd({8, C});
+      m_count = N * OD * OH * OW;
+      k_count = C * KD * KH * KW;
+      programs = cdiv(m_count, 128) * cdiv(O, 64) < multiprocessors(plan) && k_count > 1024 ? multiprocessors(plan) * 4
+                 : 0;
+      tiles_ = (N * OD * OH * OW + 127) / 128 * ((O + 63) / 64);
+      y_sum_parts = most(least((C * KD * KH * KW + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * O * (N * OD * OH * OW), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(conv3d_forward_y_sum_product),
                      shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
-                     VECTOR_, INDEX, (N * OD * OH * OW + 127) / 128 * ((O + 63) / 64) * y_sum_parts, 128, bias, y,
-                     x_packed, weight_packed, y_sum_parts2, C, floor_quotient(4611686018427387904, C) + 1, D, H, KD, KH,
-                     floor_quotient(4611686018427387904, KH) + 1, KW, floor_quotient(4611686018427387904, KW) + 1, N, O,
-                     OD, floor_quotient(4611686018427387904, OD) + 1, OH, floor_quotient(4611686018427387904, OH) + 1,
-                     OW, floor_quotient(4611686018427387904, OW) + 1, W, bias.stride[0], (C * KD * KH * KW + 31) / 32,
-                     (O + 63) / 64, floor_quotient(4611686018427387904, (O + 63) / 64) + 1, params.padding[0],
-                     params.padding[1], params.padding[2], y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, params.stride[0], params.stride[1],
-                     params.stride[2], y.stride[0], y.stride[1], y.stride[2], y.stride[3], y.stride[4]);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, bias, y, x_packed, weight_packed, y_sum_parts2, C,
+                     inverse_of(C), D, H, KD, KH, inverse_of(KH), KW, inverse_of(KW), N, O, OD, inverse_of(OD), OH,
+                     inverse_of(OH), OW, inverse_of(OW), W, bias.stride[0], (C * KD * KH * KW + 31) / 32, (O + 63) / 64,
+                     inverse_of((O + 63) / 64), params.padding[0], params.padding[1], params.padding[2], y_sum_parts,
+                     inverse_of(y_sum_parts), params.stride[0], params.stride[1], params.stride[2], y.stride[0],
+                     y.stride[1], y.stride[2], y.stride[3], y.stride[4]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(y, 4));
-        count = N * OD * OH * OW;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(O * count, 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_M = fit(count, count3, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(O, floor_quotient(count3, BLOCK_M), 16) * BLOCK_M), 16);
+        VECTOR_ = gcd({8, OW, vector_of(y, 4)});
+        m_count = N * OD * OH * OW;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(O * m_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(m_count, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(O, floor_quotient(count2, BLOCK_M), 16) * BLOCK_M), 16);
         BLOCK_O = floor_quotient(256, BLOCK_PART * BLOCK_M);
         launch_plain(plan, CODEGEN_TEMPLATE(conv3d_forward_y_sum_product_finish), VECTOR_,
                      cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O, BLOCK_O), 256, bias, y, y_sum_parts2, BLOCK_M, BLOCK_O,
-                     BLOCK_PART, N, O, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-                     floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1,
-                     bias.stride[0], cdiv(N * OD * OH * OW, BLOCK_M),
-                     floor_quotient(4611686018427387904, cdiv(N * OD * OH * OW, BLOCK_M)) + 1, y_sum_parts, y.stride[0],
-                     y.stride[1], y.stride[2], y.stride[3], y.stride[4]);
+                     BLOCK_PART, N, O, OD, inverse_of(OD), OH, inverse_of(OH), OW, inverse_of(OW), bias.stride[0],
+                     cdiv(N * OD * OH * OW, BLOCK_M), inverse_of(cdiv(N * OD * OH * OW, BLOCK_M)), y_sum_parts,
+                     y.stride[0], y.stride[1], y.stride[2], y.stride[3], y.stride[4]);
       }
     } else {
       VECTOR_ = 8;
@@ -3327,28 +3328,24 @@ struct Call {
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_O * BLOCK_OD * BLOCK_OH * BLOCK_OW) * 4;
       programs = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) <
                  multiprocessors(plan) * 4 && cdiv(C, BLOCK_C) > 4 ? multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(C, BLOCK_C) * KD * KH * KW, most(floor_quotient(programs, most(cdiv(N, BLOCK_N) *
-                    cdiv(O, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW);
+      y_sum_parts = most(least(cdiv(C, BLOCK_C) * KD * KH * KW, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * N * O * OD * OH * OW, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(conv3d_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}), VECTOR_,
-                      INDEX,
-                      cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) * y_sum_parts,
-                      256, x, weight, bias, y, y_sum_parts2, BLOCK_C, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C,
-                      D, H, KD, floor_quotient(4611686018427387904, KD) + 1, KH,
-                      floor_quotient(4611686018427387904, KH) + 1, KW, floor_quotient(4611686018427387904, KW) + 1, N,
-                      O, OD, OH, OW, W, bias.stride[0], cdiv(C, BLOCK_C), cdiv(O, BLOCK_O),
-                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OD, BLOCK_OD),
-                      floor_quotient(4611686018427387904, cdiv(OD, BLOCK_OD)) + 1, cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding[0], params.padding[1],
-                      params.padding[2], y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1,
-                      params.stride[0], params.stride[1], params.stride[2], weight.stride[0], weight.stride[1],
-                      weight.stride[2], weight.stride[3], weight.stride[4], x.stride[0], x.stride[1], x.stride[2],
-                      x.stride[3], x.stride[4], y.stride[0], y.stride[1], y.stride[2], y.stride[3], y.stride[4]);
+                      INDEX, tiles_ * y_sum_parts, 256, x, weight, bias, y, y_sum_parts2, BLOCK_C, BLOCK_N, BLOCK_O,
+                      BLOCK_OD, BLOCK_OH, BLOCK_OW, C, D, H, KD, inverse_of(KD), KH, inverse_of(KH), KW, inverse_of(KW),
+                      N, O, OD, OH, OW, W, bias.stride[0], cdiv(C, BLOCK_C), cdiv(O, BLOCK_O),
+                      inverse_of(cdiv(O, BLOCK_O)), cdiv(OD, BLOCK_OD), inverse_of(cdiv(OD, BLOCK_OD)),
+                      cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW),
+                      inverse_of(cdiv(OW, BLOCK_OW)), params.padding[0], params.padding[1], params.padding[2],
+                      y_sum_parts, inverse_of(y_sum_parts), params.stride[0], params.stride[1], params.stride[2],
+                      weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], weight.stride[4],
+                      x.stride[0], x.stride[1], x.stride[2], x.stride[3], x.stride[4], y.stride[0], y.stride[1],
+                      y.stride[2], y.stride[3], y.stride[4]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(y, 4));
+        VECTOR_ = gcd({8, OW, vector_of(y, 4)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(N * O * OD * OH * OW, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_OW = fit(OW, count2, 16);
@@ -3362,11 +3359,9 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(conv3d_forward_y_sum_finish), VECTOR_,
                      cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
                      256, bias, y, y_sum_parts2, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_PART, N, O, OD,
-                     OH, OW, bias.stride[0], cdiv(O, BLOCK_O),
-                     floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(OD, BLOCK_OD),
-                     floor_quotient(4611686018427387904, cdiv(OD, BLOCK_OD)) + 1, cdiv(OH, BLOCK_OH),
-                     floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                     floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, y_sum_parts, y.stride[0], y.stride[1],
+                     OH, OW, bias.stride[0], cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)), cdiv(OD, BLOCK_OD),
+                     inverse_of(cdiv(OD, BLOCK_OD)), cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)),
+                     cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)), y_sum_parts, y.stride[0], y.stride[1],
                      y.stride[2], y.stride[3], y.stride[4]);
       }
     }
@@ -3385,144 +3380,128 @@ struct Call {
     lay_out(d_y, x.view.dtype, {N, O, OD, OH, OW});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) &&
-                             C == 64 && KD == 3 && KH == 3 && KW == 3 && O == 64 && params.padding[0] == 1 &&
-                             params.padding[1] == 1 && params.padding[2] == 1 && params.stride[0] == 1 &&
-                             params.stride[1] == 1 && params.stride[2] == 1 && x.address % 16 == 0 &&
-                             (x.stride[0] == D * H * W * 64 || N <= 1) && x.stride[1] == D * H * W &&
-                             (x.stride[2] == H * W || D <= 1) && (x.stride[3] == W || H <= 1) &&
-                             (x.stride[4] == 1 || W <= 1) && weight.address % 16 == 0 && weight.stride[0] == 1728 &&
-                             weight.stride[1] == 27 && weight.stride[2] == 9 && weight.stride[3] == 3 &&
-                             weight.stride[4] == 1 && bias.address % 16 == 0 && bias.stride[0] == 1 &&
-                             d_y.address % 16 == 0 && (d_y.stride[0] == OD * OH * OW * 64 || N <= 1) &&
-                             d_y.stride[1] == OD * OH * OW && (d_y.stride[2] == OH * OW || OD <= 1) &&
-                             (d_y.stride[3] == OW || OH <= 1) && (d_y.stride[4] == 1 || OW <= 1) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.stride[0] == D * H * W * 64 || N <= 1)) &&
-                             (!d_x.present || d_x.stride[1] == D * H * W) &&
-                             (!d_x.present || (d_x.stride[2] == H * W || D <= 1)) &&
-                             (!d_x.present || (d_x.stride[3] == W || H <= 1)) &&
-                             (!d_x.present || (d_x.stride[4] == 1 || W <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || d_weight.stride[0] == 1728) &&
-                             (!d_weight.present || d_weight.stride[1] == 27) &&
-                             (!d_weight.present || d_weight.stride[2] == 9) &&
-                             (!d_weight.present || d_weight.stride[3] == 3) &&
-                             (!d_weight.present || d_weight.stride[4] == 1) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || d_bias.stride[0] == 1) && OW % 8 == 0 && W % 8 == 0 &&
-                             N <= 1073741824 && D <= 1073741824 && H <= 1073741824 && W <= 1073741824 &&
-                             OD <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 &&
-                             weight.span < 2147483647 && bias.span < 2147483647 && d_y.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647) && N * OD * OH * OW * 64 <= 1073741824 &&
-                             D * H * N * W * 64 <= 1073741824 && OD * OH * OW <= 1073741824 &&
-                             D * H * N <= 1073741824 && D * H * W <= 1073741824 &&
-                             (OD * OH * OW + 4095) / 4096 * N <= 1073741824 && D * H <= 1073741824 &&
-                             OD * OH * OW >= 1024 && D * H * N * W >= 32 && D * H * W >= 32;
 
-    // model
-    if (may_be_fast &&
-        most(least((N * OD * OH * OW + 63) / 64, most(multiprocessors(plan) * 2 / 14, 1)), 1) * 110592 <= 1073741824 &&
-        N * OD * OH * OW >= 16 && shared_bytes(plan) >= 73728) {
-      Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
-      int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
-      d_y_packed = plan.workspace.take(N * OD * OH * OW * 64, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv3d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OD * OH * OW + 127) / 128), 128, d_y,
-               d_y_packed, OD, OH, OW, floor_quotient(4611686018427387904, (OD * OH * OW + 127) / 128) + 1);
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && C == 64 && KD == 3 &&
+        KH == 3 && KW == 3 && O == 64 && params.padding[0] == 1 && params.padding[1] == 1 && params.padding[2] == 1 &&
+        params.stride[0] == 1 && params.stride[1] == 1 && params.stride[2] == 1 && x.address % 16 == 0 &&
+        (x.stride[0] == D * H * W * 64 || N <= 1) && x.stride[1] == D * H * W && (x.stride[2] == H * W || D <= 1) &&
+        (x.stride[3] == W || H <= 1) && (x.stride[4] == 1 || W <= 1) && weight.address % 16 == 0 &&
+        weight.stride[0] == 1728 && weight.stride[1] == 27 && weight.stride[2] == 9 && weight.stride[3] == 3 &&
+        weight.stride[4] == 1 && bias.address % 16 == 0 && bias.stride[0] == 1 && d_y.address % 16 == 0 &&
+        (d_y.stride[0] == OD * OH * OW * 64 || N <= 1) && d_y.stride[1] == OD * OH * OW &&
+        (d_y.stride[2] == OH * OW || OD <= 1) && (d_y.stride[3] == OW || OH <= 1) && (d_y.stride[4] == 1 || OW <= 1) &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == D * H * W * 64 || N <= 1)) &&
+        (!d_x.present || d_x.stride[1] == D * H * W) && (!d_x.present || (d_x.stride[2] == H * W || D <= 1)) &&
+        (!d_x.present || (d_x.stride[3] == W || H <= 1)) && (!d_x.present || (d_x.stride[4] == 1 || W <= 1)) &&
+        (!d_weight.present || d_weight.address % 16 == 0) && (!d_weight.present || d_weight.stride[0] == 1728) &&
+        (!d_weight.present || d_weight.stride[1] == 27) && (!d_weight.present || d_weight.stride[2] == 9) &&
+        (!d_weight.present || d_weight.stride[3] == 3) && (!d_weight.present || d_weight.stride[4] == 1) &&
+        (!d_bias.present || d_bias.address % 16 == 0) && (!d_bias.present || d_bias.stride[0] == 1) && OW % 8 == 0 &&
+        W % 8 == 0 && N <= 1073741824 && D <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OD <= 1073741824 &&
+        OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        bias.span < 2147483647 && d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        N * OD * OH * OW * 64 <= 1073741824 && D * H * N * W * 64 <= 1073741824 && OD * OH * OW <= 1073741824 &&
+        D * H * N <= 1073741824 && D * H * W <= 1073741824 && (OD * OH * OW + 4095) / 4096 * N <= 1073741824 &&
+        D * H <= 1073741824 && OD * OH * OW >= 1024 && D * H * N * W >= 32 && D * H * W >= 32) {
+      // model
+      if (most(least((N * OD * OH * OW + 63) / 64, most(multiprocessors(plan) * 2 / 14, 1)), 1) * 110592 <= 1073741824 &&
+          N * OD * OH * OW >= 16 && shared_bytes(plan) >= 73728) {
+        Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
+        int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+        d_y_packed = plan.workspace.take(N * OD * OH * OW * 64, CODEGEN_BFLOAT16);
+        if (d_x.present) {
+          launch(plan, conv3d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OD * OH * OW + 127) / 128), 128, d_y,
+                 d_y_packed, OD, OH, OW, inverse_of((OD * OH * OW + 127) / 128));
+        }
+        weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
+        if (d_x.present) {
+          launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight,
+                 weight_packed);
+          launch<73728>(plan, conv3d_backward_model_d_x_sum<__nv_bfloat16>, (D * H * N * W + 127) / 128, 128, d_x,
+                        d_y_packed, weight_packed, d_x.present, D, inverse_of(D), H, inverse_of(H), N, OD, OH, OW, W,
+                        inverse_of(W), inverse_of(D * H * W));
+        }
+        x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
+        if (d_weight.present) {
+          launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D,
+                 H, W, inverse_of((D * H * W + 127) / 128));
+        }
+        d_weight_sum_parts = most(least((N * OD * OH * OW + 63) / 64, most(multiprocessors(plan) * 2 / 14, 1)), 1);
+        d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 1728, CODEGEN_FLOAT32);
+        if (d_weight.present) {
+          launch<73728>(plan, conv3d_backward_model_d_weight_sum<__nv_bfloat16>, 14 * d_weight_sum_parts, 128, d_y,
+                        x_packed, d_weight_sum_parts2, D, H, N, OD, inverse_of(OD), OH, inverse_of(OH), OW,
+                        inverse_of(OW), W, inverse_of(OD * OH * OW), d_weight_sum_parts,
+                        inverse_of(d_weight_sum_parts));
+          launch(plan, conv3d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(14) * 64, 128, d_weight,
+                 d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+        }
+        d_bias_sum_parts = most(least(N * ((OD * OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 64, 1)), 1);
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
+        if (d_bias.present) {
+          launch(plan, conv3d_backward_model_d_bias_sum<__nv_bfloat16>, 64 * d_bias_sum_parts, 256, d_y,
+                 d_bias_sum_parts2, N, OD, OH, OW, inverse_of((OD * OH * OW + 4095) / 4096), d_bias_sum_parts,
+                 inverse_of(d_bias_sum_parts));
+          launch(plan, conv3d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias, d_bias_sum_parts2,
+                 d_bias.present, d_bias_sum_parts);
+        }
+        return;
       }
-      weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
-        launch<73728>(plan, conv3d_backward_model_d_x_sum<__nv_bfloat16>, (D * H * N * W + 127) / 128, 128, d_x,
-                      d_y_packed, weight_packed, d_x.present, D, floor_quotient(4611686018427387904, D) + 1, H,
-                      floor_quotient(4611686018427387904, H) + 1, N, OD, OH, OW, W,
-                      floor_quotient(4611686018427387904, W) + 1, floor_quotient(4611686018427387904, D * H * W) + 1);
-      }
-      x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
-        launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D, H,
-               W, floor_quotient(4611686018427387904, (D * H * W + 127) / 128) + 1);
-      }
-      d_weight_sum_parts = most(least((N * OD * OH * OW + 63) / 64, most(multiprocessors(plan) * 2 / 14, 1)), 1);
-      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 1728, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch<73728>(plan, conv3d_backward_model_d_weight_sum<__nv_bfloat16>, 14 * d_weight_sum_parts, 128, d_y,
-                      x_packed, d_weight_sum_parts2, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-                      floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-                      floor_quotient(4611686018427387904, OD * OH * OW) + 1, d_weight_sum_parts,
-                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv3d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(14) * 64, 128, d_weight,
-               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      }
-      d_bias_sum_parts = most(least(N * ((OD * OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 64, 1)), 1);
-      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_bias.present) {
-        launch(plan, conv3d_backward_model_d_bias_sum<__nv_bfloat16>, 64 * d_bias_sum_parts, 256, d_y, d_bias_sum_parts2,
-               N, OD, OH, OW, floor_quotient(4611686018427387904, (OD * OH * OW + 4095) / 4096) + 1, d_bias_sum_parts,
-               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, conv3d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias, d_bias_sum_parts2,
-               d_bias.present, d_bias_sum_parts);
-      }
-      return;
-    }
 
-    // model
-    if (may_be_fast &&
-        most(least((N * OD * OH * OW + 31) / 32, most(multiprocessors(plan) * 2 / 14, 1)), 1) * 110592 <= 1073741824 &&
-        N * OD * OH * OW >= 8) {
-      Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
-      int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
-      d_y_packed = plan.workspace.take(N * OD * OH * OW * 64, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv3d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OD * OH * OW + 127) / 128), 128, d_y,
-               d_y_packed, OD, OH, OW, floor_quotient(4611686018427387904, (OD * OH * OW + 127) / 128) + 1);
+      // model
+      if (most(least((N * OD * OH * OW + 31) / 32, most(multiprocessors(plan) * 2 / 14, 1)), 1) * 110592 <= 1073741824 &&
+          N * OD * OH * OW >= 8) {
+        Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
+        int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+        d_y_packed = plan.workspace.take(N * OD * OH * OW * 64, CODEGEN_BFLOAT16);
+        if (d_x.present) {
+          launch(plan, conv3d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OD * OH * OW + 127) / 128), 128, d_y,
+                 d_y_packed, OD, OH, OW, inverse_of((OD * OH * OW + 127) / 128));
+        }
+        weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
+        if (d_x.present) {
+          launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight,
+                 weight_packed);
+          launch(plan, conv3d_backward_model_d_x_sum2<__nv_bfloat16>, (D * H * N * W + 127) / 128, 128, d_x, d_y_packed,
+                 weight_packed, d_x.present, D, inverse_of(D), H, inverse_of(H), N, OD, OH, OW, W, inverse_of(W),
+                 inverse_of(D * H * W));
+        }
+        x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
+        if (d_weight.present) {
+          launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D,
+                 H, W, inverse_of((D * H * W + 127) / 128));
+        }
+        d_weight_sum_parts = most(least((N * OD * OH * OW + 31) / 32, most(multiprocessors(plan) * 2 / 14, 1)), 1);
+        d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 1728, CODEGEN_FLOAT32);
+        if (d_weight.present) {
+          launch(plan, conv3d_backward_model_d_weight_sum2<__nv_bfloat16>, 14 * d_weight_sum_parts, 128, d_y, x_packed,
+                 d_weight_sum_parts2, D, H, N, OD, inverse_of(OD), OH, inverse_of(OH), OW, inverse_of(OW), W,
+                 inverse_of(OD * OH * OW), d_weight_sum_parts, inverse_of(d_weight_sum_parts));
+          launch(plan, conv3d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(14) * 64, 128, d_weight,
+                 d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+        }
+        d_bias_sum_parts = most(least(N * ((OD * OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 64, 1)), 1);
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
+        if (d_bias.present) {
+          launch(plan, conv3d_backward_model_d_bias_sum<__nv_bfloat16>, 64 * d_bias_sum_parts, 256, d_y,
+                 d_bias_sum_parts2, N, OD, OH, OW, inverse_of((OD * OH * OW + 4095) / 4096), d_bias_sum_parts,
+                 inverse_of(d_bias_sum_parts));
+          launch(plan, conv3d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias, d_bias_sum_parts2,
+                 d_bias.present, d_bias_sum_parts);
+        }
+        return;
       }
-      weight_packed = plan.workspace.take(int64_t(64) * 3 * 3 * 3 * 64, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv3d_forward_model_weight_packed<__nv_bfloat16>, int64_t(64) * 2 * 2, 128, weight, weight_packed);
-        launch(plan, conv3d_backward_model_d_x_sum2<__nv_bfloat16>, (D * H * N * W + 127) / 128, 128, d_x, d_y_packed,
-               weight_packed, d_x.present, D, floor_quotient(4611686018427387904, D) + 1, H,
-               floor_quotient(4611686018427387904, H) + 1, N, OD, OH, OW, W, floor_quotient(4611686018427387904, W) + 1,
-               floor_quotient(4611686018427387904, D * H * W) + 1);
-      }
-      x_packed = plan.workspace.take(N * D * H * W * 64, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
-        launch(plan, conv3d_forward_model_x_packed<__nv_bfloat16>, N * ((D * H * W + 127) / 128), 128, x, x_packed, D, H,
-               W, floor_quotient(4611686018427387904, (D * H * W + 127) / 128) + 1);
-      }
-      d_weight_sum_parts = most(least((N * OD * OH * OW + 31) / 32, most(multiprocessors(plan) * 2 / 14, 1)), 1);
-      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 64 * 1728, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch(plan, conv3d_backward_model_d_weight_sum2<__nv_bfloat16>, 14 * d_weight_sum_parts, 128, d_y, x_packed,
-               d_weight_sum_parts2, D, H, N, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-               floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
-               floor_quotient(4611686018427387904, OD * OH * OW) + 1, d_weight_sum_parts,
-               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv3d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(14) * 64, 128, d_weight,
-               d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      }
-      d_bias_sum_parts = most(least(N * ((OD * OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 64, 1)), 1);
-      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 64, CODEGEN_FLOAT32);
-      if (d_bias.present) {
-        launch(plan, conv3d_backward_model_d_bias_sum<__nv_bfloat16>, 64 * d_bias_sum_parts, 256, d_y, d_bias_sum_parts2,
-               N, OD, OH, OW, floor_quotient(4611686018427387904, (OD * OH * OW + 4095) / 4096) + 1, d_bias_sum_parts,
-               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, conv3d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias, d_bias_sum_parts2,
-               d_bias.present, d_bias_sum_parts);
-      }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, count = 0, BLOCK_I3 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0,
-            BLOCK_I4 = 0, count2 = 0, count3 = 0, programs = 0, d_x_sum_parts = 0, count4 = 0, BLOCK_M = 0,
-            BLOCK_PART = 0, BLOCK_N2 = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count5 = 0, BLOCK_H_INNER = 0,
-            BLOCK_H_OUTER = 0, count6 = 0, BLOCK_D_INNER = 0, BLOCK_D_OUTER = 0, count7 = 0, BLOCK_C = 0, BLOCK_O = 0,
-            BLOCK_N = 0, count8 = 0, W_block = 0, d_weight_sum_parts = 0, BLOCK_KW = 0, BLOCK_KH = 0, BLOCK_KD = 0,
-            BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_OD = 0, d_bias_sum_parts = 0;
+            BLOCK_I4 = 0, m_count = 0, n2_count = 0, k_count = 0, programs = 0, tiles_ = 0, d_x_sum_parts = 0,
+            count2 = 0, BLOCK_M = 0, BLOCK_PART = 0, BLOCK_N2 = 0, d_outer_count = 0, h_outer_count = 0,
+            w_outer_count = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, count3 = 0,
+            BLOCK_D_INNER = 0, BLOCK_D_OUTER = 0, count4 = 0, BLOCK_C = 0, BLOCK_O = 0, BLOCK_N = 0, count5 = 0,
+            W_block = 0, d_weight_sum_parts = 0, BLOCK_KW = 0, BLOCK_KH = 0, BLOCK_KD = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            BLOCK_OD = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
     const auto term2 = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + params.padding[0] + 1, params.stride[0]);
@@ -3561,16 +3540,15 @@ struct Call {
     const auto term34 = term33 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
     const auto term35 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
     const auto term36 = term35 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
-    const auto term37 = C * params.stride[0] * params.stride[1] * params.stride[2] >= 16 && cdiv(term32 - params.padding[2], params.stride[2]) * cdiv(term34 - params.padding[0], params.stride[0]) * cdiv(term36 - params.padding[1], params.stride[1]) * O >= 16;
-    const auto term38 = cdiv(term32 - params.padding[2], params.stride[2]) * cdiv(term34 - params.padding[0], params.stride[0]) * cdiv(term36 - params.padding[1], params.stride[1]) * O >= 256 && C * params.stride[0] * params.stride[1] * params.stride[2] > 1;
-    is_product = plan.real == CODEGEN_FLOAT32 && (term37 || term38);
+    const auto term37 = (C * params.stride[0] * params.stride[1] * params.stride[2] >= 16 && cdiv(term32 - params.padding[2], params.stride[2]) * cdiv(term34 - params.padding[0], params.stride[0]) * cdiv(term36 - params.padding[1], params.stride[1]) * O >= 16) || (cdiv(term32 - params.padding[2], params.stride[2]) * cdiv(term34 - params.padding[0], params.stride[0]) * cdiv(term36 - params.padding[1], params.stride[1]) * O >= 256 && C * params.stride[0] * params.stride[1] * params.stride[2] > 1);
+    is_product = plan.real == CODEGEN_FLOAT32 && term37;
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((C * KD * KH * KW >= 16 && O >= 16) || (C * KD * KH * KW > 1 && O > 1
                   && (C * KD * KH * KW >= 256 || O >= 256)));
     if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
       if (is_packed(d_y, {0, 2, 3, 4, 1})) {
         d_y_packed = {d_y.view.data, d_y.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 4));
+        VECTOR_ = gcd({8, OW, vector_of(d_y, 4)});
         OW_block = fit(cdiv(OW, 8), 2, 16);
         BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
         count = floor_quotient(256, BLOCK_I1 * 2);
@@ -3585,10 +3563,9 @@ struct Call {
                         cdiv(N, BLOCK_I0) * cdiv(OD, BLOCK_I2) * cdiv(OH, BLOCK_I3) * cdiv(OW, BLOCK_I4) * cdiv(O, BLOCK_I1),
                         256, d_y, d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, N, O, OD, OH, OW,
                         d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4], cdiv(O, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OD, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(OD, BLOCK_I2)) + 1, cdiv(OH, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I3)) + 1, cdiv(OW, BLOCK_I4),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I4)) + 1);
+                        inverse_of(cdiv(O, BLOCK_I1)), cdiv(OD, BLOCK_I2), inverse_of(cdiv(OD, BLOCK_I2)),
+                        cdiv(OH, BLOCK_I3), inverse_of(cdiv(OH, BLOCK_I3)), cdiv(OW, BLOCK_I4),
+                        inverse_of(cdiv(OW, BLOCK_I4)));
       }
     }
     if (d_x.present) {
@@ -3609,183 +3586,183 @@ struct Call {
                           VECTOR_, INDEX,
                           cdiv(O, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3) * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1),
                           256, weight, weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, KD, KH, KW,
-                          O, cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
-                          cdiv(KD, BLOCK_I2), floor_quotient(4611686018427387904, cdiv(KD, BLOCK_I2)) + 1,
-                          cdiv(KH, BLOCK_I3), floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I3)) + 1,
-                          cdiv(KW, BLOCK_I4), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I4)) + 1,
-                          weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], weight.stride[4]);
+                          O, cdiv(C, BLOCK_I1), inverse_of(cdiv(C, BLOCK_I1)), cdiv(KD, BLOCK_I2),
+                          inverse_of(cdiv(KD, BLOCK_I2)), cdiv(KH, BLOCK_I3), inverse_of(cdiv(KH, BLOCK_I3)),
+                          cdiv(KW, BLOCK_I4), inverse_of(cdiv(KW, BLOCK_I4)), weight.stride[0], weight.stride[1],
+                          weight.stride[2], weight.stride[3], weight.stride[4]);
         }
-        VECTOR_ = gcd(gcd(8, O), C);
-        count = floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ?
-                floor_remainder(params.padding[0], params.stride[0]) : 0;
-        count2 = floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ?
-                 floor_remainder(params.padding[1], params.stride[1]) : 0;
-        count3 = floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ?
-                 floor_remainder(params.padding[2], params.stride[2]) : 0;
-        const auto term39 = cdiv(cdiv(count + D, params.stride[0]) * cdiv(count2 + H, params.stride[1]) * cdiv(count3 + W, params.stride[2]) * N, 128) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], 64) < multiprocessors(plan);
-        const auto term40 = cdiv(floor_quotient(params.padding[2] - count3 - 1, params.stride[2]) * params.stride[2] + count3 + KW + params.stride[2] - params.padding[2], params.stride[2]) * cdiv(floor_quotient(params.padding[0] - count - 1, params.stride[0]) * params.stride[0] + count + KD + params.stride[0] - params.padding[0], params.stride[0]);
-        programs = term39 && term40 * cdiv(floor_quotient(params.padding[1] - count2 - 1, params.stride[1]) *
-                   params.stride[1] + count2 + KH + params.stride[1] - params.padding[1], params.stride[1]) * O > 1024 ?
+        VECTOR_ = gcd({8, O, C});
+        const auto term38 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+        m_count = term38 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
+                  params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) *
+                  N;
+        n2_count = C * params.stride[0] * params.stride[1] * params.stride[2];
+        const auto term39 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term40 = term39 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term41 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term42 = term41 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term43 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term44 = term43 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        k_count = cdiv(term40 - params.padding[2], params.stride[2]) * cdiv(term42 - params.padding[0],
+                  params.stride[0]) * cdiv(term44 - params.padding[1], params.stride[1]) * O;
+        programs = cdiv(m_count, 128) * cdiv(n2_count, 64) < multiprocessors(plan) && k_count > 1024 ?
                    multiprocessors(plan) * 4 : 0;
-        const auto term41 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
-        const auto term42 = term41 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
-        const auto term43 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
-        const auto term44 = term43 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
-        const auto term45 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
-        const auto term46 = term45 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
-        const auto term47 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-        const auto term48 = term47 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N + 127;
-        const auto term49 = least(floor_quotient(cdiv(term42 - params.padding[2], params.stride[2]) * cdiv(term44 - params.padding[0], params.stride[0]) * cdiv(term46 - params.padding[1], params.stride[1]) * O + 31, 32), most(floor_quotient(programs, most(term48 / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64), 1)), 1));
-        d_x_sum_parts = most(term49, 1);
+        const auto term45 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+        const auto term46 = term45 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N + 127;
+        tiles_ = term46 / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64);
+        const auto term47 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term48 = term47 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term49 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term50 = term49 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term51 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term52 = term51 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        const auto term53 = least(floor_quotient(cdiv(term48 - params.padding[2], params.stride[2]) * cdiv(term50 - params.padding[0], params.stride[0]) * cdiv(term52 - params.padding[1], params.stride[1]) * O + 31, 32), most(floor_quotient(programs, most(tiles_, 1)), 1));
+        d_x_sum_parts = most(term53, 1);
         if (d_x_sum_parts > 1) {
-          const auto term50 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * (C * params.stride[0] * params.stride[1] * params.stride[2]) * (term50 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N),
+          const auto term54 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * (C * params.stride[0] * params.stride[1] * params.stride[2]) * (term54 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N),
                                                plan.real);
         }
-        const auto term51 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
-        const auto term52 = term51 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
-        const auto term53 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
-        const auto term54 = term53 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
-        const auto term55 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
-        const auto term56 = term55 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
-        const auto term57 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]));
-        const auto term58 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]));
-        const auto term59 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]));
-        const auto term60 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-        const auto term61 = term60 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N + 127;
+        const auto term55 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term56 = term55 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term57 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term58 = term57 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term59 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term60 = term59 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        const auto term61 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]));
+        const auto term62 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]));
+        const auto term63 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]));
         launch_product(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_product),
                        shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
-                       VECTOR_, INDEX,
-                       term61 / 128 * ((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64) * d_x_sum_parts,
-                       128, d_x, d_y_packed, weight_packed, d_x_sum_parts2, d_x.present, C,
-                       floor_quotient(4611686018427387904, C) + 1, D, H, KD, KH, KW, N, O, OD, OH, OW,
-                       floor_quotient(4611686018427387904, O) + 1, W,
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, d_x, d_y_packed, weight_packed, d_x_sum_parts2,
+                       d_x.present, C, inverse_of(C), D, H, KD, KH, KW, N, O, OD, OH, OW, inverse_of(O), W,
                        cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
-                       floor_quotient(cdiv(term52 - params.padding[2], params.stride[2]) * cdiv(term54 - params.padding[0], params.stride[0]) * cdiv(term56 - params.padding[1], params.stride[1]) * O + 31, 32),
-                       cdiv(term52 - params.padding[2], params.stride[2]),
-                       floor_quotient(4611686018427387904, cdiv(term52 - params.padding[2], params.stride[2])) + 1,
-                       cdiv(term54 - params.padding[0], params.stride[0]),
-                       cdiv(term56 - params.padding[1], params.stride[1]),
-                       floor_quotient(4611686018427387904, cdiv(term56 - params.padding[1], params.stride[1])) + 1,
-                       term53, term55, term51,
+                       floor_quotient(cdiv(term56 - params.padding[2], params.stride[2]) * cdiv(term58 - params.padding[0], params.stride[0]) * cdiv(term60 - params.padding[1], params.stride[1]) * O + 31, 32),
+                       cdiv(term56 - params.padding[2], params.stride[2]),
+                       inverse_of(cdiv(term56 - params.padding[2], params.stride[2])),
+                       cdiv(term58 - params.padding[0], params.stride[0]),
+                       cdiv(term60 - params.padding[1], params.stride[1]),
+                       inverse_of(cdiv(term60 - params.padding[1], params.stride[1])), term57, term59, term55,
                        cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]),
                        floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
                        floor_remainder(params.padding[0], params.stride[0]),
                        floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
-                       floor_remainder(params.padding[1], params.stride[1]), term57 + 1,
+                       floor_remainder(params.padding[1], params.stride[1]),
+                       inverse_of(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1])),
                        floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
                        floor_remainder(params.padding[2], params.stride[2]),
                        cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
-                       term58 + 1, term59 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
-                       d_x.stride[4], (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64,
-                       floor_quotient(4611686018427387904, (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64) + 1,
+                       inverse_of(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2])),
+                       inverse_of(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0])),
+                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
+                       (C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64,
+                       inverse_of((C * params.stride[0] * params.stride[1] * params.stride[2] + 63) / 64),
                        params.padding[0], params.padding[1], params.padding[2], d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0], params.stride[1],
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1, params.stride[2],
-                       floor_quotient(4611686018427387904, params.stride[2]) + 1);
+                       inverse_of(d_x_sum_parts), params.stride[0], params.stride[1], inverse_of(params.stride[1]),
+                       params.stride[2], inverse_of(params.stride[2]));
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, N);
-          count = C * params.stride[0] * params.stride[1] * params.stride[2];
-          const auto term62 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-          count2 = term62 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
-                   params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2])
-                   * N;
-          count3 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2, 1));
-          count4 = count3 <= 1 ? 256 : count3 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count2, count4, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(count, floor_quotient(count4, BLOCK_M), 16) *
+          VECTOR_ = gcd({8, N});
+          n2_count = C * params.stride[0] * params.stride[1] * params.stride[2];
+          const auto term64 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          m_count = term64 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
+                    params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2])
+                    * N;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(n2_count * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(n2_count, floor_quotient(count2, BLOCK_M), 16) *
                        BLOCK_M), 16);
           BLOCK_N2 = floor_quotient(256, BLOCK_PART * BLOCK_M);
-          const auto term63 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]));
-          const auto term64 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]));
-          const auto term65 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]));
-          const auto term66 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-          const auto term67 = floor_quotient(4611686018427387904, cdiv(term66 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M));
+          const auto term65 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]));
+          const auto term66 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]));
+          const auto term67 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]));
+          const auto term68 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          const auto term69 = floor_quotient(4611686018427387904, cdiv(term68 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M));
           launch_plain(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_product_finish), VECTOR_,
-                       cdiv(term66 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], BLOCK_N2),
-                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C,
-                       floor_quotient(4611686018427387904, C) + 1, D, H, N, W,
-                       floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
+                       cdiv(term68 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M) * cdiv(C * params.stride[0] * params.stride[1] * params.stride[2], BLOCK_N2),
+                       256, d_x, d_x_sum_parts2, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, inverse_of(C), D, H, N,
+                       W, floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
                        floor_remainder(params.padding[0], params.stride[0]),
                        floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
                        floor_remainder(params.padding[1], params.stride[1]),
                        floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
                        floor_remainder(params.padding[2], params.stride[2]),
                        cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
-                       term63 + 1,
+                       inverse_of(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0])),
                        cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]),
-                       term64 + 1,
+                       inverse_of(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1])),
                        cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
-                       term65 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
-                       cdiv(term66 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M),
-                       term67 + 1, d_x_sum_parts, params.stride[0], params.stride[1],
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1, params.stride[2],
-                       floor_quotient(4611686018427387904, params.stride[2]) + 1);
+                       inverse_of(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2])),
+                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
+                       cdiv(term68 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M),
+                       inverse_of(cdiv(term68 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]) * N, BLOCK_M)),
+                       d_x_sum_parts, params.stride[0], params.stride[1], inverse_of(params.stride[1]),
+                       params.stride[2], inverse_of(params.stride[2]));
         }
       } else {
         VECTOR_ = 8;
-        count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ?
-                floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
-        count2 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ?
-                 floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-        count3 = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ?
-                 floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
-        count4 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * C * count * params.stride[0] * count2 *
-                 params.stride[1] * count3 * params.stride[2], 1)) <= 1 ? int64_t(256) : 32;
-        BLOCK_W_INNER = fit(params.stride[2], count4, 16);
-        BLOCK_W_OUTER = fit(count3, floor_quotient(count4, BLOCK_W_INNER), 16);
-        count5 = floor_quotient(floor_quotient(count4, BLOCK_W_INNER), BLOCK_W_OUTER);
-        BLOCK_H_INNER = fit(params.stride[1], count5, 16);
-        BLOCK_H_OUTER = fit(count2, floor_quotient(count5, BLOCK_H_INNER), 16);
-        count6 = floor_quotient(floor_quotient(count5, BLOCK_H_INNER), BLOCK_H_OUTER);
-        BLOCK_D_INNER = fit(params.stride[0], count6, 16);
-        BLOCK_D_OUTER = fit(count, floor_quotient(count6, BLOCK_D_INNER), 16);
-        count7 = floor_quotient(floor_quotient(count6, BLOCK_D_INNER), BLOCK_D_OUTER);
-        BLOCK_C = fit(C, count7, 16);
-        BLOCK_O = fit(O, floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count7, BLOCK_C), 16) * BLOCK_C *
+        d_outer_count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD,
+                        params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D,
+                        params.stride[0]);
+        h_outer_count = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH,
+                        params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H,
+                        params.stride[1]);
+        w_outer_count = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
+                        params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W,
+                        params.stride[2]);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * C * d_outer_count * params.stride[0] *
+                h_outer_count * params.stride[1] * w_outer_count * params.stride[2], 1)) <= 1 ? int64_t(256) : 32;
+        BLOCK_W_INNER = fit(params.stride[2], count, 16);
+        BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(count, BLOCK_W_INNER), 16);
+        count2 = floor_quotient(floor_quotient(count, BLOCK_W_INNER), BLOCK_W_OUTER);
+        BLOCK_H_INNER = fit(params.stride[1], count2, 16);
+        BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count2, BLOCK_H_INNER), 16);
+        count3 = floor_quotient(floor_quotient(count2, BLOCK_H_INNER), BLOCK_H_OUTER);
+        BLOCK_D_INNER = fit(params.stride[0], count3, 16);
+        BLOCK_D_OUTER = fit(d_outer_count, floor_quotient(count3, BLOCK_D_INNER), 16);
+        count4 = floor_quotient(floor_quotient(count3, BLOCK_D_INNER), BLOCK_D_OUTER);
+        BLOCK_C = fit(C, count4, 16);
+        BLOCK_O = fit(O, floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count4, BLOCK_C), 16) * BLOCK_C *
                   BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_C * BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER
                   * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
-        const auto term68 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(count, BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(count2, BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(count3, BLOCK_W_OUTER);
-        programs = term68 * cdiv(params.stride[2], BLOCK_W_INNER) < multiprocessors(plan) * 4 && cdiv(O, BLOCK_O) > 4 ?
+        const auto term70 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(d_outer_count, BLOCK_D_OUTER) * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(h_outer_count, BLOCK_H_OUTER) * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER);
+        programs = term70 * cdiv(params.stride[2], BLOCK_W_INNER) < multiprocessors(plan) * 4 && cdiv(O, BLOCK_O) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        const auto term69 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
-        const auto term70 = term69 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
-        const auto term71 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
-        const auto term72 = term71 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
-        const auto term73 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
-        const auto term74 = term73 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
-        const auto term75 = cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
-        const auto term76 = cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
-        const auto term77 = cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
-        const auto term78 = floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * term75 * cdiv(params.stride[0], BLOCK_D_INNER) * term76 * cdiv(params.stride[1], BLOCK_H_INNER) * term77 * cdiv(params.stride[2], BLOCK_W_INNER), 1));
-        d_x_sum_parts = most(least(cdiv(O, BLOCK_O) * cdiv(term70 - params.padding[0], params.stride[0]) * cdiv(term72 -
-                        params.padding[1], params.stride[1]) * cdiv(term74 - params.padding[2], params.stride[2]),
-                        most(term78, 1)), 1);
+        const auto term71 = cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
+        const auto term72 = cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
+        const auto term73 = cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * term71 * cdiv(params.stride[0], BLOCK_D_INNER) * term72 *
+                 cdiv(params.stride[1], BLOCK_H_INNER) * term73 * cdiv(params.stride[2], BLOCK_W_INNER);
+        const auto term74 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+        const auto term75 = term74 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0];
+        const auto term76 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+        const auto term77 = term76 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1];
+        const auto term78 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]);
+        const auto term79 = term78 * params.stride[2] + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2];
+        const auto term80 = least(cdiv(O, BLOCK_O) * cdiv(term75 - params.padding[0], params.stride[0]) * cdiv(term77 - params.padding[1], params.stride[1]) * cdiv(term79 - params.padding[2], params.stride[2]), most(floor_quotient(programs, most(tiles_, 1)), 1));
+        d_x_sum_parts = most(term80, 1);
         if (d_x_sum_parts > 1) {
-          const auto term79 = d_x_sum_parts * N * C * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
-          const auto term80 = term79 * params.stride[0] * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-          const auto term81 = term80 * params.stride[1] * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
-          d_x_sum_parts2 = plan.workspace.take(term81 * params.stride[2], plan.real);
+          const auto term81 = d_x_sum_parts * N * C * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
+          const auto term82 = term81 * params.stride[0] * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
+          const auto term83 = term82 * params.stride[1] * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
+          d_x_sum_parts2 = plan.workspace.take(term83 * params.stride[2], plan.real);
         }
-        const auto term82 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
-        const auto term83 = term82 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0] - params.padding[0];
-        const auto term84 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
-        const auto term85 = term84 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1] - params.padding[1];
-        const auto term86 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]) * params.stride[2];
-        const auto term87 = term86 + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2] - params.padding[2];
-        const auto term88 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER));
-        const auto term89 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER));
-        const auto term90 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER));
-        const auto term91 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
-        const auto term92 = term91 * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
-        const auto term93 = term92 * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
+        const auto term84 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
+        const auto term85 = term84 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KD + params.stride[0] - params.padding[0];
+        const auto term86 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
+        const auto term87 = term86 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KH + params.stride[1] - params.padding[1];
+        const auto term88 = floor_quotient(params.padding[2] - (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) - 1, params.stride[2]) * params.stride[2];
+        const auto term89 = term88 + (floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + KW + params.stride[2] - params.padding[2];
+        const auto term90 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER));
+        const auto term91 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER));
+        const auto term92 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER));
         launch_instance(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        term93 * cdiv(params.stride[2], BLOCK_W_INNER) * d_x_sum_parts, 256, weight, d_y, d_x,
-                        d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER,
-                        BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, D, H, KD, KH, KW, N, O, OD,
-                        OH, OW, W, cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
+                        tiles_ * d_x_sum_parts, 256, weight, d_y, d_x, d_x_sum_parts2, d_x.present, BLOCK_C,
+                        BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER,
+                        BLOCK_W_OUTER, C, D, H, KD, KH, KW, N, O, OD, OH, OW, W, cdiv(C, BLOCK_C),
+                        inverse_of(cdiv(C, BLOCK_C)),
                         cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
                         floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]),
                         floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]),
@@ -3798,64 +3775,62 @@ struct Call {
                         floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
                         floor_remainder(params.padding[2], params.stride[2]),
                         cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]),
-                        cdiv(O, BLOCK_O), cdiv(term83, params.stride[0]),
-                        floor_quotient(4611686018427387904, cdiv(term83, params.stride[0])) + 1,
-                        cdiv(term85, params.stride[1]),
-                        floor_quotient(4611686018427387904, cdiv(term85, params.stride[1])) + 1,
-                        cdiv(term87, params.stride[2]),
-                        floor_quotient(4611686018427387904, cdiv(term87, params.stride[2])) + 1,
-                        cdiv(params.stride[0], BLOCK_D_INNER),
-                        floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_D_INNER)) + 1,
+                        cdiv(O, BLOCK_O), cdiv(term85, params.stride[0]), inverse_of(cdiv(term85, params.stride[0])),
+                        cdiv(term87, params.stride[1]), inverse_of(cdiv(term87, params.stride[1])),
+                        cdiv(term89, params.stride[2]), inverse_of(cdiv(term89, params.stride[2])),
+                        cdiv(params.stride[0], BLOCK_D_INNER), inverse_of(cdiv(params.stride[0], BLOCK_D_INNER)),
                         cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER),
-                        term88 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
-                        d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4],
-                        cdiv(params.stride[1], BLOCK_H_INNER),
-                        floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_H_INNER)) + 1,
+                        inverse_of(cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER)),
+                        d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4], d_y.stride[0],
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4],
+                        cdiv(params.stride[1], BLOCK_H_INNER), inverse_of(cdiv(params.stride[1], BLOCK_H_INNER)),
                         cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER),
-                        term89 + 1, params.padding[0], params.padding[1], params.padding[2], d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0], params.stride[1],
-                        params.stride[2], cdiv(params.stride[2], BLOCK_W_INNER),
-                        floor_quotient(4611686018427387904, cdiv(params.stride[2], BLOCK_W_INNER)) + 1,
+                        inverse_of(cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER)),
+                        params.padding[0], params.padding[1], params.padding[2], d_x_sum_parts,
+                        inverse_of(d_x_sum_parts), params.stride[0], params.stride[1], params.stride[2],
+                        cdiv(params.stride[2], BLOCK_W_INNER), inverse_of(cdiv(params.stride[2], BLOCK_W_INNER)),
                         cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER),
-                        term90 + 1, weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3],
-                        weight.stride[4]);
+                        inverse_of(cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER)),
+                        weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], weight.stride[4]);
         if (d_x_sum_parts > 1) {
           VECTOR_ = 8;
-          count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ?
-                  floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]);
-          count2 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1])
-                   ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
-          count3 = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2])
-                   ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]);
-          count4 = floor_quotient(multiprocessors(plan) * 1024, most(N * C * count * params.stride[0] * count2 *
-                   params.stride[1] * count3 * params.stride[2], 1));
-          count5 = count4 <= 1 ? 256 : count4 > 64 ? int64_t(4) : 32;
-          BLOCK_W_INNER = fit(params.stride[2], count5, 16);
-          BLOCK_W_OUTER = fit(count3, floor_quotient(count5, BLOCK_W_INNER), 16);
-          count6 = floor_quotient(floor_quotient(count5, BLOCK_W_INNER), BLOCK_W_OUTER);
-          BLOCK_H_INNER = fit(params.stride[1], count6, 16);
-          BLOCK_H_OUTER = fit(count2, floor_quotient(count6, BLOCK_H_INNER), 16);
-          count7 = floor_quotient(floor_quotient(count6, BLOCK_H_INNER), BLOCK_H_OUTER);
-          BLOCK_D_INNER = fit(params.stride[0], count7, 16);
-          BLOCK_D_OUTER = fit(count, floor_quotient(count7, BLOCK_D_INNER), 16);
-          count8 = floor_quotient(floor_quotient(count7, BLOCK_D_INNER), BLOCK_D_OUTER);
-          BLOCK_C = fit(C, count8, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(N, floor_quotient(count8, BLOCK_C), 16) * BLOCK_C *
+          d_outer_count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD,
+                          params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D,
+                          params.stride[0]);
+          h_outer_count = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH,
+                          params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H,
+                          params.stride[1]);
+          w_outer_count = cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
+                          params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W,
+                          params.stride[2]);
+          count = floor_quotient(multiprocessors(plan) * 1024, most(N * C * d_outer_count * params.stride[0] *
+                  h_outer_count * params.stride[1] * w_outer_count * params.stride[2], 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_W_INNER = fit(params.stride[2], count2, 16);
+          BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(count2, BLOCK_W_INNER), 16);
+          count3 = floor_quotient(floor_quotient(count2, BLOCK_W_INNER), BLOCK_W_OUTER);
+          BLOCK_H_INNER = fit(params.stride[1], count3, 16);
+          BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count3, BLOCK_H_INNER), 16);
+          count4 = floor_quotient(floor_quotient(count3, BLOCK_H_INNER), BLOCK_H_OUTER);
+          BLOCK_D_INNER = fit(params.stride[0], count4, 16);
+          BLOCK_D_OUTER = fit(d_outer_count, floor_quotient(count4, BLOCK_D_INNER), 16);
+          count5 = floor_quotient(floor_quotient(count4, BLOCK_D_INNER), BLOCK_D_OUTER);
+          BLOCK_C = fit(C, count5, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(N, floor_quotient(count5, BLOCK_C), 16) * BLOCK_C *
                        BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER),
                        16);
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_C * BLOCK_D_OUTER * BLOCK_D_INNER * BLOCK_H_OUTER *
                     BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER);
-          const auto term94 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER));
-          const auto term95 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER));
-          const auto term96 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER));
-          const auto term97 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
-          const auto term98 = term97 * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
-          const auto term99 = term98 * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
+          const auto term93 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER));
+          const auto term94 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER));
+          const auto term95 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER));
+          const auto term96 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER);
+          const auto term97 = term96 * cdiv(params.stride[0], BLOCK_D_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER);
+          const auto term98 = term97 * cdiv(params.stride[1], BLOCK_H_INNER) * cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER);
           launch_plain(plan, CODEGEN_TEMPLATE(conv3d_backward_d_x_sum_finish), VECTOR_,
-                       term99 * cdiv(params.stride[2], BLOCK_W_INNER), 256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C,
+                       term98 * cdiv(params.stride[2], BLOCK_W_INNER), 256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C,
                        BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_PART, BLOCK_W_INNER,
-                       BLOCK_W_OUTER, C, D, H, N, W, cdiv(C, BLOCK_C),
-                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
+                       BLOCK_W_OUTER, C, D, H, N, W, cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)),
                        cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]),
                        floor_remainder(params.padding[1], params.stride[1]),
                        floor_remainder(-params.padding[2], params.stride[2]), floor_remainder(-KW, params.stride[2]),
@@ -3865,18 +3840,17 @@ struct Call {
                        floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KD, params.stride[0]),
                        floor_remainder(params.padding[0], params.stride[0]),
                        floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KH, params.stride[1]),
-                       cdiv(params.stride[0], BLOCK_D_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_D_INNER)) + 1,
+                       cdiv(params.stride[0], BLOCK_D_INNER), inverse_of(cdiv(params.stride[0], BLOCK_D_INNER)),
                        cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER),
-                       term94 + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
-                       cdiv(params.stride[1], BLOCK_H_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_H_INNER)) + 1,
+                       inverse_of(cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]), BLOCK_D_OUTER)),
+                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_x.stride[4],
+                       cdiv(params.stride[1], BLOCK_H_INNER), inverse_of(cdiv(params.stride[1], BLOCK_H_INNER)),
                        cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER),
-                       term95 + 1, d_x_sum_parts, params.stride[0], params.stride[1], params.stride[2],
-                       cdiv(params.stride[2], BLOCK_W_INNER),
-                       floor_quotient(4611686018427387904, cdiv(params.stride[2], BLOCK_W_INNER)) + 1,
+                       inverse_of(cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]), BLOCK_H_OUTER)),
+                       d_x_sum_parts, params.stride[0], params.stride[1], params.stride[2],
+                       cdiv(params.stride[2], BLOCK_W_INNER), inverse_of(cdiv(params.stride[2], BLOCK_W_INNER)),
                        cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER),
-                       term96 + 1);
+                       inverse_of(cdiv(cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW, params.stride[2]) ? floor_remainder(params.padding[2], params.stride[2]) : 0) + W, params.stride[2]), BLOCK_W_OUTER)));
         }
       }
     }
@@ -3885,7 +3859,7 @@ struct Call {
         if (is_packed(x, {0, 2, 3, 4, 1})) {
           x_packed = {x.view.data, x.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, W), vector_of(x, 4));
+          VECTOR_ = gcd({8, W, vector_of(x, 4)});
           W_block = fit(cdiv(W, 8), 2, 16);
           BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
           count = floor_quotient(256, BLOCK_I1 * 2);
@@ -3899,50 +3873,46 @@ struct Call {
                           VECTOR_, INDEX,
                           cdiv(N, BLOCK_I0) * cdiv(D, BLOCK_I2) * cdiv(H, BLOCK_I3) * cdiv(W, BLOCK_I4) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, D, H, N, W,
-                          cdiv(C, BLOCK_I1), floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1,
-                          cdiv(D, BLOCK_I2), floor_quotient(4611686018427387904, cdiv(D, BLOCK_I2)) + 1,
-                          cdiv(H, BLOCK_I3), floor_quotient(4611686018427387904, cdiv(H, BLOCK_I3)) + 1,
-                          cdiv(W, BLOCK_I4), floor_quotient(4611686018427387904, cdiv(W, BLOCK_I4)) + 1, x.stride[0],
-                          x.stride[1], x.stride[2], x.stride[3], x.stride[4]);
+                          cdiv(C, BLOCK_I1), inverse_of(cdiv(C, BLOCK_I1)), cdiv(D, BLOCK_I2),
+                          inverse_of(cdiv(D, BLOCK_I2)), cdiv(H, BLOCK_I3), inverse_of(cdiv(H, BLOCK_I3)),
+                          cdiv(W, BLOCK_I4), inverse_of(cdiv(W, BLOCK_I4)), x.stride[0], x.stride[1], x.stride[2],
+                          x.stride[3], x.stride[4]);
         }
-        VECTOR_ = gcd(gcd(8, C), O);
-        programs = cdiv(C * KD * KH * KW, 128) * cdiv(O, 64) < multiprocessors(plan) && N * OD * OH * OW > 1024 ?
-                   multiprocessors(plan) * 4 : 0;
-        d_weight_sum_parts = most(least((N * OD * OH * OW + 31) / 32, most(floor_quotient(programs, most((C * KD * KH *
-                             KW + 127) / 128 * ((O + 63) / 64), 1)), 1)), 1);
+        VECTOR_ = gcd({8, C, O});
+        m_count = C * KD * KH * KW;
+        k_count = N * OD * OH * OW;
+        programs = cdiv(m_count, 128) * cdiv(O, 64) < multiprocessors(plan) && k_count > 1024 ? multiprocessors(plan) *
+                   4 : 0;
+        tiles_ = (C * KD * KH * KW + 127) / 128 * ((O + 63) / 64);
+        d_weight_sum_parts = most(least((N * OD * OH * OW + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)),
+                             1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * O * (C * KD * KH * KW), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv3d_backward_d_weight_sum_product),
                        shared_with(kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, x_packed}),
-                       VECTOR_, INDEX, (C * KD * KH * KW + 127) / 128 * ((O + 63) / 64) * d_weight_sum_parts, 128,
-                       d_weight, d_y_packed, x_packed, d_weight_sum_parts2, d_weight.present, C,
-                       floor_quotient(4611686018427387904, C) + 1, D, H, KD, KH,
-                       floor_quotient(4611686018427387904, KH) + 1, KW, floor_quotient(4611686018427387904, KW) + 1, N,
-                       O, OD, floor_quotient(4611686018427387904, OD) + 1, OH,
-                       floor_quotient(4611686018427387904, OH) + 1, OW, floor_quotient(4611686018427387904, OW) + 1, W,
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_weight, d_y_packed, x_packed,
+                       d_weight_sum_parts2, d_weight.present, C, inverse_of(C), D, H, KD, KH, inverse_of(KH), KW,
+                       inverse_of(KW), N, O, OD, inverse_of(OD), OH, inverse_of(OH), OW, inverse_of(OW), W,
                        (N * OD * OH * OW + 31) / 32, d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
-                       d_weight.stride[3], d_weight.stride[4], (O + 63) / 64,
-                       floor_quotient(4611686018427387904, (O + 63) / 64) + 1, params.padding[0], params.padding[1],
-                       params.padding[2], d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0], params.stride[1],
-                       params.stride[2]);
+                       d_weight.stride[3], d_weight.stride[4], (O + 63) / 64, inverse_of((O + 63) / 64),
+                       params.padding[0], params.padding[1], params.padding[2], d_weight_sum_parts,
+                       inverse_of(d_weight_sum_parts), params.stride[0], params.stride[1], params.stride[2]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(8, C);
-          count = C * KD * KH * KW;
-          count2 = floor_quotient(multiprocessors(plan) * 1024, most(O * count, 1));
-          count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count, count3, 16);
-          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(O, floor_quotient(count3, BLOCK_M), 16) *
+          VECTOR_ = gcd({8, C});
+          m_count = C * KD * KH * KW;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(O * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(O, floor_quotient(count2, BLOCK_M), 16) *
                        BLOCK_M), 16);
           BLOCK_O = floor_quotient(256, BLOCK_PART * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv3d_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O, BLOCK_O), 256, d_weight, d_weight_sum_parts2,
-                       d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART, C, floor_quotient(4611686018427387904, C) + 1,
-                       KD, KH, floor_quotient(4611686018427387904, KH) + 1, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, O, d_weight.stride[0], d_weight.stride[1],
-                       d_weight.stride[2], d_weight.stride[3], d_weight.stride[4], cdiv(C * KD * KH * KW, BLOCK_M),
-                       floor_quotient(4611686018427387904, cdiv(C * KD * KH * KW, BLOCK_M)) + 1, d_weight_sum_parts);
+                       d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART, C, inverse_of(C), KD, KH, inverse_of(KH), KW,
+                       inverse_of(KW), O, d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                       d_weight.stride[3], d_weight.stride[4], cdiv(C * KD * KH * KW, BLOCK_M),
+                       inverse_of(cdiv(C * KD * KH * KW, BLOCK_M)), d_weight_sum_parts);
         }
       } else {
         VECTOR_ = 8;
@@ -3962,31 +3932,29 @@ struct Call {
         BLOCK_N = fit(N, floor_quotient(count4, BLOCK_OD), 16);
         BLOCK_O = floor_quotient(256, BLOCK_N * BLOCK_C * BLOCK_OD * BLOCK_KD * BLOCK_OH * BLOCK_KH * BLOCK_OW *
                   BLOCK_KW) * 4;
-        const auto term100 = cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4;
-        programs = term100 ? multiprocessors(plan) * 8 : 0;
-        const auto term101 = least(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), most(floor_quotient(programs, most(cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-        d_weight_sum_parts = most(term101, 1);
+        programs = cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) <
+                   multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW,
+                   BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
+        tiles_ = cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW);
+        d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                             most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * O * C * KD * KH * KW, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(conv3d_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                        256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH,
-                        BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C, D, H, KD, KH, KW, N, O, OD, OH, OW,
-                        W, cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
-                        cdiv(N, BLOCK_N), cdiv(OD, BLOCK_OD),
-                        floor_quotient(4611686018427387904, cdiv(OD, BLOCK_OD)) + 1, cdiv(OH, BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_weight.stride[0],
-                        d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_weight.stride[4], d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4], cdiv(KD, BLOCK_KD),
-                        floor_quotient(4611686018427387904, cdiv(KD, BLOCK_KD)) + 1, cdiv(KH, BLOCK_KH),
-                        floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, params.padding[0],
-                        params.padding[1], params.padding[2], d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0], params.stride[1],
-                        params.stride[2], x.stride[0], x.stride[1], x.stride[2], x.stride[3], x.stride[4]);
+                        tiles_ * d_weight_sum_parts, 256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present,
+                        BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C, D, H,
+                        KD, KH, KW, N, O, OD, OH, OW, W, cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)),
+                        cdiv(N, BLOCK_N), cdiv(OD, BLOCK_OD), inverse_of(cdiv(OD, BLOCK_OD)), cdiv(OH, BLOCK_OH),
+                        inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                        d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
+                        d_weight.stride[4], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4],
+                        cdiv(KD, BLOCK_KD), inverse_of(cdiv(KD, BLOCK_KD)), cdiv(KH, BLOCK_KH),
+                        inverse_of(cdiv(KH, BLOCK_KH)), cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)),
+                        params.padding[0], params.padding[1], params.padding[2], d_weight_sum_parts,
+                        inverse_of(d_weight_sum_parts), params.stride[0], params.stride[1], params.stride[2],
+                        x.stride[0], x.stride[1], x.stride[2], x.stride[3], x.stride[4]);
         if (d_weight_sum_parts > 1) {
           VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(O * C * KD * KH * KW, 1));
@@ -4002,18 +3970,16 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(conv3d_backward_d_weight_sum_finish), VECTOR_,
                        cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                        256, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW,
-                       BLOCK_O, BLOCK_PART, C, KD, KH, KW, O, cdiv(C, BLOCK_C),
-                       floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_weight.stride[0],
-                       d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], d_weight.stride[4],
-                       cdiv(KD, BLOCK_KD), floor_quotient(4611686018427387904, cdiv(KD, BLOCK_KD)) + 1,
-                       cdiv(KH, BLOCK_KH), floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1,
-                       cdiv(KW, BLOCK_KW), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1,
+                       BLOCK_O, BLOCK_PART, C, KD, KH, KW, O, cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)),
+                       d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
+                       d_weight.stride[4], cdiv(KD, BLOCK_KD), inverse_of(cdiv(KD, BLOCK_KD)), cdiv(KH, BLOCK_KH),
+                       inverse_of(cdiv(KH, BLOCK_KH)), cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)),
                        d_weight_sum_parts);
         }
       }
     }
     if (d_bias.present) {
-      VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 4));
+      VECTOR_ = gcd({8, OW, vector_of(d_y, 4)});
       count = least(most(power_below(most(N * OD * OH * cdiv(OW, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
               most(O, 1)))), 4), 256);
       OW_block = fit(cdiv(OW, 8), count, 16);
@@ -4034,13 +4000,12 @@ struct Call {
                       shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                       cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N,
                       BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, N, O, OD, OH, OW, cdiv(N, BLOCK_N), cdiv(OD, BLOCK_OD),
-                      floor_quotient(4611686018427387904, cdiv(OD, BLOCK_OD)) + 1, cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
+                      inverse_of(cdiv(OD, BLOCK_OD)), cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)),
+                      cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)), d_bias.stride[0], d_y.stride[0],
                       d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4], d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+                      inverse_of(d_bias_sum_parts));
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+        VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);

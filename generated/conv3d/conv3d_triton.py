@@ -149,31 +149,31 @@ def conv3d_forward_y_sum_product(
     o_right = o_start + tl.arange(0, BLOCK_O)[None, :]
     o = o_start + tl.arange(0, BLOCK_O)[None, :]
     part = program % parts
-    count3 = N * OD * OH * OW
-    m_left_inside = (m_left < count3) | (BLOCK_M == 1)
-    m_inside = (m < count3) | (BLOCK_M == 1)
+    count = N * OD * OH * OW
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     o_right_inside = (o_right < O_) | (O_ % BLOCK_O == 0)
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O], tl.float32)
-    count6 = C * KD * KH * KW
+    count2 = C * KD * KH * KW
     m_left_index = m_left // OW
     m_left_index2 = m_left_index // OH
-    m_left_index3 = m_left_index2 // OD
-    m_left_index5 = m_left_index2 % OD * stride_0
-    m_left_index7 = m_left_index % OH * stride_1
-    m_left_index9 = m_left % OW * stride_2
-    for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
+    n = m_left_index2 // OD
+    m_left_index3 = m_left_index2 % OD * stride_0
+    m_left_index4 = m_left_index % OH * stride_1
+    m_left_index5 = m_left % OW * stride_2
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // C
         k_left_index2 = k_left_index // KW
-        index2 = m_left_index5 + k_left_index2 // KH - padding_0
-        index4 = m_left_index7 + k_left_index2 % KH - padding_1
-        index6 = m_left_index9 + k_left_index % KW - padding_2
-        mask = m_left_inside & ((k_left < count6) | (count6 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        x_packed = tl.load(x_packed_ptr + (m_left_index3 * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + k_left % C), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (o_right * (C * KD * KH * KW) + k_right), mask=o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)), other=0)
+        d = m_left_index3 + k_left_index2 // KH - padding_0
+        h = m_left_index4 + k_left_index2 % KH - padding_1
+        w = m_left_index5 + k_left_index % KW - padding_2
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x_packed = tl.load(x_packed_ptr + (n * (C * D * H * W) + d * (C * H * W) + h * (C * W) + w * C + k_left % C), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (o_right * (C * KD * KH * KW) + k_right), mask=o_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)), other=0)
         y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + o * (N * OD * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inside)
@@ -193,13 +193,13 @@ def conv3d_forward_y_sum_product_finish(
     OW, y_stride_0, y_stride_1 = [each // VECTOR * VECTOR for each in (OW, y_stride_0, y_stride_1)]  # the same, now known to allow vectors
     y_stride_2, y_stride_3 = [each // VECTOR * VECTOR for each in (y_stride_2, y_stride_3)]
     program = tl.program_id(0).to(INDEX)
-    count3 = N * OD * OH * OW
-    m_tiles = tl.cdiv(count3, BLOCK_M)
+    count = N * OD * OH * OW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o = program // m_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
-    m_inside = (m < count3) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_O, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
@@ -241,20 +241,20 @@ def conv3d_forward_y_sum_product2(
     o_right = o_start + tl.arange(0, BLOCK_O)[None, :]
     o = o_start + tl.arange(0, BLOCK_O)[None, :]
     part = program % parts
-    count3 = N * OD * OH * OW
-    m_left_inside = (m_left < count3) | (BLOCK_M == 1)
-    m_inside = (m < count3) | (BLOCK_M == 1)
+    count = N * OD * OH * OW
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     o_right_inside = (o_right < O_) | (O_ % BLOCK_O == 0)
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_O], tl.float32)
-    count6 = C * KD * KH * KW
+    count2 = C * KD * KH * KW
     m_left_index = m_left // OW
     m_left_index2 = m_left_index // OH
-    m_left_index3 = m_left_index2 // OD
-    m_left_index5 = m_left_index2 % OD * stride_0
-    m_left_index7 = m_left_index % OH * stride_1
-    m_left_index9 = m_left % OW * stride_2
-    for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
+    n = m_left_index2 // OD
+    m_left_index3 = m_left_index2 % OD * stride_0
+    m_left_index4 = m_left_index % OH * stride_1
+    m_left_index5 = m_left % OW * stride_2
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
@@ -262,12 +262,12 @@ def conv3d_forward_y_sum_product2(
         k_left_index2 = k_left_index // KH
         k_right_index = k_right // KW
         k_right_index2 = k_right_index // KH
-        index2 = m_left_index5 + k_left_index2 % KD - padding_0
-        index4 = m_left_index7 + k_left_index % KH - padding_1
-        index6 = m_left_index9 + k_left % KW - padding_2
-        mask = m_left_inside & ((k_left < count6) | (count6 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        x = tl.load(x_ptr + (m_left_index3 * x_stride_0 + k_left_index2 // KD * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (o_right * weight_stride_0 + k_right_index2 // KD * weight_stride_1 + k_right_index2 % KD * weight_stride_2 + k_right_index % KH * weight_stride_3 + k_right % KW * weight_stride_4), mask=o_right_inside & ((k_right < count6) | (count6 % BLOCK_K == 0)), other=0)
+        d = m_left_index3 + k_left_index2 % KD - padding_0
+        h = m_left_index4 + k_left_index % KH - padding_1
+        w = m_left_index5 + k_left % KW - padding_2
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x = tl.load(x_ptr + (n * x_stride_0 + k_left_index2 // KD * x_stride_1 + d * x_stride_2 + h * x_stride_3 + w * x_stride_4), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (o_right * weight_stride_0 + k_right_index2 // KD * weight_stride_1 + k_right_index2 % KD * weight_stride_2 + k_right_index % KH * weight_stride_3 + k_right % KW * weight_stride_4), mask=o_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)), other=0)
         y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(tl.float32)
     tl.store(y_sum_parts_ptr + (part * (N * O_ * OD * OH * OW) + o * (N * OD * OH * OW) + m), y_sum_so_far, mask=(parts > 1) & m_inside & o_inside)
@@ -331,22 +331,22 @@ def conv3d_forward_y_sum(
                 for kd_turn in tl.static_range(BLOCK_KD):
                     kd = kd_start + kd_turn
                     kd_inside = (kd < KD) | (KD % BLOCK_KD == 0)
-                    index2 = od_index + kd - padding_0
-                    test = index2 >= 0
-                    test2 = index2 < D
+                    index = od_index + kd - padding_0
+                    test = index >= 0
+                    test2 = index < D
                     for kh_start in range(0, KH, BLOCK_KH):
                         for kh_turn in tl.static_range(BLOCK_KH):
                             kh = kh_start + kh_turn
                             kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-                            index4 = oh_index + kh - padding_1
-                            test3 = index4 >= 0
-                            test4 = index4 < H
+                            index2 = oh_index + kh - padding_1
+                            test3 = index2 >= 0
+                            test4 = index2 < H
                             for kw_start in range(0, KW, BLOCK_KW):
                                 for kw_turn in tl.static_range(BLOCK_KW):
                                     kw = kw_start + kw_turn
                                     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-                                    index6 = ow_index + kw - padding_2
-                                    mask = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & test & test2 & test3 & test4 & (index6 >= 0) & (index6 < W)
+                                    index3 = ow_index + kw - padding_2
+                                    mask = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & test & test2 & test3 & test4 & (index3 >= 0) & (index3 < W)
                                     weight = tl.load(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kd * weight_stride_2 + kh * weight_stride_3 + kw * weight_stride_4, mask=c_inside & kd_inside & kh_inside & kw_inside & o_inside, other=0).to(real)
                                     x = load_in_order(x_ptr + (n * x_stride_0 + od_index2 * x_stride_2 + oh_index2 * x_stride_3 + ow_index2 * x_stride_4) + c * x_stride_1 + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask).to(real)
                                     y_sum_so_far = tl.where(c_inside & kd_inside & kh_inside & kw_inside, y_sum_so_far + x * weight, y_sum_so_far)
@@ -400,21 +400,21 @@ def conv3d_backward_d_x_sum_product(
     padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
-    count5 = count4 + D
-    count6 = tl.cdiv(count5, stride_0)
-    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
-    count11 = count10 + H
-    count12 = tl.cdiv(count11, stride_1)
-    count17 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
-    count18 = count17 + W
-    count19 = tl.cdiv(count18, stride_2)
-    count21 = count6 * count12 * count19 * N
-    count24 = C * stride_0 * stride_1 * stride_2
-    n2_tiles = tl.cdiv(count24, BLOCK_N2)
+    count = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count2 = count + D
+    count3 = tl.cdiv(count2, stride_0)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + H
+    count6 = tl.cdiv(count5, stride_1)
+    count7 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count8 = count7 + W
+    count9 = tl.cdiv(count8, stride_2)
+    count10 = count3 * count6 * count9 * N
+    count11 = C * stride_0 * stride_1 * stride_2
+    n2_tiles = tl.cdiv(count11, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count21, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count10, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -422,68 +422,68 @@ def conv3d_backward_d_x_sum_product(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count21) | (BLOCK_M == 1)
-    m_inside = (m < count21) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count24) | (count24 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count24) | (count24 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count10) | (BLOCK_M == 1)
+    m_inside = (m < count10) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count11) | (count11 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count11) | (count11 % BLOCK_N2 == 0)
     d_x_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count27 = floor_divide(padding_2 - count17 - 1, stride_2)
-    count28 = count27 * stride_2
-    count33 = tl.cdiv(count28 + count17 + KW + stride_2 - padding_2, stride_2)
-    count36 = floor_divide(padding_0 - count4 - 1, stride_0)
-    count37 = count36 * stride_0
-    count46 = floor_divide(padding_1 - count10 - 1, stride_1)
-    count47 = count46 * stride_1
-    count52 = tl.cdiv(count47 + count10 + KH + stride_1 - padding_1, stride_1)
-    count53 = count33 * tl.cdiv(count37 + count4 + KD + stride_0 - padding_0, stride_0) * count52
-    count54 = count53 * O_
-    m_left_index = m_left // count19
-    m_left_index2 = m_left_index // count12
-    m_left_index3 = m_left_index2 // count6
-    m_left_index6 = m_left_index2 % count6 + count36 + 1
-    m_left_index9 = m_left_index % count12 + count46 + 1
-    m_left_index12 = m_left % count19 + count27 + 1
+    count12 = floor_divide(padding_2 - count7 - 1, stride_2)
+    count13 = count12 * stride_2
+    count14 = tl.cdiv(count13 + count7 + KW + stride_2 - padding_2, stride_2)
+    count15 = floor_divide(padding_0 - count - 1, stride_0)
+    count16 = count15 * stride_0
+    count17 = floor_divide(padding_1 - count4 - 1, stride_1)
+    count18 = count17 * stride_1
+    count19 = tl.cdiv(count18 + count4 + KH + stride_1 - padding_1, stride_1)
+    count20 = count14 * tl.cdiv(count16 + count + KD + stride_0 - padding_0, stride_0) * count19
+    count21 = count20 * O_
+    m_left_index = m_left // count9
+    m_left_index2 = m_left_index // count6
+    n = m_left_index2 // count3
+    m_left_index3 = m_left_index2 % count3 + count15 + 1
+    m_left_index4 = m_left_index % count6 + count17 + 1
+    m_left_index5 = m_left % count9 + count12 + 1
     n2_right_index = n2_right // C
     n2_right_index2 = n2_right_index // stride_2
     n2_right_index3 = n2_right_index2 // stride_1
     n2_right_index4 = n2_right_index2 % stride_1
     n2_right_index5 = n2_right_index % stride_2
-    n2_right_index6 = n2_right % C
-    for tile in range(part, tl.cdiv(count54, BLOCK_K), parts):
+    c = n2_right % C
+    for tile in range(part, tl.cdiv(count21, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_left_index2 = k_left_index // count33
-        k_right_index2 = k_right // O_
-        k_right_index3 = k_right_index2 // count33
-        index = m_left_index6 - k_left_index2 // count52
-        index2 = m_left_index9 - k_left_index2 % count52
-        index3 = m_left_index12 - k_left_index % count33
-        mask = m_left_inside & ((k_left < count54) | (count54 % BLOCK_K == 0)) & (index >= 0) & (index < OD) & (index2 >= 0) & (index2 < OH) & (index3 >= 0) & (index3 < OW)
-        index7 = k_right_index3 // count52 * stride_0 + n2_right_index3 + padding_0 - count37 - count4
-        index8 = index7 - stride_0
-        index12 = k_right_index3 % count52 * stride_1 + n2_right_index4 + padding_1 - count47 - count10
-        index13 = index12 - stride_1
-        index17 = k_right_index2 % count33 * stride_2 + n2_right_index5 + padding_2 - count28 - count17
-        index18 = index17 - stride_2
-        mask2 = n2_right_inside & ((k_right < count54) | (count54 % BLOCK_K == 0)) & (index8 >= 0) & (index8 < KD) & (index13 >= 0) & (index13 < KH) & (index18 >= 0) & (index18 < KW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left % O_), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (k_right % O_ * (C * KD * KH * KW) + index8 * (C * KH * KW) + index13 * (C * KW) + index18 * C + n2_right_index6), mask=mask2, other=0)
+        k_left_index2 = k_left_index // count14
+        k_right_index = k_right // O_
+        k_right_index2 = k_right_index // count14
+        od = m_left_index3 - k_left_index2 // count19
+        oh = m_left_index4 - k_left_index2 % count19
+        ow = m_left_index5 - k_left_index % count14
+        mask = m_left_inside & ((k_left < count21) | (count21 % BLOCK_K == 0)) & (od >= 0) & (od < OD) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW)
+        index = k_right_index2 // count19 * stride_0 + n2_right_index3 + padding_0 - count16 - count
+        kd = index - stride_0
+        index2 = k_right_index2 % count19 * stride_1 + n2_right_index4 + padding_1 - count18 - count4
+        kh = index2 - stride_1
+        index3 = k_right_index % count14 * stride_2 + n2_right_index5 + padding_2 - count13 - count7
+        kw = index3 - stride_2
+        mask2 = n2_right_inside & ((k_right < count21) | (count21 % BLOCK_K == 0)) & (kd >= 0) & (kd < KD) & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW)
+        d_y_packed = tl.load(d_y_packed_ptr + (n * (O_ * OD * OH * OW) + od * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + k_left % O_), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (k_right % O_ * (C * KD * KH * KW) + kd * (C * KH * KW) + kh * (C * KW) + kw * C + c), mask=mask2, other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
-    tl.store(d_x_sum_parts_ptr + (part * (count6 * count12 * count19 * C * N * stride_0 * stride_1 * stride_2) + n2 * (count6 * count12 * count19 * N) + m), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count19
-    m_index2 = m_index // count12
-    n2_index2 = n2 // C
-    n2_index3 = n2_index2 // stride_2
-    index19 = m_index2 % count6 * stride_0 + n2_index3 // stride_1
-    index20 = index19 - count4
-    index21 = m_index % count12 * stride_1 + n2_index3 % stride_1
-    index22 = index21 - count10
-    index23 = m % count19 * stride_2 + n2_index2 % stride_2
-    index24 = index23 - count17
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index20 >= 0) & (index20 < D) & (index22 >= 0) & (index22 < H) & (index24 >= 0) & (index24 < W) & (index19 < count5) & (index21 < count11) & (index23 < count18)
-    tl.store(d_x_ptr + (m_index2 // count6 * d_x_stride_0 + n2 % C * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x_so_far, mask=mask4)
+    tl.store(d_x_sum_parts_ptr + (part * (count3 * count6 * count9 * C * N * stride_0 * stride_1 * stride_2) + n2 * (count3 * count6 * count9 * N) + m), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count9
+    m_index2 = m_index // count6
+    n2_index = n2 // C
+    n2_index2 = n2_index // stride_2
+    index4 = m_index2 % count3 * stride_0 + n2_index2 // stride_1
+    d = index4 - count
+    index5 = m_index % count6 * stride_1 + n2_index2 % stride_1
+    h = index5 - count4
+    index6 = m % count9 * stride_2 + n2_index % stride_2
+    w = index6 - count7
+    mask3 = d_x_present & (parts == 1) & m_inside & n2_inside & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (index4 < count2) & (index5 < count5) & (index6 < count8)
+    tl.store(d_x_ptr + (m_index2 // count3 * d_x_stride_0 + n2 % C * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x_so_far, mask=mask3)
 
 
 @triton.jit
@@ -500,40 +500,40 @@ def conv3d_backward_d_x_sum_product_finish(
     stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_0, stride_1, stride_2)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
-    count5 = count4 + D
-    count6 = tl.cdiv(count5, stride_0)
-    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
-    count11 = count10 + H
-    count12 = tl.cdiv(count11, stride_1)
-    count17 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
-    count18 = count17 + W
-    count19 = tl.cdiv(count18, stride_2)
-    count21 = count6 * count12 * count19 * N
-    m_tiles = tl.cdiv(count21, BLOCK_M)
+    count = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count2 = count + D
+    count3 = tl.cdiv(count2, stride_0)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + H
+    count6 = tl.cdiv(count5, stride_1)
+    count7 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count8 = count7 + W
+    count9 = tl.cdiv(count8, stride_2)
+    count10 = count3 * count6 * count9 * N
+    m_tiles = tl.cdiv(count10, BLOCK_M)
     n2 = program // m_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
-    count24 = C * stride_0 * stride_1 * stride_2
-    n2_inside = (n2 < count24) | (count24 % BLOCK_N2 == 0)
-    m_inside = (m < count21) | (BLOCK_M == 1)
+    count11 = C * stride_0 * stride_1 * stride_2
+    n2_inside = (n2 < count11) | (count11 % BLOCK_N2 == 0)
+    m_inside = (m < count10) | (BLOCK_M == 1)
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count6 * count12 * count19 * C * N * stride_0 * stride_1 * stride_2) + n2 * (count6 * count12 * count19 * N) + m), mask=n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count3 * count6 * count9 * C * N * stride_0 * stride_1 * stride_2) + n2 * (count3 * count6 * count9 * N) + m), mask=n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    m_index = m // count19
-    m_index2 = m_index // count12
-    n2_index2 = n2 // C
-    n2_index3 = n2_index2 // stride_2
-    index = m_index2 % count6 * stride_0 + n2_index3 // stride_1
-    index2 = index - count4
-    index3 = m_index % count12 * stride_1 + n2_index3 % stride_1
-    index4 = index3 - count10
-    index5 = m % count19 * stride_2 + n2_index2 % stride_2
-    index6 = index5 - count17
-    mask2 = d_x_present & n2_inside & m_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W) & (index < count5) & (index3 < count11) & (index5 < count18)
-    store_in_order(d_x_ptr + (m_index2 // count6 * d_x_stride_0 + n2 % C * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2)
+    m_index = m // count9
+    m_index2 = m_index // count6
+    n2_index = n2 // C
+    n2_index2 = n2_index // stride_2
+    index = m_index2 % count3 * stride_0 + n2_index2 // stride_1
+    d = index - count
+    index2 = m_index % count6 * stride_1 + n2_index2 % stride_1
+    h = index2 - count4
+    index3 = m % count9 * stride_2 + n2_index % stride_2
+    w = index3 - count7
+    mask = d_x_present & n2_inside & m_inside & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (index < count2) & (index2 < count5) & (index3 < count8)
+    store_in_order(d_x_ptr + (m_index2 // count3 * d_x_stride_0 + n2 % C * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x, mask)
 
 
 @triton.jit
@@ -559,21 +559,21 @@ def conv3d_backward_d_x_sum_product2(
     padding_2, stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (padding_2, stride_0, stride_1, stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
-    count5 = count4 + D
-    count6 = tl.cdiv(count5, stride_0)
-    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
-    count11 = count10 + H
-    count12 = tl.cdiv(count11, stride_1)
-    count17 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
-    count18 = count17 + W
-    count19 = tl.cdiv(count18, stride_2)
-    count21 = count6 * count12 * count19 * N
-    count24 = C * stride_0 * stride_1 * stride_2
-    n2_tiles = tl.cdiv(count24, BLOCK_N2)
+    count = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count2 = count + D
+    count3 = tl.cdiv(count2, stride_0)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + H
+    count6 = tl.cdiv(count5, stride_1)
+    count7 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count8 = count7 + W
+    count9 = tl.cdiv(count8, stride_2)
+    count10 = count3 * count6 * count9 * N
+    count11 = C * stride_0 * stride_1 * stride_2
+    n2_tiles = tl.cdiv(count11, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count21, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count10, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -581,68 +581,68 @@ def conv3d_backward_d_x_sum_product2(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count21) | (BLOCK_M == 1)
-    m_inside = (m < count21) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count24) | (count24 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count24) | (count24 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count10) | (BLOCK_M == 1)
+    m_inside = (m < count10) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count11) | (count11 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count11) | (count11 % BLOCK_N2 == 0)
     d_x_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count27 = floor_divide(padding_2 - count17 - 1, stride_2)
-    count28 = count27 * stride_2
-    count33 = tl.cdiv(count28 + count17 + KW + stride_2 - padding_2, stride_2)
-    count36 = floor_divide(padding_0 - count4 - 1, stride_0)
-    count37 = count36 * stride_0
-    count46 = floor_divide(padding_1 - count10 - 1, stride_1)
-    count47 = count46 * stride_1
-    count52 = tl.cdiv(count47 + count10 + KH + stride_1 - padding_1, stride_1)
-    count53 = count33 * tl.cdiv(count37 + count4 + KD + stride_0 - padding_0, stride_0) * count52
-    count54 = count53 * O_
-    m_left_index = m_left // count19
-    m_left_index2 = m_left_index // count12
-    m_left_index3 = m_left_index2 // count6
-    m_left_index6 = m_left_index2 % count6 + count36 + 1
-    m_left_index9 = m_left_index % count12 + count46 + 1
-    m_left_index12 = m_left % count19 + count27 + 1
+    count12 = floor_divide(padding_2 - count7 - 1, stride_2)
+    count13 = count12 * stride_2
+    count14 = tl.cdiv(count13 + count7 + KW + stride_2 - padding_2, stride_2)
+    count15 = floor_divide(padding_0 - count - 1, stride_0)
+    count16 = count15 * stride_0
+    count17 = floor_divide(padding_1 - count4 - 1, stride_1)
+    count18 = count17 * stride_1
+    count19 = tl.cdiv(count18 + count4 + KH + stride_1 - padding_1, stride_1)
+    count20 = count14 * tl.cdiv(count16 + count + KD + stride_0 - padding_0, stride_0) * count19
+    count21 = count20 * O_
+    m_left_index = m_left // count9
+    m_left_index2 = m_left_index // count6
+    n = m_left_index2 // count3
+    m_left_index3 = m_left_index2 % count3 + count15 + 1
+    m_left_index4 = m_left_index % count6 + count17 + 1
+    m_left_index5 = m_left % count9 + count12 + 1
     n2_right_index = n2_right // stride_2
     n2_right_index2 = n2_right_index // stride_1
-    n2_right_index3 = n2_right_index2 // stride_0
-    n2_right_index4 = n2_right_index2 % stride_0
-    n2_right_index5 = n2_right_index % stride_1
-    n2_right_index6 = n2_right % stride_2
-    for tile in range(part, tl.cdiv(count54, BLOCK_K), parts):
+    c = n2_right_index2 // stride_0
+    n2_right_index3 = n2_right_index2 % stride_0
+    n2_right_index4 = n2_right_index % stride_1
+    n2_right_index5 = n2_right % stride_2
+    for tile in range(part, tl.cdiv(count21, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_left_index2 = k_left_index // count33
-        k_right_index2 = k_right // O_
-        k_right_index3 = k_right_index2 // count33
-        index = m_left_index6 - k_left_index2 // count52
-        index2 = m_left_index9 - k_left_index2 % count52
-        index3 = m_left_index12 - k_left_index % count33
-        mask = m_left_inside & ((k_left < count54) | (count54 % BLOCK_K == 0)) & (index >= 0) & (index < OD) & (index2 >= 0) & (index2 < OH) & (index3 >= 0) & (index3 < OW)
-        index7 = k_right_index3 // count52 * stride_0 + n2_right_index4 + padding_0 - count37 - count4
-        index8 = index7 - stride_0
-        index12 = k_right_index3 % count52 * stride_1 + n2_right_index5 + padding_1 - count47 - count10
-        index13 = index12 - stride_1
-        index17 = k_right_index2 % count33 * stride_2 + n2_right_index6 + padding_2 - count28 - count17
-        index18 = index17 - stride_2
-        mask2 = n2_right_inside & ((k_right < count54) | (count54 % BLOCK_K == 0)) & (index8 >= 0) & (index8 < KD) & (index13 >= 0) & (index13 < KH) & (index18 >= 0) & (index18 < KW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index3 * (O_ * OD * OH * OW) + index * (O_ * OH * OW) + index2 * (O_ * OW) + index3 * O_ + k_left % O_), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (k_right % O_ * weight_stride_0 + n2_right_index3 * weight_stride_1 + index8 * weight_stride_2 + index13 * weight_stride_3 + index18 * weight_stride_4), mask=mask2, other=0)
+        k_left_index2 = k_left_index // count14
+        k_right_index = k_right // O_
+        k_right_index2 = k_right_index // count14
+        od = m_left_index3 - k_left_index2 // count19
+        oh = m_left_index4 - k_left_index2 % count19
+        ow = m_left_index5 - k_left_index % count14
+        mask = m_left_inside & ((k_left < count21) | (count21 % BLOCK_K == 0)) & (od >= 0) & (od < OD) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW)
+        index = k_right_index2 // count19 * stride_0 + n2_right_index3 + padding_0 - count16 - count
+        kd = index - stride_0
+        index2 = k_right_index2 % count19 * stride_1 + n2_right_index4 + padding_1 - count18 - count4
+        kh = index2 - stride_1
+        index3 = k_right_index % count14 * stride_2 + n2_right_index5 + padding_2 - count13 - count7
+        kw = index3 - stride_2
+        mask2 = n2_right_inside & ((k_right < count21) | (count21 % BLOCK_K == 0)) & (kd >= 0) & (kd < KD) & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW)
+        d_y_packed = tl.load(d_y_packed_ptr + (n * (O_ * OD * OH * OW) + od * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + k_left % O_), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (k_right % O_ * weight_stride_0 + c * weight_stride_1 + kd * weight_stride_2 + kh * weight_stride_3 + kw * weight_stride_4), mask=mask2, other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
-    tl.store(d_x_sum_parts_ptr + (part * (count6 * count12 * count19 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count19
-    m_index2 = m_index // count12
+    tl.store(d_x_sum_parts_ptr + (part * (count3 * count6 * count9 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), d_x_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count9
+    m_index2 = m_index // count6
     n2_index = n2 // stride_2
     n2_index2 = n2_index // stride_1
-    index19 = m_index2 % count6 * stride_0 + n2_index2 % stride_0
-    index20 = index19 - count4
-    index21 = m_index % count12 * stride_1 + n2_index % stride_1
-    index22 = index21 - count10
-    index23 = m % count19 * stride_2 + n2 % stride_2
-    index24 = index23 - count17
-    mask4 = d_x_present & (parts == 1) & m_inside & n2_inside & (index20 >= 0) & (index20 < D) & (index22 >= 0) & (index22 < H) & (index24 >= 0) & (index24 < W) & (index19 < count5) & (index21 < count11) & (index23 < count18)
-    tl.store(d_x_ptr + (m_index2 // count6 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x_so_far, mask=mask4)
+    index4 = m_index2 % count3 * stride_0 + n2_index2 % stride_0
+    d = index4 - count
+    index5 = m_index % count6 * stride_1 + n2_index % stride_1
+    h = index5 - count4
+    index6 = m % count9 * stride_2 + n2 % stride_2
+    w = index6 - count7
+    mask3 = d_x_present & (parts == 1) & m_inside & n2_inside & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (index4 < count2) & (index5 < count5) & (index6 < count8)
+    tl.store(d_x_ptr + (m_index2 // count3 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x_so_far, mask=mask3)
 
 
 @triton.jit
@@ -658,39 +658,39 @@ def conv3d_backward_d_x_sum_product_finish2(
     padding_0, padding_1, padding_2 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, padding_2)]
     stride_0, stride_1, stride_2 = [tl.cast(each, INDEX) for each in (stride_0, stride_1, stride_2)]
     program = tl.program_id(0).to(INDEX)
-    count3 = C * stride_0 * stride_1 * stride_2
-    n2_tiles = tl.cdiv(count3, BLOCK_N2)
+    count = C * stride_0 * stride_1 * stride_2
+    n2_tiles = tl.cdiv(count, BLOCK_N2)
     m = program // n2_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :]
-    count7 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
-    count8 = count7 + D
-    count9 = tl.cdiv(count8, stride_0)
-    count13 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
-    count14 = count13 + H
-    count15 = tl.cdiv(count14, stride_1)
-    count20 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
-    count21 = count20 + W
-    count22 = tl.cdiv(count21, stride_2)
-    m_inside = (m < count9 * count15 * count22 * N) | (BLOCK_M == 1)
-    n2_inside = (n2 < count3) | (count3 % BLOCK_N2 == 0)
+    count2 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count3 = count2 + D
+    count4 = tl.cdiv(count3, stride_0)
+    count5 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count6 = count5 + H
+    count7 = tl.cdiv(count6, stride_1)
+    count8 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count9 = count8 + W
+    count10 = tl.cdiv(count9, stride_2)
+    m_inside = (m < count4 * count7 * count10 * N) | (BLOCK_M == 1)
+    n2_inside = (n2 < count) | (count % BLOCK_N2 == 0)
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count9 * count15 * count22 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (count4 * count7 * count10 * C * N * stride_0 * stride_1 * stride_2) + m * (C * stride_0 * stride_1 * stride_2) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    m_index = m // count22
-    m_index2 = m_index // count15
+    m_index = m // count10
+    m_index2 = m_index // count7
     n2_index = n2 // stride_2
     n2_index2 = n2_index // stride_1
-    index = m_index2 % count9 * stride_0 + n2_index2 % stride_0
-    index2 = index - count7
-    index3 = m_index % count15 * stride_1 + n2_index % stride_1
-    index4 = index3 - count13
-    index5 = m % count22 * stride_2 + n2 % stride_2
-    index6 = index5 - count20
-    mask2 = d_x_present & m_inside & n2_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W) & (index < count8) & (index3 < count14) & (index5 < count21)
-    store_in_order(d_x_ptr + (m_index2 // count9 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + index2 * d_x_stride_2 + index4 * d_x_stride_3 + index6 * d_x_stride_4), d_x, mask2)
+    index = m_index2 % count4 * stride_0 + n2_index2 % stride_0
+    d = index - count2
+    index2 = m_index % count7 * stride_1 + n2_index % stride_1
+    h = index2 - count5
+    index3 = m % count10 * stride_2 + n2 % stride_2
+    w = index3 - count8
+    mask = d_x_present & m_inside & n2_inside & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (index < count3) & (index2 < count6) & (index3 < count9)
+    store_in_order(d_x_ptr + (m_index2 // count4 * d_x_stride_0 + n2_index2 // stride_0 * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x, mask)
 
 
 @triton.jit
@@ -721,20 +721,20 @@ def conv3d_backward_d_x_sum(
     weight_stride_3, weight_stride_4 = [tl.cast(each, INDEX) for each in (weight_stride_3, weight_stride_4)]
     program = tl.program_id(0).to(INDEX)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
-    count5 = count4 + D
-    count6 = tl.cdiv(count5, stride_0)
-    d_outer_tiles = tl.cdiv(count6, BLOCK_D_OUTER)
+    count = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KD, stride_0), padding_0 % stride_0, 0)
+    count2 = count + D
+    count3 = tl.cdiv(count2, stride_0)
+    d_outer_tiles = tl.cdiv(count3, BLOCK_D_OUTER)
     d_inner_tiles = tl.cdiv(stride_0, BLOCK_D_INNER)
-    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
-    count11 = count10 + H
-    count12 = tl.cdiv(count11, stride_1)
-    h_outer_tiles = tl.cdiv(count12, BLOCK_H_OUTER)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KH, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + H
+    count6 = tl.cdiv(count5, stride_1)
+    h_outer_tiles = tl.cdiv(count6, BLOCK_H_OUTER)
     h_inner_tiles = tl.cdiv(stride_1, BLOCK_H_INNER)
-    count16 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
-    count17 = count16 + W
-    count18 = tl.cdiv(count17, stride_2)
-    w_outer_tiles = tl.cdiv(count18, BLOCK_W_OUTER)
+    count7 = tl.where(floor_modulo(-padding_2, stride_2) > floor_modulo(-KW, stride_2), padding_2 % stride_2, 0)
+    count8 = count7 + W
+    count9 = tl.cdiv(count8, stride_2)
+    w_outer_tiles = tl.cdiv(count9, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(stride_2, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
     c = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // d_inner_tiles // d_outer_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None, None, None, None, None]
@@ -746,81 +746,81 @@ def conv3d_backward_d_x_sum(
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
     c_inside = (c < C) | (C % BLOCK_C == 0)
-    d_outer_inside = (d_outer < count6) | (BLOCK_D_OUTER == 1)
+    d_outer_inside = (d_outer < count3) | (BLOCK_D_OUTER == 1)
     d_inner_inside = (d_inner < stride_0) | (stride_0 % BLOCK_D_INNER == 0)
-    h_outer_inside = (h_outer < count12) | (BLOCK_H_OUTER == 1)
+    h_outer_inside = (h_outer < count6) | (BLOCK_H_OUTER == 1)
     h_inner_inside = (h_inner < stride_1) | (stride_1 % BLOCK_H_INNER == 0)
-    w_outer_inside = (w_outer < count18) | (BLOCK_W_OUTER == 1)
+    w_outer_inside = (w_outer < count9) | (BLOCK_W_OUTER == 1)
     w_inner_inside = (w_inner < stride_2) | (stride_2 % BLOCK_W_INNER == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
-    count21 = floor_divide(padding_0 - count4 - 1, stride_0)
-    count22 = count21 * stride_0
-    count27 = tl.cdiv(count22 + count4 + KD + stride_0 - padding_0, stride_0)
-    count30 = floor_divide(padding_1 - count10 - 1, stride_1)
-    count31 = count30 * stride_1
-    count36 = tl.cdiv(count31 + count10 + KH + stride_1 - padding_1, stride_1)
-    count39 = floor_divide(padding_2 - count16 - 1, stride_2)
-    count40 = count39 * stride_2
-    count45 = tl.cdiv(count40 + count16 + KW + stride_2 - padding_2, stride_2)
-    d_outer_index2 = d_outer + count21 + 1
-    h_outer_index2 = h_outer + count30 + 1
-    w_outer_index2 = w_outer + count39 + 1
-    d_inner_index4 = d_inner + padding_0 - count22 - count4 - stride_0
-    h_inner_index4 = h_inner + padding_1 - count31 - count10 - stride_1
-    w_inner_index4 = w_inner + padding_2 - count40 - count16 - stride_2
+    count10 = floor_divide(padding_0 - count - 1, stride_0)
+    count11 = count10 * stride_0
+    count12 = tl.cdiv(count11 + count + KD + stride_0 - padding_0, stride_0)
+    count13 = floor_divide(padding_1 - count4 - 1, stride_1)
+    count14 = count13 * stride_1
+    count15 = tl.cdiv(count14 + count4 + KH + stride_1 - padding_1, stride_1)
+    count16 = floor_divide(padding_2 - count7 - 1, stride_2)
+    count17 = count16 * stride_2
+    count18 = tl.cdiv(count17 + count7 + KW + stride_2 - padding_2, stride_2)
+    d_outer_index = d_outer + count10 + 1
+    h_outer_index = h_outer + count13 + 1
+    w_outer_index = w_outer + count16 + 1
+    d_inner_index = d_inner + padding_0 - count11 - count - stride_0
+    h_inner_index = h_inner + padding_1 - count14 - count4 - stride_1
+    w_inner_index = w_inner + padding_2 - count17 - count7 - stride_2
     for o_start in range(0, O_, BLOCK_O):
         for o_turn in tl.static_range(BLOCK_O):
             o = o_start + o_turn
             o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-            for kd_start in range(0, count27, BLOCK_KD):
+            for kd_start in range(0, count12, BLOCK_KD):
                 for kd_turn in tl.static_range(BLOCK_KD):
                     kd = kd_start + kd_turn
-                    kd_inside = (kd < count27) | (count27 % BLOCK_KD == 0)
+                    kd_inside = (kd < count12) | (count12 % BLOCK_KD == 0)
                     kd_index = -kd
                     kd_index2 = kd * stride_0
-                    index = d_outer_index2 - kd
-                    test4 = index >= 0
-                    test5 = index < OD
-                    index8 = kd_index2 + d_inner + padding_0 - count22 - count4 - stride_0
-                    test10 = index8 >= 0
-                    test11 = index8 < KD
-                    for kh_start in range(0, count36, BLOCK_KH):
+                    index = d_outer_index - kd
+                    test = index >= 0
+                    test2 = index < OD
+                    index2 = kd_index2 + d_inner + padding_0 - count11 - count - stride_0
+                    test3 = index2 >= 0
+                    test4 = index2 < KD
+                    for kh_start in range(0, count15, BLOCK_KH):
                         for kh_turn in tl.static_range(BLOCK_KH):
                             kh = kh_start + kh_turn
-                            kh_inside = (kh < count36) | (count36 % BLOCK_KH == 0)
+                            kh_inside = (kh < count15) | (count15 % BLOCK_KH == 0)
                             kh_index = -kh
                             kh_index2 = kh * stride_1
-                            index2 = h_outer_index2 - kh
-                            test6 = index2 >= 0
-                            test7 = index2 < OH
-                            index13 = kh_index2 + h_inner + padding_1 - count31 - count10 - stride_1
-                            test12 = index13 >= 0
-                            test13 = index13 < KH
-                            for kw_start in range(0, count45, BLOCK_KW):
+                            index3 = h_outer_index - kh
+                            test5 = index3 >= 0
+                            test6 = index3 < OH
+                            index4 = kh_index2 + h_inner + padding_1 - count14 - count4 - stride_1
+                            test7 = index4 >= 0
+                            test8 = index4 < KH
+                            for kw_start in range(0, count18, BLOCK_KW):
                                 for kw_turn in tl.static_range(BLOCK_KW):
                                     kw = kw_start + kw_turn
-                                    kw_inside = (kw < count45) | (count45 % BLOCK_KW == 0)
-                                    kw_index2 = kw * stride_2
-                                    index3 = w_outer_index2 - kw
-                                    test8 = index3 >= 0
-                                    test9 = index3 < OW
-                                    index18 = kw_index2 + w_inner + padding_2 - count40 - count16 - stride_2
-                                    test14 = index18 >= 0
-                                    test15 = index18 < KW
-                                    mask = o_inside & kd_inside & kh_inside & kw_inside & n_inside & d_outer_inside & h_outer_inside & w_outer_inside & test4 & test5 & test6 & test7 & test8 & test9
-                                    mask2 = o_inside & kd_inside & kh_inside & kw_inside & c_inside & d_inner_inside & h_inner_inside & w_inner_inside & test10 & test11 & test12 & test13 & test14 & test15
-                                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + d_outer_index2 * d_y_stride_2 + h_outer_index2 * d_y_stride_3 + w_outer_index2 * d_y_stride_4) + o * d_y_stride_1 + kd_index * d_y_stride_2 + kh_index * d_y_stride_3 + -kw * d_y_stride_4, mask=mask, other=0).to(real)
-                                    weight = load_in_order(weight_ptr + (c * weight_stride_1 + d_inner_index4 * weight_stride_2 + h_inner_index4 * weight_stride_3 + w_inner_index4 * weight_stride_4) + o * weight_stride_0 + kd_index2 * weight_stride_2 + kh_index2 * weight_stride_3 + kw_index2 * weight_stride_4, mask2).to(real)
-                                    mask3 = o_inside & kd_inside & kh_inside & kw_inside & test4 & test5 & test6 & test7 & test8 & test9 & test10 & test11 & test12 & test13 & test14 & test15
+                                    kw_inside = (kw < count18) | (count18 % BLOCK_KW == 0)
+                                    kw_index = kw * stride_2
+                                    index5 = w_outer_index - kw
+                                    test9 = index5 >= 0
+                                    test10 = index5 < OW
+                                    index6 = kw_index + w_inner + padding_2 - count17 - count7 - stride_2
+                                    test11 = index6 >= 0
+                                    test12 = index6 < KW
+                                    mask = o_inside & kd_inside & kh_inside & kw_inside & n_inside & d_outer_inside & h_outer_inside & w_outer_inside & test & test2 & test5 & test6 & test9 & test10
+                                    mask2 = o_inside & kd_inside & kh_inside & kw_inside & c_inside & d_inner_inside & h_inner_inside & w_inner_inside & test3 & test4 & test7 & test8 & test11 & test12
+                                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + d_outer_index * d_y_stride_2 + h_outer_index * d_y_stride_3 + w_outer_index * d_y_stride_4) + o * d_y_stride_1 + kd_index * d_y_stride_2 + kh_index * d_y_stride_3 + -kw * d_y_stride_4, mask=mask, other=0).to(real)
+                                    weight = load_in_order(weight_ptr + (c * weight_stride_1 + d_inner_index * weight_stride_2 + h_inner_index * weight_stride_3 + w_inner_index * weight_stride_4) + o * weight_stride_0 + kd_index2 * weight_stride_2 + kh_index2 * weight_stride_3 + kw_index * weight_stride_4, mask2).to(real)
+                                    mask3 = o_inside & kd_inside & kh_inside & kw_inside & test & test2 & test5 & test6 & test9 & test10 & test3 & test4 & test7 & test8 & test11 & test12
                                     d_x_so_far = tl.where(mask3, d_x_so_far + d_y * weight, d_x_so_far)
-    index19 = d_outer * stride_0 + d_inner
-    index20 = index19 - count4
-    index21 = h_outer * stride_1 + h_inner
-    index22 = index21 - count10
-    index23 = w_outer * stride_2 + w_inner
-    index24 = index23 - count16
-    mask4 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index20 >= 0) & (index20 < D) & (index22 >= 0) & (index22 < H) & (index24 >= 0) & (index24 < W) & (index19 < count5) & (index21 < count11) & (index23 < count17)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index22 * d_x_stride_3 + index24 * d_x_stride_4), d_x_so_far, mask4)
+    index7 = d_outer * stride_0 + d_inner
+    d = index7 - count
+    index8 = h_outer * stride_1 + h_inner
+    h = index8 - count4
+    index9 = w_outer * stride_2 + w_inner
+    w = index9 - count7
+    mask4 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (index7 < count2) & (index8 < count5) & (index9 < count8)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x_so_far, mask4)
 
 
 @triton.jit
@@ -853,36 +853,36 @@ def conv3d_backward_d_weight_sum_product(
     o_right = o_start + tl.arange(0, BLOCK_O)[None, :]
     o = o_start + tl.arange(0, BLOCK_O)[None, :]
     part = program % parts
-    count3 = C * KD * KH * KW
-    m_left_inside = (m_left < count3) | (count3 % BLOCK_M == 0)
-    m_inside = (m < count3) | (count3 % BLOCK_M == 0)
+    count = C * KD * KH * KW
+    m_left_inside = (m_left < count) | (count % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     o_right_inside = (o_right < O_) | (O_ % BLOCK_O == 0)
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O], tl.float32)
-    count6 = N * OD * OH * OW
+    count2 = N * OD * OH * OW
     m_left_index = m_left // C
     m_left_index2 = m_left_index // KW
     m_left_index3 = m_left_index2 // KH
     m_left_index4 = m_left_index2 % KH
     m_left_index5 = m_left_index % KW
-    m_left_index6 = m_left % C
-    for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
+    c = m_left % C
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
         k_left_index2 = k_left_index // OH
-        index2 = k_left_index2 % OD * stride_0 + m_left_index3 - padding_0
-        index4 = k_left_index % OH * stride_1 + m_left_index4 - padding_1
-        index6 = k_left % OW * stride_2 + m_left_index5 - padding_2
-        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        x_packed = tl.load(x_packed_ptr + (k_left_index2 // OD * (C * D * H * W) + index2 * (C * H * W) + index4 * (C * W) + index6 * C + m_left_index6), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
+        d = k_left_index2 % OD * stride_0 + m_left_index3 - padding_0
+        h = k_left_index % OH * stride_1 + m_left_index4 - padding_1
+        w = k_left % OW * stride_2 + m_left_index5 - padding_2
+        mask = m_left_inside & ((k_left < count2) | (BLOCK_K == 1)) & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x_packed = tl.load(x_packed_ptr + (k_left_index2 // OD * (C * D * H * W) + d * (C * H * W) + h * (C * W) + w * C + c), mask=mask, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o_right), mask=o_right_inside & ((k_right < count2) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = finished(tl.dot(x_packed.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
-    m_index2 = m // C
-    m_index3 = m_index2 // KW
-    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m % C * d_weight_stride_1 + m_index3 // KH * d_weight_stride_2 + m_index3 % KH * d_weight_stride_3 + m_index2 % KW * d_weight_stride_4), d_weight_so_far, mask=d_weight_present & (parts == 1) & m_inside & o_inside)
+    m_index = m // C
+    m_index2 = m_index // KW
+    tl.store(d_weight_ptr + (o * d_weight_stride_0 + m % C * d_weight_stride_1 + m_index2 // KH * d_weight_stride_2 + m_index2 % KH * d_weight_stride_3 + m_index % KW * d_weight_stride_4), d_weight_so_far, mask=d_weight_present & (parts == 1) & m_inside & o_inside)
 
 
 @triton.jit
@@ -896,21 +896,21 @@ def conv3d_backward_d_weight_sum_product_finish(
     # Combines the partial results in a fixed order.
     parts, C, KD, KH, KW, O_ = [tl.cast(each, INDEX) for each in (parts, C, KD, KH, KW, O_)]
     program = tl.program_id(0).to(INDEX)
-    count3 = C * KD * KH * KW
-    m_tiles = tl.cdiv(count3, BLOCK_M)
+    count = C * KD * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o = program // m_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-    m_inside = (m < count3) | (count3 % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), mask=o_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    m_index2 = m // C
-    m_index3 = m_index2 // KW
-    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m % C * d_weight_stride_1 + m_index3 // KH * d_weight_stride_2 + m_index3 % KH * d_weight_stride_3 + m_index2 % KW * d_weight_stride_4), d_weight, d_weight_present & o_inside & m_inside)
+    m_index = m // C
+    m_index2 = m_index // KW
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + m % C * d_weight_stride_1 + m_index2 // KH * d_weight_stride_2 + m_index2 % KH * d_weight_stride_3 + m_index % KW * d_weight_stride_4), d_weight, d_weight_present & o_inside & m_inside)
 
 
 @triton.jit
@@ -943,31 +943,31 @@ def conv3d_backward_d_weight_sum_product2(
     o_right = o_start + tl.arange(0, BLOCK_O)[None, :]
     o = o_start + tl.arange(0, BLOCK_O)[None, :]
     part = program % parts
-    count3 = C * KD * KH * KW
-    m_left_inside = (m_left < count3) | (count3 % BLOCK_M == 0)
-    m_inside = (m < count3) | (count3 % BLOCK_M == 0)
+    count = C * KD * KH * KW
+    m_left_inside = (m_left < count) | (count % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     o_right_inside = (o_right < O_) | (O_ % BLOCK_O == 0)
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_weight_so_far = tl.zeros([BLOCK_M, BLOCK_O], tl.float32)
-    count6 = N * OD * OH * OW
+    count2 = N * OD * OH * OW
     m_left_index = m_left // KW
     m_left_index2 = m_left_index // KH
-    m_left_index3 = m_left_index2 // KD
-    m_left_index4 = m_left_index2 % KD
-    m_left_index5 = m_left_index % KH
-    m_left_index6 = m_left % KW
-    for tile in range(part, tl.cdiv(count6, BLOCK_K), parts):
+    c = m_left_index2 // KD
+    m_left_index3 = m_left_index2 % KD
+    m_left_index4 = m_left_index % KH
+    m_left_index5 = m_left % KW
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // OW
         k_left_index2 = k_left_index // OH
-        index2 = k_left_index2 % OD * stride_0 + m_left_index4 - padding_0
-        index4 = k_left_index % OH * stride_1 + m_left_index5 - padding_1
-        index6 = k_left % OW * stride_2 + m_left_index6 - padding_2
-        mask = m_left_inside & ((k_left < count6) | (BLOCK_K == 1)) & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
-        x = tl.load(x_ptr + (k_left_index2 // OD * x_stride_0 + m_left_index3 * x_stride_1 + index2 * x_stride_2 + index4 * x_stride_3 + index6 * x_stride_4), mask=mask, other=0)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o_right), mask=o_right_inside & ((k_right < count6) | (BLOCK_K == 1)), other=0)
+        d = k_left_index2 % OD * stride_0 + m_left_index3 - padding_0
+        h = k_left_index % OH * stride_1 + m_left_index4 - padding_1
+        w = k_left % OW * stride_2 + m_left_index5 - padding_2
+        mask = m_left_inside & ((k_left < count2) | (BLOCK_K == 1)) & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        x = tl.load(x_ptr + (k_left_index2 // OD * x_stride_0 + c * x_stride_1 + d * x_stride_2 + h * x_stride_3 + w * x_stride_4), mask=mask, other=0)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_right * O_ + o_right), mask=o_right_inside & ((k_right < count2) | (BLOCK_K == 1)), other=0)
         d_weight_so_far = finished(tl.dot(x.to(FLOAT), d_y_packed.to(FLOAT), d_weight_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + m), d_weight_so_far, mask=(parts > 1) & m_inside & o_inside)
     m_index = m // KW
@@ -986,12 +986,12 @@ def conv3d_backward_d_weight_sum_product_finish2(
     # Combines the partial results in a fixed order.
     parts, C, KD, KH, KW, O_ = [tl.cast(each, INDEX) for each in (parts, C, KD, KH, KW, O_)]
     program = tl.program_id(0).to(INDEX)
-    count3 = C * KD * KH * KW
-    m_tiles = tl.cdiv(count3, BLOCK_M)
+    count = C * KD * KH * KW
+    m_tiles = tl.cdiv(count, BLOCK_M)
     o = program // m_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
-    m_inside = (m < count3) | (count3 % BLOCK_M == 0)
+    m_inside = (m < count) | (count % BLOCK_M == 0)
     d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_O, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
@@ -1043,33 +1043,33 @@ def conv3d_backward_d_weight_sum(
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_KD, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
-    count2 = tl.cdiv(OD, BLOCK_OD)
-    count4 = tl.cdiv(OH, BLOCK_OH)
-    count6 = tl.cdiv(OW, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4 * count6, parts):
-        n = tile // count6 // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None]
+    count = tl.cdiv(OD, BLOCK_OD)
+    count2 = tl.cdiv(OH, BLOCK_OH)
+    count3 = tl.cdiv(OW, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2 * count3, parts):
+        n = tile // count3 // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        od = tile // count6 // count4 % count2 * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, None, :, None, None, None, None, None]
+        od = tile // count3 // count2 % count * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, None, :, None, None, None, None, None]
         od_inside = (od < OD) | (BLOCK_OD == 1)
-        oh = tile // count6 % count4 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, None, :, None, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, None, :, None, None, None]
         oh_inside = (oh < OH) | (BLOCK_OH == 1)
-        ow = tile % count6 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, None, :, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, None, :, None]
         ow_inside = (ow < OW) | (BLOCK_OW == 1)
         od_index = od * stride_0
         oh_index = oh * stride_1
         ow_index = ow * stride_2
-        index2 = od_index + kd - padding_0
-        index4 = oh_index + kh - padding_1
-        index6 = ow_index + kw - padding_2
-        mask2 = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & (index2 >= 0) & (index2 < D) & (index4 >= 0) & (index4 < H) & (index6 >= 0) & (index6 < W)
+        index = od_index + kd - padding_0
+        index2 = oh_index + kh - padding_1
+        index3 = ow_index + kw - padding_2
+        mask = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & (index >= 0) & (index < D) & (index2 >= 0) & (index2 < H) & (index3 >= 0) & (index3 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), mask=o_inside & n_inside & od_inside & oh_inside & ow_inside, other=0).to(real)
-        x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + (od_index - padding_0) * x_stride_2 + (oh_index - padding_1) * x_stride_3 + (ow_index - padding_2) * x_stride_4) + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask2).to(real)
+        x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + (od_index - padding_0) * x_stride_2 + (oh_index - padding_1) * x_stride_3 + (ow_index - padding_2) * x_stride_4) + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask).to(real)
         d_weight_so_far = tl.where(n_inside & od_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(tl.sum(d_weight_so_far, 7, keep_dims=True), 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
-    mask4 = (parts > 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
-    store_in_order(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + c * (KD * KH * KW)) + kd * (KH * KW) + kh * KW + kw, d_weight, mask4)
-    mask5 = d_weight_present & (parts == 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
-    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4, d_weight, mask5)
+    mask2 = (parts > 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
+    store_in_order(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O_) + o * (C * KD * KH * KW) + c * (KD * KH * KW)) + kd * (KH * KW) + kh * KW + kw, d_weight, mask2)
+    mask3 = d_weight_present & (parts == 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4, d_weight, mask3)
 
 
 @triton.jit
@@ -1123,12 +1123,12 @@ def conv3d_backward_d_bias_sum(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OD_OH_OW], real)
-    count3 = OD * OH * OW
-    count4 = tl.cdiv(count3, BLOCK_OD_OH_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count4, parts):
-        n = tile // count4 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-        od_oh_ow = tile % count4 * BLOCK_OD_OH_OW + tl.arange(0, BLOCK_OD_OH_OW)[None, None, :]
-        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((od_oh_ow < count3) | (BLOCK_OD_OH_OW == 1))
+    count = OD * OH * OW
+    count2 = tl.cdiv(count, BLOCK_OD_OH_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
+        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+        od_oh_ow = tile % count2 * BLOCK_OD_OH_OW + tl.arange(0, BLOCK_OD_OH_OW)[None, None, :]
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((od_oh_ow < count) | (BLOCK_OD_OH_OW == 1))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + od_oh_ow * d_y_stride_4), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
@@ -1173,14 +1173,14 @@ def conv3d_backward_d_bias_sum2(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW], real)
-    count2 = tl.cdiv(OD, BLOCK_OD)
-    count4 = tl.cdiv(OH, BLOCK_OH)
-    count6 = tl.cdiv(OW, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4 * count6, parts):
-        n = tile // count6 // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
-        od = tile // count6 // count4 % count2 * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, :, None, None]
-        oh = tile // count6 % count4 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
-        ow = tile % count6 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
+    count = tl.cdiv(OD, BLOCK_OD)
+    count2 = tl.cdiv(OH, BLOCK_OH)
+    count3 = tl.cdiv(OW, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2 * count3, parts):
+        n = tile // count3 // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None]
+        od = tile // count3 // count2 % count * BLOCK_OD + tl.arange(0, BLOCK_OD)[None, None, :, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, :]
         mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((od < OD) | (BLOCK_OD == 1)) & ((oh < OH) | (BLOCK_OH == 1)) & ((ow < OW) | (BLOCK_OW == 1))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
@@ -1198,204 +1198,381 @@ def check_params(params):
     return {"stride": stride, "padding": padding}
 
 
+def x_packed_tiles(card, vector, C, N, D, H, W):
+    BLOCK_I1 = fit(C, max(vector, 4) * 8)
+    elements = vector * max(vector, 4) * 128 // BLOCK_I1
+    BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(elements, N, D, H, W)
+    return BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4
+
+
+def weight_packed_tiles(card, C, O_, KD, KH, KW):
+    BLOCK_I1 = fit(C, 32)
+    BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(512 // BLOCK_I1, O_, KD, KH, KW)
+    return BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4
+
+
+def product_tiles(card, rows, columns, length, factors, in_vectors):
+    m_most = min(128 if in_vectors else 64, max(power_above(rows), 64))
+    is_single = factors == "float32"
+    BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16)
+    is_long = length > BLOCK_K * 32
+    area = rows * columns
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N)
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, O_, m_count):
+    run = max(vector, 2)
+    is_roomy = O_ * m_count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(O_ * m_count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O, BLOCK_M = fill(512 if is_short else min(across, power_below(fewer)), O_, m_count)
+    elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_O, BLOCK_M, BLOCK_PART
+
+
+def product_tiles2(card, rows, columns, length, factors):
+    m_most = min(128, max(power_above(rows), 64))
+    is_single = factors == "float32"
+    BLOCK_K = max(min((16 if is_single else 32) * 2, power_above(length)), 16)
+    is_long = length > BLOCK_K * 32
+    area = rows * columns
+    is_quick = factors != "float32"
+    n_most = min(max(min(128 if is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64))
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N)
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def y_sum_tiles(card, N, C, O_, OD, KD, OH, KH, OW, KW):
+    total = N * C * O_ * OD * KD * OH * KH * OW * KW
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, O_, OD, OH, OW)
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_KD = max(KD, 1) if max(KD, 1) <= count3 else cdiv(max(KD, 1), cdiv(max(KD, 1), count3))
+    count4 = max(count3 // BLOCK_KD, 1)
+    BLOCK_C = max(C, 1) if max(C, 1) <= count4 else cdiv(max(C, 1), cdiv(max(C, 1), count4))
+    return BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_C
+
+
+def d_x_sum_tiles(card, N, O_, C, d_outer_count, kd_count, stride_0, h_outer_count, kh_count, stride_1, w_outer_count, kw_count, stride_2):
+    total = (
+        N * O_ * C * d_outer_count * kd_count * stride_0 * h_outer_count * kh_count * stride_1 * w_outer_count
+        * kw_count * stride_2
+    )
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+        (4 if is_small else 16) * 32, N, C, d_outer_count, stride_0, h_outer_count, stride_1, w_outer_count, stride_2,
+    )
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_KD = (
+        max(kd_count, 1) if max(kd_count, 1) <= count3 else cdiv(max(kd_count, 1), cdiv(max(kd_count, 1), count3))
+    )
+    count4 = max(count3 // BLOCK_KD, 1)
+    BLOCK_O = max(O_, 1) if max(O_, 1) <= count4 else cdiv(max(O_, 1), cdiv(max(O_, 1), count4))
+    return (
+        BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER,
+        BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_O
+    )
+
+
+def product_tiles3(card, rows, columns, length, factors, in_vectors):
+    m_most = min(max(min(128 if in_vectors else 64, power_above(rows)), 16), max(power_above(rows), 64))
+    is_single = factors == "float32"
+    BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
+    is_long = length > BLOCK_K * 32
+    area = rows * columns
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N)
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def d_weight_sum_tiles(card, KD, KH, KW, N, O_, C, OD, OH, OW):
+    BLOCK_KD, BLOCK_KH, BLOCK_KW = fill(64, KD, KH, KW)
+    elements = max(32 // (BLOCK_KD * BLOCK_KH * BLOCK_KW), 1) * 32
+    BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill(elements, N, O_, C, OD, OH, OW)
+    tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+    turns = cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = tiles < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * 32 if is_shared else 0
+    return BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW, programs
+
+
+def finish_tiles2(card, parts, O_, C, KD, KH, KW):
+    count = O_ * C * KD * KH * KW
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if parts >= 128 and parts <= 1024 and wide <= 64 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW = fill(
+        512 if is_short else min(across, power_below(fewer)), O_, C, KD, KH, KW,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_C * BLOCK_KD * BLOCK_KH * BLOCK_KW)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_PART
+
+
+def d_bias_sum_tiles(card, vector, od_oh_ow_count, O_, N):
+    width = power_above(od_oh_ow_count)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * od_oh_ow_count
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, od_oh_ow_count)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OD_OH_OW = 16 if is_short else width if fits else blocks2[2]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(od_oh_ow_count, BLOCK_OD_OH_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OD_OH_OW, warps, programs
+
+
+def finish_tiles3(card, parts, vector, O_):
+    run = max(vector, 2)
+    is_roomy = O_ >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(O_ // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O = fit(O_, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_O)
+    return BLOCK_O, BLOCK_PART
+
+
+def d_bias_sum_tiles2(card, vector, OW, O_, N, OD, OH):
+    width = power_above(OW)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * OD * OH * OW
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OD, OH)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, OD, OH, OW)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OD = 1 if is_short else blocks[2] if fits else blocks2[2]
+    BLOCK_OH = 1 if is_short else blocks[3] if fits else blocks2[3]
+    BLOCK_OW = 16 if is_short else width if fits else blocks2[4]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, warps, programs
+
+
 def plan_forward(call):
     C, KD, KH, KW, OD, stride, x, padding, OW, OH, O_, weight, W, N, D, H, bias, y = call[
         "C KD KH KW OD stride x padding OW OH O weight W N D H bias y"
     ]
-    part = max(call.reach, C * KD * KH * KW + OD * stride[0], abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0], abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], OD * stride[0] + KD, OH * stride[1] + KH, OW * stride[2] + KW, abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, padding[2], padding[0], padding[1]) <= 1073741824
+    part = (
+        max(call.reach, C * KD * KH * KW + OD * stride[0],
+        abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0],
+        abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2],
+        abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], OD * stride[0] + KD, OH * stride[1] + KH,
+        OW * stride[2] + KW, abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, padding[2],
+        padding[0], padding[1]) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     is_product = (
-        call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1)) and
-        not ((not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 !=
-        0))
+        call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1))
+        and not ((not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
+        or (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 != 0))
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 4, 1)):
             call.slots["x_packed"] = call.slots["x"]
         else:
-            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3])
+            VECTOR = math.gcd(8, W, *x.strides[:4])
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[4] == 1 else 1
-            BLOCK_I1 = fit(C, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(elements, N, D, H, W)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = x_packed_tiles(call.card, vector, C, N, D, H, W)
             call.allocate("x_packed", N * D * H * W * C, x.dtype)
             call.launch(
                 conv3d_forward_x_packed,
                 cdiv(N, BLOCK_I0) * cdiv(D, BLOCK_I2) * cdiv(H, BLOCK_I3) * cdiv(W, BLOCK_I4) * cdiv(C, BLOCK_I1),
-                "x x_packed", D, H, N, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], x.strides[4],
-                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, VECTOR, INDEX, call.wide,
+                "x x_packed", D, H, N, W, *x.strides[:5], BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, VECTOR,
+                INDEX, call.wide,
             )
         if is_packed(weight, (0, 2, 3, 4, 1)):
             call.slots["weight_packed"] = call.slots["weight"]
         else:
-            BLOCK_I1 = fit(C, 32)
-            BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(512 // BLOCK_I1, O_, KD, KH, KW)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = weight_packed_tiles(call.card, C, O_, KD, KH, KW)
             call.allocate("weight_packed", O_ * KD * KH * KW * C, weight.dtype)
             call.launch(
                 conv3d_forward_weight_packed,
                 cdiv(O_, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3) * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1),
                 "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, KD, KH, KW, O_,
-                weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4], INDEX,
-                call.wide,
+                *weight.strides[:5], INDEX, call.wide,
             )
         VECTOR = math.gcd(8, C)
-        in_vectors = VECTOR > 1
-        count = N * OD * OH * OW
-        m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
-        count2 = C * KD * KH * KW
+        rows = N * OD * OH * OW
+        length = C * KD * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
-        is_long = count2 > BLOCK_K * 32
-        area = count * O_
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(O_)), 16), max(power_above(O_),
-            64))
+        in_vectors = VECTOR > 1
+        BLOCK_K, BLOCK_M, BLOCK_O, warps, STAGES, programs = product_tiles(
+            call.card, rows, O_, length, factors, in_vectors,
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count3)
-        BLOCK_O = min(n_most, count3)
-        tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-        is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count4 if splits else 0
-        y_sum_parts = (
-            max(min(cdiv(C * KD * KH * KW, BLOCK_K), max(programs // max(cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_,
-            BLOCK_O), 1), 1)), 1)
-        )
+        tiles = cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O)
+        y_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * O_ * (N * OD * OH * OW), call.wide)
+            call.allocate("y_sum_parts", y_sum_parts * O_ * rows, call.wide)
         call.launch(
-            conv3d_forward_y_sum_product, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O) * y_sum_parts,
-            "bias y x_packed weight_packed y_sum_parts", D, H, N, OD, OH, OW, W, bias.strides[0], y_sum_parts,
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], y.strides[4], BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH,
-            KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
+            conv3d_forward_y_sum_product, tiles * y_sum_parts, "bias y x_packed weight_packed y_sum_parts", D, H, N, OD,
+            OH, OW, W, bias.strides[0], y_sum_parts, *y.strides[:5], BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH, KW, O_,
+            padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], factors, INDEX, num_warps=warps,
             num_stages=STAGES,
         )
         if y_sum_parts > 1:
-            VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3])
-            count = N * OD * OH * OW
-            count2 = max(min(VECTOR, 4), 2)
-            test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
-            elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            VECTOR = math.gcd(8, OW, *y.strides[:4])
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_O, BLOCK_M, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, O_, m_count)
             call.launch(
-                conv3d_forward_y_sum_product_finish, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O),
-                "bias y y_sum_parts", N, OD, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], y.strides[4], BLOCK_M, BLOCK_O, BLOCK_PART, O_, VECTOR, INDEX, call.wide,
+                conv3d_forward_y_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O), "bias y y_sum_parts", N,
+                OD, OH, OW, bias.strides[0], y_sum_parts, *y.strides[:5], BLOCK_M, BLOCK_O, BLOCK_PART, O_, VECTOR,
+                INDEX, call.wide,
             )
     if (
         call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1))
-        and ((not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 != 0))
+        and ((not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
+        or (not is_packed(weight, (0, 2, 3, 4, 1)) and C % 4 != 0))
     ):
-        count = N * OD * OH * OW
-        m_most = min(128, max(power_above(count), 64))
-        count2 = C * KD * KH * KW
+        rows = N * OD * OH * OW
+        length = C * KD * KH * KW
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * 2, power_above(count2)), 16)
-        is_long = count2 > BLOCK_K * 32
-        area = count * O_
-        n_most = min(max(min(128 if factors != "float32" else 64, power_above(O_)), 16), max(power_above(O_), 64))
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count3)
-        BLOCK_O = min(n_most, count3)
-        tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-        is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count4 if splits else 0
-        y_sum_parts = (
-            max(min(cdiv(C * KD * KH * KW, BLOCK_K), max(programs // max(cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_,
-            BLOCK_O), 1), 1)), 1)
-        )
+        BLOCK_K, BLOCK_M, BLOCK_O, warps, STAGES, programs = product_tiles2(call.card, rows, O_, length, factors)
+        tiles = cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O)
+        y_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
-            call.allocate("y_sum_parts", y_sum_parts * O_ * (N * OD * OH * OW), call.wide)
+            call.allocate("y_sum_parts", y_sum_parts * O_ * rows, call.wide)
         call.launch(
-            conv3d_forward_y_sum_product2, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O) * y_sum_parts,
-            "x weight bias y y_sum_parts", D, H, N, OD, OH, OW, W, bias.strides[0], y_sum_parts, x.strides[0],
-            x.strides[1], x.strides[2], x.strides[3], x.strides[4], y.strides[0], y.strides[1], y.strides[2],
-            y.strides[3], y.strides[4], BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH, KW, O_, padding[0], padding[1],
-            padding[2], stride[0], stride[1], stride[2], weight.strides[0], weight.strides[1], weight.strides[2],
-            weight.strides[3], weight.strides[4],
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
-            num_stages=STAGES,
+            conv3d_forward_y_sum_product2, tiles * y_sum_parts, "x weight bias y y_sum_parts", D, H, N, OD, OH, OW, W,
+            bias.strides[0], y_sum_parts, *x.strides[:5], *y.strides[:5], BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH, KW, O_,
+            padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], *weight.strides[:5], factors, INDEX,
+            num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
-            VECTOR = math.gcd(8, OW, y.strides[0], y.strides[1], y.strides[2], y.strides[3])
-            count = N * OD * OH * OW
-            count2 = max(min(VECTOR, 4), 2)
-            test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
-            elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            VECTOR = math.gcd(8, OW, *y.strides[:4])
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_O, BLOCK_M, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, O_, m_count)
             call.launch(
-                conv3d_forward_y_sum_product_finish, cdiv(N * OD * OH * OW, BLOCK_M) * cdiv(O_, BLOCK_O),
-                "bias y y_sum_parts", N, OD, OH, OW, bias.strides[0], y_sum_parts, y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], y.strides[4], BLOCK_M, BLOCK_O, BLOCK_PART, O_, VECTOR, INDEX, call.wide,
+                conv3d_forward_y_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O), "bias y y_sum_parts", N,
+                OD, OH, OW, bias.strides[0], y_sum_parts, *y.strides[:5], BLOCK_M, BLOCK_O, BLOCK_PART, O_, VECTOR,
+                INDEX, call.wide,
             )
     elif (
-        not (call.wide == "float32" and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ >
-        1)))
+        not (call.wide == "float32"
+        and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1)))
     ):
-        count = N * C * O_ * OD * KD * OH * KH * OW * KW
-        is_small = count < 1048576
-        BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, O_, OD, OH, OW)
-        count2 = 9 if is_small and count < 524288 else 64
-        BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
-        count3 = max(count2 // BLOCK_KW, 1)
-        BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-        count4 = max(count3 // BLOCK_KH, 1)
-        BLOCK_KD = max(KD, 1) if max(KD, 1) <= count4 else cdiv(max(KD, 1), cdiv(max(KD, 1), count4))
-        count5 = max(count4 // BLOCK_KD, 1)
-        BLOCK_C = max(C, 1) if max(C, 1) <= count5 else cdiv(max(C, 1), cdiv(max(C, 1), count5))
+        BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_C = y_sum_tiles(
+            call.card, N, C, O_, OD, KD, OH, KH, OW, KW,
+        )
         call.launch(
             conv3d_forward_y_sum,
             cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-            "x weight bias y", D, H, N, OD, OH, OW, W, bias.strides[0], x.strides[0], x.strides[1], x.strides[2],
-            x.strides[3], x.strides[4], y.strides[0], y.strides[1], y.strides[2], y.strides[3], y.strides[4],
-            BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C, KD, KH, KW,
-            O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], weight.strides[0],
-            weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4], INDEX, call.wide,
+            "x weight bias y", D, H, N, OD, OH, OW, W, bias.strides[0], *x.strides[:5], *y.strides[:5], BLOCK_C,
+            BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C, KD, KH, KW, O_,
+            padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], *weight.strides[:5], INDEX,
+            call.wide,
         )
 
 
@@ -1403,641 +1580,901 @@ def plan_backward(call):
     padding, stride, KD, KH, KW, O_, C, D, weight, d_y, W, H, N, OD, x, OW, OH, d_weight, d_x, d_bias = call[
         "padding stride KD KH KW O C D weight d_y W H N OD x OW OH d_weight d_x d_bias"
     ]
-    part = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1])
-    part2 = part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * stride[0] + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0]
-    part3 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
-    part4 = part2 + part * O_ * stride[0] * 3 + part3 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * stride[0]
-    part5 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part6 = part4 + part3 * O_ * stride[0] * 3 + part5 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0]
-    part7 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
-    part8 = part6 + part5 * O_ * stride[0] * 3 + part7 * O_ * stride[0] * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * O_ * stride[0] * 9
-    part9 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0])
-    part10 = part8 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * stride[0]
-    part11 = part10 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] + part9 * O_ * stride[0] * 3
-    part12 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
-    part13 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
-    part14 = part11 + part12 * O_ * stride[0] * 3 + part13 * O_ * stride[0] * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * O_ * stride[0] * 9
-    part15 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
-    part16 = part14 + part15 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * stride[0] + part15 * O_ * stride[0] * 3
-    part17 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part18 = part16 + part17 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] + part17 * O_ * stride[0] * 3
-    part19 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
-    part20 = part18 + part19 * O_ * stride[0] * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * O_ * stride[0] * 9
-    part21 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part22 = part20 + part21 * O_ * stride[0] * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * stride[0] * 9
-    part23 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
-    part24 = part22 + part23 * O_ * stride[0] * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * stride[0] * 9
-    part25 = part24 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + C * stride[0] + O_ * stride[0] * 27
-    part26 = part24 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + O_ * stride[0] * 27 + stride[0] * 3
-    part27 = part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_
-    part28 = part27 + part * O_ * 3 + part3 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ + part3 * O_ * 3 + part5 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_
-    part29 = part28 + part5 * O_ * 3 + part7 * O_ * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * O_ * 9 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_
-    part30 = part29 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ + part9 * O_ * 3 + part12 * O_ * 3
-    part31 = part30 + part13 * O_ * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * O_ * 9 + part15 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_
-    part32 = part31 + part15 * O_ * 3 + part17 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ + part17 * O_ * 3
-    part33 = part32 + part19 * O_ * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * O_ * 9 + part21 * O_ * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * O_ * 9
-    part34 = part33 + part23 * O_ * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * O_ * 9 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * O_ * 9
-    part35 = part34 + O_ * 27 + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0])
-    part36 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * 9 + part * 3 + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
-    part37 = part36 + part * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + part3 * 3 + part3 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part38 = part37 + part5 * 3 + part5 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + part7 * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * 9
-    part39 = part38 + part9 * 3 + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) + part9 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
-    part40 = part39 + part12 * 3 + part13 * 3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * 9 + part15 * 3 + part15 * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part41 = part40 + part17 * 3 + part17 * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + part19 * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * 9
-    part42 = part41 + part21 * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * 9 + part23 * 3 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * 9
-    part43 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * stride[2] + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2] * 2
-    part44 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * stride[1] + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] * 2
-    part45 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * stride[0]
-    part46 = (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) * abs(weight.strides[4]) + abs(weight.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2]
-    part47 = abs(weight.strides[3]) * (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
-    part48 = (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) * abs(weight.strides[2]) + abs(weight.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0]
-    part49 = abs(weight.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * stride[0]
-    part50 = abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) * stride[1] + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
-    part51 = abs(weight.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) * stride[2] + abs(weight.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2]
-    part52 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * stride[2] + stride[2] * 2 + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-    part53 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
-    part54 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
-    part55 = abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]) + abs(d_y.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part56 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(d_y.strides[2]) + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]) * abs(d_y.strides[2])
-    part57 = abs(d_y.strides[4]) * 3 + abs(d_y.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2]) + abs(d_y.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2])
-    part58 = abs(d_y.strides[4]) * 2 + abs(d_y.strides[4]) * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) + abs(d_y.strides[4]) * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2])
-    part59 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-    part60 = abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1]) + abs(d_y.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part61 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * abs(d_y.strides[2]) + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(d_y.strides[2])
-    part62 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1] + 1, stride[1]) * 2 + cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-    part63 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0] + 1, stride[0]) * 2 + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0])
-    part64 = floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2] + 1, stride[2]) * 2 + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + KW + padding[2], stride[2])
-    part65 = max(call.reach, part25 + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0], part26 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0], part35, part42, part43 + stride[2] * 6 + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + padding[2], part44 + stride[1] * 6 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + padding[1], part45 + stride[0] * 6 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + padding[0], part46 + abs(weight.strides[4]) * padding[2] + abs(weight.strides[4]) * stride[2] * 3, part47 + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, part48 + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, part49 + abs(weight.strides[2]) * stride[0] * 3, part50 + abs(weight.strides[3]) * stride[1] * 3, part51 + abs(weight.strides[4]) * stride[2] * 3, part52 + KW + padding[2], part53 + KH + padding[1], part54 + KD + padding[0], part55, part56 + abs(d_y.strides[2]) * 3, part57, part58, part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * C * N * stride[0] * stride[1] * stride[2], part60, part61 + abs(d_y.strides[2]) * 2, C * KD * KH * KW + OD * stride[0], part62 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + KH + padding[1], stride[1]), abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0], abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], part63 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + KD + padding[0], stride[0]), part64 + cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]), abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1], cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * stride[0] + C * stride[0], cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1]) * stride[1] + stride[1], cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * stride[0] + stride[0], C * stride[0] * stride[1] * stride[2], part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, OD * stride[0] + KD, OH * stride[1] + KH, cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * stride[2] + stride[2], OW * stride[2] + KW, (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]), (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, part59) <= 1073741824
+    part = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1])
+    )
+    part2 = (
+        part
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * O_ * stride[0] + part
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * stride[0]
+    )
+    part3 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2])
+    )
+    part4 = (
+        part2 + part * O_ * stride[0] * 3 + part3
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * O_ * stride[0]
+    )
+    part5 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part6 = (
+        part4 + part3 * O_ * stride[0] * 3 + part5
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * stride[0]
+    )
+    part7 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2])
+    )
+    part8 = (
+        part6 + part5 * O_ * stride[0] * 3 + part7 * O_ * stride[0] * 3
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * O_ * stride[0] * 9
+    )
+    part9 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0])
+    )
+    part10 = (
+        part8
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] + part9
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * O_ * stride[0]
+    )
+    part11 = (
+        part10 + part9
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] + part9 * O_ * stride[0] * 3
+    )
+    part12 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2])
+    )
+    part13 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2])
+    )
+    part14 = (
+        part11 + part12 * O_ * stride[0] * 3 + part13 * O_ * stride[0] * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]) * O_ * stride[0] * 9
+    )
+    part15 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2])
+    )
+    part16 = (
+        part14 + part15
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * O_ * stride[0] + part15 * O_ * stride[0] * 3
+    )
+    part17 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part18 = (
+        part16 + part17
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] + part17 * O_ * stride[0] * 3
+    )
+    part19 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2])
+    )
+    part20 = (
+        part18 + part19 * O_ * stride[0] * 3
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]) * O_ * stride[0] * 9
+    )
+    part21 = (
+        floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part22 = (
+        part20 + part21 * O_ * stride[0] * 3
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * O_ * stride[0] * 9
+    )
+    part23 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2])
+    )
+    part24 = (
+        part22 + part23 * O_ * stride[0] * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * O_ * stride[0] * 9
+    )
+    part25 = (
+        part24
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + C * stride[0] + O_ * stride[0] * 27
+    )
+    part26 = (
+        part24
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * stride[0] * 9 + O_ * stride[0] * 27 + stride[0] * 3
+    )
+    part27 = (
+        part
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * O_ + part
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_
+    )
+    part28 = (
+        part27 + part * O_ * 3 + part3
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * O_ + part3 * O_ * 3 + part5
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_
+    )
+    part29 = (
+        part28 + part5 * O_ * 3 + part7 * O_ * 3
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * O_ * 9 + part9
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * O_
+    )
+    part30 = (
+        part29 + part9
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ + part9 * O_ * 3 + part12 * O_ * 3
+    )
+    part31 = (
+        part30 + part13 * O_ * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]) * O_ * 9 + part15
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * O_
+    )
+    part32 = (
+        part31 + part15 * O_ * 3 + part17
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ + part17 * O_ * 3
+    )
+    part33 = (
+        part32 + part19 * O_ * 3
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]) * O_ * 9 + part21 * O_ * 3
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * O_ * 9
+    )
+    part34 = (
+        part33 + part23 * O_ * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * O_ * 9
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * O_ * 9
+    )
+    part35 = (
+        part34 + O_ * 27
+        + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + D, stride[0])
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+    )
+    part36 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * 9 + part * 3 + part
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2])
+    )
+    part37 = (
+        part36 + part
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) + part3 * 3 + part3
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part38 = (
+        part37 + part5 * 3 + part5
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) + part7 * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]) * 9
+    )
+    part39 = (
+        part38 + part9 * 3 + part9
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) + part9
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2])
+    )
+    part40 = (
+        part39 + part12 * 3 + part13 * 3
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]) * 9 + part15 * 3 + part15
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part41 = (
+        part40 + part17 * 3 + part17
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) + part19 * 3
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * 9
+    )
+    part42 = (
+        part41 + part21 * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * 9 + part23 * 3
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * 9
+    )
+    part43 = (
+        floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * stride[2]
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * stride[2] * 2
+    )
+    part44 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]) * stride[1]
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1] * 2
+    )
+    part45 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] * 2
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]) * stride[0]
+    )
+    part46 = (
+        (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        * abs(weight.strides[4]) + abs(weight.strides[4])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * stride[2]
+    )
+    part47 = (
+        abs(weight.strides[3])
+        * (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+        + abs(weight.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1]
+    )
+    part48 = (
+        (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        * abs(weight.strides[2]) + abs(weight.strides[2])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0]
+    )
+    part49 = (
+        abs(weight.strides[2])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] + abs(weight.strides[2])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]) * stride[0]
+    )
+    part50 = (
+        abs(weight.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]) * stride[1] + abs(weight.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1]
+    )
+    part51 = (
+        abs(weight.strides[4])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) * stride[2] + abs(weight.strides[4])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * stride[2]
+    )
+    part52 = (
+        floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * stride[2] + stride[2] * 2
+        + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    )
+    part53 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+    )
+    part54 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+    )
+    part55 = (
+        abs(d_y.strides[3]) * 3 + abs(d_y.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]) + abs(d_y.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part56 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * abs(d_y.strides[2])
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]) * abs(d_y.strides[2])
+    )
+    part57 = (
+        abs(d_y.strides[4]) * 3 + abs(d_y.strides[4])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2]) + abs(d_y.strides[4])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2])
+    )
+    part58 = (
+        abs(d_y.strides[4]) * 2 + abs(d_y.strides[4])
+        * floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) + abs(d_y.strides[4])
+        * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + W, stride[2])
+    )
+    part59 = (
+        cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + D, stride[0])
+        * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + H, stride[1])
+    )
+    part60 = (
+        abs(d_y.strides[3]) * 2 + abs(d_y.strides[3])
+        * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + H, stride[1]) + abs(d_y.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part61 = (
+        cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + D, stride[0]) * abs(d_y.strides[2])
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * abs(d_y.strides[2])
+    )
+    part62 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * 2
+        + cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + H, stride[1])
+    )
+    part63 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * 2
+        + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + D, stride[0])
+    )
+    part64 = (
+        floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + padding[2] + 1, stride[2]) * 2
+        + floordiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + KW + padding[2], stride[2])
+    )
+    part65 = (
+        max(call.reach, part25 + stride[0] * 2
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + padding[0], part26
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + padding[0], part35, part42, part43 + stride[2] * 6
+        + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        + padding[2], part44 + stride[1] * 6
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+        + padding[1], part45 + stride[0] * 6
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + padding[0], part46 + abs(weight.strides[4]) * padding[2] + abs(weight.strides[4]) * stride[2] * 3,
+        part47 + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3,
+        part48 + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3,
+        part49 + abs(weight.strides[2]) * stride[0] * 3, part50 + abs(weight.strides[3]) * stride[1] * 3,
+        part51 + abs(weight.strides[4]) * stride[2] * 3, part52 + KW + padding[2], part53 + KH + padding[1],
+        part54 + KD + padding[0], part55, part56 + abs(d_y.strides[2]) * 3, part57, part58, part59
+        * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + W, stride[2]) * C * N * stride[0] * stride[1] * stride[2], part60, part61 + abs(d_y.strides[2]) * 2,
+        C * KD * KH * KW + OD * stride[0], part62
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+        else 0) + KH + padding[1], stride[1]), abs(x.strides[2]) * OD * stride[0] + abs(x.strides[2]) * padding[0],
+        abs(x.strides[4]) * OW * stride[2] + abs(x.strides[4]) * padding[2], part63
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+        else 0) + KD + padding[0], stride[0]), part64
+        + cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + W, stride[2]), abs(x.strides[3]) * OH * stride[1] + abs(x.strides[3]) * padding[1],
+        cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + D, stride[0]) * stride[0] + C * stride[0],
+        cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+        + H, stride[1]) * stride[1] + stride[1],
+        cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        + D, stride[0]) * stride[0] + stride[0], C * stride[0] * stride[1] * stride[2], part59
+        * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + W, stride[2]) * N, OD * stride[0] + KD, OH * stride[1] + KH,
+        cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        + W, stride[2]) * stride[2] + stride[2], OW * stride[2] + KW,
+        (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H,
+        (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W,
+        part59 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+        else 0) + W, stride[2]),
+        (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D,
+        abs(x.strides[4]) * KW, abs(x.strides[2]) * KD, abs(x.strides[3]) * KH, part59) <= 1073741824
+    )
     INDEX = "int32" if part65 else "int64"
-    part66 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-    part67 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
-    part68 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
-    part69 = C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part66 + KW + stride[2] - padding[2], stride[2]) * cdiv(part67 + KD + stride[0] - padding[0], stride[0]) * cdiv(part68 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16
-    part70 = cdiv(part66 + KW + stride[2] - padding[2], stride[2]) * cdiv(part67 + KD + stride[0] - padding[0], stride[0]) * cdiv(part68 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1
-    part71 = padding[2] - floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-    part72 = (part71 - stride[2]) % 4 == 0 and ((stride[2] == 1 and cdiv(part66 + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(part66 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0)))
-    is_product = (
-        call.wide == "float32" and (part69 or part70) and not (not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or
-        (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and part72)))
+    part66 = (
+        floordiv(padding[2]
+        - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        - 1, stride[2]) * stride[2]
+        + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
     )
-    part73 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-    part74 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
-    part75 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
-    part76 = C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part73 + KW + stride[2] - padding[2], stride[2]) * cdiv(part74 + KD + stride[0] - padding[0], stride[0]) * cdiv(part75 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16
-    part77 = cdiv(part73 + KW + stride[2] - padding[2], stride[2]) * cdiv(part74 + KD + stride[0] - padding[0], stride[0]) * cdiv(part75 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1
-    part78 = padding[2] - floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-    part79 = (part78 - stride[2]) % 4 == 0 and ((stride[2] == 1 and cdiv(part73 + KW + stride[2] - padding[2], stride[2]) % 4 == 0) or (stride[2] % 4 == 0 and (cdiv(part73 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0)))
-    is_product2 = (
-        call.wide == "float32" and (part76 or part77) and (not is_packed(weight, (0, 2, 3, 4, 1)) and (C % 4 != 0 or
-        (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and part79)))
+    part67 = (
+        floordiv(padding[0]
+        - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        - 1, stride[0]) * stride[0]
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
     )
+    part68 = (
+        floordiv(padding[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+        - 1, stride[1]) * stride[1]
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+    )
+    part69 = (
+        (C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part66 + KW + stride[2] - padding[2], stride[2])
+        * cdiv(part67 + KD + stride[0] - padding[0], stride[0]) * cdiv(part68 + KH + stride[1] - padding[1], stride[1])
+        * O_ >= 16) or (cdiv(part66 + KW + stride[2] - padding[2], stride[2])
+        * cdiv(part67 + KD + stride[0] - padding[0], stride[0]) * cdiv(part68 + KH + stride[1] - padding[1], stride[1])
+        * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1)
+    )
+    part70 = (
+        padding[2] - floordiv(padding[2]
+        - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        - 1, stride[2]) * stride[2]
+        - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    )
+    part71 = (
+        C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and (part70 - stride[2]) % 4 == 0
+        and ((stride[2] == 1 and cdiv(part66 + KW + stride[2] - padding[2], stride[2]) % 4 == 0)
+        or (stride[2] % 4 == 0 and (cdiv(part66 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))))
+    )
+    is_product = call.wide == "float32" and part69 and not (not is_packed(weight, (0, 2, 3, 4, 1)) and part71)
+    part72 = (
+        floordiv(padding[2]
+        - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        - 1, stride[2]) * stride[2]
+        + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    )
+    part73 = (
+        floordiv(padding[0]
+        - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+        - 1, stride[0]) * stride[0]
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
+    )
+    part74 = (
+        floordiv(padding[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+        - 1, stride[1]) * stride[1]
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
+    )
+    part75 = (
+        (C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part72 + KW + stride[2] - padding[2], stride[2])
+        * cdiv(part73 + KD + stride[0] - padding[0], stride[0]) * cdiv(part74 + KH + stride[1] - padding[1], stride[1])
+        * O_ >= 16) or (cdiv(part72 + KW + stride[2] - padding[2], stride[2])
+        * cdiv(part73 + KD + stride[0] - padding[0], stride[0]) * cdiv(part74 + KH + stride[1] - padding[1], stride[1])
+        * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1)
+    )
+    part76 = (
+        padding[2] - floordiv(padding[2]
+        - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+        - 1, stride[2]) * stride[2]
+        - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
+    )
+    part77 = (
+        C % 4 != 0 or (is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and (part76 - stride[2]) % 4 == 0
+        and ((stride[2] == 1 and cdiv(part72 + KW + stride[2] - padding[2], stride[2]) % 4 == 0)
+        or (stride[2] % 4 == 0 and (cdiv(part72 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))))
+    )
+    is_product2 = call.wide == "float32" and part75 and not is_packed(weight, (0, 2, 3, 4, 1)) and part77
     is_product3 = (
-        call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ > 1 and (C *
-        KD * KH * KW >= 256 or O_ >= 256))) and not (not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
+        call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16)
+        or (C * KD * KH * KW > 1 and O_ > 1 and (C * KD * KH * KW >= 256 or O_ >= 256)))
+        and not (not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
     )
     is_product4 = (
-        call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ > 1 and (C *
-        KD * KH * KW >= 256 or O_ >= 256))) and (not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0)
+        call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16)
+        or (C * KD * KH * KW > 1 and O_ > 1 and (C * KD * KH * KW >= 256 or O_ >= 256)))
+        and not is_packed(x, (0, 2, 3, 4, 1)) and C % 4 != 0
     )
     if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
         if is_packed(d_y, (0, 2, 3, 4, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:4])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
-            BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(elements, N, OD, OH, OW)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = x_packed_tiles(call.card, vector, O_, N, OD, OH, OW)
             call.allocate("d_y_packed", N * OD * OH * OW * O_, d_y.dtype)
             call.launch(
                 conv3d_backward_d_y_packed,
                 cdiv(N, BLOCK_I0) * cdiv(OD, BLOCK_I2) * cdiv(OH, BLOCK_I3) * cdiv(OW, BLOCK_I4) * cdiv(O_, BLOCK_I1),
-                "d_y d_y_packed", N, OD, OH, OW, known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                known(d_y.strides[3]), known(d_y.strides[4]), BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, O_,
-                VECTOR, INDEX, call.wide,
+                "d_y d_y_packed", N, OD, OH, OW, *known(d_y.strides[:5]), BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3,
+                BLOCK_I4, O_, VECTOR, INDEX, call.wide,
             )
     if d_x.present:
         if is_product:
             if is_packed(weight, (0, 2, 3, 4, 1)):
                 call.slots["weight_packed"] = call.slots["weight"]
             else:
-                BLOCK_I1 = fit(C, 32)
-                BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(512 // BLOCK_I1, O_, KD, KH, KW)
+                BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = weight_packed_tiles(call.card, C, O_, KD, KH, KW)
                 call.allocate("weight_packed", O_ * KD * KH * KW * C, weight.dtype)
                 call.launch(
-                    conv3d_forward_weight_packed,
-                    cdiv(O_, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3) * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1),
-                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, KD, KH, KW, O_,
-                    weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4],
-                    INDEX, call.wide,
+                    conv3d_forward_weight_packed, cdiv(O_, BLOCK_I0) * cdiv(KD, BLOCK_I2) * cdiv(KH, BLOCK_I3)
+                    * cdiv(KW, BLOCK_I4) * cdiv(C, BLOCK_I1), "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2,
+                    BLOCK_I3, BLOCK_I4, C, KD, KH, KW, O_, *weight.strides[:5], INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, O_, C)
-            in_vectors = VECTOR > 1
-            count = (
-                remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0
+            part78 = (
+                cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1])
+                if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
             )
-            count2 = (
-                remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0
+            rows = (
+                part78 * cdiv((remainder(padding[2], stride[2])
+                if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N
             )
-            count3 = (
-                remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0
+            columns = C * stride[0] * stride[1] * stride[2]
+            part79 = (
+                floordiv(padding[2]
+                - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0) - 1, stride[2]) * stride[2]
+                + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0)
             )
-            count4 = cdiv(count + D, stride[0]) * cdiv(count2 + H, stride[1]) * cdiv(count3 + W, stride[2]) * N
-            m_most = min(128 if in_vectors else 64, max(power_above(count4), 64))
-            part80 = cdiv(floordiv(padding[2] - count3 - 1, stride[2]) * stride[2] + count3 + KW + stride[2] - padding[2], stride[2]) * cdiv(floordiv(padding[0] - count - 1, stride[0]) * stride[0] + count + KD + stride[0] - padding[0], stride[0])
-            count5 = (
-                part80 * cdiv(floordiv(padding[1] - count2 - 1, stride[1]) * stride[1] + count2 + KH + stride[1] -
-                padding[1], stride[1]) * O_
+            part80 = (
+                floordiv(padding[0]
+                - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0) - 1, stride[0]) * stride[0]
+                + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0)
+            )
+            part81 = (
+                floordiv(padding[1]
+                - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                else 0) - 1, stride[1]) * stride[1]
+                + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                else 0)
+            )
+            length = (
+                cdiv(part79 + KW + stride[2] - padding[2], stride[2])
+                * cdiv(part80 + KD + stride[0] - padding[0], stride[0])
+                * cdiv(part81 + KH + stride[1] - padding[1], stride[1]) * O_
             )
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count5)), 16)
-            is_long = count5 > BLOCK_K * 32
-            count6 = C * stride[0] * stride[1] * stride[2]
-            area = count4 * count6
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count6)), 16),
-                max(power_above(count6), 64))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles(
+                call.card, rows, columns, length, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count7 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count7)
-            BLOCK_N2 = min(n_most, count7)
-            tiles = cdiv(count4, BLOCK_M) * cdiv(count6, BLOCK_N2)
-            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count8 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count8 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count5 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count8 if splits else 0
-            part81 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-            part82 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
-            part83 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
-            part84 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-            part85 = cdiv(part84 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
-            part86 = min(cdiv(cdiv(part81 + KW + stride[2] - padding[2], stride[2]) * cdiv(part82 + KD + stride[0] - padding[0], stride[0]) * cdiv(part83 + KH + stride[1] - padding[1], stride[1]) * O_, BLOCK_K), max(programs // max(part85, 1), 1))
-            d_x_sum_parts = max(part86, 1)
+            tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                part87 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-                call.allocate(
-                    "d_x_sum_parts",
-                    d_x_sum_parts * (C * stride[0] * stride[1] * stride[2]) * (part87 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N),
-                    call.wide,
-                )
-            part88 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-            part89 = cdiv(part88 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
+                call.allocate("d_x_sum_parts", d_x_sum_parts * columns * rows, call.wide)
             call.launch(
-                conv3d_backward_d_x_sum_product, part89 * d_x_sum_parts, "d_x d_y_packed weight_packed d_x_sum_parts",
-                D, H, N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
-                d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, KD, KH, KW, O_, padding[0], padding[1],
-                padding[2], stride[0], stride[1], stride[2],
-                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
+                conv3d_backward_d_x_sum_product, tiles * d_x_sum_parts, "d_x d_y_packed weight_packed d_x_sum_parts", D,
+                H, N, OD, OH, OW, W, *d_x.strides[:5], d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, KD,
+                KH, KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], factors, INDEX,
                 num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, N)
-                count = C * stride[0] * stride[1] * stride[2]
-                part90 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-                count2 = (
-                    part90 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) >
-                    remainder(-KW, stride[2]) else 0) + W, stride[2]) * N
-                )
-                count3 = max(min(VECTOR, 4), 2)
-                test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count3
-                wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
-                fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_N2, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
-                elements = 1 if is_short else 1024 // (BLOCK_N2 * BLOCK_M)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
-                part91 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+                n2_count = columns
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_N2, BLOCK_M, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, n2_count, m_count)
                 call.launch(
-                    conv3d_backward_d_x_sum_product_finish,
-                    cdiv(part91 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
-                    "d_x d_x_sum_parts", D, H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                    d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, KD, KH, KW,
-                    padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], VECTOR, INDEX, call.wide,
+                    conv3d_backward_d_x_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2),
+                    "d_x d_x_sum_parts", D, H, N, W, *d_x.strides[:5], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2,
+                    BLOCK_PART, C, KD, KH, KW, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
+                    VECTOR, INDEX, call.wide,
                 )
         if is_product2:
             VECTOR = math.gcd(8, O_)
-            count = (
-                remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0
+            part82 = (
+                cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1])
+                if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
             )
-            count2 = floordiv(padding[2] - count - 1, stride[2]) * stride[2]
-            count3 = cdiv(count2 + count + KW + stride[2] - padding[2], stride[2])
-            test = stride[2] % 4 == 0
-            in_vectors = (
-                is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and ((padding[2] - count2 - count - stride[2]) % 4 ==
-                0 and ((stride[2] == 1 and count3 % 4 == 0) or (test and (count3 == 1 or test)))) and VECTOR > 1
+            rows = (
+                part82 * cdiv((remainder(padding[2], stride[2])
+                if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N
             )
-            count4 = (
-                remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0
+            columns = C * stride[0] * stride[1] * stride[2]
+            part83 = (
+                floordiv(padding[2]
+                - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0) - 1, stride[2]) * stride[2]
+                + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0)
             )
-            count5 = (
-                remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0
+            part84 = (
+                floordiv(padding[0]
+                - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0) - 1, stride[0]) * stride[0]
+                + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0)
             )
-            count6 = cdiv(count4 + D, stride[0]) * cdiv(count5 + H, stride[1]) * cdiv(count + W, stride[2]) * N
-            m_most = min(128 if in_vectors else 64, max(power_above(count6), 64))
-            part92 = count3 * cdiv(floordiv(padding[0] - count4 - 1, stride[0]) * stride[0] + count4 + KD + stride[0] - padding[0], stride[0]) * cdiv(floordiv(padding[1] - count5 - 1, stride[1]) * stride[1] + count5 + KH + stride[1] - padding[1], stride[1])
-            count7 = part92 * O_
+            part85 = (
+                floordiv(padding[1]
+                - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                else 0) - 1, stride[1]) * stride[1]
+                + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                else 0)
+            )
+            length = (
+                cdiv(part83 + KW + stride[2] - padding[2], stride[2])
+                * cdiv(part84 + KD + stride[0] - padding[0], stride[0])
+                * cdiv(part85 + KH + stride[1] - padding[1], stride[1]) * O_
+            )
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count7)), 16)
-            is_long = count7 > BLOCK_K * 32
-            count8 = C * stride[0] * stride[1] * stride[2]
-            area = count6 * count8
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count8)), 16),
-                max(power_above(count8), 64))
+            part86 = (
+                padding[2] - floordiv(padding[2]
+                - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0) - 1, stride[2]) * stride[2]
+                - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0)
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            part87 = (
+                floordiv(padding[2]
+                - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0) - 1, stride[2]) * stride[2]
+                + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0)
             )
-            count9 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count9)
-            BLOCK_N2 = min(n_most, count9)
-            tiles = cdiv(count6, BLOCK_M) * cdiv(count8, BLOCK_N2)
-            is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-            count10 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count10 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
+            in_vectors = (
+                is_packed(weight, (0, 1, 2, 3, 4)) and KW % 4 == 0 and (part86 - stride[2]) % 4 == 0
+                and ((stride[2] == 1 and cdiv(part87 + KW + stride[2] - padding[2], stride[2]) % 4 == 0)
+                or (stride[2] % 4 == 0
+                and (cdiv(part87 + KW + stride[2] - padding[2], stride[2]) == 1 or stride[2] % 4 == 0))) and VECTOR > 1
             )
-            is_one_turn = BLOCK_K <= 16 and count7 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
+            BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles(
+                call.card, rows, columns, length, factors, in_vectors,
             )
-            programs = count10 if splits else 0
-            part93 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-            part94 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
-            part95 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
-            part96 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-            part97 = cdiv(part96 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
-            part98 = min(cdiv(cdiv(part93 + KW + stride[2] - padding[2], stride[2]) * cdiv(part94 + KD + stride[0] - padding[0], stride[0]) * cdiv(part95 + KH + stride[1] - padding[1], stride[1]) * O_, BLOCK_K), max(programs // max(part97, 1), 1))
-            d_x_sum_parts = max(part98, 1)
+            tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                part99 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-                call.allocate(
-                    "d_x_sum_parts",
-                    d_x_sum_parts * (part99 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N) * (C * stride[0] * stride[1] * stride[2]),
-                    call.wide,
-                )
-            part100 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-            part101 = cdiv(part100 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2)
+                call.allocate("d_x_sum_parts", d_x_sum_parts * rows * columns, call.wide)
             call.launch(
-                conv3d_backward_d_x_sum_product2, part101 * d_x_sum_parts, "weight d_x d_y_packed d_x_sum_parts", D, H,
-                N, OD, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
-                d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, KD, KH, KW, O_, padding[0], padding[1],
-                padding[2], stride[0], stride[1], stride[2], weight.strides[0], weight.strides[1], weight.strides[2],
-                weight.strides[3], weight.strides[4],
-                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
-                num_warps=warps, num_stages=STAGES,
+                conv3d_backward_d_x_sum_product2, tiles * d_x_sum_parts, "weight d_x d_y_packed d_x_sum_parts", D, H, N,
+                OD, OH, OW, W, *d_x.strides[:5], d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_M, BLOCK_N2, C, KD, KH, KW,
+                O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], *weight.strides[:5], factors,
+                INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, C)
-                part102 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
-                count = (
-                    part102 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) >
-                    remainder(-KW, stride[2]) else 0) + W, stride[2]) * N
-                )
-                count2 = C * stride[0] * stride[1] * stride[2]
-                count3 = max(min(VECTOR, 4), 2)
-                test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count3
-                wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
-                fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
-                elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
-                part103 = cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1])
+                m_count = rows
+                n2_count = columns
+                vector = min(VECTOR, 4)
+                BLOCK_M, BLOCK_N2, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, m_count, n2_count)
                 call.launch(
-                    conv3d_backward_d_x_sum_product_finish2,
-                    cdiv(part103 * cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]) * N, BLOCK_M) * cdiv(C * stride[0] * stride[1] * stride[2], BLOCK_N2),
-                    "d_x d_x_sum_parts", D, H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                    d_x.strides[4], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2, BLOCK_PART, C, KD, KH, KW,
-                    padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], INDEX, call.wide,
+                    conv3d_backward_d_x_sum_product_finish2, cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2),
+                    "d_x d_x_sum_parts", D, H, N, W, *d_x.strides[:5], d_x_sum_parts, d_x.present, BLOCK_M, BLOCK_N2,
+                    BLOCK_PART, C, KD, KH, KW, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
+                    INDEX, call.wide,
                 )
         else:
-            part104 = floordiv(padding[2] - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) - 1, stride[2]) * stride[2] + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0)
-            part105 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0)
-            part106 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0)
-            part107 = C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part104 + KW + stride[2] - padding[2], stride[2]) * cdiv(part105 + KD + stride[0] - padding[0], stride[0]) * cdiv(part106 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16
-            part108 = cdiv(part104 + KW + stride[2] - padding[2], stride[2]) * cdiv(part105 + KD + stride[0] - padding[0], stride[0]) * cdiv(part106 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256 and C * stride[0] * stride[1] * stride[2] > 1
-            if not (call.wide == "float32" and (part107 or part108)):
-                count = (
-                    remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
-                    else 0
+            part88 = (
+                floordiv(padding[2]
+                - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0) - 1, stride[2]) * stride[2]
+                + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                else 0)
+            )
+            part89 = (
+                floordiv(padding[0]
+                - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0) - 1, stride[0]) * stride[0]
+                + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                else 0)
+            )
+            part90 = (
+                floordiv(padding[1]
+                - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                else 0) - 1, stride[1]) * stride[1]
+                + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                else 0)
+            )
+            part91 = (
+                (C * stride[0] * stride[1] * stride[2] >= 16 and cdiv(part88 + KW + stride[2] - padding[2], stride[2])
+                * cdiv(part89 + KD + stride[0] - padding[0], stride[0])
+                * cdiv(part90 + KH + stride[1] - padding[1], stride[1]) * O_ >= 16)
+                or (cdiv(part88 + KW + stride[2] - padding[2], stride[2])
+                * cdiv(part89 + KD + stride[0] - padding[0], stride[0])
+                * cdiv(part90 + KH + stride[1] - padding[1], stride[1]) * O_ >= 256
+                and C * stride[0] * stride[1] * stride[2] > 1)
+            )
+            if not (call.wide == "float32" and part91):
+                d_outer_count = cdiv(
+                    (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                    else 0) + D, stride[0],
                 )
-                count2 = cdiv(count + D, stride[0])
-                count3 = (
-                    cdiv(floordiv(padding[0] - count - 1, stride[0]) * stride[0] + count + KD + stride[0] - padding[0],
-                    stride[0])
+                part92 = (
+                    floordiv(padding[0]
+                    - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                    else 0) - 1, stride[0]) * stride[0]
+                    + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0])
+                    else 0)
                 )
-                count4 = (
-                    remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
-                    else 0
+                kd_count = cdiv(part92 + KD + stride[0] - padding[0], stride[0])
+                h_outer_count = cdiv(
+                    (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                    else 0) + H, stride[1],
                 )
-                count5 = cdiv(count4 + H, stride[1])
-                count6 = (
-                    cdiv(floordiv(padding[1] - count4 - 1, stride[1]) * stride[1] + count4 + KH + stride[1] -
-                    padding[1], stride[1])
+                part93 = (
+                    floordiv(padding[1]
+                    - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                    else 0) - 1, stride[1]) * stride[1]
+                    + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1])
+                    else 0)
                 )
-                count7 = (
-                    remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
-                    else 0
+                kh_count = cdiv(part93 + KH + stride[1] - padding[1], stride[1])
+                w_outer_count = cdiv(
+                    (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                    else 0) + W, stride[2],
                 )
-                count8 = cdiv(count7 + W, stride[2])
-                count9 = (
-                    cdiv(floordiv(padding[2] - count7 - 1, stride[2]) * stride[2] + count7 + KW + stride[2] -
-                    padding[2], stride[2])
+                part94 = (
+                    floordiv(padding[2]
+                    - (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                    else 0) - 1, stride[2]) * stride[2]
+                    + (remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2])
+                    else 0)
                 )
-                count10 = (
-                    N * O_ * C * count2 * count3 * stride[0] * count5 * count6 * stride[1] * count8 * count9 * stride[2]
+                kw_count = cdiv(part94 + KW + stride[2] - padding[2], stride[2])
+                BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_O = d_x_sum_tiles(
+                    call.card, N, O_, C, d_outer_count, kd_count, stride[0], h_outer_count, kh_count, stride[1],
+                    w_outer_count, kw_count, stride[2],
                 )
-                is_small = count10 < 1048576
-                BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-                    fill((4 if is_small else 16) * 32, N, C, count2, stride[0], count5, stride[1], count8, stride[2])
+                part95 = (
+                    cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(d_outer_count, BLOCK_D_OUTER)
+                    * cdiv(stride[0], BLOCK_D_INNER) * cdiv(h_outer_count, BLOCK_H_OUTER)
+                    * cdiv(stride[1], BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER)
                 )
-                count11 = 9 if is_small and count10 < 524288 else 64
-                BLOCK_KW = (
-                    max(count9, 1) if max(count9, 1) <= count11 else cdiv(max(count9, 1), cdiv(max(count9, 1), count11))
-                )
-                count12 = max(count11 // BLOCK_KW, 1)
-                BLOCK_KH = (
-                    max(count6, 1) if max(count6, 1) <= count12 else cdiv(max(count6, 1), cdiv(max(count6, 1), count12))
-                )
-                count13 = max(count12 // BLOCK_KH, 1)
-                BLOCK_KD = (
-                    max(count3, 1) if max(count3, 1) <= count13 else cdiv(max(count3, 1), cdiv(max(count3, 1), count13))
-                )
-                count14 = max(count13 // BLOCK_KD, 1)
-                BLOCK_O = max(O_, 1) if max(O_, 1) <= count14 else cdiv(max(O_, 1), cdiv(max(O_, 1), count14))
-                part109 = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KD, stride[0]) else 0) + D, stride[0]), BLOCK_D_OUTER) * cdiv(stride[0], BLOCK_D_INNER)
-                part110 = part109 * cdiv(cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KH, stride[1]) else 0) + H, stride[1]), BLOCK_H_OUTER) * cdiv(stride[1], BLOCK_H_INNER) * cdiv(cdiv((remainder(padding[2], stride[2]) if remainder(-padding[2], stride[2]) > remainder(-KW, stride[2]) else 0) + W, stride[2]), BLOCK_W_OUTER)
                 call.launch(
-                    conv3d_backward_d_x_sum, part110 * cdiv(stride[2], BLOCK_W_INNER), "weight d_y d_x", D, H, N, OD,
-                    OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_x.strides[4],
-                    known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-                    known(d_y.strides[4]), d_x.present, BLOCK_C, BLOCK_D_INNER, BLOCK_D_OUTER, BLOCK_H_INNER,
-                    BLOCK_H_OUTER, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, KD,
-                    KH, KW, O_, padding[0], padding[1], padding[2], stride[0], stride[1], stride[2], weight.strides[0],
-                    weight.strides[1], weight.strides[2], weight.strides[3], weight.strides[4], INDEX, call.wide,
+                    conv3d_backward_d_x_sum, part95 * cdiv(stride[2], BLOCK_W_INNER), "weight d_y d_x", D, H, N, OD, OH,
+                    OW, W, *d_x.strides[:5], *known(d_y.strides[:5]), d_x.present, BLOCK_C, BLOCK_D_INNER,
+                    BLOCK_D_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
+                    BLOCK_W_INNER, BLOCK_W_OUTER, C, KD, KH, KW, O_, padding[0], padding[1], padding[2], stride[0],
+                    stride[1], stride[2], *weight.strides[:5], INDEX, call.wide,
                 )
     if d_weight.present:
         if is_product3:
             if is_packed(x, (0, 2, 3, 4, 1)):
                 call.slots["x_packed"] = call.slots["x"]
             else:
-                VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3])
+                VECTOR = math.gcd(8, W, *x.strides[:4])
                 vector = min(VECTOR, 16 // itemsize(x)) if x.strides[4] == 1 else 1
-                BLOCK_I1 = fit(C, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = fill(elements, N, D, H, W)
+                BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3, BLOCK_I4 = x_packed_tiles(call.card, vector, C, N, D, H, W)
                 call.allocate("x_packed", N * D * H * W * C, x.dtype)
                 call.launch(
                     conv3d_forward_x_packed,
                     cdiv(N, BLOCK_I0) * cdiv(D, BLOCK_I2) * cdiv(H, BLOCK_I3) * cdiv(W, BLOCK_I4) * cdiv(C, BLOCK_I1),
-                    "x x_packed", D, H, N, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], x.strides[4],
-                    BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C, VECTOR, INDEX, call.wide,
+                    "x x_packed", D, H, N, W, *x.strides[:5], BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, BLOCK_I4, C,
+                    VECTOR, INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, C, O_)
-            in_vectors = VECTOR > 1
-            count = C * KD * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
-            count2 = N * OD * OH * OW
+            rows = C * KD * KH * KW
+            length = N * OD * OH * OW
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = count2 > BLOCK_K * 32
-            area = count * O_
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(O_)), 16),
-                max(power_above(O_), 64))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_O, warps, STAGES, programs = product_tiles3(
+                call.card, rows, O_, length, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_O = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-            is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(N * OD * OH * OW, BLOCK_K), max(programs // max(cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
-            )
+            tiles = cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * (C * KD * KH * KW), call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * rows, call.wide)
             call.launch(
-                conv3d_backward_d_weight_sum_product,
-                cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O) * d_weight_sum_parts,
+                conv3d_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
                 "d_weight d_y_packed x_packed d_weight_sum_parts", D, H, N, OD, OH, OW, W, d_weight_sum_parts,
-                d_weight.present, BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH, KW, O_, d_weight.strides[0],
-                d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_weight.strides[4], padding[0],
-                padding[1], padding[2], stride[0], stride[1], stride[2], x.dtype if itemsize(x) == 2 else "float32",
-                INDEX, num_warps=warps, num_stages=STAGES,
+                d_weight.present, BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH, KW, O_, *d_weight.strides[:5], padding[0],
+                padding[1], padding[2], stride[0], stride[1], stride[2], factors, INDEX, num_warps=warps,
+                num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, C)
-                count = C * KD * KH * KW
-                count2 = max(min(VECTOR, 4), 2)
-                test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = (
-                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
-                    else wide
-                )
-                fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
-                elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_M, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, O_, m_count)
                 call.launch(
-                    conv3d_backward_d_weight_sum_product_finish, cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O),
+                    conv3d_backward_d_weight_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART,
-                    C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                    d_weight.strides[3], d_weight.strides[4], INDEX, call.wide,
+                    C, KD, KH, KW, O_, *d_weight.strides[:5], INDEX, call.wide,
                 )
         if is_product4:
             VECTOR = math.gcd(8, O_)
-            in_vectors = VECTOR > 1
-            count = C * KD * KH * KW
-            m_most = min(max(min(128 if in_vectors else 64, power_above(count)), 16), max(power_above(count), 64))
-            count2 = N * OD * OH * OW
+            rows = C * KD * KH * KW
+            length = N * OD * OH * OW
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = count2 > BLOCK_K * 32
-            area = count * O_
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(O_)), 16),
-                max(power_above(O_), 64))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_O, warps, STAGES, programs = product_tiles3(
+                call.card, rows, O_, length, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_O = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(O_, BLOCK_O)
-            is_slight = BLOCK_M * BLOCK_O <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_O > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_O > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_O // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_O) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(N * OD * OH * OW, BLOCK_K), max(programs // max(cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
-            )
+            tiles = cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
-                call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * (C * KD * KH * KW), call.wide)
+                call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * rows, call.wide)
             call.launch(
-                conv3d_backward_d_weight_sum_product2,
-                cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O) * d_weight_sum_parts,
-                "x d_weight d_y_packed d_weight_sum_parts", D, H, N, OD, OH, OW, W, d_weight_sum_parts, x.strides[0],
-                x.strides[1], x.strides[2], x.strides[3], x.strides[4], d_weight.present, BLOCK_K, BLOCK_M, BLOCK_O, C,
-                KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3],
-                d_weight.strides[4], padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
-                x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
+                conv3d_backward_d_weight_sum_product2, tiles * d_weight_sum_parts,
+                "x d_weight d_y_packed d_weight_sum_parts", D, H, N, OD, OH, OW, W, d_weight_sum_parts, *x.strides[:5],
+                d_weight.present, BLOCK_K, BLOCK_M, BLOCK_O, C, KD, KH, KW, O_, *d_weight.strides[:5], padding[0],
+                padding[1], padding[2], stride[0], stride[1], stride[2], factors, INDEX, num_warps=warps,
+                num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, C)
-                count = C * KD * KH * KW
-                count2 = max(min(VECTOR, 4), 2)
-                test = O_ * count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = (
-                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
-                    else wide
-                )
-                fewer = max(O_ * count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), O_, count)
-                elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_M)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_M, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, O_, m_count)
                 call.launch(
-                    conv3d_backward_d_weight_sum_product_finish2, cdiv(C * KD * KH * KW, BLOCK_M) * cdiv(O_, BLOCK_O),
+                    conv3d_backward_d_weight_sum_product_finish2, cdiv(rows, BLOCK_M) * cdiv(O_, BLOCK_O),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_M, BLOCK_O, BLOCK_PART,
-                    C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                    d_weight.strides[3], d_weight.strides[4], INDEX, call.wide,
+                    C, KD, KH, KW, O_, *d_weight.strides[:5], INDEX, call.wide,
                 )
         elif (
-            not (call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16) or (C * KD * KH * KW > 1 and O_ >
-            1 and (C * KD * KH * KW >= 256 or O_ >= 256))))
+            not (call.wide == "float32" and ((C * KD * KH * KW >= 16 and O_ >= 16)
+            or (C * KD * KH * KW > 1 and O_ > 1 and (C * KD * KH * KW >= 256 or O_ >= 256))))
         ):
-            BLOCK_KD, BLOCK_KH, BLOCK_KW = fill(64, KD, KH, KW)
-            elements = max(32 // (BLOCK_KD * BLOCK_KH * BLOCK_KW), 1) * 32
-            BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill(elements, N, O_, C, OD, OH, OW)
-            is_shared = (
-                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
-                < call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) *
-                cdiv(OW, BLOCK_OW) > 16
+            BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_C, BLOCK_OD, BLOCK_OH, BLOCK_OW, programs = d_weight_sum_tiles(
+                call.card, KD, KH, KW, N, O_, C, OD, OH, OW,
             )
-            programs = call.card.multiprocessors * 32 if is_shared else 0
-            part111 = min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part111, 1)
+            tiles = (
+                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+            )
+            d_weight_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                max(programs // max(tiles, 1), 1)), 1,
+            )
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * O_ * C * KD * KH * KW, call.wide)
             call.launch(
-                conv3d_backward_d_weight_sum,
-                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", D, H, N, OD, OH, OW, W, known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), known(d_y.strides[4]),
-                d_weight_sum_parts, x.strides[0], x.strides[1], x.strides[2], x.strides[3], x.strides[4],
-                d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH,
-                BLOCK_OW, C, KD, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                d_weight.strides[3], d_weight.strides[4], padding[0], padding[1], padding[2], stride[0], stride[1],
-                stride[2], INDEX, call.wide, num_warps=1,
+                conv3d_backward_d_weight_sum, tiles * d_weight_sum_parts, "x d_y d_weight d_weight_sum_parts", D, H,
+                N, OD, OH, OW, W, *known(d_y.strides[:5]), d_weight_sum_parts, *x.strides[:5], d_weight.present,
+                BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, C, KD, KH,
+                KW, O_, *d_weight.strides[:5], padding[0], padding[1], padding[2], stride[0], stride[1], stride[2],
+                INDEX, call.wide, num_warps=1,
             )
             if d_weight_sum_parts > 1:
-                count = O_ * C * KD * KH * KW
-                test = count >= call.card.multiprocessors * 1024
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * 2
-                wide2 = 16 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= 64) else wide
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), O_, C, KD, KH, KW)
+                BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
+                    call.card, d_weight_sum_parts, O_, C, KD, KH, KW,
                 )
-                elements = 1 if is_short else 1024 // (BLOCK_O * BLOCK_C * BLOCK_KD * BLOCK_KH * BLOCK_KW)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
-                    conv3d_backward_d_weight_sum_finish,
-                    cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                    "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KD,
-                    BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C, KD, KH, KW, O_, d_weight.strides[0],
-                    d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], d_weight.strides[4], INDEX,
-                    call.wide,
+                    conv3d_backward_d_weight_sum_finish, cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD)
+                    * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), "d_weight d_weight_sum_parts", d_weight_sum_parts,
+                    d_weight.present, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C, KD, KH, KW, O_,
+                    *d_weight.strides[:5], INDEX, call.wide,
                 )
     if d_bias.present:
         if d_y.strides[2] == OH * d_y.strides[3] and d_y.strides[3] == OW * d_y.strides[4]:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:4])
+            od_oh_ow_count = OD * OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
-            count = OD * OH * OW
-            width = power_above(count)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count2 = N * O_ * count
-            per_thread = max(vector, 2) if count2 < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N)
-            elements = max(vector * (2 if count2 >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, count)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OD_OH_OW = 16 if is_short else width if fits else blocks2[2]
-            count3 = 2 if is_short else row_warps if fits else 8
-            warps = min(count3, call.card.most_warps)
-            count4 = cdiv(N, BLOCK_N) * cdiv(count, BLOCK_OD_OH_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count3, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count3,
-                8) < call.card.multiprocessors * 16 and count4 > 64)) and count4 > 16
+            BLOCK_N, BLOCK_O, BLOCK_OD_OH_OW, warps, programs = d_bias_sum_tiles(
+                call.card, vector, od_oh_ow_count, O_, N,
             )
-            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OD * OH * OW, BLOCK_OD_OH_OW), max(programs // max(cdiv(O_, BLOCK_O),
-                1), 1)), 1)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(od_oh_ow_count, BLOCK_OD_OH_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
@@ -2049,69 +2486,33 @@ def plan_backward(call):
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv3d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias.strides[0],
                     d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_y.strides[3])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:4])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
-            width = power_above(OW)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = N * O_ * OD * OH * OW
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N, OD, OH)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, OD, OH, OW)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OD = 1 if is_short else blocks[2] if fits else blocks2[2]
-            BLOCK_OH = 1 if is_short else blocks[3] if fits else blocks2[3]
-            BLOCK_OW = 16 if is_short else width if fits else blocks2[4]
-            count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
-            count3 = cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
-                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
+            BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles2(
+                call.card, vector, OW, O_, N, OD, OH,
             )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs //
-                max(cdiv(O_, BLOCK_O), 1), 1)), 1)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
                 conv3d_backward_d_bias_sum2, cdiv(O_, BLOCK_O) * d_bias_sum_parts, "d_y d_bias d_bias_sum_parts", N, OD,
-                OH, OW, d_bias.strides[0], known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                known(d_y.strides[3]), known(d_y.strides[4]), d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O,
+                OH, OW, d_bias.strides[0], *known(d_y.strides[:5]), d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_O,
                 BLOCK_OD, BLOCK_OH, BLOCK_OW, O_, VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv3d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts", d_bias.strides[0],
                     d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -2578,7 +2979,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "0e310e1fde44",
+    "60fa7495ed26",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

@@ -732,16 +732,16 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
   }
   const int OW_count = OW >> 1;
   const int OH_count = OH >> 1;
-  const int count7 = OW_count * OH_count * N + OW_count * N + OH_count * N + N;
+  const int count = OW_count * OH_count * N + OW_count * N + OH_count * N + N;
   const Divisor<int> by_OW_count2 = {OW_count + 1, OW_count2_inverse};
   const Divisor<int> by_OH_count2 = {OH_count + 1, OH_count2_inverse};
+  int n[8];
   int m_left_index2[8];
-  int m_left_index3[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 16) / by_OW_count2;
-    m_left_index2[m_left_slot] = m_left_index / by_OH_count2;
-    m_left_index3[m_left_slot] = m_left_index % by_OH_count2;
+    n[m_left_slot] = m_left_index / by_OH_count2;
+    m_left_index2[m_left_slot] = m_left_index % by_OH_count2;
   }
   int n2_right_index2[8];
   int n2_right_index3[8];
@@ -758,21 +758,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
     if (k_start < 1024) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
-      int index[8][8];
-      int index2[8][8];
+      int h[8][8];
+      int w[8][8];
       bool mask[8][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 256 / 2;
-          index2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 16) % by_OW_count2 - (k_left + k_left_slot) / 256 % 2;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count7 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
+          h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + k_left_slot) / 256 / 2;
+          w[m_left_slot][k_left_slot] = (m_left + m_left_slot * 16) % by_OW_count2 - (k_left + k_left_slot) / 256 % 2;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), x_packed_ptr + (m_left_index2[m_left_slot] * (H * W * 256) + index[m_left_slot][0] * (W * 256) + index2[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 16, k_left_lane * 8), x_packed_ptr + (n[m_left_slot] * (H * W * 256) + h[m_left_slot][0] * (W * 256) + w[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 8; ++k_right_slot) {
@@ -789,21 +789,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum(
     load<1>(&sum_so_far[n2_slot], &tiles.total(thread, n2_slot, false));
   }
   const int m_index = m / by_OW_count2;
-  int index6[128];
-  int index8[128];
+  int oh[128];
+  int ow[128];
   bool mask2[128];
   #pragma unroll
   for (int n2_slot = 0; n2_slot < 128; ++n2_slot) {
-    const int n2_index2 = (n2 + n2_slot) / 128;
-    const int index5 = m_index % by_OH_count2 * 2 + n2_index2 / 2;
-    index6[n2_slot] = index5 - 1;
-    const int index7 = m % by_OW_count2 * 2 + n2_index2 % 2;
-    index8[n2_slot] = index7 - 1;
-    mask2[n2_slot] = m < count7 && index6[n2_slot] >= 0 && index6[n2_slot] < OH && index8[n2_slot] >= 0 && index8[n2_slot] < OW && index5 < OH + 1 && index7 < OW + 1;
+    const int n2_index = (n2 + n2_slot) / 128;
+    const int index = m_index % by_OH_count2 * 2 + n2_index / 2;
+    oh[n2_slot] = index - 1;
+    const int index2 = m % by_OW_count2 * 2 + n2_index % 2;
+    ow[n2_slot] = index2 - 1;
+    mask2[n2_slot] = m < count && oh[n2_slot] >= 0 && oh[n2_slot] < OH && ow[n2_slot] >= 0 && ow[n2_slot] < OW && index < OH + 1 && index2 < OW + 1;
   }
   #pragma unroll
   for (int n2_slot = 0; n2_slot < 128; ++n2_slot) {
-    if (mask2[n2_slot]) y_ptr[m_index / by_OH_count2 * (OH * OW * 128) + (n2 + n2_slot) % 128 * (OH * OW) + index6[n2_slot] * OW + index8[n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[n2_slot]);
+    if (mask2[n2_slot]) y_ptr[m_index / by_OH_count2 * (OH * OW * 128) + (n2 + n2_slot) % 128 * (OH * OW) + oh[n2_slot] * OW + ow[n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[n2_slot]);
   }
 }
 
@@ -839,17 +839,17 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
   }
   const int OW_count = OW >> 1;
   const int OH_count = OH >> 1;
-  const int count7 = OW_count * OH_count * N + OW_count * N + OH_count * N + N;
+  const int count = OW_count * OH_count * N + OW_count * N + OH_count * N + N;
   float sum_so_far[4][32] = {};
   const Divisor<int> by_OW_count2 = {OW_count + 1, OW_count2_inverse};
   const Divisor<int> by_OH_count2 = {OH_count + 1, OH_count2_inverse};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / by_OW_count2;
-    m_left_index2[m_left_slot] = m_left_index / by_OH_count2;
-    m_left_index3[m_left_slot] = m_left_index % by_OH_count2;
+    n[m_left_slot] = m_left_index / by_OH_count2;
+    m_left_index2[m_left_slot] = m_left_index % by_OH_count2;
   }
   int n2_right_index2[8];
   int n2_right_index3[8];
@@ -865,21 +865,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
     if (k_start < 1024) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane;
-      int index[4][8];
-      int index2[4][8];
+      int h[4][8];
+      int w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 256 / 2;
-          index2[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32) % by_OW_count2 - (k_left + k_left_slot) / 256 % 2;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count7 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
+          h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + k_left_slot) / 256 / 2;
+          w[m_left_slot][k_left_slot] = (m_left + m_left_slot * 32) % by_OW_count2 - (k_left + k_left_slot) / 256 % 2;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_packed_ptr + (m_left_index2[m_left_slot] * (H * W * 256) + index[m_left_slot][0] * (W * 256) + index2[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), x_packed_ptr + (n[m_left_slot] * (H * W * 256) + h[m_left_slot][0] * (W * 256) + w[m_left_slot][0] * 256 + k_left % 256), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
@@ -889,25 +889,25 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_model_y_sum2(
     tiles.end(sum_so_far);
   }
   tiles.finish(sum_so_far);
-  int index6[4][32];
-  int index8[4][32];
+  int oh[4][32];
+  int ow[4][32];
   bool mask2[4][32];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 32; ++n2_slot) {
-      const int index5 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 % by_OH_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 / 2;
-      index6[m_slot][n2_slot] = index5 - 1;
-      const int index7 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 % 2;
-      index8[m_slot][n2_slot] = index7 - 1;
-      mask2[m_slot][n2_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count7 && index6[m_slot][n2_slot] >= 0 && index6[m_slot][n2_slot] < OH && index8[m_slot][n2_slot] >= 0 && index8[m_slot][n2_slot] < OW && index5 < OH + 1 && index7 < OW + 1;
+      const int index = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 % by_OH_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 / 2;
+      oh[m_slot][n2_slot] = index - 1;
+      const int index2 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_OW_count2 * 2 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / 128 % 2;
+      ow[m_slot][n2_slot] = index2 - 1;
+      mask2[m_slot][n2_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && oh[m_slot][n2_slot] >= 0 && oh[m_slot][n2_slot] < OH && ow[m_slot][n2_slot] >= 0 && ow[m_slot][n2_slot] < OW && index < OH + 1 && index2 < OW + 1;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 32; ++n2_slot) {
-      if (mask2[m_slot][n2_slot]) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % 128 * (OH * OW) + index6[m_slot][n2_slot] * OW + index8[m_slot][n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[m_slot][n2_slot]);
+      if (mask2[m_slot][n2_slot]) y_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % 128 * (OH * OW) + oh[m_slot][n2_slot] * OW + ow[m_slot][n2_slot]] = convert<Half>(bias[n2_slot] + sum_so_far[m_slot][n2_slot]);
     }
   }
 }
@@ -1019,29 +1019,29 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
   const Index n2_right = n2_start + n2_right_lane * VECTOR;
   const Index n2 = n2_start + n2_lane * 2;
   const Index part = program % by_parts;
-  const Index count4 = count * count2 * N;
-  const Index count6 = O * stride_0 * stride_1;
+  const Index count3 = count * count2 * N;
+  const Index count4 = O * stride_0 * stride_1;
   float y_sum_so_far[4][16] = {};
-  const Index count11 = count8 * count9 * C;
+  const Index count5 = count8 * count9 * C;
   const Divisor<Index> by_count = {count, count_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_C = {C, C_inverse};
   const Divisor<Index> by_count8 = {count8, count8_inverse};
   const Divisor<Index> by_O = {O, O_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index count14 = count12 * stride_0;
-  const Index count18 = count15 > count16 ? count17 : 0;
-  const Index count19 = count13 * stride_1;
-  const Index count23 = count20 > count21 ? count22 : 0;
+  const Index count6 = count12 * stride_0;
+  const Index count10 = count15 > count16 ? count17 : 0;
+  const Index count11 = count13 * stride_1;
+  const Index count14 = count20 > count21 ? count22 : 0;
+  Index n[4];
   Index m_left_index2[4];
-  Index m_left_index5[4];
-  Index m_left_index8[4];
+  Index m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_count;
-    m_left_index2[m_left_slot] = m_left_index / by_count2;
-    m_left_index5[m_left_slot] = m_left_index % by_count2 + count12 + 1;
-    m_left_index8[m_left_slot] = (m_left + m_left_slot * 32) % by_count + count13 + 1;
+    n[m_left_slot] = m_left_index / by_count2;
+    m_left_index2[m_left_slot] = m_left_index % by_count2 + count12 + 1;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_count + count13 + 1;
   }
   Index n2_right_index2[8];
   Index n2_right_index3[8];
@@ -1058,44 +1058,44 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane;
-      Index index[4][8];
-      Index index2[4][8];
+      Index h[4][8];
+      Index w[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_count8;
-          index2[m_left_slot][k_left_slot] = m_left_index8[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_count8;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count4 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count11 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < H && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < W;
+          h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C / by_count8;
+          w[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_C % by_count8;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count3 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < H && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < W;
         }
       }
-      Index index7[2][8];
-      Index index12[2][8];
+      Index kh[2][8];
+      Index kw[2][8];
       bool mask2[2][8];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; ++n2_right_slot) {
-          const Index index6 = (k_right + k_right_slot * 16) / by_C / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count14 - count18;
-          index7[k_right_slot][n2_right_slot] = index6 - stride_0;
-          const Index index11 = (k_right + k_right_slot * 16) / by_C % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count19 - count23;
-          index12[k_right_slot][n2_right_slot] = index11 - stride_1;
-          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count6 && k_right + k_right_slot * 16 < count11 && index7[k_right_slot][n2_right_slot] >= 0 && index7[k_right_slot][n2_right_slot] < KH && index12[k_right_slot][n2_right_slot] >= 0 && index12[k_right_slot][n2_right_slot] < KW;
+          const Index index = (k_right + k_right_slot * 16) / by_C / by_count8 * stride_0 + n2_right_index2[n2_right_slot] + padding_0 - count6 - count10;
+          kh[k_right_slot][n2_right_slot] = index - stride_0;
+          const Index index2 = (k_right + k_right_slot * 16) / by_C % by_count8 * stride_1 + n2_right_index3[n2_right_slot] + padding_1 - count11 - count14;
+          kw[k_right_slot][n2_right_slot] = index2 - stride_1;
+          mask2[k_right_slot][n2_right_slot] = n2_right + n2_right_slot / VECTOR * (VECTOR * 8) < count4 && k_right + k_right_slot * 16 < count5 && kh[k_right_slot][n2_right_slot] >= 0 && kh[k_right_slot][n2_right_slot] < KH && kw[k_right_slot][n2_right_slot] >= 0 && kw[k_right_slot][n2_right_slot] < KW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (m_left_index2[m_left_slot] * (C * H * W) + index[m_left_slot][k_left_slot] * (C * W) + index2[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), x_packed_ptr + (n[m_left_slot] * (C * H * W) + h[m_left_slot][k_left_slot] * (C * W) + w[m_left_slot][k_left_slot] * C + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_C), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int n2_right_slot = 0; n2_right_slot < 8; n2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_C * (KH * KW * O) + index7[k_right_slot][n2_right_slot] * (KW * O) + index12[k_right_slot][n2_right_slot] * O + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_O), mask2[k_right_slot][n2_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, n2_right_lane * VECTOR + n2_right_slot / VECTOR * (VECTOR * 8)), weight_packed_ptr + ((k_right + k_right_slot * 16) % by_C * (KH * KW * O) + kh[k_right_slot][n2_right_slot] * (KW * O) + kw[k_right_slot][n2_right_slot] * O + (n2_right + n2_right_slot / VECTOR * (VECTOR * 8)) % by_O), mask2[k_right_slot][n2_right_slot]);
         }
       }
     }
@@ -1105,34 +1105,34 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_forward_y_sum_product
   float bias[16];
   #pragma unroll
   for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-    load_data<1>(&bias[n2_slot], bias_ptr + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * bias_stride_0, n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
+    load_data<1>(&bias[n2_slot], bias_ptr + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * bias_stride_0, n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4);
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(y_sum_parts_ptr + (part * (count * count2 * N * O * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6);
+      store_one(y_sum_parts_ptr + (part * (count * count2 * N * O * stride_0 * stride_1) + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) * (count * count2 * N) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), y_sum_so_far[m_slot][n2_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4);
     }
   }
-  Index index14[4][16];
-  Index index16[4][16];
-  bool mask4[4][16];
+  Index oh[4][16];
+  Index ow[4][16];
+  bool mask3[4][16];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      const Index index13 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count % by_count2 * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O / by_stride_1;
-      index14[m_slot][n2_slot] = index13 - count18;
-      const Index index15 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O % by_stride_1;
-      index16[m_slot][n2_slot] = index15 - count23;
-      mask4[m_slot][n2_slot] = parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count4 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count6 && index14[m_slot][n2_slot] >= 0 && index14[m_slot][n2_slot] < OH && index16[m_slot][n2_slot] >= 0 && index16[m_slot][n2_slot] < OW && index13 < count18 + OH && index15 < count23 + OW;
+      const Index index3 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count % by_count2 * stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O / by_stride_1;
+      oh[m_slot][n2_slot] = index3 - count10;
+      const Index index4 = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count * stride_1 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) / by_O % by_stride_1;
+      ow[m_slot][n2_slot] = index4 - count14;
+      mask3[m_slot][n2_slot] = parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count3 && n2 + (n2_slot / 2 * 8 + n2_slot % 2) < count4 && oh[m_slot][n2_slot] >= 0 && oh[m_slot][n2_slot] < OH && ow[m_slot][n2_slot] >= 0 && ow[m_slot][n2_slot] < OW && index3 < count10 + OH && index4 < count14 + OW;
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int n2_slot = 0; n2_slot < 16; ++n2_slot) {
-      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count / by_count2 * y_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * y_stride_1 + index14[m_slot][n2_slot] * y_stride_2 + index16[m_slot][n2_slot] * y_stride_3), bias[n2_slot] + y_sum_so_far[m_slot][n2_slot], mask4[m_slot][n2_slot]);
+      store_one(y_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_count / by_count2 * y_stride_0 + (n2 + (n2_slot / 2 * 8 + n2_slot % 2)) % by_O * y_stride_1 + oh[m_slot][n2_slot] * y_stride_2 + ow[m_slot][n2_slot] * y_stride_3), bias[n2_slot] + y_sum_so_far[m_slot][n2_slot], mask3[m_slot][n2_slot]);
     }
   }
 }
@@ -1156,9 +1156,9 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_product_fi
   const Index n2 = program / by_m_tiles * BLOCK_N2 + n2_lane;
   const bool n2_inside = n2 < O * stride_0 * stride_1;
   const Index m = program % by_m_tiles * BLOCK_M + m_lane;
-  const Index n2_index = n2 % by_O;
+  const Index o = n2 % by_O;
   real bias;
-  load_data<1>(&bias, bias_ptr + n2_index * bias_stride_0, n2_inside);
+  load_data<1>(&bias, bias_ptr + o * bias_stride_0, n2_inside);
   const bool m_inside = m < count3 * count4 * N;
   real y_sum_so_far = real(0.0);
   const Index y_sum_parts_stride = count3 * count4 * N * O * stride_0 * stride_1;
@@ -1174,16 +1174,16 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_product_fi
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index count10 = count7 > count8 ? count9 : 0;
-  const Index count14 = count11 > count12 ? count13 : 0;
+  const Index count = count7 > count8 ? count9 : 0;
+  const Index count2 = count11 > count12 ? count13 : 0;
   const Index m_index = m / by_count3;
-  const Index n2_index2 = n2 / by_O;
-  const Index index = m_index % by_count4 * stride_0 + n2_index2 / by_stride_1;
-  const Index index2 = index - count10;
-  const Index index3 = m % by_count3 * stride_1 + n2_index2 % by_stride_1;
-  const Index index4 = index3 - count14;
-  const bool mask2 = n2_inside && m_inside && index2 >= 0 && index2 < OH && index4 >= 0 && index4 < OW && index < count10 + OH && index3 < count14 + OW;
-  store_one(y_ptr + (m_index / by_count4 * y_stride_0 + n2_index * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2 && part_lane == 0);
+  const Index n2_index = n2 / by_O;
+  const Index index = m_index % by_count4 * stride_0 + n2_index / by_stride_1;
+  const Index oh = index - count;
+  const Index index2 = m % by_count3 * stride_1 + n2_index % by_stride_1;
+  const Index ow = index2 - count2;
+  const bool mask = n2_inside && m_inside && oh >= 0 && oh < OH && ow >= 0 && ow < OW && index < count + OH && index2 < count2 + OW;
+  store_one(y_ptr + (m_index / by_count4 * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum, mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1240,12 +1240,12 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
   real y_sum_so_far[4] = {};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_count6 = {count6, count6_inverse};
-  const Index count12 = count10 * stride_0;
-  const Index count16 = count13 > count14 ? count15 : 0;
-  const Index count17 = count11 * stride_1;
-  const Index count21 = count18 > count19 ? count20 : 0;
-  const Index oh_outer_index2 = oh_outer + count10 + 1;
-  const Index ow_outer_index2 = ow_outer + count11 + 1;
+  const Index count5 = count10 * stride_0;
+  const Index count7 = count13 > count14 ? count15 : 0;
+  const Index count12 = count11 * stride_1;
+  const Index count16 = count18 > count19 ? count20 : 0;
+  const Index oh_outer_index = oh_outer + count10 + 1;
+  const Index ow_outer_index = ow_outer + count11 + 1;
   for (Index tile = part; tile < count3 * count4 * count6; tile += parts) {
     const Index c = tile / by_count6 / by_count4 * BLOCK_C + c_lane;
     const bool c_inside = c < C;
@@ -1253,28 +1253,28 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
     const bool kh_inside = kh < count8;
     const Index kw = tile % by_count6 * BLOCK_KW + kw_lane;
     const bool kw_inside = kw < count9;
-    const Index index = oh_outer_index2 - kh;
-    const Index index2 = ow_outer_index2 - kw;
-    const Index index7 = kh * stride_0 + oh_inner + padding_0 - count12 - count16 - stride_0;
-    const Index index12 = kw * stride_1 + ow_inner + padding_1 - count17 - count21 - stride_1;
-    const bool test7 = index7 >= 0;
-    const bool test8 = index7 < KH;
-    const bool test9 = index12 >= 0;
-    const bool test10 = index12 < KW;
+    const Index h = oh_outer_index - kh;
+    const Index w = ow_outer_index - kw;
+    const Index kh2 = kh * stride_0 + oh_inner + padding_0 - count5 - count7 - stride_0;
+    const Index kw2 = kw * stride_1 + ow_inner + padding_1 - count12 - count16 - stride_1;
+    const bool test = kh2 >= 0;
+    const bool test2 = kh2 < KH;
+    const bool test3 = kw2 >= 0;
+    const bool test4 = kw2 < KW;
     bool mask[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_outer_inside && ow_outer_inside && c_inside && kh_inside && kw_inside && index >= 0 && index < H && index2 >= 0 && index2 < W;
+      mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_outer_inside && ow_outer_inside && c_inside && kh_inside && kw_inside && h >= 0 && h < H && w >= 0 && w < W;
     }
-    const bool mask2 = o_inside && oh_inner_inside && ow_inner_inside && c_inside && kh_inside && kw_inside && test7 && test8 && test9 && test10;
+    const bool mask2 = o_inside && oh_inner_inside && ow_inner_inside && c_inside && kh_inside && kw_inside && test && test2 && test3 && test4;
     real x[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index * x_stride_2 + index2 * x_stride_3), mask[n_slot]);
+      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
     }
     real weight;
-    load_data<1>(&weight, weight_ptr + (c * weight_stride_0 + o * weight_stride_1 + index7 * weight_stride_2 + index12 * weight_stride_3), mask2);
-    const bool mask3 = c_inside && kh_inside && kw_inside && test7 && test8 && test9 && test10;
+    load_data<1>(&weight, weight_ptr + (c * weight_stride_0 + o * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask2);
+    const bool mask3 = c_inside && kh_inside && kw_inside && test && test2 && test3 && test4;
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       y_sum_so_far[n_slot] = mask3 ? y_sum_so_far[n_slot] + x[n_slot] * weight : y_sum_so_far[n_slot];
@@ -1296,18 +1296,18 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     store_one(y_sum_parts_ptr + (part * (count2 * count * N * O * stride_0 * stride_1) + (n + n_slot * (BLOCK_N / 4)) * (count2 * count * O * stride_0 * stride_1) + o * (count2 * count * stride_0 * stride_1) + oh_outer * (count2 * stride_0 * stride_1) + oh_inner * (count2 * stride_1) + ow_outer * stride_1 + ow_inner), y_sum[n_slot], mask4[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
   }
-  const Index index13 = oh_outer * stride_0 + oh_inner;
-  const Index index14 = index13 - count16;
-  const Index index15 = ow_outer * stride_1 + ow_inner;
-  const Index index16 = index15 - count21;
+  const Index index = oh_outer * stride_0 + oh_inner;
+  const Index oh = index - count7;
+  const Index index2 = ow_outer * stride_1 + ow_inner;
+  const Index ow = index2 - count16;
   bool mask5[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask5[n_slot] = parts == 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && index14 >= 0 && index14 < OH && index16 >= 0 && index16 < OW && index13 < count16 + OH && index15 < count21 + OW;
+    mask5[n_slot] = parts == 1 && n + n_slot * (BLOCK_N / 4) < N && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && oh >= 0 && oh < OH && ow >= 0 && ow < OW && index < count7 + OH && index2 < count16 + OW;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + y_sum[n_slot], mask5[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum[n_slot], mask5[n_slot] && c_lane == 0 && kh_lane == 0 && kw_lane == 0);
   }
 }
 
@@ -1368,11 +1368,11 @@ __global__ void __launch_bounds__(256) conv_transpose2d_forward_y_sum_finish(
   const Index count6 = count3 > count4 ? count5 : 0;
   const Index count10 = count7 > count8 ? count9 : 0;
   const Index index = oh_outer * stride_0 + oh_inner;
-  const Index index2 = index - count6;
-  const Index index3 = ow_outer * stride_1 + ow_inner;
-  const Index index4 = index3 - count10;
-  const bool mask2 = n_inside && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && index2 >= 0 && index2 < OH && index4 >= 0 && index4 < OW && index < count6 + OH && index3 < count10 + OW;
-  store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2 && part_lane == 0);
+  const Index oh = index - count6;
+  const Index index2 = ow_outer * stride_1 + ow_inner;
+  const Index ow = index2 - count10;
+  const bool mask2 = n_inside && o_inside && oh_outer_inside && oh_inner_inside && ow_outer_inside && ow_inner_inside && oh >= 0 && oh < OH && ow >= 0 && ow < OW && index < count6 + OH && index2 < count10 + OW;
+  store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum, mask2 && part_lane == 0);
 }
 
 // A factor of a product is copied into an order in which it is read in vectors.
@@ -1430,18 +1430,18 @@ __global__ void __launch_bounds__(256, 2) conv_transpose2d_backward_model_d_x_su
   const int m = m_start + m_lane * 8;
   const int c_right = c_start + c_right_lane;
   const int c = c_start + c_lane;
-  const int count2 = H * N * W;
+  const int count = H * N * W;
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
+  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / by_W;
-    m_left_index2[m_left_slot] = m_left_index / by_H;
-    m_left_index4[m_left_slot] = m_left_index % by_H * 2;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
+    n[m_left_slot] = m_left_index / by_H;
+    m_left_index2[m_left_slot] = m_left_index % by_H * 2;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
   }
   float sums[2][32] = {};
   Pipeline<Half, 128, 128, 64, true, true, 8, 1, 3, false> tiles;
@@ -1450,21 +1450,21 @@ __global__ void __launch_bounds__(256, 2) conv_transpose2d_backward_model_d_x_su
     if (k_start < 2048) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[4][8];
-      int index4[4][8];
+      int oh[4][8];
+      int ow[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot) / 128 / 4 - 1;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + k_left_slot) / 128 % 4 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
+          oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + k_left_slot) / 128 / 4 - 1;
+          ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 128 % 4 - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (m_left_index2[m_left_slot] * (OH * OW * 128) + index2[m_left_slot][0] * (OW * 128) + index4[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (n[m_left_slot] * (OH * OW * 128) + oh[m_left_slot][0] * (OW * 128) + ow[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int c_right_slot = 0; c_right_slot < 4; ++c_right_slot) {
@@ -1486,7 +1486,7 @@ __global__ void __launch_bounds__(256, 2) conv_transpose2d_backward_model_d_x_su
   const Divisor<int> by_count3 = {H * W, count3_inverse};
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    if (d_x_present && m < count2) store<8>(d_x_ptr + (m / by_W / by_H * (H * W * 256) + (c + c_slot * 16) * (H * W) + m % by_count3), &d_x_so_far[c_slot][0]);
+    if (d_x_present && m < count) store<8>(d_x_ptr + (m / by_W / by_H * (H * W * 256) + (c + c_slot * 16) * (H * W) + m % by_count3), &d_x_so_far[c_slot][0]);
   }
 }
 
@@ -1521,47 +1521,47 @@ __global__ void __launch_bounds__(256, 2) conv_transpose2d_backward_model_d_weig
   const int kh = cell / 2 / 4;
   const int kw = cell / 2 % 4;
   float d_weight_sum_so_far[2][32] = {};
-  const int OW_count2 = (OW + 1) >> 1;
-  const int OH_count2 = (OH + 1) >> 1;
-  const int count2 = OW_count2 * OH_count2 * N;
-  const Divisor<int> by_OW_count2 = {OW_count2, OW_count2_inverse};
-  const Divisor<int> by_OH_count2 = {OH_count2, OH_count2_inverse};
-  const int kh_index2 = (1 - kh) & 1;
-  const int kh_index5 = (kh_index2 + 1 - kh) >> 1;
-  const int kw_index2 = (1 - kw) & 1;
-  const int kw_index5 = (kw_index2 + 1 - kw) >> 1;
+  const int OW_count = (OW + 1) >> 1;
+  const int OH_count = (OH + 1) >> 1;
+  const int count = OW_count * OH_count * N;
+  const Divisor<int> by_OW_count2 = {OW_count, OW_count2_inverse};
+  const Divisor<int> by_OH_count2 = {OH_count, OH_count2_inverse};
+  const int kh_index = (1 - kh) & 1;
+  const int kh_index2 = (kh_index + 1 - kh) >> 1;
+  const int kw_index = (1 - kw) & 1;
+  const int kw_index2 = (kw_index + 1 - kw) >> 1;
   Pipeline<Half, 128, 128, 64, false, false, 8, 1, 3, false> tiles;
-  for (int tile = part; tile < ((count2 + 63) >> 6) + parts * tiles.ahead; tile += parts) {
+  for (int tile = part; tile < ((count + 63) >> 6) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
-    if (tile < ((count2 + 63) >> 6)) {
+    if (tile < ((count + 63) >> 6)) {
       const int k_start = tile * 64;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane;
-      int index[4];
-      int index2[4];
+      int h[4];
+      int w[4];
       bool mask[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        const int k_left_index3 = (k_left + k_left_slot * 16) / by_OW_count2 % by_OH_count2;
-        index[k_left_slot] = kh_index5 + k_left_index3;
-        const int k_left_index4 = (k_left + k_left_slot * 16) % by_OW_count2;
-        index2[k_left_slot] = k_left_index4 + kw_index5;
-        mask[k_left_slot] = k_left + k_left_slot * 16 < count2 && index[k_left_slot] >= 0 && index[k_left_slot] < H && index2[k_left_slot] >= 0 && index2[k_left_slot] < W && k_left_index3 * 2 + kh_index2 < OH && k_left_index4 * 2 + kw_index2 < OW;
+        const int k_left_index2 = (k_left + k_left_slot * 16) / by_OW_count2 % by_OH_count2;
+        h[k_left_slot] = kh_index2 + k_left_index2;
+        const int k_left_index3 = (k_left + k_left_slot * 16) % by_OW_count2;
+        w[k_left_slot] = k_left_index3 + kw_index2;
+        mask[k_left_slot] = k_left + k_left_slot * 16 < count && h[k_left_slot] >= 0 && h[k_left_slot] < H && w[k_left_slot] >= 0 && w[k_left_slot] < W && k_left_index2 * 2 + kh_index < OH && k_left_index3 * 2 + kw_index < OW;
       }
-      int index5[4];
-      int index6[4];
+      int oh[4];
+      int ow[4];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        index5[k_right_slot] = (k_right + k_right_slot * 16) / by_OW_count2 % by_OH_count2 * 2 + kh_index2;
-        index6[k_right_slot] = (k_right + k_right_slot * 16) % by_OW_count2 * 2 + kw_index2;
+        oh[k_right_slot] = (k_right + k_right_slot * 16) / by_OW_count2 % by_OH_count2 * 2 + kh_index;
+        ow[k_right_slot] = (k_right + k_right_slot * 16) % by_OW_count2 * 2 + kw_index;
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(c_left_lane * 8, k_left_lane + k_left_slot * 16), x_packed_ptr + ((k_left + k_left_slot * 16) / by_OW_count2 / by_OH_count2 * (H * W * 256) + index[k_left_slot] * (W * 256) + index2[k_left_slot] * 256 + c_left), mask[k_left_slot]);
+        copy_async<8>(tiles.left(c_left_lane * 8, k_left_lane + k_left_slot * 16), x_packed_ptr + ((k_left + k_left_slot * 16) / by_OW_count2 / by_OH_count2 * (H * W * 256) + h[k_left_slot] * (W * 256) + w[k_left_slot] * 256 + c_left), mask[k_left_slot]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8), d_y_packed_ptr + ((k_right + k_right_slot * 16) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + index5[k_right_slot] * (OW * 128) + index6[k_right_slot] * 128 + o_right), k_right + k_right_slot * 16 < count2 && index5[k_right_slot] < OH && index6[k_right_slot] < OW);
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 16, o_right_lane * 8), d_y_packed_ptr + ((k_right + k_right_slot * 16) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + oh[k_right_slot] * (OW * 128) + ow[k_right_slot] * 128 + o_right), k_right + k_right_slot * 16 < count && oh[k_right_slot] < OH && ow[k_right_slot] < OW);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1626,9 +1626,9 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_model_d_bias_su
   const int cell = program / by_parts;
   float d_bias_sum_so_far = 0.0f;
   const int count = OH * OW;
-  const int count3 = (count + 4095) >> 12;
-  const Divisor<int> by_count3 = {count3, count3_inverse};
-  for (int tile = part; tile < N * count3; tile += parts) {
+  const int count2 = (count + 4095) >> 12;
+  const Divisor<int> by_count3 = {count2, count3_inverse};
+  for (int tile = part; tile < N * count2; tile += parts) {
     const int oh_ow = tile % by_count3 * 4096 + thread * 8;
     float d_y[16];
     #pragma unroll
@@ -1691,19 +1691,19 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_su
   const int m = m_start + m_lane;
   const int c_right = c_start + c_right_lane;
   const int c = c_start + c_lane * 2;
-  const int count2 = H * N * W;
+  const int count = H * N * W;
   float d_x_so_far[4][32] = {};
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
+  int n[4];
   int m_left_index2[4];
-  int m_left_index4[4];
-  int m_left_index6[4];
+  int m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const int m_left_index = (m_left + m_left_slot * 32) / by_W;
-    m_left_index2[m_left_slot] = m_left_index / by_H;
-    m_left_index4[m_left_slot] = m_left_index % by_H * 2;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
+    n[m_left_slot] = m_left_index / by_H;
+    m_left_index2[m_left_slot] = m_left_index % by_H * 2;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_W * 2;
   }
   Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
   for (int k_start = 0; k_start < 2048 + 32 * tiles.ahead; k_start += 32) {
@@ -1711,21 +1711,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_su
     if (k_start < 2048) {
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
-      int index2[4][8];
-      int index4[4][8];
+      int oh[4][8];
+      int ow[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + k_left_slot) / 128 / 4 - 1;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + k_left_slot) / 128 % 4 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
+          oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + k_left_slot) / 128 / 4 - 1;
+          ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + k_left_slot) / 128 % 4 - 1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
-        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (m_left_index2[m_left_slot] * (OH * OW * 128) + index2[m_left_slot][0] * (OW * 128) + index4[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
+        copy_async<8>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * 8), d_y_packed_ptr + (n[m_left_slot] * (OH * OW * 128) + oh[m_left_slot][0] * (OW * 128) + ow[m_left_slot][0] * 128 + k_left % 128), mask[m_left_slot][0]);
       }
       #pragma unroll
       for (int c_right_slot = 0; c_right_slot < 4; ++c_right_slot) {
@@ -1740,7 +1740,7 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_model_d_x_su
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 32; ++c_slot) {
-      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H * (H * W * 256) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count3] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H * (H * W * 256) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count3] = convert<Half>(d_x_so_far[m_slot][c_slot]);
     }
   }
 }
@@ -1776,47 +1776,47 @@ __global__ void __launch_bounds__(128, 2) conv_transpose2d_backward_model_d_weig
   const int kh = cell / 2 / 4;
   const int kw = cell / 2 % 4;
   float d_weight_sum_so_far[4][32] = {};
-  const int OW_count2 = (OW + 1) >> 1;
-  const int OH_count2 = (OH + 1) >> 1;
-  const int count2 = OW_count2 * OH_count2 * N;
-  const Divisor<int> by_OW_count2 = {OW_count2, OW_count2_inverse};
-  const Divisor<int> by_OH_count2 = {OH_count2, OH_count2_inverse};
-  const int kh_index2 = (1 - kh) & 1;
-  const int kh_index5 = (kh_index2 + 1 - kh) >> 1;
-  const int kw_index2 = (1 - kw) & 1;
-  const int kw_index5 = (kw_index2 + 1 - kw) >> 1;
+  const int OW_count = (OW + 1) >> 1;
+  const int OH_count = (OH + 1) >> 1;
+  const int count = OW_count * OH_count * N;
+  const Divisor<int> by_OW_count2 = {OW_count, OW_count2_inverse};
+  const Divisor<int> by_OH_count2 = {OH_count, OH_count2_inverse};
+  const int kh_index = (1 - kh) & 1;
+  const int kh_index2 = (kh_index + 1 - kh) >> 1;
+  const int kw_index = (1 - kw) & 1;
+  const int kw_index2 = (kw_index + 1 - kw) >> 1;
   Pipeline<Half, 128, 128, 32, false, false, 4, 1, 3, false> tiles;
-  for (int tile = part; tile < ((count2 + 31) >> 5) + parts * tiles.ahead; tile += parts) {
+  for (int tile = part; tile < ((count + 31) >> 5) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
-    if (tile < ((count2 + 31) >> 5)) {
+    if (tile < ((count + 31) >> 5)) {
       const int k_start = tile * 32;
       const int k_left = k_start + k_left_lane;
       const int k_right = k_start + k_right_lane;
-      int index[4];
-      int index2[4];
+      int h[4];
+      int w[4];
       bool mask[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        const int k_left_index3 = (k_left + k_left_slot * 8) / by_OW_count2 % by_OH_count2;
-        index[k_left_slot] = kh_index5 + k_left_index3;
-        const int k_left_index4 = (k_left + k_left_slot * 8) % by_OW_count2;
-        index2[k_left_slot] = k_left_index4 + kw_index5;
-        mask[k_left_slot] = k_left + k_left_slot * 8 < count2 && index[k_left_slot] >= 0 && index[k_left_slot] < H && index2[k_left_slot] >= 0 && index2[k_left_slot] < W && k_left_index3 * 2 + kh_index2 < OH && k_left_index4 * 2 + kw_index2 < OW;
+        const int k_left_index2 = (k_left + k_left_slot * 8) / by_OW_count2 % by_OH_count2;
+        h[k_left_slot] = kh_index2 + k_left_index2;
+        const int k_left_index3 = (k_left + k_left_slot * 8) % by_OW_count2;
+        w[k_left_slot] = k_left_index3 + kw_index2;
+        mask[k_left_slot] = k_left + k_left_slot * 8 < count && h[k_left_slot] >= 0 && h[k_left_slot] < H && w[k_left_slot] >= 0 && w[k_left_slot] < W && k_left_index2 * 2 + kh_index < OH && k_left_index3 * 2 + kw_index < OW;
       }
-      int index5[4];
-      int index6[4];
+      int oh[4];
+      int ow[4];
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        index5[k_right_slot] = (k_right + k_right_slot * 8) / by_OW_count2 % by_OH_count2 * 2 + kh_index2;
-        index6[k_right_slot] = (k_right + k_right_slot * 8) % by_OW_count2 * 2 + kw_index2;
+        oh[k_right_slot] = (k_right + k_right_slot * 8) / by_OW_count2 % by_OH_count2 * 2 + kh_index;
+        ow[k_right_slot] = (k_right + k_right_slot * 8) % by_OW_count2 * 2 + kw_index;
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        copy_async<8>(tiles.left(c_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW_count2 / by_OH_count2 * (H * W * 256) + index[k_left_slot] * (W * 256) + index2[k_left_slot] * 256 + c_left), mask[k_left_slot]);
+        copy_async<8>(tiles.left(c_left_lane * 8, k_left_lane + k_left_slot * 8), x_packed_ptr + ((k_left + k_left_slot * 8) / by_OW_count2 / by_OH_count2 * (H * W * 256) + h[k_left_slot] * (W * 256) + w[k_left_slot] * 256 + c_left), mask[k_left_slot]);
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 4; ++k_right_slot) {
-        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, o_right_lane * 8), d_y_packed_ptr + ((k_right + k_right_slot * 8) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + index5[k_right_slot] * (OW * 128) + index6[k_right_slot] * 128 + o_right), k_right + k_right_slot * 8 < count2 && index5[k_right_slot] < OH && index6[k_right_slot] < OW);
+        copy_async<8>(tiles.right(k_right_lane + k_right_slot * 8, o_right_lane * 8), d_y_packed_ptr + ((k_right + k_right_slot * 8) / by_OW_count2 / by_OH_count2 * (OH * OW * 128) + oh[k_right_slot] * (OW * 128) + ow[k_right_slot] * 128 + o_right), k_right + k_right_slot * 8 < count && oh[k_right_slot] < OH && ow[k_right_slot] < OW);
       }
     }
     tiles.end(d_weight_sum_so_far);
@@ -1899,22 +1899,22 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
   const Index c_right = c_start + c_right_lane;
   const Index c = c_start + c_lane * 2;
   const Index part = program % by_parts;
-  const Index count2 = H * N * W;
+  const Index count = H * N * W;
   float d_x_so_far[4][16] = {};
-  const Index count5 = KH * KW * O;
+  const Index count2 = KH * KW * O;
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_H = {H, H_inverse};
   const Divisor<Index> by_O = {O, O_inverse};
   const Divisor<Index> by_KW = {KW, KW_inverse};
+  Index n[4];
   Index m_left_index2[4];
-  Index m_left_index4[4];
-  Index m_left_index6[4];
+  Index m_left_index3[4];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
     const Index m_left_index = (m_left + m_left_slot * 32) / by_W;
-    m_left_index2[m_left_slot] = m_left_index / by_H;
-    m_left_index4[m_left_slot] = m_left_index % by_H * stride_0;
-    m_left_index6[m_left_slot] = (m_left + m_left_slot * 32) % by_W * stride_1;
+    n[m_left_slot] = m_left_index / by_H;
+    m_left_index2[m_left_slot] = m_left_index % by_H * stride_0;
+    m_left_index3[m_left_slot] = (m_left + m_left_slot * 32) % by_W * stride_1;
   }
   Pipeline<Operand<Float>, 128, 64, 32, true, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count3 + parts * tiles.ahead; tile += parts) {
@@ -1923,30 +1923,30 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane * VECTOR;
       const Index k_right = k_start + k_right_lane * VECTOR;
-      Index index2[4][8];
-      Index index4[4][8];
+      Index oh[4][8];
+      Index ow[4][8];
       bool mask[4][8];
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          index2[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_KW - padding_0;
-          index4[m_left_slot][k_left_slot] = m_left_index6[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O % by_KW - padding_1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count5 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < OH && index4[m_left_slot][k_left_slot] >= 0 && index4[m_left_slot][k_left_slot] < OW;
+          oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O / by_KW - padding_0;
+          ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] + (k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR)) / by_O % by_KW - padding_1;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && k_left + (k_left_slot / VECTOR * (VECTOR * 4) + k_left_slot % VECTOR) < count2 && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
       for (int m_left_slot = 0; m_left_slot < 4; ++m_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; k_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (m_left_index2[m_left_slot] * (O * OH * OW) + index2[m_left_slot][k_left_slot] * (O * OW) + index4[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
+          copy_factor<VECTOR>(tiles.left(m_left_lane + m_left_slot * 32, k_left_lane * VECTOR + k_left_slot / VECTOR * (VECTOR * 4)), d_y_packed_ptr + (n[m_left_slot] * (O * OH * OW) + oh[m_left_slot][k_left_slot] * (O * OW) + ow[m_left_slot][k_left_slot] * O + (k_left + k_left_slot / VECTOR * (VECTOR * 4)) % by_O), mask[m_left_slot][k_left_slot]);
         }
       }
       #pragma unroll
       for (int c_right_slot = 0; c_right_slot < 2; ++c_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * (KH * KW * O) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), c_right + c_right_slot * 32 < C && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count5);
+          copy_factor<VECTOR>(tiles.right(k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 4), c_right_lane + c_right_slot * 32), weight_packed_ptr + ((c_right + c_right_slot * 32) * (KH * KW * O) + (k_right + k_right_slot / VECTOR * (VECTOR * 4))), c_right + c_right_slot * 32 < C && k_right + k_right_slot / VECTOR * (VECTOR * 4) < count2);
         }
       }
     }
@@ -1957,14 +1957,14 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_x_sum_prod
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      store_one(d_x_sum_parts_ptr + (part * (C * H * N * W) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * N * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][c_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && c + (c_slot / 2 * 8 + c_slot % 2) < C);
+      store_one(d_x_sum_parts_ptr + (part * (C * H * N * W) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (H * N * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][c_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && c + (c_slot / 2 * 8 + c_slot % 2) < C);
     }
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H * d_x_stride_0 + (c + (c_slot / 2 * 8 + c_slot % 2)) * d_x_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W % by_H * d_x_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W * d_x_stride_3), d_x_so_far[m_slot][c_slot], d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2 && c + (c_slot / 2 * 8 + c_slot % 2) < C);
+      store_one(d_x_ptr + ((m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H * d_x_stride_0 + (c + (c_slot / 2 * 8 + c_slot % 2)) * d_x_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W % by_H * d_x_stride_2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_W * d_x_stride_3), d_x_so_far[m_slot][c_slot], d_x_present && parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && c + (c_slot / 2 * 8 + c_slot % 2) < C);
     }
   }
 }
@@ -2051,18 +2051,18 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_x_sum(
     const Index kh = tile / by_count4 % by_count2 * BLOCK_KH + kh_lane;
     const bool kh_inside = kh < KH;
     const Index kw = tile % by_count4 * BLOCK_KW + kw_lane * VECTOR;
-    const Index index2 = h_index + kh - padding_0;
-    Index index4[8];
+    const Index oh = h_index + kh - padding_0;
+    Index ow[8];
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      index4[kw_slot] = w_index + (kw + (kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) + kw_slot % VECTOR)) - padding_1;
+      ow[kw_slot] = w_index + (kw + (kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) + kw_slot % VECTOR)) - padding_1;
     }
-    const bool test = index2 >= 0;
-    const bool test2 = index2 < OH;
+    const bool test = oh >= 0;
+    const bool test2 = oh < OH;
     bool mask[8];
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      mask[kw_slot] = n_inside && h_inside && w_inside && o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && test && test2 && index4[kw_slot] >= 0 && index4[kw_slot] < OW;
+      mask[kw_slot] = n_inside && h_inside && w_inside && o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && test && test2 && ow[kw_slot] >= 0 && ow[kw_slot] < OW;
     }
     real weight[8];
     #pragma unroll
@@ -2072,19 +2072,19 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_x_sum(
     real d_y[8];
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      load_data<1>(&d_y[kw_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index2 * d_y_stride_2 + index4[kw_slot] * d_y_stride_3), mask[kw_slot]);
+      load_data<1>(&d_y[kw_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow[kw_slot] * d_y_stride_3), mask[kw_slot]);
     }
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      const bool mask3 = o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && test && test2 && index4[kw_slot] >= 0 && index4[kw_slot] < OW;
-      d_x_so_far = mask3 ? d_x_so_far + d_y[kw_slot] * weight[kw_slot] : d_x_so_far;
+      const bool mask2 = o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && test && test2 && ow[kw_slot] >= 0 && ow[kw_slot] < OW;
+      d_x_so_far = mask2 ? d_x_so_far + d_y[kw_slot] * weight[kw_slot] : d_x_so_far;
     }
   }
   real d_x;
   d_x = across_some_threads<Sum, 256>(d_x_so_far, BLOCK_KW / 8 - 1 + (BLOCK_KH - 1) * (BLOCK_KW / 8 * BLOCK_W) + (BLOCK_O - 1) * (BLOCK_KW / 8 * BLOCK_W * BLOCK_KH * BLOCK_H * BLOCK_C));
   store_one(d_x_sum_parts_ptr + (part * (C * H * N * W) + n * (C * H * W) + c * (H * W) + h * W + w), d_x, parts > 1 && n_inside && c_inside && h_inside && w_inside && o_lane == 0 && kh_lane == 0 && kw_lane == 0);
-  const bool mask5 = d_x_present && parts == 1 && n_inside && c_inside && h_inside && w_inside;
-  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, mask5 && o_lane == 0 && kh_lane == 0 && kw_lane == 0);
+  const bool mask3 = d_x_present && parts == 1 && n_inside && c_inside && h_inside && w_inside;
+  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, mask3 && o_lane == 0 && kh_lane == 0 && kw_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -2161,15 +2161,15 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
   const Index kh = cell / by_c_tiles / by_o_tiles / by_KW;
   const Index kw = cell / by_c_tiles / by_o_tiles % by_KW;
   float d_weight_sum_so_far[4][16] = {};
-  const Index count5 = count2 * count3 * N;
+  const Index count4 = count2 * count3 * N;
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
-  const Index kh_index4 = floor_modulo(padding_0 - kh, by_stride_0) * stride_0_count % by_stride_0;
+  const Index kh_index = floor_modulo(padding_0 - kh, by_stride_0) * stride_0_count % by_stride_0;
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index kw_index4 = floor_modulo(padding_1 - kw, by_stride_1) * stride_1_count % by_stride_1;
-  const Index kh_index7 = floor_divide(kh_index4 + padding_0 - kh, by_stride_0);
-  const Index kw_index7 = floor_divide(kw_index4 + padding_1 - kw, by_stride_1);
+  const Index kw_index = floor_modulo(padding_1 - kw, by_stride_1) * stride_1_count % by_stride_1;
+  const Index kh_index2 = floor_divide(kh_index + padding_0 - kh, by_stride_0);
+  const Index kw_index2 = floor_divide(kw_index + padding_1 - kw, by_stride_1);
   Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_weight_sum_so_far);
@@ -2177,19 +2177,19 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
       const Index k_start = tile * 32;
       const Index k_left = k_start + k_left_lane;
       const Index k_right = k_start + k_right_lane;
-      Index index[4];
-      Index index2[4];
+      Index oh[4];
+      Index ow[4];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
-        index[k_left_slot] = (k_left + k_left_slot * 8) / by_count3 % by_count2 * stride_0 + kh_index4;
-        index2[k_left_slot] = (k_left + k_left_slot * 8) % by_count3 * stride_1 + kw_index4;
+        oh[k_left_slot] = (k_left + k_left_slot * 8) / by_count3 % by_count2 * stride_0 + kh_index;
+        ow[k_left_slot] = (k_left + k_left_slot * 8) % by_count3 * stride_1 + kw_index;
       }
       bool mask[4][8];
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int o_left_slot = 0; o_left_slot < 8; ++o_left_slot) {
-          mask[k_left_slot][o_left_slot] = o_left + o_left_slot / VECTOR * (VECTOR * 16) < O && k_left + k_left_slot * 8 < count5 && index[k_left_slot] < OH && index2[k_left_slot] < OW;
+          mask[k_left_slot][o_left_slot] = o_left + o_left_slot / VECTOR * (VECTOR * 16) < O && k_left + k_left_slot * 8 < count4 && oh[k_left_slot] < OH && ow[k_left_slot] < OW;
         }
       }
       bool mask2[2][8];
@@ -2197,21 +2197,21 @@ __global__ void __launch_bounds__(128, 1) conv_transpose2d_backward_d_weight_sum
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int c_right_slot = 0; c_right_slot < 8; ++c_right_slot) {
-          mask2[k_right_slot][c_right_slot] = c_right + c_right_slot / VECTOR * (VECTOR * 8) < C && k_right + k_right_slot * 16 < count5 && (k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index7 >= 0 && (k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index7 < H && (k_right + k_right_slot * 16) % by_count3 + kw_index7 >= 0 && (k_right + k_right_slot * 16) % by_count3 + kw_index7 < W && (k_right + k_right_slot * 16) / by_count3 % by_count2 * stride_0 + kh_index4 < OH && (k_right + k_right_slot * 16) % by_count3 * stride_1 + kw_index4 < OW;
+          mask2[k_right_slot][c_right_slot] = c_right + c_right_slot / VECTOR * (VECTOR * 8) < C && k_right + k_right_slot * 16 < count4 && (k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index2 >= 0 && (k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index2 < H && (k_right + k_right_slot * 16) % by_count3 + kw_index2 >= 0 && (k_right + k_right_slot * 16) % by_count3 + kw_index2 < W && (k_right + k_right_slot * 16) / by_count3 % by_count2 * stride_0 + kh_index < OH && (k_right + k_right_slot * 16) % by_count3 * stride_1 + kw_index < OW;
         }
       }
       #pragma unroll
       for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
         #pragma unroll
         for (int o_left_slot = 0; o_left_slot < 8; o_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(o_left_lane * VECTOR + o_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), d_y_packed_ptr + ((k_left + k_left_slot * 8) / by_count3 / by_count2 * (O * OH * OW) + index[k_left_slot] * (O * OW) + index2[k_left_slot] * O + (o_left + o_left_slot / VECTOR * (VECTOR * 16))), mask[k_left_slot][o_left_slot]);
+          copy_factor<VECTOR>(tiles.left(o_left_lane * VECTOR + o_left_slot / VECTOR * (VECTOR * 16), k_left_lane + k_left_slot * 8), d_y_packed_ptr + ((k_left + k_left_slot * 8) / by_count3 / by_count2 * (O * OH * OW) + oh[k_left_slot] * (O * OW) + ow[k_left_slot] * O + (o_left + o_left_slot / VECTOR * (VECTOR * 16))), mask[k_left_slot][o_left_slot]);
         }
       }
       #pragma unroll
       for (int k_right_slot = 0; k_right_slot < 2; ++k_right_slot) {
         #pragma unroll
         for (int c_right_slot = 0; c_right_slot < 8; c_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * VECTOR + c_right_slot / VECTOR * (VECTOR * 8)), x_packed_ptr + ((k_right + k_right_slot * 16) / by_count3 / by_count2 * (C * H * W) + ((k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index7) * (C * W) + ((k_right + k_right_slot * 16) % by_count3 + kw_index7) * C + (c_right + c_right_slot / VECTOR * (VECTOR * 8))), mask2[k_right_slot][c_right_slot]);
+          copy_factor<VECTOR>(tiles.right(k_right_lane + k_right_slot * 16, c_right_lane * VECTOR + c_right_slot / VECTOR * (VECTOR * 8)), x_packed_ptr + ((k_right + k_right_slot * 16) / by_count3 / by_count2 * (C * H * W) + ((k_right + k_right_slot * 16) / by_count3 % by_count2 + kh_index2) * (C * W) + ((k_right + k_right_slot * 16) % by_count3 + kw_index2) * C + (c_right + c_right_slot / VECTOR * (VECTOR * 8))), mask2[k_right_slot][c_right_slot]);
         }
       }
     }
@@ -2317,17 +2317,17 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum(
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_stride_0 = {stride_0, stride_0_inverse};
   const Divisor<Index> by_stride_1 = {stride_1, stride_1_inverse};
-  const Index kh_index4 = floor_modulo(padding_0 - kh, by_stride_0) * stride_0_count % by_stride_0;
-  Index kw_index4[8];
+  const Index kh_index = floor_modulo(padding_0 - kh, by_stride_0) * stride_0_count % by_stride_0;
+  Index kw_index[8];
   #pragma unroll
   for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-    kw_index4[kw_slot] = floor_modulo(padding_1 - (kw + (kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) + kw_slot % VECTOR)), by_stride_1) * stride_1_count % by_stride_1;
+    kw_index[kw_slot] = floor_modulo(padding_1 - (kw + (kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) + kw_slot % VECTOR)), by_stride_1) * stride_1_count % by_stride_1;
   }
-  const Index kh_index7 = floor_divide(kh_index4 + padding_0 - kh, by_stride_0);
-  Index kw_index7[8];
+  const Index kh_index2 = floor_divide(kh_index + padding_0 - kh, by_stride_0);
+  Index kw_index2[8];
   #pragma unroll
   for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-    kw_index7[kw_slot] = floor_divide(kw_index4[kw_slot] + padding_1 - (kw + (kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) + kw_slot % VECTOR)), by_stride_1);
+    kw_index2[kw_slot] = floor_divide(kw_index[kw_slot] + padding_1 - (kw + (kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) + kw_slot % VECTOR)), by_stride_1);
   }
   for (Index tile = part; tile < count * count2 * count4; tile += parts) {
     const Index n = tile / by_count4 / by_count2 * BLOCK_N + n_lane;
@@ -2336,32 +2336,32 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum(
     const bool oh_inside = oh < count6;
     const Index ow = tile % by_count4 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < count7;
-    const Index index = oh * stride_0 + kh_index4;
-    Index index2[8];
+    const Index oh2 = oh * stride_0 + kh_index;
+    Index ow2[8];
     #pragma unroll
-    for (int kw_slot = 0; kw_slot < 8; ++kw_slot) index2[kw_slot] = ow * stride_1 + kw_index4[kw_slot];
-    const bool test = index < OH;
-    const Index index3 = kh_index7 + oh;
+    for (int kw_slot = 0; kw_slot < 8; ++kw_slot) ow2[kw_slot] = ow * stride_1 + kw_index[kw_slot];
+    const bool test = oh2 < OH;
+    const Index h = kh_index2 + oh;
     bool mask[8];
     bool mask2[8];
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      mask[kw_slot] = o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && n_inside && oh_inside && ow_inside && test && index2[kw_slot] < OW;
-      mask2[kw_slot] = c_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && n_inside && oh_inside && ow_inside && index3 >= 0 && index3 < H && kw_index7[kw_slot] + ow >= 0 && kw_index7[kw_slot] + ow < W;
+      mask[kw_slot] = o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && n_inside && oh_inside && ow_inside && test && ow2[kw_slot] < OW;
+      mask2[kw_slot] = c_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && n_inside && oh_inside && ow_inside && h >= 0 && h < H && kw_index2[kw_slot] + ow >= 0 && kw_index2[kw_slot] + ow < W;
     }
     real d_y[8];
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      load_data<1>(&d_y[kw_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2[kw_slot] * d_y_stride_3), mask[kw_slot]);
+      load_data<1>(&d_y[kw_slot], d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh2 * d_y_stride_2 + ow2[kw_slot] * d_y_stride_3), mask[kw_slot]);
     }
     real x[8];
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      load_data<1>(&x[kw_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + (kw_index7[kw_slot] + ow) * x_stride_3), mask2[kw_slot]);
+      load_data<1>(&x[kw_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + h * x_stride_2 + (kw_index2[kw_slot] + ow) * x_stride_3), mask2[kw_slot]);
     }
     #pragma unroll
     for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-      d_weight_so_far[kw_slot] = n_inside && oh_inside && ow_inside && test && index2[kw_slot] < OW ? d_weight_so_far[kw_slot] + d_y[kw_slot] * x[kw_slot] : d_weight_so_far[kw_slot];
+      d_weight_so_far[kw_slot] = n_inside && oh_inside && ow_inside && test && ow2[kw_slot] < OW ? d_weight_so_far[kw_slot] + d_y[kw_slot] * x[kw_slot] : d_weight_so_far[kw_slot];
     }
   }
   real d_weight[8];
@@ -2373,14 +2373,14 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum(
   for (int kw_slot = 0; kw_slot < 8; kw_slot += VECTOR) {
     store_data<VECTOR>(d_weight_sum_parts_ptr + (part * (C * KH * KW * O) + c * (KH * KW * O) + o * (KH * KW) + kh * KW + (kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR))), &d_weight[kw_slot], parts > 1 && c_inside && o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
-  bool mask5[8];
+  bool mask3[8];
   #pragma unroll
   for (int kw_slot = 0; kw_slot < 8; ++kw_slot) {
-    mask5[kw_slot] = d_weight_present && parts == 1 && c_inside && o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW;
+    mask3[kw_slot] = d_weight_present && parts == 1 && c_inside && o_inside && kh_inside && kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR) < KW;
   }
   #pragma unroll
   for (int kw_slot = 0; kw_slot < 8; kw_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + (kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_3)), &d_weight[kw_slot], mask5[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    store_data<VECTOR>(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + (kw + kw_slot / VECTOR * (BLOCK_KW / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_3)), &d_weight[kw_slot], mask3[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
   }
 }
 
@@ -2867,7 +2867,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2875,8 +2881,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2921,6 +2927,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3117,58 +3126,54 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}) && C == 256 && KH == 4 && KW == 4 &&
-                             O == 128 && params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 2 &&
-                             params.stride[1] == 2 && x.address % 16 == 0 && (x.stride[0] == H * W * 256 || N <= 1) &&
-                             x.stride[1] == H * W && (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) &&
-                             weight.address % 16 == 0 && weight.stride[0] == 2048 && weight.stride[1] == 16 &&
-                             weight.stride[2] == 4 && weight.stride[3] == 1 && bias.address % 16 == 0 &&
-                             bias.stride[0] == 1 && y.address % 16 == 0 && (y.stride[0] == OH * OW * 128 || N <= 1) &&
-                             y.stride[1] == OH * OW && (y.stride[2] == OW || OH <= 1) &&
-                             (y.stride[3] == 1 || OW <= 1) && OW % 8 == 0 && W % 8 == 0 && N <= 1073741824 &&
-                             H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 &&
-                             x.span < 2147483647 && weight.span < 2147483647 && bias.span < 2147483647 &&
-                             y.span < 2147483647 && H * N * W * 256 <= 1073741824 &&
-                             OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N <= 1073741824 && H * W <= 1073741824 &&
-                             OW / 2 * (OH / 2) <= 1073741824 && H * W >= 8 &&
-                             OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N >= 32;
 
-    // model
-    if (may_be_fast && shared_bytes(plan) >= 98304) {
-      Buffer x_packed, weight_packed;
-      x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
-      launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x, x_packed, H,
-             W, floor_quotient(4611686018427387904, (H * W + 31) / 32) + 1);
-      weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
-      launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
-      launch<98304>(plan, conv_transpose2d_forward_model_y_sum<__nv_bfloat16>,
-                    (OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N + 127) / 128 * 4, 128, bias, y, x_packed,
-                    weight_packed, H, N, OH, floor_quotient(4611686018427387904, OH / 2 + 1) + 1, OW,
-                    floor_quotient(4611686018427387904, OW / 2 + 1) + 1, W);
-      return;
-    }
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &y}) && C == 256 && KH == 4 && KW == 4 && O == 128 &&
+        params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 2 && params.stride[1] == 2 &&
+        x.address % 16 == 0 && (x.stride[0] == H * W * 256 || N <= 1) && x.stride[1] == H * W &&
+        (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) && weight.address % 16 == 0 &&
+        weight.stride[0] == 2048 && weight.stride[1] == 16 && weight.stride[2] == 4 && weight.stride[3] == 1 &&
+        bias.address % 16 == 0 && bias.stride[0] == 1 && y.address % 16 == 0 &&
+        (y.stride[0] == OH * OW * 128 || N <= 1) && y.stride[1] == OH * OW && (y.stride[2] == OW || OH <= 1) &&
+        (y.stride[3] == 1 || OW <= 1) && OW % 8 == 0 && W % 8 == 0 && N <= 1073741824 && H <= 1073741824 &&
+        W <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        bias.span < 2147483647 && y.span < 2147483647 && H * N * W * 256 <= 1073741824 &&
+        OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N <= 1073741824 && H * W <= 1073741824 &&
+        OW / 2 * (OH / 2) <= 1073741824 && H * W >= 8 && OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N >= 32) {
+      // model
+      if (shared_bytes(plan) >= 98304) {
+        Buffer x_packed, weight_packed;
+        x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
+        launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x, x_packed,
+               H, W, inverse_of((H * W + 31) / 32));
+        weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
+        launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
+        launch<98304>(plan, conv_transpose2d_forward_model_y_sum<__nv_bfloat16>,
+                      (OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N + 127) / 128 * 4, 128, bias, y, x_packed,
+                      weight_packed, H, N, OH, inverse_of(OH / 2 + 1), OW, inverse_of(OW / 2 + 1), W);
+        return;
+      }
 
-    // model
-    if (may_be_fast) {
-      Buffer x_packed, weight_packed;
-      x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
-      launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x, x_packed, H,
-             W, floor_quotient(4611686018427387904, (H * W + 31) / 32) + 1);
-      weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
-      launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
-      launch(plan, conv_transpose2d_forward_model_y_sum2<__nv_bfloat16>,
-             (OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N + 127) / 128 * 4, 128, bias, y, x_packed, weight_packed,
-             H, N, OH, floor_quotient(4611686018427387904, OH / 2 + 1) + 1, OW,
-             floor_quotient(4611686018427387904, OW / 2 + 1) + 1, W);
-      return;
+      // model
+      if (true) {
+        Buffer x_packed, weight_packed;
+        x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
+        launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x, x_packed,
+               H, W, inverse_of((H * W + 31) / 32));
+        weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
+        launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
+        launch(plan, conv_transpose2d_forward_model_y_sum2<__nv_bfloat16>,
+               (OW / 2 * (OH / 2) * N + OW / 2 * N + OH / 2 * N + N + 127) / 128 * 4, 128, bias, y, x_packed,
+               weight_packed, H, N, OH, inverse_of(OH / 2 + 1), OW, inverse_of(OW / 2 + 1), W);
+        return;
+      }
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, W_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, KW_block = 0,
-            count = 0, count2 = 0, programs = 0, y_sum_parts = 0, count3 = 0, count4 = 0, BLOCK_M = 0, BLOCK_PART = 0,
-            BLOCK_N2 = 0, count5 = 0, BLOCK_OW_INNER = 0, BLOCK_OW_OUTER = 0, count6 = 0, BLOCK_OH_INNER = 0,
-            BLOCK_OH_OUTER = 0, count7 = 0, BLOCK_O = 0, count8 = 0, count9 = 0, BLOCK_KW = 0, count10 = 0,
-            BLOCK_KH = 0, BLOCK_C = 0, BLOCK_N = 0;
+            m_count = 0, n2_count = 0, k_count = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0, count2 = 0,
+            BLOCK_M = 0, BLOCK_PART = 0, BLOCK_N2 = 0, oh_outer_count = 0, kh_count = 0, ow_outer_count = 0,
+            kw_count = 0, BLOCK_OW_INNER = 0, BLOCK_OW_OUTER = 0, BLOCK_OH_INNER = 0, BLOCK_OH_OUTER = 0, count3 = 0,
+            BLOCK_O = 0, count4 = 0, BLOCK_KW = 0, BLOCK_KH = 0, BLOCK_C = 0, BLOCK_N = 0;
     bool is_product = 0;
     Buffer x_packed, weight_packed, y_sum_parts2;
     const auto term = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + params.padding[0] + 1, params.stride[0]);
@@ -3197,7 +3202,7 @@ struct Call {
       if (is_packed(x, {0, 2, 3, 1})) {
         x_packed = {x.view.data, x.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+        VECTOR_ = gcd({8, W, vector_of(x, 3)});
         W_block = fit(cdiv(W, 8), 2, 16);
         BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
         BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3208,15 +3213,14 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &y}), {x_packed}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), 256, x, x_packed,
                         BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
-                        x.stride[2], x.stride[3]);
+                        inverse_of(cdiv(C, BLOCK_I1)), cdiv(H, BLOCK_I2), inverse_of(cdiv(H, BLOCK_I2)),
+                        cdiv(W, BLOCK_I3), inverse_of(cdiv(W, BLOCK_I3)), x.stride[0], x.stride[1], x.stride[2],
+                        x.stride[3]);
       }
       if (is_packed(weight, {0, 2, 3, 1})) {
         weight_packed = {weight.view.data, weight.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, KW), vector_of(weight, 3));
+        VECTOR_ = gcd({8, KW, vector_of(weight, 3)});
         KW_block = fit(cdiv(KW, 8), 2, 16);
         BLOCK_I1 = fit(O, floor_quotient(256, KW_block), 16);
         BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3227,45 +3231,46 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &y}), {weight_packed}), VECTOR_, INDEX,
                         cdiv(C, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, weight,
                         weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O, cdiv(O, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0], weight.stride[1],
+                        inverse_of(cdiv(O, BLOCK_I1)), cdiv(KH, BLOCK_I2), inverse_of(cdiv(KH, BLOCK_I2)),
+                        cdiv(KW, BLOCK_I3), inverse_of(cdiv(KW, BLOCK_I3)), weight.stride[0], weight.stride[1],
                         weight.stride[2], weight.stride[3]);
       }
-      VECTOR_ = gcd(gcd(8, C), O);
-      count = floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ?
-              floor_remainder(params.padding[1], params.stride[1]) : 0;
-      count2 = floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ?
-               floor_remainder(params.padding[0], params.stride[0]) : 0;
-      const auto term21 = cdiv(floor_quotient(params.padding[1] - count - 1, params.stride[1]) * params.stride[1] + count + KW + params.stride[1] - params.padding[1], params.stride[1]) * cdiv(floor_quotient(params.padding[0] - count2 - 1, params.stride[0]) * params.stride[0] + count2 + KH + params.stride[0] - params.padding[0], params.stride[0]);
-      programs = cdiv(cdiv(count + OW, params.stride[1]) * cdiv(count2 + OH, params.stride[0]) * N, 128) * cdiv(O *
-                 params.stride[0] * params.stride[1], 64) < multiprocessors(plan) && term21 * C > 1024 ?
-                 multiprocessors(plan) * 4 : 0;
+      VECTOR_ = gcd({8, C, O});
+      const auto term21 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+      m_count = term21 * N;
+      n2_count = O * params.stride[0] * params.stride[1];
       const auto term22 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
       const auto term23 = term22 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
       const auto term24 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
       const auto term25 = term24 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+      k_count = cdiv(term23 - params.padding[1], params.stride[1]) * cdiv(term25 - params.padding[0], params.stride[0])
+                * C;
+      programs = cdiv(m_count, 128) * cdiv(n2_count, 64) < multiprocessors(plan) && k_count > 1024 ?
+                 multiprocessors(plan) * 4 : 0;
       const auto term26 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
-      const auto term27 = least(floor_quotient(cdiv(term23 - params.padding[1], params.stride[1]) * cdiv(term25 - params.padding[0], params.stride[0]) * C + 31, 32), most(floor_quotient(programs, most((term26 * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64), 1)), 1));
-      y_sum_parts = most(term27, 1);
+      tiles_ = (term26 * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64);
+      const auto term27 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+      const auto term28 = term27 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
+      const auto term29 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+      const auto term30 = term29 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+      y_sum_parts = most(least(floor_quotient(cdiv(term28 - params.padding[1], params.stride[1]) * cdiv(term30 -
+                    params.padding[0], params.stride[0]) * C + 31, 32), most(floor_quotient(programs, most(tiles_, 1)),
+                    1)), 1);
       if (y_sum_parts > 1) {
-        const auto term28 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
-        y_sum_parts2 = plan.workspace.take(y_sum_parts * (O * params.stride[0] * params.stride[1]) * (term28 * N),
+        const auto term31 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        y_sum_parts2 = plan.workspace.take(y_sum_parts * (O * params.stride[0] * params.stride[1]) * (term31 * N),
                                            plan.real);
       }
-      const auto term29 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]));
-      const auto term30 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
-      const auto term31 = term30 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1] - params.padding[1];
-      const auto term32 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
-      const auto term33 = term32 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0] - params.padding[0];
-      const auto term34 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]));
-      const auto term35 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+      const auto term32 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]));
+      const auto term33 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
+      const auto term34 = term33 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1] - params.padding[1];
+      const auto term35 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
+      const auto term36 = term35 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0] - params.padding[0];
+      const auto term37 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]));
       launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_product),
                      shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {x_packed, weight_packed}),
-                     VECTOR_, INDEX,
-                     (term35 * N + 127) / 128 * ((O * params.stride[0] * params.stride[1] + 63) / 64) * y_sum_parts,
-                     128, bias, y, x_packed, weight_packed, y_sum_parts2, C, floor_quotient(4611686018427387904, C) + 1,
-                     H, KH, KW, N, O, OH, OW, floor_quotient(4611686018427387904, O) + 1, W, bias.stride[0],
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, bias, y, x_packed, weight_packed, y_sum_parts2, C,
+                     inverse_of(C), H, KH, KW, N, O, OH, OW, inverse_of(O), W, bias.stride[0],
                      cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
                      floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]),
                      floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]),
@@ -3273,102 +3278,102 @@ struct Call {
                      floor_remainder(params.padding[0], params.stride[0]),
                      cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
                      floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
-                     floor_remainder(params.padding[1], params.stride[1]), term29 + 1,
-                     floor_quotient(cdiv(term31, params.stride[1]) * cdiv(term33, params.stride[0]) * C + 31, 32),
-                     cdiv(term31, params.stride[1]),
-                     floor_quotient(4611686018427387904, cdiv(term31, params.stride[1])) + 1,
-                     cdiv(term33, params.stride[0]), term34 + 1, (O * params.stride[0] * params.stride[1] + 63) / 64,
-                     floor_quotient(4611686018427387904, (O * params.stride[0] * params.stride[1] + 63) / 64) + 1,
-                     params.padding[0], params.padding[1], y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, params.stride[0], params.stride[1],
-                     floor_quotient(4611686018427387904, params.stride[1]) + 1, y.stride[0], y.stride[1], y.stride[2],
-                     y.stride[3]);
+                     floor_remainder(params.padding[1], params.stride[1]),
+                     inverse_of(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0])),
+                     floor_quotient(cdiv(term34, params.stride[1]) * cdiv(term36, params.stride[0]) * C + 31, 32),
+                     cdiv(term34, params.stride[1]), inverse_of(cdiv(term34, params.stride[1])),
+                     cdiv(term36, params.stride[0]),
+                     inverse_of(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1])),
+                     (O * params.stride[0] * params.stride[1] + 63) / 64,
+                     inverse_of((O * params.stride[0] * params.stride[1] + 63) / 64), params.padding[0],
+                     params.padding[1], y_sum_parts, inverse_of(y_sum_parts), params.stride[0], params.stride[1],
+                     inverse_of(params.stride[1]), y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(8, N);
-        count = O * params.stride[0] * params.stride[1];
-        const auto term36 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
-        count2 = term36 * N;
-        count3 = floor_quotient(multiprocessors(plan) * 1024, most(count * count2, 1));
-        count4 = count3 <= 1 ? 256 : count3 > 64 ? int64_t(4) : 32;
-        BLOCK_M = fit(count2, count4, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(count, floor_quotient(count4, BLOCK_M), 16) * BLOCK_M),
+        VECTOR_ = gcd({8, N});
+        n2_count = O * params.stride[0] * params.stride[1];
+        const auto term38 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        m_count = term38 * N;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(n2_count * m_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(m_count, count2, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(n2_count, floor_quotient(count2, BLOCK_M), 16) * BLOCK_M),
                      16);
         BLOCK_N2 = floor_quotient(256, BLOCK_PART * BLOCK_M);
-        const auto term37 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]));
-        const auto term38 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]));
-        const auto term39 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        const auto term39 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]));
+        const auto term40 = floor_quotient(4611686018427387904, cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]));
+        const auto term41 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
         launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_product_finish), VECTOR_,
-                     cdiv(term39 * N, BLOCK_M) * cdiv(O * params.stride[0] * params.stride[1], BLOCK_N2), 256, bias, y,
-                     y_sum_parts2, BLOCK_M, BLOCK_N2, BLOCK_PART, N, O, OH, OW,
-                     floor_quotient(4611686018427387904, O) + 1, bias.stride[0],
+                     cdiv(term41 * N, BLOCK_M) * cdiv(O * params.stride[0] * params.stride[1], BLOCK_N2), 256, bias, y,
+                     y_sum_parts2, BLOCK_M, BLOCK_N2, BLOCK_PART, N, O, OH, OW, inverse_of(O), bias.stride[0],
                      floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
                      floor_remainder(params.padding[1], params.stride[1]),
                      cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
-                     term37 + 1,
+                     inverse_of(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1])),
                      cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
-                     term38 + 1, floor_remainder(-params.padding[0], params.stride[0]),
-                     floor_remainder(-KH, params.stride[0]), floor_remainder(params.padding[0], params.stride[0]),
-                     cdiv(term39 * N, BLOCK_M), floor_quotient(4611686018427387904, cdiv(term39 * N, BLOCK_M)) + 1,
-                     y_sum_parts, params.stride[0], params.stride[1],
-                     floor_quotient(4611686018427387904, params.stride[1]) + 1, y.stride[0], y.stride[1], y.stride[2],
-                     y.stride[3]);
+                     inverse_of(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0])),
+                     floor_remainder(-params.padding[0], params.stride[0]), floor_remainder(-KH, params.stride[0]),
+                     floor_remainder(params.padding[0], params.stride[0]), cdiv(term41 * N, BLOCK_M),
+                     inverse_of(cdiv(term41 * N, BLOCK_M)), y_sum_parts, params.stride[0], params.stride[1],
+                     inverse_of(params.stride[1]), y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       }
     } else {
       VECTOR_ = 8;
-      count = floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ?
-              floor_remainder(params.padding[0], params.stride[0]) : 0;
-      count2 = cdiv(count + OH, params.stride[0]);
-      count3 = floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ?
-               floor_remainder(params.padding[1], params.stride[1]) : 0;
-      count4 = cdiv(count3 + OW, params.stride[1]);
-      count5 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * O * count2 * params.stride[0] * count4 *
-               params.stride[1], 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_OW_INNER = fit(params.stride[1], count5, 16);
-      BLOCK_OW_OUTER = fit(count4, floor_quotient(count5, BLOCK_OW_INNER), 16);
-      count6 = floor_quotient(floor_quotient(count5, BLOCK_OW_INNER), BLOCK_OW_OUTER);
-      BLOCK_OH_INNER = fit(params.stride[0], count6, 16);
-      BLOCK_OH_OUTER = fit(count2, floor_quotient(count6, BLOCK_OH_INNER), 16);
-      count7 = floor_quotient(floor_quotient(count6, BLOCK_OH_INNER), BLOCK_OH_OUTER);
-      BLOCK_O = fit(O, count7, 16);
-      count8 = floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count7, BLOCK_O), 16) * BLOCK_O * BLOCK_OH_OUTER *
+      oh_outer_count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH,
+                       params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH,
+                       params.stride[0]);
+      const auto term42 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+      const auto term43 = term42 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+      kh_count = cdiv(term43 - params.padding[0], params.stride[0]);
+      ow_outer_count = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW,
+                       params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW,
+                       params.stride[1]);
+      const auto term44 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+      const auto term45 = term44 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
+      kw_count = cdiv(term45 - params.padding[1], params.stride[1]);
+      count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 4) * O * oh_outer_count * params.stride[0] *
+              ow_outer_count * params.stride[1], 1)) <= 1 ? int64_t(256) : 32;
+      BLOCK_OW_INNER = fit(params.stride[1], count, 16);
+      BLOCK_OW_OUTER = fit(ow_outer_count, floor_quotient(count, BLOCK_OW_INNER), 16);
+      count2 = floor_quotient(floor_quotient(count, BLOCK_OW_INNER), BLOCK_OW_OUTER);
+      BLOCK_OH_INNER = fit(params.stride[0], count2, 16);
+      BLOCK_OH_OUTER = fit(oh_outer_count, floor_quotient(count2, BLOCK_OH_INNER), 16);
+      count3 = floor_quotient(floor_quotient(count2, BLOCK_OH_INNER), BLOCK_OH_OUTER);
+      BLOCK_O = fit(O, count3, 16);
+      count4 = floor_quotient(256, fit(cdiv(N, 4), floor_quotient(count3, BLOCK_O), 16) * BLOCK_O * BLOCK_OH_OUTER *
                BLOCK_OH_INNER * BLOCK_OW_OUTER * BLOCK_OW_INNER);
-      count9 = cdiv(floor_quotient(params.padding[1] - count3 - 1, params.stride[1]) * params.stride[1] + count3 + KW +
-               params.stride[1] - params.padding[1], params.stride[1]);
-      BLOCK_KW = fit(count9, count8, 16);
-      count10 = cdiv(floor_quotient(params.padding[0] - count - 1, params.stride[0]) * params.stride[0] + count + KH +
-                params.stride[0] - params.padding[0], params.stride[0]);
-      BLOCK_KH = fit(count10, floor_quotient(count8, BLOCK_KW), 16);
-      BLOCK_C = fit(C, floor_quotient(floor_quotient(count8, BLOCK_KW), BLOCK_KH), 16);
+      BLOCK_KW = fit(kw_count, count4, 16);
+      BLOCK_KH = fit(kh_count, floor_quotient(count4, BLOCK_KW), 16);
+      BLOCK_C = fit(C, floor_quotient(floor_quotient(count4, BLOCK_KW), BLOCK_KH), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_O * BLOCK_OH_OUTER * BLOCK_KH * BLOCK_OH_INNER * BLOCK_OW_OUTER *
                 BLOCK_KW * BLOCK_OW_INNER) * 4;
-      const auto term40 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(count2, BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(count4, BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER) < multiprocessors(plan) * 4;
-      programs = term40 && cdiv(C, BLOCK_C) * cdiv(count10, BLOCK_KH) * cdiv(count9, BLOCK_KW) > 4 ?
+      const auto term46 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(oh_outer_count, BLOCK_OH_OUTER) * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(ow_outer_count, BLOCK_OW_OUTER) * cdiv(params.stride[1], BLOCK_OW_INNER) < multiprocessors(plan) * 4;
+      programs = term46 && cdiv(C, BLOCK_C) * cdiv(kh_count, BLOCK_KH) * cdiv(kw_count, BLOCK_KW) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      const auto term41 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
-      const auto term42 = term41 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
-      const auto term43 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
-      const auto term44 = term43 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
-      const auto term45 = cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
-      const auto term46 = cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
-      const auto term47 = least(cdiv(C, BLOCK_C) * cdiv(cdiv(term42 - params.padding[0], params.stride[0]), BLOCK_KH) * cdiv(cdiv(term44 - params.padding[1], params.stride[1]), BLOCK_KW), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * term45 * cdiv(params.stride[0], BLOCK_OH_INNER) * term46 * cdiv(params.stride[1], BLOCK_OW_INNER), 1)), 1));
-      y_sum_parts = most(term47, 1);
+      const auto term47 = cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
+      const auto term48 = cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * term47 * cdiv(params.stride[0], BLOCK_OH_INNER) * term48 *
+               cdiv(params.stride[1], BLOCK_OW_INNER);
+      const auto term49 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]);
+      const auto term50 = term49 * params.stride[0] + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0];
+      const auto term51 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]);
+      const auto term52 = term51 * params.stride[1] + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1];
+      const auto term53 = least(cdiv(C, BLOCK_C) * cdiv(cdiv(term50 - params.padding[0], params.stride[0]), BLOCK_KH) * cdiv(cdiv(term52 - params.padding[1], params.stride[1]), BLOCK_KW), most(floor_quotient(programs, most(tiles_, 1)), 1));
+      y_sum_parts = most(term53, 1);
       if (y_sum_parts > 1) {
-        const auto term48 = y_sum_parts * N * O * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
-        const auto term49 = term48 * params.stride[0] * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]);
-        y_sum_parts2 = plan.workspace.take(term49 * params.stride[1], plan.real);
+        const auto term54 = y_sum_parts * N * O * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
+        const auto term55 = term54 * params.stride[0] * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]);
+        y_sum_parts2 = plan.workspace.take(term55 * params.stride[1], plan.real);
       }
-      const auto term50 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
-      const auto term51 = term50 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0] - params.padding[0];
-      const auto term52 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
-      const auto term53 = term52 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1] - params.padding[1];
-      const auto term54 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER));
-      const auto term55 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER));
-      const auto term56 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
-      const auto term57 = term56 * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
+      const auto term56 = floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]) * params.stride[0];
+      const auto term57 = term56 + (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + KH + params.stride[0] - params.padding[0];
+      const auto term58 = floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]) * params.stride[1];
+      const auto term59 = term58 + (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + KW + params.stride[1] - params.padding[1];
+      const auto term60 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER));
+      const auto term61 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER));
       launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
-                      VECTOR_, INDEX, term57 * cdiv(params.stride[1], BLOCK_OW_INNER) * y_sum_parts, 256, x, weight,
-                      bias, y, y_sum_parts2, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH_INNER,
-                      BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, H, KH, KW, N, O, OH, OW, W, bias.stride[0],
+                      VECTOR_, INDEX, tiles_ * y_sum_parts, 256, x, weight, bias, y, y_sum_parts2, BLOCK_C, BLOCK_KH,
+                      BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, H,
+                      KH, KW, N, O, OH, OW, W, bias.stride[0],
                       cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
                       floor_quotient(params.padding[0] - (floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) - 1, params.stride[0]),
                       floor_quotient(params.padding[1] - (floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) - 1, params.stride[1]),
@@ -3377,47 +3382,49 @@ struct Call {
                       floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
                       cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]),
                       floor_remainder(params.padding[1], params.stride[1]), cdiv(C, BLOCK_C),
-                      cdiv(cdiv(term51, params.stride[0]), BLOCK_KH),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(term51, params.stride[0]), BLOCK_KH)) + 1,
-                      cdiv(cdiv(term53, params.stride[1]), BLOCK_KW),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(term53, params.stride[1]), BLOCK_KW)) + 1,
-                      cdiv(term51, params.stride[0]), cdiv(term53, params.stride[1]), cdiv(O, BLOCK_O),
-                      floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(params.stride[0], BLOCK_OH_INNER),
-                      floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_OH_INNER)) + 1,
+                      cdiv(cdiv(term57, params.stride[0]), BLOCK_KH),
+                      inverse_of(cdiv(cdiv(term57, params.stride[0]), BLOCK_KH)),
+                      cdiv(cdiv(term59, params.stride[1]), BLOCK_KW),
+                      inverse_of(cdiv(cdiv(term59, params.stride[1]), BLOCK_KW)), cdiv(term57, params.stride[0]),
+                      cdiv(term59, params.stride[1]), cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)),
+                      cdiv(params.stride[0], BLOCK_OH_INNER), inverse_of(cdiv(params.stride[0], BLOCK_OH_INNER)),
                       cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER),
-                      term54 + 1, cdiv(params.stride[1], BLOCK_OW_INNER),
-                      floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_OW_INNER)) + 1,
+                      inverse_of(cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER)),
+                      cdiv(params.stride[1], BLOCK_OW_INNER), inverse_of(cdiv(params.stride[1], BLOCK_OW_INNER)),
                       cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER),
-                      term55 + 1, params.padding[0], params.padding[1], y_sum_parts,
-                      floor_quotient(4611686018427387904, y_sum_parts) + 1, params.stride[0], params.stride[1],
-                      weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER)),
+                      params.padding[0], params.padding[1], y_sum_parts, inverse_of(y_sum_parts), params.stride[0],
+                      params.stride[1], weight.stride[0], weight.stride[1], weight.stride[2], weight.stride[3],
+                      x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
+                      y.stride[3]);
       if (y_sum_parts > 1) {
         VECTOR_ = 8;
-        count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ?
-                floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
-        count2 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ?
-                 floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]);
-        count3 = floor_quotient(multiprocessors(plan) * 1024, most(N * O * count * params.stride[0] * count2 *
-                 params.stride[1], 1));
-        count4 = count3 <= 1 ? 256 : count3 > 64 ? int64_t(4) : 32;
-        BLOCK_OW_INNER = fit(params.stride[1], count4, 16);
-        BLOCK_OW_OUTER = fit(count2, floor_quotient(count4, BLOCK_OW_INNER), 16);
-        count5 = floor_quotient(floor_quotient(count4, BLOCK_OW_INNER), BLOCK_OW_OUTER);
-        BLOCK_OH_INNER = fit(params.stride[0], count5, 16);
-        BLOCK_OH_OUTER = fit(count, floor_quotient(count5, BLOCK_OH_INNER), 16);
-        count6 = floor_quotient(floor_quotient(count5, BLOCK_OH_INNER), BLOCK_OH_OUTER);
-        BLOCK_O = fit(O, count6, 16);
-        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(N, floor_quotient(count6, BLOCK_O), 16) * BLOCK_O *
+        oh_outer_count = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH,
+                         params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH,
+                         params.stride[0]);
+        ow_outer_count = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW,
+                         params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW,
+                         params.stride[1]);
+        count = floor_quotient(multiprocessors(plan) * 1024, most(N * O * oh_outer_count * params.stride[0] *
+                ow_outer_count * params.stride[1], 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_OW_INNER = fit(params.stride[1], count2, 16);
+        BLOCK_OW_OUTER = fit(ow_outer_count, floor_quotient(count2, BLOCK_OW_INNER), 16);
+        count3 = floor_quotient(floor_quotient(count2, BLOCK_OW_INNER), BLOCK_OW_OUTER);
+        BLOCK_OH_INNER = fit(params.stride[0], count3, 16);
+        BLOCK_OH_OUTER = fit(oh_outer_count, floor_quotient(count3, BLOCK_OH_INNER), 16);
+        count4 = floor_quotient(floor_quotient(count3, BLOCK_OH_INNER), BLOCK_OH_OUTER);
+        BLOCK_O = fit(O, count4, 16);
+        BLOCK_PART = fit(y_sum_parts, floor_quotient(256, fit(N, floor_quotient(count4, BLOCK_O), 16) * BLOCK_O *
                      BLOCK_OH_OUTER * BLOCK_OH_INNER * BLOCK_OW_OUTER * BLOCK_OW_INNER), 16);
         BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_O * BLOCK_OH_OUTER * BLOCK_OH_INNER * BLOCK_OW_OUTER *
                   BLOCK_OW_INNER);
-        const auto term58 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER));
-        const auto term59 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER));
-        const auto term60 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
-        const auto term61 = term60 * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
+        const auto term62 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER));
+        const auto term63 = floor_quotient(4611686018427387904, cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER));
+        const auto term64 = cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER);
+        const auto term65 = term64 * cdiv(params.stride[0], BLOCK_OH_INNER) * cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER);
         launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_forward_y_sum_finish), VECTOR_,
-                     term61 * cdiv(params.stride[1], BLOCK_OW_INNER), 256, bias, y, y_sum_parts2, BLOCK_N, BLOCK_O,
+                     term65 * cdiv(params.stride[1], BLOCK_OW_INNER), 256, bias, y, y_sum_parts2, BLOCK_N, BLOCK_O,
                      BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, BLOCK_PART, N, O, OH, OW,
                      bias.stride[0],
                      cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]),
@@ -3426,13 +3433,14 @@ struct Call {
                      floor_remainder(params.padding[0], params.stride[0]),
                      floor_remainder(-params.padding[1], params.stride[1]), floor_remainder(-KW, params.stride[1]),
                      floor_remainder(params.padding[1], params.stride[1]), cdiv(O, BLOCK_O),
-                     floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, cdiv(params.stride[0], BLOCK_OH_INNER),
-                     floor_quotient(4611686018427387904, cdiv(params.stride[0], BLOCK_OH_INNER)) + 1,
+                     inverse_of(cdiv(O, BLOCK_O)), cdiv(params.stride[0], BLOCK_OH_INNER),
+                     inverse_of(cdiv(params.stride[0], BLOCK_OH_INNER)),
                      cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER),
-                     term58 + 1, cdiv(params.stride[1], BLOCK_OW_INNER),
-                     floor_quotient(4611686018427387904, cdiv(params.stride[1], BLOCK_OW_INNER)) + 1,
+                     inverse_of(cdiv(cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]), BLOCK_OH_OUTER)),
+                     cdiv(params.stride[1], BLOCK_OW_INNER), inverse_of(cdiv(params.stride[1], BLOCK_OW_INNER)),
                      cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER),
-                     term59 + 1, y_sum_parts, params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2],
+                     inverse_of(cdiv(cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]), BLOCK_OW_OUTER)),
+                     y_sum_parts, params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2],
                      y.stride[3]);
       }
     }
@@ -3451,151 +3459,138 @@ struct Call {
     lay_out(d_y, x.view.dtype, {N, O, OH, OW});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) &&
-                             C == 256 && KH == 4 && KW == 4 && O == 128 && params.padding[0] == 1 &&
-                             params.padding[1] == 1 && params.stride[0] == 2 && params.stride[1] == 2 &&
-                             x.address % 16 == 0 && (x.stride[0] == H * W * 256 || N <= 1) && x.stride[1] == H * W &&
-                             (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) && weight.address % 16 == 0 &&
-                             weight.stride[0] == 2048 && weight.stride[1] == 16 && weight.stride[2] == 4 &&
-                             weight.stride[3] == 1 && bias.address % 16 == 0 && bias.stride[0] == 1 &&
-                             d_y.address % 16 == 0 && (d_y.stride[0] == OH * OW * 128 || N <= 1) &&
-                             d_y.stride[1] == OH * OW && (d_y.stride[2] == OW || OH <= 1) &&
-                             (d_y.stride[3] == 1 || OW <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.stride[0] == H * W * 256 || N <= 1)) &&
-                             (!d_x.present || d_x.stride[1] == H * W) &&
-                             (!d_x.present || (d_x.stride[2] == W || H <= 1)) &&
-                             (!d_x.present || (d_x.stride[3] == 1 || W <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || d_weight.stride[0] == 2048) &&
-                             (!d_weight.present || d_weight.stride[1] == 16) &&
-                             (!d_weight.present || d_weight.stride[2] == 4) &&
-                             (!d_weight.present || d_weight.stride[3] == 1) &&
-                             (!d_bias.present || d_bias.address % 16 == 0) &&
-                             (!d_bias.present || d_bias.stride[0] == 1) && OW % 8 == 0 && W % 8 == 0 &&
-                             N <= 1073741824 && H <= 1073741824 && W <= 1073741824 && OH <= 1073741824 &&
-                             OW <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             bias.span < 2147483647 && d_y.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) &&
-                             (!d_bias.present || d_bias.span < 2147483647) && OH * OW <= 4096 &&
-                             H * N * W * 256 <= 1073741824 && N * OH * OW * 128 <= 1073741824 &&
-                             (OW + 1) / 2 * ((OH + 1) / 2) * N <= 1073741824 && W * 2 <= 1073741824 &&
-                             OH * OW <= 1073741824 && (OH * OW + 4095) / 4096 * N <= 1073741824 &&
-                             H * W <= 1073741824 && H * N <= 1073741824 && H * 2 <= 1073741824 &&
-                             (OW + 1) / 2 * ((OH + 1) / 2) <= 1073741824 && OH * OW >= 1024 && H * N * W >= 32 &&
-                             H * W >= 8;
 
-    // model
-    if (may_be_fast &&
-        most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 63) / 64, most(multiprocessors(plan) * 2 / 32, 1)), 1) * 524288 <= 1073741824 &&
-        (OW + 1) / 2 * ((OH + 1) / 2) * N >= 16 && shared_bytes(plan) >= 98304) {
-      Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
-      int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
-      d_y_packed = plan.workspace.take(N * OH * OW * 128, CODEGEN_BFLOAT16);
-      if (d_weight.present || d_x.present) {
-        launch(plan, conv_transpose2d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OH * OW + 63) / 64), 128, d_y,
-               d_y_packed, OH, OW, floor_quotient(4611686018427387904, (OH * OW + 63) / 64) + 1);
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) && C == 256 && KH == 4 &&
+        KW == 4 && O == 128 && params.padding[0] == 1 && params.padding[1] == 1 && params.stride[0] == 2 &&
+        params.stride[1] == 2 && x.address % 16 == 0 && (x.stride[0] == H * W * 256 || N <= 1) &&
+        x.stride[1] == H * W && (x.stride[2] == W || H <= 1) && (x.stride[3] == 1 || W <= 1) &&
+        weight.address % 16 == 0 && weight.stride[0] == 2048 && weight.stride[1] == 16 && weight.stride[2] == 4 &&
+        weight.stride[3] == 1 && bias.address % 16 == 0 && bias.stride[0] == 1 && d_y.address % 16 == 0 &&
+        (d_y.stride[0] == OH * OW * 128 || N <= 1) && d_y.stride[1] == OH * OW && (d_y.stride[2] == OW || OH <= 1) &&
+        (d_y.stride[3] == 1 || OW <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.stride[0] == H * W * 256 || N <= 1)) && (!d_x.present || d_x.stride[1] == H * W) &&
+        (!d_x.present || (d_x.stride[2] == W || H <= 1)) && (!d_x.present || (d_x.stride[3] == 1 || W <= 1)) &&
+        (!d_weight.present || d_weight.address % 16 == 0) && (!d_weight.present || d_weight.stride[0] == 2048) &&
+        (!d_weight.present || d_weight.stride[1] == 16) && (!d_weight.present || d_weight.stride[2] == 4) &&
+        (!d_weight.present || d_weight.stride[3] == 1) && (!d_bias.present || d_bias.address % 16 == 0) &&
+        (!d_bias.present || d_bias.stride[0] == 1) && OW % 8 == 0 && W % 8 == 0 && N <= 1073741824 && H <= 1073741824 &&
+        W <= 1073741824 && OH <= 1073741824 && OW <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        bias.span < 2147483647 && d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && (!d_bias.present || d_bias.span < 2147483647) &&
+        OH * OW <= 4096 && H * N * W * 256 <= 1073741824 && N * OH * OW * 128 <= 1073741824 &&
+        (OW + 1) / 2 * ((OH + 1) / 2) * N <= 1073741824 && W * 2 <= 1073741824 && OH * OW <= 1073741824 &&
+        (OH * OW + 4095) / 4096 * N <= 1073741824 && H * W <= 1073741824 && H * N <= 1073741824 &&
+        H * 2 <= 1073741824 && (OW + 1) / 2 * ((OH + 1) / 2) <= 1073741824 && OH * OW >= 1024 && H * N * W >= 32 &&
+        H * W >= 8) {
+      // model
+      if (most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 63) / 64, most(multiprocessors(plan) * 2 / 32, 1)), 1) * 524288 <= 1073741824 &&
+          (OW + 1) / 2 * ((OH + 1) / 2) * N >= 16 && shared_bytes(plan) >= 98304) {
+        Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
+        int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+        d_y_packed = plan.workspace.take(N * OH * OW * 128, CODEGEN_BFLOAT16);
+        if (d_weight.present || d_x.present) {
+          launch(plan, conv_transpose2d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OH * OW + 63) / 64), 128, d_y,
+                 d_y_packed, OH, OW, inverse_of((OH * OW + 63) / 64));
+        }
+        weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
+        if (d_x.present) {
+          launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
+          launch<98304>(plan, conv_transpose2d_backward_model_d_x_sum<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 256,
+                        d_x, d_y_packed, weight_packed, d_x.present, H, inverse_of(H), N, OH, OW, W, inverse_of(W),
+                        inverse_of(H * W));
+        }
+        x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
+        if (d_weight.present) {
+          launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x,
+                 x_packed, H, W, inverse_of((H * W + 31) / 32));
+        }
+        d_weight_sum_parts = most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 63) / 64, most(multiprocessors(plan) * 2 /
+                             32, 1)), 1);
+        d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 4 * 4 * 256 * 128, CODEGEN_FLOAT32);
+        if (d_weight.present) {
+          launch<98304>(plan, conv_transpose2d_backward_model_d_weight_sum<__nv_bfloat16>,
+                        int64_t(4) * 4 * 2 * d_weight_sum_parts, 256, d_y_packed, x_packed, d_weight_sum_parts2, H, N,
+                        OH, inverse_of((OH + 1) / 2), OW, inverse_of((OW + 1) / 2), W, d_weight_sum_parts,
+                        inverse_of(d_weight_sum_parts));
+          launch(plan, conv_transpose2d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(4) * 4 * 64, 128,
+                 d_weight, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+        }
+        d_bias_sum_parts = most(least(N * ((OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 128, 1)), 1);
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 128, CODEGEN_FLOAT32);
+        if (d_bias.present) {
+          launch(plan, conv_transpose2d_backward_model_d_bias_sum<__nv_bfloat16>, 128 * d_bias_sum_parts, 256, d_y,
+                 d_bias_sum_parts2, N, OH, OW, inverse_of((OH * OW + 4095) / 4096), d_bias_sum_parts,
+                 inverse_of(d_bias_sum_parts));
+          launch(plan, conv_transpose2d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias,
+                 d_bias_sum_parts2, d_bias.present, d_bias_sum_parts);
+        }
+        return;
       }
-      weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
-        launch<98304>(plan, conv_transpose2d_backward_model_d_x_sum<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 256, d_x,
-                      d_y_packed, weight_packed, d_x.present, H, floor_quotient(4611686018427387904, H) + 1, N, OH, OW, W,
-                      floor_quotient(4611686018427387904, W) + 1, floor_quotient(4611686018427387904, H * W) + 1);
-      }
-      x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
-        launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x, x_packed, H,
-               W, floor_quotient(4611686018427387904, (H * W + 31) / 32) + 1);
-      }
-      d_weight_sum_parts = most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 63) / 64, most(multiprocessors(plan) * 2 / 32,
-                           1)), 1);
-      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 4 * 4 * 256 * 128, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch<98304>(plan, conv_transpose2d_backward_model_d_weight_sum<__nv_bfloat16>,
-                      int64_t(4) * 4 * 2 * d_weight_sum_parts, 256, d_y_packed, x_packed, d_weight_sum_parts2, H, N, OH,
-                      floor_quotient(4611686018427387904, (OH + 1) / 2) + 1, OW,
-                      floor_quotient(4611686018427387904, (OW + 1) / 2) + 1, W, d_weight_sum_parts,
-                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv_transpose2d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(4) * 4 * 64, 128,
-               d_weight, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      }
-      d_bias_sum_parts = most(least(N * ((OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 128, 1)), 1);
-      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 128, CODEGEN_FLOAT32);
-      if (d_bias.present) {
-        launch(plan, conv_transpose2d_backward_model_d_bias_sum<__nv_bfloat16>, 128 * d_bias_sum_parts, 256, d_y,
-               d_bias_sum_parts2, N, OH, OW, floor_quotient(4611686018427387904, (OH * OW + 4095) / 4096) + 1,
-               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, conv_transpose2d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias, d_bias_sum_parts2,
-               d_bias.present, d_bias_sum_parts);
-      }
-      return;
-    }
 
-    // model
-    if (may_be_fast &&
-        most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 31) / 32, most(multiprocessors(plan) * 2 / 32, 1)), 1) * 524288 <= 1073741824 &&
-        (OW + 1) / 2 * ((OH + 1) / 2) * N >= 8) {
-      Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
-      int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
-      d_y_packed = plan.workspace.take(N * OH * OW * 128, CODEGEN_BFLOAT16);
-      if (d_weight.present || d_x.present) {
-        launch(plan, conv_transpose2d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OH * OW + 63) / 64), 128, d_y,
-               d_y_packed, OH, OW, floor_quotient(4611686018427387904, (OH * OW + 63) / 64) + 1);
+      // model
+      if (most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 31) / 32, most(multiprocessors(plan) * 2 / 32, 1)), 1) * 524288 <= 1073741824 &&
+          (OW + 1) / 2 * ((OH + 1) / 2) * N >= 8) {
+        Buffer d_y_packed, weight_packed, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
+        int64_t d_weight_sum_parts = 0, d_bias_sum_parts = 0;
+        d_y_packed = plan.workspace.take(N * OH * OW * 128, CODEGEN_BFLOAT16);
+        if (d_weight.present || d_x.present) {
+          launch(plan, conv_transpose2d_backward_model_d_y_packed<__nv_bfloat16>, N * ((OH * OW + 63) / 64), 128, d_y,
+                 d_y_packed, OH, OW, inverse_of((OH * OW + 63) / 64));
+        }
+        weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
+        if (d_x.present) {
+          launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
+          launch(plan, conv_transpose2d_backward_model_d_x_sum2<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 128, d_x,
+                 d_y_packed, weight_packed, d_x.present, H, inverse_of(H), N, OH, OW, W, inverse_of(W),
+                 inverse_of(H * W));
+        }
+        x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
+        if (d_weight.present) {
+          launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x,
+                 x_packed, H, W, inverse_of((H * W + 31) / 32));
+        }
+        d_weight_sum_parts = most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 31) / 32, most(multiprocessors(plan) * 2 /
+                             32, 1)), 1);
+        d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 4 * 4 * 256 * 128, CODEGEN_FLOAT32);
+        if (d_weight.present) {
+          launch(plan, conv_transpose2d_backward_model_d_weight_sum2<__nv_bfloat16>,
+                 int64_t(4) * 4 * 2 * d_weight_sum_parts, 128, d_y_packed, x_packed, d_weight_sum_parts2, H, N, OH,
+                 inverse_of((OH + 1) / 2), OW, inverse_of((OW + 1) / 2), W, d_weight_sum_parts,
+                 inverse_of(d_weight_sum_parts));
+          launch(plan, conv_transpose2d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(4) * 4 * 64, 128,
+                 d_weight, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
+        }
+        d_bias_sum_parts = most(least(N * ((OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 128, 1)), 1);
+        d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 128, CODEGEN_FLOAT32);
+        if (d_bias.present) {
+          launch(plan, conv_transpose2d_backward_model_d_bias_sum<__nv_bfloat16>, 128 * d_bias_sum_parts, 256, d_y,
+                 d_bias_sum_parts2, N, OH, OW, inverse_of((OH * OW + 4095) / 4096), d_bias_sum_parts,
+                 inverse_of(d_bias_sum_parts));
+          launch(plan, conv_transpose2d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias,
+                 d_bias_sum_parts2, d_bias.present, d_bias_sum_parts);
+        }
+        return;
       }
-      weight_packed = plan.workspace.take(int64_t(256) * 4 * 4 * 128, CODEGEN_BFLOAT16);
-      if (d_x.present) {
-        launch(plan, conv_transpose2d_forward_model_weight_packed<__nv_bfloat16>, 64, 128, weight, weight_packed);
-        launch(plan, conv_transpose2d_backward_model_d_x_sum2<__nv_bfloat16>, (H * N * W + 127) / 128 * 2, 128, d_x,
-               d_y_packed, weight_packed, d_x.present, H, floor_quotient(4611686018427387904, H) + 1, N, OH, OW, W,
-               floor_quotient(4611686018427387904, W) + 1, floor_quotient(4611686018427387904, H * W) + 1);
-      }
-      x_packed = plan.workspace.take(N * H * W * 256, CODEGEN_BFLOAT16);
-      if (d_weight.present) {
-        launch(plan, conv_transpose2d_forward_model_x_packed<__nv_bfloat16>, N * ((H * W + 31) / 32), 128, x, x_packed, H,
-               W, floor_quotient(4611686018427387904, (H * W + 31) / 32) + 1);
-      }
-      d_weight_sum_parts = most(least(((OW + 1) / 2 * ((OH + 1) / 2) * N + 31) / 32, most(multiprocessors(plan) * 2 / 32,
-                           1)), 1);
-      d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * 4 * 4 * 256 * 128, CODEGEN_FLOAT32);
-      if (d_weight.present) {
-        launch(plan, conv_transpose2d_backward_model_d_weight_sum2<__nv_bfloat16>,
-               int64_t(4) * 4 * 2 * d_weight_sum_parts, 128, d_y_packed, x_packed, d_weight_sum_parts2, H, N, OH,
-               floor_quotient(4611686018427387904, (OH + 1) / 2) + 1, OW,
-               floor_quotient(4611686018427387904, (OW + 1) / 2) + 1, W, d_weight_sum_parts,
-               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
-        launch(plan, conv_transpose2d_backward_model_d_weight_sum_finish<__nv_bfloat16>, int64_t(4) * 4 * 64, 128,
-               d_weight, d_weight_sum_parts2, d_weight.present, d_weight_sum_parts);
-      }
-      d_bias_sum_parts = most(least(N * ((OH * OW + 4095) / 4096), most(multiprocessors(plan) * 4 / 128, 1)), 1);
-      d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * 128, CODEGEN_FLOAT32);
-      if (d_bias.present) {
-        launch(plan, conv_transpose2d_backward_model_d_bias_sum<__nv_bfloat16>, 128 * d_bias_sum_parts, 256, d_y,
-               d_bias_sum_parts2, N, OH, OW, floor_quotient(4611686018427387904, (OH * OW + 4095) / 4096) + 1,
-               d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
-        launch(plan, conv_transpose2d_backward_model_d_bias_sum_finish<__nv_bfloat16>, 1, 128, d_bias, d_bias_sum_parts2,
-               d_bias.present, d_bias_sum_parts);
-      }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, OW_block = 0, BLOCK_I1 = 0, BLOCK_I2 = 0, BLOCK_I0 = 0, BLOCK_I3 = 0, KW_block = 0,
-            programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, count3 = 0, BLOCK_M = 0, BLOCK_PART = 0,
-            BLOCK_C = 0, BLOCK_KH = 0, BLOCK_O = 0, BLOCK_W = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_KW = 0, W_block = 0,
-            d_weight_sum_parts = 0, BLOCK_OW = 0, BLOCK_OH = 0, O_block = 0, d_bias_sum_parts = 0;
+            m_count = 0, k_count = 0, programs = 0, tiles_ = 0, d_x_sum_parts = 0, count = 0, count2 = 0, BLOCK_M = 0,
+            BLOCK_PART = 0, BLOCK_C = 0, BLOCK_KH = 0, BLOCK_O = 0, BLOCK_W = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_KW = 0,
+            count3 = 0, W_block = 0, d_weight_sum_parts = 0, oh_count = 0, ow_count = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            O_block = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_weight_sum_matrices,
            d_bias_sum_parts2;
-    const auto term62 = largest({plan.reach, H * params.stride[0] + KH * KW * O, cdiv(OH, params.stride[0]) * params.stride[0] + params.stride[0], H * params.stride[0] + KH, cdiv(OW, params.stride[1]) * params.stride[1] + params.stride[1], W * params.stride[1] + KW, params.padding[0] + params.stride[0], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, cdiv(OH, params.stride[0]) + floor_quotient(KH + params.padding[0], params.stride[0]), params.padding[1] + params.stride[1], cdiv(OW, params.stride[1]) + floor_quotient(KW + params.padding[1], params.stride[1]), cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]), modular_inverse(-1, params.stride[0]) * params.stride[0], modular_inverse(-1, params.stride[1]) * params.stride[1], (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32, (O + 127) / 128, (C + 63) / 64, (KH * KW * O + 31) / 32}) <= 1073741824;
-    INDEX = term62 ? CODEGEN_INT32 : CODEGEN_INT64;
+    const auto term66 = largest({plan.reach, H * params.stride[0] + KH * KW * O, cdiv(OH, params.stride[0]) * params.stride[0] + params.stride[0], H * params.stride[0] + KH, cdiv(OW, params.stride[1]) * params.stride[1] + params.stride[1], W * params.stride[1] + KW, params.padding[0] + params.stride[0], cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N, cdiv(OH, params.stride[0]) + floor_quotient(KH + params.padding[0], params.stride[0]), params.padding[1] + params.stride[1], cdiv(OW, params.stride[1]) + floor_quotient(KW + params.padding[1], params.stride[1]), cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]), modular_inverse(-1, params.stride[0]) * params.stride[0], modular_inverse(-1, params.stride[1]) * params.stride[1], (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32, (O + 127) / 128, (C + 63) / 64, (KH * KW * O + 31) / 32}) <= 1073741824;
+    INDEX = term66 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32 && ((C >= 16 && KH * KW * O >= 16) || (KH * KW * O >= 256 && C > 1));
     is_product2 = plan.real == CODEGEN_FLOAT32 && ((O >= 16 && C >= 16) || (O > 1 && C > 1 && (O >= 256 || C >= 256)));
     if ((d_weight.present || d_x.present) && (is_product || is_product2)) {
       if (is_packed(d_y, {0, 2, 3, 1})) {
         d_y_packed = {d_y.view.data, d_y.view.dtype};
       } else {
-        VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+        VECTOR_ = gcd({8, OW, vector_of(d_y, 3)});
         OW_block = fit(cdiv(OW, 8), 2, 16);
         BLOCK_I1 = fit(O, floor_quotient(256, OW_block), 16);
         BLOCK_I2 = fit(OH, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3606,10 +3601,9 @@ struct Call {
                         shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {d_y_packed}),
                         VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O, BLOCK_I1),
                         256, d_y, d_y_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, N, O, OH, OW, d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(OH, BLOCK_I2),
-                        floor_quotient(4611686018427387904, cdiv(OH, BLOCK_I2)) + 1, cdiv(OW, BLOCK_I3),
-                        floor_quotient(4611686018427387904, cdiv(OW, BLOCK_I3)) + 1);
+                        d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(O, BLOCK_I1), inverse_of(cdiv(O, BLOCK_I1)),
+                        cdiv(OH, BLOCK_I2), inverse_of(cdiv(OH, BLOCK_I2)), cdiv(OW, BLOCK_I3),
+                        inverse_of(cdiv(OW, BLOCK_I3)));
       }
     }
     if (d_x.present) {
@@ -3617,7 +3611,7 @@ struct Call {
         if (is_packed(weight, {0, 2, 3, 1})) {
           weight_packed = {weight.view.data, weight.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, KW), vector_of(weight, 3));
+          VECTOR_ = gcd({8, KW, vector_of(weight, 3)});
           KW_block = fit(cdiv(KW, 8), 2, 16);
           BLOCK_I1 = fit(O, floor_quotient(256, KW_block), 16);
           BLOCK_I2 = fit(KH, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3629,47 +3623,44 @@ struct Call {
                           VECTOR_, INDEX,
                           cdiv(C, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(O, BLOCK_I1), 256, weight,
                           weight_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O, cdiv(O, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(O, BLOCK_I1)) + 1, cdiv(KH, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(KH, BLOCK_I2)) + 1, cdiv(KW, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(KW, BLOCK_I3)) + 1, weight.stride[0],
-                          weight.stride[1], weight.stride[2], weight.stride[3]);
+                          inverse_of(cdiv(O, BLOCK_I1)), cdiv(KH, BLOCK_I2), inverse_of(cdiv(KH, BLOCK_I2)),
+                          cdiv(KW, BLOCK_I3), inverse_of(cdiv(KW, BLOCK_I3)), weight.stride[0], weight.stride[1],
+                          weight.stride[2], weight.stride[3]);
         }
-        VECTOR_ = gcd(8, O);
-        programs = cdiv(H * N * W, 128) * cdiv(C, 64) < multiprocessors(plan) && KH * KW * O > 1024 ?
-                   multiprocessors(plan) * 4 : 0;
-        d_x_sum_parts = most(least((KH * KW * O + 31) / 32, most(floor_quotient(programs, most((H * N * W + 127) / 128 *
-                        ((C + 63) / 64), 1)), 1)), 1);
+        VECTOR_ = gcd({8, O});
+        m_count = H * N * W;
+        k_count = KH * KW * O;
+        programs = cdiv(m_count, 128) * cdiv(C, 64) < multiprocessors(plan) && k_count > 1024 ? multiprocessors(plan) *
+                   4 : 0;
+        tiles_ = (H * N * W + 127) / 128 * ((C + 63) / 64);
+        d_x_sum_parts = most(least((KH * KW * O + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * C * (H * N * W), plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_x_sum_product),
                        shared_with(kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, weight_packed}),
-                       VECTOR_, INDEX, (H * N * W + 127) / 128 * ((C + 63) / 64) * d_x_sum_parts, 128, d_x, d_y_packed,
-                       weight_packed, d_x_sum_parts2, d_x.present, C, H, floor_quotient(4611686018427387904, H) + 1, KH,
-                       KW, floor_quotient(4611686018427387904, KW) + 1, N, O, OH, OW,
-                       floor_quotient(4611686018427387904, O) + 1, W, floor_quotient(4611686018427387904, W) + 1,
-                       (C + 63) / 64, floor_quotient(4611686018427387904, (C + 63) / 64) + 1, (KH * KW * O + 31) / 32,
-                       d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], params.padding[0], params.padding[1],
-                       d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, params.stride[0],
-                       params.stride[1]);
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, d_x, d_y_packed, weight_packed, d_x_sum_parts2,
+                       d_x.present, C, H, inverse_of(H), KH, KW, inverse_of(KW), N, O, OH, OW, inverse_of(O), W,
+                       inverse_of(W), (C + 63) / 64, inverse_of((C + 63) / 64), (KH * KW * O + 31) / 32, d_x.stride[0],
+                       d_x.stride[1], d_x.stride[2], d_x.stride[3], params.padding[0], params.padding[1], d_x_sum_parts,
+                       inverse_of(d_x_sum_parts), params.stride[0], params.stride[1]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 3));
-          count = H * N * W;
-          count2 = floor_quotient(multiprocessors(plan) * 1024, most(C * count, 1));
-          count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-          BLOCK_M = fit(count, count3, 16);
-          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(C, floor_quotient(count3, BLOCK_M), 16) * BLOCK_M),
+          VECTOR_ = gcd({8, W, vector_of(d_x, 3)});
+          m_count = H * N * W;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(C * m_count, 1));
+          count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+          BLOCK_M = fit(m_count, count2, 16);
+          BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(C, floor_quotient(count2, BLOCK_M), 16) * BLOCK_M),
                        16);
           BLOCK_C = floor_quotient(256, BLOCK_PART * BLOCK_M);
           launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C), 256, d_x, d_x_sum_parts2, d_x.present, BLOCK_C,
-                       BLOCK_M, BLOCK_PART, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
-                       floor_quotient(4611686018427387904, W) + 1, d_x.stride[0], d_x.stride[1], d_x.stride[2],
-                       d_x.stride[3], cdiv(H * N * W, BLOCK_M),
-                       floor_quotient(4611686018427387904, cdiv(H * N * W, BLOCK_M)) + 1, d_x_sum_parts);
+                       BLOCK_M, BLOCK_PART, C, H, inverse_of(H), N, W, inverse_of(W), d_x.stride[0], d_x.stride[1],
+                       d_x.stride[2], d_x.stride[3], cdiv(H * N * W, BLOCK_M), inverse_of(cdiv(H * N * W, BLOCK_M)),
+                       d_x_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(8, KW), vector_of(weight, 3));
+        VECTOR_ = gcd({8, KW, vector_of(weight, 3)});
         count = least(most(power_below(most(O * KH * cdiv(KW, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * C * H * W, 1)))), 4), 256);
         KW_block = fit(cdiv(KW, 8), count, 16);
@@ -3683,28 +3674,25 @@ struct Call {
         BLOCK_KW = KW_block * 8;
         programs = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) < multiprocessors(plan) * 4
                    && cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) > 4 ? multiprocessors(plan) * 8 : 0;
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W);
         d_x_sum_parts = most(least(cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
-                        most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) *
-                        cdiv(W, BLOCK_W), 1)), 1)), 1);
+                        most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * N * C * H * W, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * d_x_sum_parts, 256,
-                        weight, d_y, d_x, d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_H, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                        BLOCK_O, BLOCK_W, C, H, KH, KW, N, O, OH, OW, W, cdiv(C, BLOCK_C),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(O, BLOCK_O), cdiv(KH, BLOCK_KH),
-                        floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1, cdiv(KW, BLOCK_KW),
-                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, d_x.stride[0], d_x.stride[1],
-                        d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                        cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.padding[0],
-                        params.padding[1], d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1,
-                        params.stride[0], params.stride[1], cdiv(W, BLOCK_W),
-                        floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1, weight.stride[0], weight.stride[1],
+                        tiles_ * d_x_sum_parts, 256, weight, d_y, d_x, d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_H,
+                        BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W, C, H, KH, KW, N, O, OH, OW, W, cdiv(C, BLOCK_C),
+                        inverse_of(cdiv(C, BLOCK_C)), cdiv(O, BLOCK_O), cdiv(KH, BLOCK_KH),
+                        inverse_of(cdiv(KH, BLOCK_KH)), cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)),
+                        d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
+                        d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), params.padding[0],
+                        params.padding[1], d_x_sum_parts, inverse_of(d_x_sum_parts), params.stride[0], params.stride[1],
+                        cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)), weight.stride[0], weight.stride[1],
                         weight.stride[2], weight.stride[3]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 3));
+          VECTOR_ = gcd({8, W, vector_of(d_x, 3)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * C * H * W, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_W = fit(W, count2, 16);
@@ -3717,10 +3705,9 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_x_sum_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), 256, d_x,
                        d_x_sum_parts2, d_x.present, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_W, C, H, N, W,
-                       cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0],
-                       d_x.stride[1], d_x.stride[2], d_x.stride[3], cdiv(H, BLOCK_H),
-                       floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_x_sum_parts, cdiv(W, BLOCK_W),
-                       floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1);
+                       cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                       d_x.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), d_x_sum_parts, cdiv(W, BLOCK_W),
+                       inverse_of(cdiv(W, BLOCK_W)));
         }
       }
     }
@@ -3729,7 +3716,7 @@ struct Call {
         if (is_packed(x, {0, 2, 3, 1})) {
           x_packed = {x.view.data, x.view.dtype};
         } else {
-          VECTOR_ = gcd(gcd(8, W), vector_of(x, 3));
+          VECTOR_ = gcd({8, W, vector_of(x, 3)});
           W_block = fit(cdiv(W, 8), 2, 16);
           BLOCK_I1 = fit(C, floor_quotient(256, W_block), 16);
           BLOCK_I2 = fit(H, floor_quotient(256, BLOCK_I1 * 2), 16);
@@ -3740,38 +3727,34 @@ struct Call {
                           shared_with(shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), {x_packed}),
                           VECTOR_, INDEX, cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1),
                           256, x, x_packed, BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, H, N, W, cdiv(C, BLOCK_I1),
-                          floor_quotient(4611686018427387904, cdiv(C, BLOCK_I1)) + 1, cdiv(H, BLOCK_I2),
-                          floor_quotient(4611686018427387904, cdiv(H, BLOCK_I2)) + 1, cdiv(W, BLOCK_I3),
-                          floor_quotient(4611686018427387904, cdiv(W, BLOCK_I3)) + 1, x.stride[0], x.stride[1],
-                          x.stride[2], x.stride[3]);
+                          inverse_of(cdiv(C, BLOCK_I1)), cdiv(H, BLOCK_I2), inverse_of(cdiv(H, BLOCK_I2)),
+                          cdiv(W, BLOCK_I3), inverse_of(cdiv(W, BLOCK_I3)), x.stride[0], x.stride[1], x.stride[2],
+                          x.stride[3]);
         }
-        VECTOR_ = gcd(gcd(8, O), C);
-        programs = KH * KW * cdiv(O, 128) * cdiv(C, 64) < multiprocessors(plan) && cdiv(OH, params.stride[0]) * cdiv(OW,
-                   params.stride[1]) * N > 1024 ? multiprocessors(plan) * 4 : 0;
+        VECTOR_ = gcd({8, O, C});
+        k_count = cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N;
+        programs = KH * KW * cdiv(O, 128) * cdiv(C, 64) < multiprocessors(plan) && k_count > 1024 ?
+                   multiprocessors(plan) * 4 : 0;
+        tiles_ = KH * KW * ((O + 127) / 128) * ((C + 63) / 64);
         d_weight_sum_parts = most(least((cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32,
-                             most(floor_quotient(programs, most(KH * KW * ((O + 127) / 128) * ((C + 63) / 64), 1)), 1)),
-                             1);
+                             most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * KH * KW * C * O, plan.real);
         }
         d_weight_sum_matrices = plan.workspace.take(KH * KW * C * O, plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum_product),
                        shared_with(kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {d_y_packed, x_packed}),
-                       VECTOR_, INDEX, KH * KW * ((O + 127) / 128) * ((C + 63) / 64) * d_weight_sum_parts, 128,
-                       d_y_packed, x_packed, d_weight_sum_matrices, d_weight_sum_parts2, C, H, KH, KW,
-                       floor_quotient(4611686018427387904, KW) + 1, N, O, OH, OW, W, (C + 63) / 64,
-                       floor_quotient(4611686018427387904, (C + 63) / 64) + 1,
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_y_packed, x_packed, d_weight_sum_matrices,
+                       d_weight_sum_parts2, C, H, KH, KW, inverse_of(KW), N, O, OH, OW, W, (C + 63) / 64,
+                       inverse_of((C + 63) / 64),
                        (cdiv(OH, params.stride[0]) * cdiv(OW, params.stride[1]) * N + 31) / 32,
-                       cdiv(OH, params.stride[0]), floor_quotient(4611686018427387904, cdiv(OH, params.stride[0])) + 1,
-                       cdiv(OW, params.stride[1]), floor_quotient(4611686018427387904, cdiv(OW, params.stride[1])) + 1,
-                       (O + 127) / 128, floor_quotient(4611686018427387904, (O + 127) / 128) + 1, params.padding[0],
-                       params.padding[1], d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
-                       modular_inverse(-1, params.stride[0]), floor_quotient(4611686018427387904, params.stride[0]) + 1,
-                       params.stride[1], modular_inverse(-1, params.stride[1]),
-                       floor_quotient(4611686018427387904, params.stride[1]) + 1);
+                       cdiv(OH, params.stride[0]), inverse_of(cdiv(OH, params.stride[0])), cdiv(OW, params.stride[1]),
+                       inverse_of(cdiv(OW, params.stride[1])), (O + 127) / 128, inverse_of((O + 127) / 128),
+                       params.padding[0], params.padding[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                       params.stride[0], modular_inverse(-1, params.stride[0]), inverse_of(params.stride[0]),
+                       params.stride[1], modular_inverse(-1, params.stride[1]), inverse_of(params.stride[1]));
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(8, O);
+          VECTOR_ = gcd({8, O});
           count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * C * O, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_O = fit(O, count2, 16);
@@ -3784,12 +3767,14 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C), 256,
                        d_weight_sum_matrices, d_weight_sum_parts2, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C,
-                       KH, KW, O, cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1,
-                       cdiv(KW, BLOCK_KW), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1,
-                       cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, d_weight_sum_parts);
+                       KH, KW, O, cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), cdiv(KW, BLOCK_KW),
+                       inverse_of(cdiv(KW, BLOCK_KW)), cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)),
+                       d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(8, KW), vector_of(d_weight, 3));
+        VECTOR_ = gcd({8, KW, vector_of(d_weight, 3)});
+        oh_count = cdiv(OH, params.stride[0]);
+        ow_count = cdiv(OW, params.stride[1]);
         count = floor_quotient(multiprocessors(plan) * 1024, most(C * O * KH * cdiv(KW, 8), 1)) <= 1 ? int64_t(256) :
                 32;
         KW_block = fit(cdiv(KW, 8), count, 16);
@@ -3797,41 +3782,38 @@ struct Call {
         count2 = floor_quotient(floor_quotient(count, KW_block), BLOCK_KH);
         BLOCK_O = fit(O, count2, 16);
         count3 = floor_quotient(256, fit(C, floor_quotient(count2, BLOCK_O), 16) * BLOCK_O * BLOCK_KH * KW_block);
-        BLOCK_OW = fit(cdiv(OW, params.stride[1]), count3, 16);
-        BLOCK_OH = fit(cdiv(OH, params.stride[0]), floor_quotient(count3, BLOCK_OW), 16);
+        BLOCK_OW = fit(ow_count, count3, 16);
+        BLOCK_OH = fit(oh_count, floor_quotient(count3, BLOCK_OW), 16);
         BLOCK_N = fit(N, floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
         BLOCK_C = floor_quotient(256, BLOCK_N * BLOCK_O * BLOCK_OH * BLOCK_KH * BLOCK_OW * KW_block);
         BLOCK_KW = KW_block * 8;
-        const auto term63 = cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW) > 4;
-        programs = term63 ? multiprocessors(plan) * 8 : 0;
-        const auto term64 = least(cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW, params.stride[1]), BLOCK_OW), most(floor_quotient(programs, most(cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1)), 1));
-        d_weight_sum_parts = most(term64, 1);
+        programs = cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan)
+                   * 4 && cdiv(N, BLOCK_N) * cdiv(oh_count, BLOCK_OH) * cdiv(ow_count, BLOCK_OW) > 4 ?
+                   multiprocessors(plan) * 8 : 0;
+        tiles_ = cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW);
+        d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(cdiv(OH, params.stride[0]), BLOCK_OH) * cdiv(cdiv(OW,
+                             params.stride[1]), BLOCK_OW), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * C * O * KH * KW, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(conv_transpose2d_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                        256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW,
-                        BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, C, H, KH, KW, N, O, OH, OW, W, cdiv(N, BLOCK_N),
-                        cdiv(cdiv(OH, params.stride[0]), BLOCK_OH),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(OH, params.stride[0]), BLOCK_OH)) + 1,
+                        tiles_ * d_weight_sum_parts, 256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present,
+                        BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, C, H, KH, KW, N, O, OH, OW,
+                        W, cdiv(N, BLOCK_N), cdiv(cdiv(OH, params.stride[0]), BLOCK_OH),
+                        inverse_of(cdiv(cdiv(OH, params.stride[0]), BLOCK_OH)),
                         cdiv(cdiv(OW, params.stride[1]), BLOCK_OW),
-                        floor_quotient(4611686018427387904, cdiv(cdiv(OW, params.stride[1]), BLOCK_OW)) + 1,
-                        cdiv(OH, params.stride[0]), cdiv(OW, params.stride[1]), d_weight.stride[0], d_weight.stride[1],
-                        d_weight.stride[2], d_weight.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                        d_y.stride[3], cdiv(KH, BLOCK_KH), floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1,
-                        cdiv(KW, BLOCK_KW), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1,
-                        cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, params.padding[0],
-                        params.padding[1], d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.stride[0],
-                        modular_inverse(-1, params.stride[0]),
-                        floor_quotient(4611686018427387904, params.stride[0]) + 1, params.stride[1],
-                        modular_inverse(-1, params.stride[1]),
-                        floor_quotient(4611686018427387904, params.stride[1]) + 1, x.stride[0], x.stride[1],
-                        x.stride[2], x.stride[3]);
+                        inverse_of(cdiv(cdiv(OW, params.stride[1]), BLOCK_OW)), cdiv(OH, params.stride[0]),
+                        cdiv(OW, params.stride[1]), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
+                        d_weight.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
+                        cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)), cdiv(KW, BLOCK_KW),
+                        inverse_of(cdiv(KW, BLOCK_KW)), cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)),
+                        params.padding[0], params.padding[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                        params.stride[0], modular_inverse(-1, params.stride[0]), inverse_of(params.stride[0]),
+                        params.stride[1], modular_inverse(-1, params.stride[1]), inverse_of(params.stride[1]),
+                        x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, KW), vector_of(d_weight, 3));
+          VECTOR_ = gcd({8, KW, vector_of(d_weight, 3)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(C * O * KH * KW, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_KW = fit(KW, count2, 16);
@@ -3845,13 +3827,13 @@ struct Call {
                        cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 256, d_weight,
                        d_weight_sum_parts2, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, BLOCK_PART, C, KH,
                        KW, O, d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_weight.stride[3],
-                       cdiv(KH, BLOCK_KH), floor_quotient(4611686018427387904, cdiv(KH, BLOCK_KH)) + 1,
-                       cdiv(KW, BLOCK_KW), floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1,
-                       cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1, d_weight_sum_parts);
+                       cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)), cdiv(KW, BLOCK_KW),
+                       inverse_of(cdiv(KW, BLOCK_KW)), cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)),
+                       d_weight_sum_parts);
         }
       }
       if (is_product2) {
-        VECTOR_ = gcd(8, O);
+        VECTOR_ = gcd({8, O});
         O_block = fit(cdiv(O, 8), 2, 16);
         BLOCK_KW = fit(KW, floor_quotient(256, O_block), 16);
         BLOCK_C = fit(C, floor_quotient(256, BLOCK_KW * 2), 16);
@@ -3861,14 +3843,13 @@ struct Call {
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                         cdiv(C, BLOCK_C) * cdiv(O, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 256, d_weight,
                         d_weight_sum_matrices, d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, C, KH, KW, O,
-                        cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_weight.stride[0],
-                        d_weight.stride[1], d_weight.stride[2], d_weight.stride[3], cdiv(KW, BLOCK_KW),
-                        floor_quotient(4611686018427387904, cdiv(KW, BLOCK_KW)) + 1, cdiv(O, BLOCK_O),
-                        floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1);
+                        cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), d_weight.stride[0], d_weight.stride[1],
+                        d_weight.stride[2], d_weight.stride[3], cdiv(KW, BLOCK_KW), inverse_of(cdiv(KW, BLOCK_KW)),
+                        cdiv(O, BLOCK_O), inverse_of(cdiv(O, BLOCK_O)));
       }
     }
     if (d_bias.present) {
-      VECTOR_ = gcd(gcd(8, OW), vector_of(d_y, 3));
+      VECTOR_ = gcd({8, OW, vector_of(d_y, 3)});
       count = least(most(power_below(most(N * OH * cdiv(OW, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(O,
               1)))), 4), 256);
       OW_block = fit(cdiv(OW, 8), count, 16);
@@ -3887,12 +3868,11 @@ struct Call {
                       shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                       cdiv(O, BLOCK_O) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present, BLOCK_N,
                       BLOCK_O, BLOCK_OH, BLOCK_OW, N, O, OH, OW, cdiv(N, BLOCK_N), cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, d_bias.stride[0], d_y.stride[0],
-                      d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+                      inverse_of(cdiv(OH, BLOCK_OH)), cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)),
+                      d_bias.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
+                      inverse_of(d_bias_sum_parts));
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, O), vector_of(d_bias, 0));
+        VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);

@@ -134,18 +134,18 @@ def conv_transpose2d_forward_y_sum_product(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
-    count5 = count4 + OW
-    count6 = tl.cdiv(count5, stride_1)
-    count10 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
-    count11 = count10 + OH
-    count12 = tl.cdiv(count11, stride_0)
-    count14 = count6 * count12 * N
-    count16 = O_ * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count16, BLOCK_N2)
+    count = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count2 = count + OW
+    count3 = tl.cdiv(count2, stride_1)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + OH
+    count6 = tl.cdiv(count5, stride_0)
+    count7 = count3 * count6 * N
+    count8 = O_ * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count8, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count14, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count7, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -153,53 +153,53 @@ def conv_transpose2d_forward_y_sum_product(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count14) | (BLOCK_M == 1)
-    m_inside = (m < count14) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count16) | (count16 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count16) | (count16 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count7) | (BLOCK_M == 1)
+    m_inside = (m < count7) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count8) | (count8 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count8) | (count8 % BLOCK_N2 == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count19 = floor_divide(padding_1 - count4 - 1, stride_1)
-    count20 = count19 * stride_1
-    count25 = tl.cdiv(count20 + count4 + KW + stride_1 - padding_1, stride_1)
-    count28 = floor_divide(padding_0 - count10 - 1, stride_0)
-    count29 = count28 * stride_0
-    count36 = count25 * tl.cdiv(count29 + count10 + KH + stride_0 - padding_0, stride_0) * C
-    m_left_index = m_left // count6
-    m_left_index2 = m_left_index // count12
-    m_left_index5 = m_left_index % count12 + count28 + 1
-    m_left_index8 = m_left % count6 + count19 + 1
+    count9 = floor_divide(padding_1 - count - 1, stride_1)
+    count10 = count9 * stride_1
+    count11 = tl.cdiv(count10 + count + KW + stride_1 - padding_1, stride_1)
+    count12 = floor_divide(padding_0 - count4 - 1, stride_0)
+    count13 = count12 * stride_0
+    count14 = count11 * tl.cdiv(count13 + count4 + KH + stride_0 - padding_0, stride_0) * C
+    m_left_index = m_left // count3
+    n = m_left_index // count6
+    m_left_index2 = m_left_index % count6 + count12 + 1
+    m_left_index3 = m_left % count3 + count9 + 1
     n2_right_index = n2_right // O_
     n2_right_index2 = n2_right_index // stride_1
     n2_right_index3 = n2_right_index % stride_1
-    n2_right_index4 = n2_right % O_
-    for tile in range(part, tl.cdiv(count36, BLOCK_K), parts):
+    o = n2_right % O_
+    for tile in range(part, tl.cdiv(count14, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // C
-        k_right_index2 = k_right // C
-        index = m_left_index5 - k_left_index // count25
-        index2 = m_left_index8 - k_left_index % count25
-        mask = m_left_inside & ((k_left < count36) | (count36 % BLOCK_K == 0)) & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
-        index6 = k_right_index2 // count25 * stride_0 + n2_right_index2 + padding_0 - count29 - count10
-        index7 = index6 - stride_0
-        index11 = k_right_index2 % count25 * stride_1 + n2_right_index3 + padding_1 - count20 - count4
-        index12 = index11 - stride_1
-        mask2 = n2_right_inside & ((k_right < count36) | (count36 % BLOCK_K == 0)) & (index7 >= 0) & (index7 < KH) & (index12 >= 0) & (index12 < KW)
-        x_packed = tl.load(x_packed_ptr + (m_left_index2 * (C * H * W) + index * (C * W) + index2 * C + k_left % C), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (k_right % C * (KH * KW * O_) + index7 * (KW * O_) + index12 * O_ + n2_right_index4), mask=mask2, other=0)
+        k_right_index = k_right // C
+        h = m_left_index2 - k_left_index // count11
+        w = m_left_index3 - k_left_index % count11
+        mask = m_left_inside & ((k_left < count14) | (count14 % BLOCK_K == 0)) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        index = k_right_index // count11 * stride_0 + n2_right_index2 + padding_0 - count13 - count4
+        kh = index - stride_0
+        index2 = k_right_index % count11 * stride_1 + n2_right_index3 + padding_1 - count10 - count
+        kw = index2 - stride_1
+        mask2 = n2_right_inside & ((k_right < count14) | (count14 % BLOCK_K == 0)) & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW)
+        x_packed = tl.load(x_packed_ptr + (n * (C * H * W) + h * (C * W) + w * C + k_left % C), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (k_right % C * (KH * KW * O_) + kh * (KW * O_) + kw * O_ + o), mask=mask2, other=0)
         y_sum_so_far = finished(tl.dot(x_packed.to(FLOAT), weight_packed.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x_packed.dtype != FLOAT)
-    n2_index = n2 % O_
-    bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (count6 * count12 * N * O_ * stride_0 * stride_1) + n2 * (count6 * count12 * N) + m), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count6
-    n2_index2 = n2 // O_
-    index13 = m_index % count12 * stride_0 + n2_index2 // stride_1
-    index14 = index13 - count10
-    index15 = m % count6 * stride_1 + n2_index2 % stride_1
-    index16 = index15 - count4
-    mask4 = (parts == 1) & m_inside & n2_inside & (index14 >= 0) & (index14 < OH) & (index16 >= 0) & (index16 < OW) & (index13 < count11) & (index15 < count5)
-    tl.store(y_ptr + (m_index // count12 * y_stride_0 + n2_index * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + y_sum_so_far, mask=mask4)
+    o2 = n2 % O_
+    bias = tl.load(bias_ptr + o2 * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
+    tl.store(y_sum_parts_ptr + (part * (count3 * count6 * N * O_ * stride_0 * stride_1) + n2 * (count3 * count6 * N) + m), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count3
+    n2_index = n2 // O_
+    index3 = m_index % count6 * stride_0 + n2_index // stride_1
+    oh = index3 - count4
+    index4 = m % count3 * stride_1 + n2_index % stride_1
+    ow = index4 - count
+    mask3 = (parts == 1) & m_inside & n2_inside & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (index3 < count5) & (index4 < count2)
+    tl.store(y_ptr + (m_index // count6 * y_stride_0 + o2 * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum_so_far, mask=mask3)
 
 
 @triton.jit
@@ -215,35 +215,35 @@ def conv_transpose2d_forward_y_sum_product_finish(
     stride_1 = tl.cast(stride_1, INDEX)
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
-    count5 = count4 + OW
-    count6 = tl.cdiv(count5, stride_1)
-    count10 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
-    count11 = count10 + OH
-    count12 = tl.cdiv(count11, stride_0)
-    count14 = count6 * count12 * N
-    m_tiles = tl.cdiv(count14, BLOCK_M)
-    count16 = O_ * stride_0 * stride_1
+    count = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count2 = count + OW
+    count3 = tl.cdiv(count2, stride_1)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + OH
+    count6 = tl.cdiv(count5, stride_0)
+    count7 = count3 * count6 * N
+    m_tiles = tl.cdiv(count7, BLOCK_M)
+    count8 = O_ * stride_0 * stride_1
     n2 = program // m_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, :, None]
-    n2_inside = (n2 < count16) | (count16 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count8) | (count8 % BLOCK_N2 == 0)
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
-    n2_index = n2 % O_
-    bias = tl.load(bias_ptr + n2_index * bias_stride_0, mask=n2_inside, other=0).to(real)
-    m_inside = (m < count14) | (BLOCK_M == 1)
+    o = n2 % O_
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=n2_inside, other=0).to(real)
+    m_inside = (m < count7) | (BLOCK_M == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_N2, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count6 * count12 * N * O_ * stride_0 * stride_1) + n2 * (count6 * count12 * N) + m), mask=n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count3 * count6 * N * O_ * stride_0 * stride_1) + n2 * (count3 * count6 * N) + m), mask=n2_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    m_index = m // count6
-    n2_index2 = n2 // O_
-    index = m_index % count12 * stride_0 + n2_index2 // stride_1
-    index2 = index - count10
-    index3 = m % count6 * stride_1 + n2_index2 % stride_1
-    index4 = index3 - count4
-    mask2 = n2_inside & m_inside & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW) & (index < count11) & (index3 < count5)
-    store_in_order(y_ptr + (m_index // count12 * y_stride_0 + n2_index * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2)
+    m_index = m // count3
+    n2_index = n2 // O_
+    index = m_index % count6 * stride_0 + n2_index // stride_1
+    oh = index - count4
+    index2 = m % count3 * stride_1 + n2_index % stride_1
+    ow = index2 - count
+    mask = n2_inside & m_inside & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (index < count5) & (index2 < count2)
+    store_in_order(y_ptr + (m_index // count6 * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum, mask)
 
 
 @triton.jit
@@ -267,18 +267,18 @@ def conv_transpose2d_forward_y_sum_product2(
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
-    count5 = count4 + OW
-    count6 = tl.cdiv(count5, stride_1)
-    count10 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
-    count11 = count10 + OH
-    count12 = tl.cdiv(count11, stride_0)
-    count14 = count6 * count12 * N
-    count16 = O_ * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count16, BLOCK_N2)
+    count = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count2 = count + OW
+    count3 = tl.cdiv(count2, stride_1)
+    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count5 = count4 + OH
+    count6 = tl.cdiv(count5, stride_0)
+    count7 = count3 * count6 * N
+    count8 = O_ * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count8, BLOCK_N2)
     band_start = cell // (n2_tiles * 8) * 8
     in_band = cell % (n2_tiles * 8)
-    band_size = tl.minimum(tl.cdiv(count14, BLOCK_M) - band_start, 8)
+    band_size = tl.minimum(tl.cdiv(count7, BLOCK_M) - band_start, 8)
     m_start = (band_start + in_band % band_size) * BLOCK_M
     n2_start = in_band // band_size * BLOCK_N2
     m_left = m_start + tl.arange(0, BLOCK_M)[:, None]
@@ -286,56 +286,56 @@ def conv_transpose2d_forward_y_sum_product2(
     n2_right = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     n2 = n2_start + tl.arange(0, BLOCK_N2)[None, :]
     part = program % parts
-    m_left_inside = (m_left < count14) | (BLOCK_M == 1)
-    m_inside = (m < count14) | (BLOCK_M == 1)
-    n2_right_inside = (n2_right < count16) | (count16 % BLOCK_N2 == 0)
-    n2_inside = (n2 < count16) | (count16 % BLOCK_N2 == 0)
+    m_left_inside = (m_left < count7) | (BLOCK_M == 1)
+    m_inside = (m < count7) | (BLOCK_M == 1)
+    n2_right_inside = (n2_right < count8) | (count8 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count8) | (count8 % BLOCK_N2 == 0)
     y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N2], tl.float32)
-    count19 = floor_divide(padding_1 - count4 - 1, stride_1)
-    count20 = count19 * stride_1
-    count25 = tl.cdiv(count20 + count4 + KW + stride_1 - padding_1, stride_1)
-    count28 = floor_divide(padding_0 - count10 - 1, stride_0)
-    count29 = count28 * stride_0
-    count34 = tl.cdiv(count29 + count10 + KH + stride_0 - padding_0, stride_0)
-    count36 = count25 * count34 * C
-    m_left_index = m_left // count6
-    m_left_index2 = m_left_index // count12
-    m_left_index5 = m_left_index % count12 + count28 + 1
-    m_left_index8 = m_left % count6 + count19 + 1
+    count9 = floor_divide(padding_1 - count - 1, stride_1)
+    count10 = count9 * stride_1
+    count11 = tl.cdiv(count10 + count + KW + stride_1 - padding_1, stride_1)
+    count12 = floor_divide(padding_0 - count4 - 1, stride_0)
+    count13 = count12 * stride_0
+    count14 = tl.cdiv(count13 + count4 + KH + stride_0 - padding_0, stride_0)
+    count15 = count11 * count14 * C
+    m_left_index = m_left // count3
+    n = m_left_index // count6
+    m_left_index2 = m_left_index % count6 + count12 + 1
+    m_left_index3 = m_left % count3 + count9 + 1
     n2_right_index = n2_right // stride_1
-    n2_right_index2 = n2_right_index // stride_0
-    n2_right_index3 = n2_right_index % stride_0
-    n2_right_index4 = n2_right % stride_1
-    for tile in range(part, tl.cdiv(count36, BLOCK_K), parts):
+    o = n2_right_index // stride_0
+    n2_right_index2 = n2_right_index % stride_0
+    n2_right_index3 = n2_right % stride_1
+    for tile in range(part, tl.cdiv(count15, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
-        k_left_index = k_left // count25
-        k_left_index2 = k_left_index // count34
-        k_right_index = k_right // count25
-        k_right_index2 = k_right_index // count34
-        index = m_left_index5 - k_left_index % count34
-        index2 = m_left_index8 - k_left % count25
-        mask = m_left_inside & ((k_left < count36) | (count36 % BLOCK_K == 0)) & (k_left_index2 >= 0) & (k_left_index2 < C) & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
-        index6 = k_right_index % count34 * stride_0 + n2_right_index3 + padding_0 - count29 - count10
-        index7 = index6 - stride_0
-        index11 = k_right % count25 * stride_1 + n2_right_index4 + padding_1 - count20 - count4
-        index12 = index11 - stride_1
-        mask2 = n2_right_inside & ((k_right < count36) | (count36 % BLOCK_K == 0)) & (k_right_index2 >= 0) & (k_right_index2 < C) & (index7 >= 0) & (index7 < KH) & (index12 >= 0) & (index12 < KW)
-        x = tl.load(x_ptr + (m_left_index2 * x_stride_0 + k_left_index2 * x_stride_1 + index * x_stride_2 + index2 * x_stride_3), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (k_right_index2 * weight_stride_0 + n2_right_index2 * weight_stride_1 + index7 * weight_stride_2 + index12 * weight_stride_3), mask=mask2, other=0)
+        k_left_index = k_left // count11
+        c = k_left_index // count14
+        k_right_index = k_right // count11
+        c2 = k_right_index // count14
+        h = m_left_index2 - k_left_index % count14
+        w = m_left_index3 - k_left % count11
+        mask = m_left_inside & ((k_left < count15) | (count15 % BLOCK_K == 0)) & (c >= 0) & (c < C) & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        index = k_right_index % count14 * stride_0 + n2_right_index2 + padding_0 - count13 - count4
+        kh = index - stride_0
+        index2 = k_right % count11 * stride_1 + n2_right_index3 + padding_1 - count10 - count
+        kw = index2 - stride_1
+        mask2 = n2_right_inside & ((k_right < count15) | (count15 % BLOCK_K == 0)) & (c2 >= 0) & (c2 < C) & (kh >= 0) & (kh < KH) & (kw >= 0) & (kw < KW)
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (c2 * weight_stride_0 + o * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3), mask=mask2, other=0)
         y_sum_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), y_sum_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     n2_index = n2 // stride_1
-    n2_index2 = n2_index // stride_0
-    bias = tl.load(bias_ptr + n2_index2 * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
-    tl.store(y_sum_parts_ptr + (part * (count6 * count12 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
-    m_index = m // count6
-    index13 = m_index % count12 * stride_0 + n2_index % stride_0
-    index14 = index13 - count10
-    index15 = m % count6 * stride_1 + n2 % stride_1
-    index16 = index15 - count4
-    mask4 = (parts == 1) & m_inside & n2_inside & (index14 >= 0) & (index14 < OH) & (index16 >= 0) & (index16 < OW) & (index13 < count11) & (index15 < count5)
-    tl.store(y_ptr + (m_index // count12 * y_stride_0 + n2_index2 * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + y_sum_so_far, mask=mask4)
+    o2 = n2_index // stride_0
+    bias = tl.load(bias_ptr + o2 * bias_stride_0, mask=n2_inside, other=0).to(tl.float32)
+    tl.store(y_sum_parts_ptr + (part * (count3 * count6 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), y_sum_so_far, mask=(parts > 1) & m_inside & n2_inside)
+    m_index = m // count3
+    index3 = m_index % count6 * stride_0 + n2_index % stride_0
+    oh = index3 - count4
+    index4 = m % count3 * stride_1 + n2 % stride_1
+    ow = index4 - count
+    mask3 = (parts == 1) & m_inside & n2_inside & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (index3 < count5) & (index4 < count2)
+    tl.store(y_ptr + (m_index // count6 * y_stride_0 + o2 * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum_so_far, mask=mask3)
 
 
 @triton.jit
@@ -350,34 +350,34 @@ def conv_transpose2d_forward_y_sum_product_finish2(
     padding_0, padding_1, stride_0 = [tl.cast(each, INDEX) for each in (padding_0, padding_1, stride_0)]
     stride_1 = tl.cast(stride_1, INDEX)
     program = tl.program_id(0).to(INDEX)
-    count2 = O_ * stride_0 * stride_1
-    n2_tiles = tl.cdiv(count2, BLOCK_N2)
+    count = O_ * stride_0 * stride_1
+    n2_tiles = tl.cdiv(count, BLOCK_N2)
     m = program // n2_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, :, None]
     n2 = program % n2_tiles * BLOCK_N2 + tl.arange(0, BLOCK_N2)[None, None, :]
-    n2_inside = (n2 < count2) | (count2 % BLOCK_N2 == 0)
+    n2_inside = (n2 < count) | (count % BLOCK_N2 == 0)
     n2_index = n2 // stride_1
-    n2_index2 = n2_index // stride_0
-    bias = tl.load(bias_ptr + n2_index2 * bias_stride_0, mask=n2_inside, other=0).to(real)
-    count6 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
-    count7 = count6 + OW
-    count8 = tl.cdiv(count7, stride_1)
-    count12 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
-    count13 = count12 + OH
-    count14 = tl.cdiv(count13, stride_0)
-    m_inside = (m < count8 * count14 * N) | (BLOCK_M == 1)
+    o = n2_index // stride_0
+    bias = tl.load(bias_ptr + o * bias_stride_0, mask=n2_inside, other=0).to(real)
+    count2 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count3 = count2 + OW
+    count4 = tl.cdiv(count3, stride_1)
+    count5 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count6 = count5 + OH
+    count7 = tl.cdiv(count6, stride_0)
+    m_inside = (m < count4 * count7 * N) | (BLOCK_M == 1)
     y_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_M, BLOCK_N2], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
-        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count8 * count14 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
+        y_sum_parts = tl.load(y_sum_parts_ptr + (part * (count4 * count7 * N * O_ * stride_0 * stride_1) + m * (O_ * stride_0 * stride_1) + n2), mask=m_inside & n2_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    m_index = m // count8
-    index = m_index % count14 * stride_0 + n2_index % stride_0
-    index2 = index - count12
-    index3 = m % count8 * stride_1 + n2 % stride_1
-    index4 = index3 - count6
-    mask2 = m_inside & n2_inside & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW) & (index < count13) & (index3 < count7)
-    store_in_order(y_ptr + (m_index // count14 * y_stride_0 + n2_index2 * y_stride_1 + index2 * y_stride_2 + index4 * y_stride_3), bias + y_sum, mask2)
+    m_index = m // count4
+    index = m_index % count7 * stride_0 + n2_index % stride_0
+    oh = index - count5
+    index2 = m % count4 * stride_1 + n2 % stride_1
+    ow = index2 - count2
+    mask = m_inside & n2_inside & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (index < count6) & (index2 < count3)
+    store_in_order(y_ptr + (m_index // count7 * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + y_sum, mask)
 
 
 @triton.jit
@@ -403,15 +403,15 @@ def conv_transpose2d_forward_y_sum(
     weight_stride_2, weight_stride_3 = [tl.cast(each, INDEX) for each in (weight_stride_2, weight_stride_3)]
     program = tl.program_id(0).to(INDEX)
     o_tiles = tl.cdiv(O_, BLOCK_O)
-    count4 = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
-    count5 = count4 + OH
-    count6 = tl.cdiv(count5, stride_0)
-    oh_outer_tiles = tl.cdiv(count6, BLOCK_OH_OUTER)
+    count = tl.where(floor_modulo(-padding_0, stride_0) > floor_modulo(-KH, stride_0), padding_0 % stride_0, 0)
+    count2 = count + OH
+    count3 = tl.cdiv(count2, stride_0)
+    oh_outer_tiles = tl.cdiv(count3, BLOCK_OH_OUTER)
     oh_inner_tiles = tl.cdiv(stride_0, BLOCK_OH_INNER)
-    count10 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
-    count11 = count10 + OW
-    count12 = tl.cdiv(count11, stride_1)
-    ow_outer_tiles = tl.cdiv(count12, BLOCK_OW_OUTER)
+    count4 = tl.where(floor_modulo(-padding_1, stride_1) > floor_modulo(-KW, stride_1), padding_1 % stride_1, 0)
+    count5 = count4 + OW
+    count6 = tl.cdiv(count5, stride_1)
+    ow_outer_tiles = tl.cdiv(count6, BLOCK_OW_OUTER)
     ow_inner_tiles = tl.cdiv(stride_1, BLOCK_OW_INNER)
     n = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     o = program // ow_inner_tiles // ow_outer_tiles // oh_inner_tiles // oh_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
@@ -422,58 +422,58 @@ def conv_transpose2d_forward_y_sum(
     ow_inner = program % ow_inner_tiles * BLOCK_OW_INNER + tl.arange(0, BLOCK_OW_INNER)[None, None, None, None, None, :]
     bias = tl.load(bias_ptr + o * bias_stride_0, mask=o_inside, other=0).to(real)
     n_inside = (n < N) | (BLOCK_N == 1)
-    oh_outer_inside = (oh_outer < count6) | (BLOCK_OH_OUTER == 1)
+    oh_outer_inside = (oh_outer < count3) | (BLOCK_OH_OUTER == 1)
     oh_inner_inside = (oh_inner < stride_0) | (stride_0 % BLOCK_OH_INNER == 0)
-    ow_outer_inside = (ow_outer < count12) | (BLOCK_OW_OUTER == 1)
+    ow_outer_inside = (ow_outer < count6) | (BLOCK_OW_OUTER == 1)
     ow_inner_inside = (ow_inner < stride_1) | (stride_1 % BLOCK_OW_INNER == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER], real)
-    count15 = floor_divide(padding_0 - count4 - 1, stride_0)
-    count16 = count15 * stride_0
-    count21 = tl.cdiv(count16 + count4 + KH + stride_0 - padding_0, stride_0)
-    count24 = floor_divide(padding_1 - count10 - 1, stride_1)
-    count25 = count24 * stride_1
-    count30 = tl.cdiv(count25 + count10 + KW + stride_1 - padding_1, stride_1)
-    oh_outer_index2 = oh_outer + count15 + 1
-    ow_outer_index2 = ow_outer + count24 + 1
-    oh_inner_index4 = oh_inner + padding_0 - count16 - count4 - stride_0
-    ow_inner_index4 = ow_inner + padding_1 - count25 - count10 - stride_1
+    count7 = floor_divide(padding_0 - count - 1, stride_0)
+    count8 = count7 * stride_0
+    count9 = tl.cdiv(count8 + count + KH + stride_0 - padding_0, stride_0)
+    count10 = floor_divide(padding_1 - count4 - 1, stride_1)
+    count11 = count10 * stride_1
+    count12 = tl.cdiv(count11 + count4 + KW + stride_1 - padding_1, stride_1)
+    oh_outer_index = oh_outer + count7 + 1
+    ow_outer_index = ow_outer + count10 + 1
+    oh_inner_index = oh_inner + padding_0 - count8 - count - stride_0
+    ow_inner_index = ow_inner + padding_1 - count11 - count4 - stride_1
     for c_start in range(0, C, BLOCK_C):
         for c_turn in tl.static_range(BLOCK_C):
             c = c_start + c_turn
             c_inside = (c < C) | (C % BLOCK_C == 0)
-            for kh_start in range(0, count21, BLOCK_KH):
+            for kh_start in range(0, count9, BLOCK_KH):
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
-                    kh_inside = (kh < count21) | (count21 % BLOCK_KH == 0)
+                    kh_inside = (kh < count9) | (count9 % BLOCK_KH == 0)
                     kh_index = -kh
                     kh_index2 = kh * stride_0
-                    index = oh_outer_index2 - kh
-                    test3 = index >= 0
-                    test4 = index < H
-                    index7 = kh_index2 + oh_inner + padding_0 - count16 - count4 - stride_0
-                    test7 = index7 >= 0
-                    test8 = index7 < KH
-                    for kw_start in range(0, count30, BLOCK_KW):
+                    index = oh_outer_index - kh
+                    test = index >= 0
+                    test2 = index < H
+                    index2 = kh_index2 + oh_inner + padding_0 - count8 - count - stride_0
+                    test3 = index2 >= 0
+                    test4 = index2 < KH
+                    for kw_start in range(0, count12, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
-                            kw_inside = (kw < count30) | (count30 % BLOCK_KW == 0)
-                            kw_index2 = kw * stride_1
-                            index2 = ow_outer_index2 - kw
-                            index12 = kw_index2 + ow_inner + padding_1 - count25 - count10 - stride_1
-                            test9 = index12 >= 0
-                            test10 = index12 < KW
-                            mask = c_inside & kh_inside & kw_inside & n_inside & oh_outer_inside & ow_outer_inside & test3 & test4 & (index2 >= 0) & (index2 < W)
-                            mask2 = c_inside & kh_inside & kw_inside & o_inside & oh_inner_inside & ow_inner_inside & test7 & test8 & test9 & test10
-                            x = tl.load(x_ptr + (n * x_stride_0 + oh_outer_index2 * x_stride_2 + ow_outer_index2 * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + -kw * x_stride_3, mask=mask, other=0).to(real)
-                            weight = load_in_order(weight_ptr + (o * weight_stride_1 + oh_inner_index4 * weight_stride_2 + ow_inner_index4 * weight_stride_3) + c * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask2).to(real)
-                            mask3 = c_inside & kh_inside & kw_inside & test7 & test8 & test9 & test10
+                            kw_inside = (kw < count12) | (count12 % BLOCK_KW == 0)
+                            kw_index = kw * stride_1
+                            index3 = ow_outer_index - kw
+                            index4 = kw_index + ow_inner + padding_1 - count11 - count4 - stride_1
+                            test5 = index4 >= 0
+                            test6 = index4 < KW
+                            mask = c_inside & kh_inside & kw_inside & n_inside & oh_outer_inside & ow_outer_inside & test & test2 & (index3 >= 0) & (index3 < W)
+                            mask2 = c_inside & kh_inside & kw_inside & o_inside & oh_inner_inside & ow_inner_inside & test3 & test4 & test5 & test6
+                            x = tl.load(x_ptr + (n * x_stride_0 + oh_outer_index * x_stride_2 + ow_outer_index * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + -kw * x_stride_3, mask=mask, other=0).to(real)
+                            weight = load_in_order(weight_ptr + (o * weight_stride_1 + oh_inner_index * weight_stride_2 + ow_inner_index * weight_stride_3) + c * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index * weight_stride_3, mask2).to(real)
+                            mask3 = c_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6
                             sum_so_far = tl.where(mask3, sum_so_far + x * weight, sum_so_far)
-    index13 = oh_outer * stride_0 + oh_inner
-    index14 = index13 - count4
-    index15 = ow_outer * stride_1 + ow_inner
-    index16 = index15 - count10
-    mask4 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (index14 >= 0) & (index14 < OH) & (index16 >= 0) & (index16 < OW) & (index13 < count5) & (index15 < count11)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index14 * y_stride_2 + index16 * y_stride_3), bias + sum_so_far, mask4)
+    index5 = oh_outer * stride_0 + oh_inner
+    oh = index5 - count
+    index6 = ow_outer * stride_1 + ow_inner
+    ow = index6 - count4
+    mask4 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (index5 < count2) & (index6 < count5)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask4)
 
 
 @triton.jit
@@ -526,27 +526,27 @@ def conv_transpose2d_backward_d_x_sum_product(
     c_right = c_start + tl.arange(0, BLOCK_C)[None, :]
     c = c_start + tl.arange(0, BLOCK_C)[None, :]
     part = program % parts
-    count2 = H * N * W
-    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    count = H * N * W
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     c_right_inside = (c_right < C) | (C % BLOCK_C == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_M, BLOCK_C], tl.float32)
-    count4 = KH * KW * O_
+    count2 = KH * KW * O_
     m_left_index = m_left // W
-    m_left_index2 = m_left_index // H
-    m_left_index4 = m_left_index % H * stride_0
-    m_left_index6 = m_left % W * stride_1
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    n = m_left_index // H
+    m_left_index2 = m_left_index % H * stride_0
+    m_left_index3 = m_left % W * stride_1
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        index2 = m_left_index4 + k_left_index // KW - padding_0
-        index4 = m_left_index6 + k_left_index % KW - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left % O_), mask=mask, other=0)
-        weight_packed = tl.load(weight_packed_ptr + (c_right * (KH * KW * O_) + k_right), mask=c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)), other=0)
+        oh = m_left_index2 + k_left_index // KW - padding_0
+        ow = m_left_index3 + k_left_index % KW - padding_1
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (n * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + k_left % O_), mask=mask, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (c_right * (KH * KW * O_) + k_right), mask=c_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)), other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight_packed.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + c * (H * N * W) + m), d_x_so_far, mask=(parts > 1) & m_inside & c_inside)
     m_index = m // W
@@ -564,12 +564,12 @@ def conv_transpose2d_backward_d_x_sum_product_finish(
     W, d_x_stride_0, d_x_stride_1 = [each // VECTOR * VECTOR for each in (W, d_x_stride_0, d_x_stride_1)]  # the same, now known to allow vectors
     d_x_stride_2 = d_x_stride_2 // VECTOR * VECTOR
     program = tl.program_id(0).to(INDEX)
-    count2 = H * N * W
-    m_tiles = tl.cdiv(count2, BLOCK_M)
+    count = H * N * W
+    m_tiles = tl.cdiv(count, BLOCK_M)
     c = program // m_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
     m = program % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, :]
     c_inside = (c < C) | (C % BLOCK_C == 0)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_C, BLOCK_M], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
@@ -608,28 +608,28 @@ def conv_transpose2d_backward_d_x_sum_product2(
     c_right = c_start + tl.arange(0, BLOCK_C)[None, :]
     c = c_start + tl.arange(0, BLOCK_C)[None, :]
     part = program % parts
-    count2 = H * N * W
-    m_left_inside = (m_left < count2) | (BLOCK_M == 1)
-    m_inside = (m < count2) | (BLOCK_M == 1)
+    count = H * N * W
+    m_left_inside = (m_left < count) | (BLOCK_M == 1)
+    m_inside = (m < count) | (BLOCK_M == 1)
     c_right_inside = (c_right < C) | (C % BLOCK_C == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_M, BLOCK_C], tl.float32)
-    count4 = KH * KW * O_
+    count2 = KH * KW * O_
     m_left_index = m_left // W
-    m_left_index2 = m_left_index // H
-    m_left_index4 = m_left_index % H * stride_0
-    m_left_index6 = m_left % W * stride_1
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    n = m_left_index // H
+    m_left_index2 = m_left_index % H * stride_0
+    m_left_index3 = m_left % W * stride_1
+    for tile in range(part, tl.cdiv(count2, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // O_
-        k_right_index2 = k_right // O_
-        index2 = m_left_index4 + k_left_index // KW - padding_0
-        index4 = m_left_index6 + k_left_index % KW - padding_1
-        mask = m_left_inside & ((k_left < count4) | (count4 % BLOCK_K == 0)) & (index2 >= 0) & (index2 < OH) & (index4 >= 0) & (index4 < OW)
-        d_y_packed = tl.load(d_y_packed_ptr + (m_left_index2 * (O_ * OH * OW) + index2 * (O_ * OW) + index4 * O_ + k_left % O_), mask=mask, other=0)
-        weight = tl.load(weight_ptr + (c_right * weight_stride_0 + k_right % O_ * weight_stride_1 + k_right_index2 // KW * weight_stride_2 + k_right_index2 % KW * weight_stride_3), mask=c_right_inside & ((k_right < count4) | (count4 % BLOCK_K == 0)), other=0)
+        k_right_index = k_right // O_
+        oh = m_left_index2 + k_left_index // KW - padding_0
+        ow = m_left_index3 + k_left_index % KW - padding_1
+        mask = m_left_inside & ((k_left < count2) | (count2 % BLOCK_K == 0)) & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (n * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + k_left % O_), mask=mask, other=0)
+        weight = tl.load(weight_ptr + (c_right * weight_stride_0 + k_right % O_ * weight_stride_1 + k_right_index // KW * weight_stride_2 + k_right_index % KW * weight_stride_3), mask=c_right_inside & ((k_right < count2) | (count2 % BLOCK_K == 0)), other=0)
         d_x_so_far = finished(tl.dot(d_y_packed.to(FLOAT), weight.to(FLOAT), d_x_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_x_sum_parts_ptr + (part * (C * H * N * W) + c * (H * N * W) + m), d_x_so_far, mask=(parts > 1) & m_inside & c_inside)
     m_index = m // W
@@ -681,21 +681,21 @@ def conv_transpose2d_backward_d_x_sum(
                 for kh_turn in tl.static_range(BLOCK_KH):
                     kh = kh_start + kh_turn
                     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
-                    index2 = h_index + kh - padding_0
-                    test = index2 >= 0
-                    test2 = index2 < OH
+                    index = h_index + kh - padding_0
+                    test = index >= 0
+                    test2 = index < OH
                     for kw_start in range(0, KW, BLOCK_KW):
                         for kw_turn in tl.static_range(BLOCK_KW):
                             kw = kw_start + kw_turn
                             kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-                            index4 = w_index + kw - padding_1
-                            test3 = index4 >= 0
-                            test4 = index4 < OW
+                            index2 = w_index + kw - padding_1
+                            test3 = index2 >= 0
+                            test4 = index2 < OW
                             mask = o_inside & kh_inside & kw_inside & n_inside & h_inside & w_inside & test & test2 & test3 & test4
                             weight = tl.load(weight_ptr + c * weight_stride_0 + o * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=o_inside & kh_inside & kw_inside & c_inside, other=0).to(real)
                             d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + h_index2 * d_y_stride_2 + w_index2 * d_y_stride_3) + o * d_y_stride_1 + kh * d_y_stride_2 + kw * d_y_stride_3, mask).to(real)
-                            mask3 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test4
-                            d_x_so_far = tl.where(mask3, d_x_so_far + d_y * weight, d_x_so_far)
+                            mask2 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test4
+                            d_x_so_far = tl.where(mask2, d_x_so_far + d_y * weight, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask=d_x_present & n_inside & c_inside & h_inside & w_inside)
 
 
@@ -737,27 +737,27 @@ def conv_transpose2d_backward_d_weight_sum_product(
     d_weight_sum_so_far = tl.zeros([BLOCK_O, BLOCK_C], tl.float32)
     count = tl.cdiv(OH, stride_0)
     count2 = tl.cdiv(OW, stride_1)
-    count4 = count * count2 * N
-    kh_index4 = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
-    kw_index4 = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
-    kh_index7 = floor_divide(kh_index4 + padding_0 - kh, stride_0)
-    kw_index7 = floor_divide(kw_index4 + padding_1 - kw, stride_1)
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    count3 = count * count2 * N
+    kh_index = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
+    kw_index = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
+    kh_index2 = floor_divide(kh_index + padding_0 - kh, stride_0)
+    kw_index2 = floor_divide(kw_index + padding_1 - kw, stride_1)
+    for tile in range(part, tl.cdiv(count3, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // count2
-        index = k_left_index % count * stride_0 + kh_index4
-        index2 = k_left % count2 * stride_1 + kw_index4
+        oh = k_left_index % count * stride_0 + kh_index
+        ow = k_left % count2 * stride_1 + kw_index
         k_right_index = k_right // count2
-        k_right_index3 = k_right_index % count
-        index3 = k_right_index3 + kh_index7
-        k_right_index4 = k_right % count2
-        index4 = k_right_index4 + kw_index7
-        mask = o_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & (index < OH) & (index2 < OW)
-        mask2 = c_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W) & (k_right_index3 * stride_0 + kh_index4 < OH) & (k_right_index4 * stride_1 + kw_index4 < OW)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + o_left), mask=mask, other=0)
-        x_packed = tl.load(x_packed_ptr + (k_right_index // count * (C * H * W) + index3 * (C * W) + index4 * C + c_right), mask=mask2, other=0)
+        k_right_index2 = k_right_index % count
+        h = k_right_index2 + kh_index2
+        k_right_index3 = k_right % count2
+        w = k_right_index3 + kw_index2
+        mask = o_left_inside & ((k_left < count3) | (BLOCK_K == 1)) & (oh < OH) & (ow < OW)
+        mask2 = c_right_inside & ((k_right < count3) | (BLOCK_K == 1)) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (k_right_index2 * stride_0 + kh_index < OH) & (k_right_index3 * stride_1 + kw_index < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o_left), mask=mask, other=0)
+        x_packed = tl.load(x_packed_ptr + (k_right_index // count * (C * H * W) + h * (C * W) + w * C + c_right), mask=mask2, other=0)
         d_weight_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), x_packed.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts > 1) & o_inside & c_inside)
     tl.store(d_weight_sum_matrices_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts == 1) & o_inside & c_inside)
@@ -831,27 +831,27 @@ def conv_transpose2d_backward_d_weight_sum_product2(
     d_weight_sum_so_far = tl.zeros([BLOCK_O, BLOCK_C], tl.float32)
     count = tl.cdiv(OH, stride_0)
     count2 = tl.cdiv(OW, stride_1)
-    count4 = count * count2 * N
-    kh_index4 = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
-    kw_index4 = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
-    kh_index7 = floor_divide(kh_index4 + padding_0 - kh, stride_0)
-    kw_index7 = floor_divide(kw_index4 + padding_1 - kw, stride_1)
-    for tile in range(part, tl.cdiv(count4, BLOCK_K), parts):
+    count3 = count * count2 * N
+    kh_index = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
+    kw_index = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
+    kh_index2 = floor_divide(kh_index + padding_0 - kh, stride_0)
+    kw_index2 = floor_divide(kw_index + padding_1 - kw, stride_1)
+    for tile in range(part, tl.cdiv(count3, BLOCK_K), parts):
         k_start = tile * BLOCK_K
         k_left = k_start + tl.arange(0, BLOCK_K)[None, :]
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_index = k_left // count2
-        index = k_left_index % count * stride_0 + kh_index4
-        index2 = k_left % count2 * stride_1 + kw_index4
+        oh = k_left_index % count * stride_0 + kh_index
+        ow = k_left % count2 * stride_1 + kw_index
         k_right_index = k_right // count2
-        k_right_index3 = k_right_index % count
-        index3 = k_right_index3 + kh_index7
-        k_right_index4 = k_right % count2
-        index4 = k_right_index4 + kw_index7
-        mask = o_left_inside & ((k_left < count4) | (BLOCK_K == 1)) & (index < OH) & (index2 < OW)
-        mask2 = c_right_inside & ((k_right < count4) | (BLOCK_K == 1)) & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W) & (k_right_index3 * stride_0 + kh_index4 < OH) & (k_right_index4 * stride_1 + kw_index4 < OW)
-        d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + index * (O_ * OW) + index2 * O_ + o_left), mask=mask, other=0)
-        x = tl.load(x_ptr + (k_right_index // count * x_stride_0 + c_right * x_stride_1 + index3 * x_stride_2 + index4 * x_stride_3), mask=mask2, other=0)
+        k_right_index2 = k_right_index % count
+        h = k_right_index2 + kh_index2
+        k_right_index3 = k_right % count2
+        w = k_right_index3 + kw_index2
+        mask = o_left_inside & ((k_left < count3) | (BLOCK_K == 1)) & (oh < OH) & (ow < OW)
+        mask2 = c_right_inside & ((k_right < count3) | (BLOCK_K == 1)) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (k_right_index2 * stride_0 + kh_index < OH) & (k_right_index3 * stride_1 + kw_index < OW)
+        d_y_packed = tl.load(d_y_packed_ptr + (k_left_index // count * (O_ * OH * OW) + oh * (O_ * OW) + ow * O_ + o_left), mask=mask, other=0)
+        x = tl.load(x_ptr + (k_right_index // count * x_stride_0 + c_right * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask2, other=0)
         d_weight_sum_so_far = finished(tl.dot(d_y_packed.to(FLOAT), x.to(FLOAT), d_weight_sum_so_far, input_precision="bf16x6"), d_y_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts > 1) & o_inside & c_inside)
     tl.store(d_weight_sum_matrices2_ptr + (kh * (C * KW * O_) + kw * (C * O_) + c * O_ + o), d_weight_sum_so_far, mask=(parts == 1) & o_inside & c_inside)
@@ -924,36 +924,36 @@ def conv_transpose2d_backward_d_weight_sum(
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_O, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
-    count2 = tl.cdiv(OH, stride_0)
-    count3 = tl.cdiv(count2, BLOCK_OH)
-    count5 = tl.cdiv(OW, stride_1)
-    count6 = tl.cdiv(count5, BLOCK_OW)
-    kh_index4 = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
-    kw_index4 = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
-    kh_index7 = floor_divide(kh_index4 + padding_0 - kh, stride_0)
-    kw_index7 = floor_divide(kw_index4 + padding_1 - kw, stride_1)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3 * count6, parts):
-        n = tile // count6 // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+    count = tl.cdiv(OH, stride_0)
+    count2 = tl.cdiv(count, BLOCK_OH)
+    count3 = tl.cdiv(OW, stride_1)
+    count4 = tl.cdiv(count3, BLOCK_OW)
+    kh_index = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
+    kw_index = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
+    kh_index2 = floor_divide(kh_index + padding_0 - kh, stride_0)
+    kw_index2 = floor_divide(kw_index + padding_1 - kw, stride_1)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
+        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count6 % count3 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
-        oh_inside = (oh < count2) | (BLOCK_OH == 1)
-        ow = tile % count6 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
-        ow_inside = (ow < count5) | (BLOCK_OW == 1)
-        index = oh * stride_0 + kh_index4
-        index2 = ow * stride_1 + kw_index4
-        test = index < OH
-        test2 = index2 < OW
-        index3 = kh_index7 + oh
-        index4 = kw_index7 + ow
+        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
+        oh_inside = (oh < count) | (BLOCK_OH == 1)
+        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
+        ow_inside = (ow < count3) | (BLOCK_OW == 1)
+        oh2 = oh * stride_0 + kh_index
+        ow2 = ow * stride_1 + kw_index
+        test = oh2 < OH
+        test2 = ow2 < OW
+        h = kh_index2 + oh
+        w = kw_index2 + ow
         mask = o_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test & test2
-        mask2 = c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & (index3 >= 0) & (index3 < H) & (index4 >= 0) & (index4 < W)
-        d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index4 * x_stride_3), mask=mask2, other=0).to(real)
+        mask2 = c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & (h >= 0) & (h < H) & (w >= 0) & (w < W)
+        d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh2 * d_y_stride_2 + ow2 * d_y_stride_3), mask).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask2, other=0).to(real)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & test & test2, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (C * KH * KW * O_) + c * (KH * KW * O_) + o * (KH * KW) + kh * KW + kw), d_weight, mask=(parts > 1) & c_inside & o_inside & kh_inside & kw_inside)
-    mask5 = d_weight_present & (parts == 1) & c_inside & o_inside & kh_inside & kw_inside
-    tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask5)
+    mask3 = d_weight_present & (parts == 1) & c_inside & o_inside & kh_inside & kw_inside
+    tl.store(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask=mask3)
 
 
 @triton.jit
@@ -1094,12 +1094,12 @@ def conv_transpose2d_backward_d_bias_sum(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
-    count2 = OH * OW
-    count3 = tl.cdiv(count2, BLOCK_OH_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
-        n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-        oh_ow = tile % count3 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
-        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count2) | (BLOCK_OH_OW == 1))
+    count = OH * OW
+    count2 = tl.cdiv(count, BLOCK_OH_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
+        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+        oh_ow = tile % count2 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count) | (BLOCK_OH_OW == 1))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
@@ -1144,12 +1144,12 @@ def conv_transpose2d_backward_d_bias_sum2(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW], real)
-    count2 = tl.cdiv(OH, BLOCK_OH)
-    count4 = tl.cdiv(OW, BLOCK_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count4, parts):
-        n = tile // count4 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
-        oh = tile // count4 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
-        ow = tile % count4 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
+    count = tl.cdiv(OH, BLOCK_OH)
+    count2 = tl.cdiv(OW, BLOCK_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2, parts):
+        n = tile // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+        oh = tile // count2 % count * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
+        ow = tile % count2 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
         mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh < OH) | (BLOCK_OH == 1)) & ((ow < OW) | (BLOCK_OW == 1))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
@@ -1167,303 +1167,683 @@ def check_params(params):
     return {"stride": stride, "padding": padding}
 
 
+def x_packed_tiles(card, vector, C, N, H, W):
+    BLOCK_I1 = fit(C, max(vector, 4) * 8)
+    elements = vector * max(vector, 4) * 128 // BLOCK_I1
+    BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+    return BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3
+
+
+def product_tiles(card, rows, columns, length, factors, in_vectors):
+    m_most = min(128 if in_vectors else 64, max(power_above(rows), 64))
+    is_single = factors == "float32"
+    BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16)
+    is_long = length > BLOCK_K * 32
+    area = rows * columns
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N)
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, n2_count, m_count):
+    run = max(vector, 2)
+    is_roomy = n2_count * m_count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(n2_count * m_count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_N2, BLOCK_M = fill(512 if is_short else min(across, power_below(fewer)), n2_count, m_count)
+    elements = 1 if is_short else 1024 // (BLOCK_N2 * BLOCK_M)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_N2, BLOCK_M, BLOCK_PART
+
+
+def y_sum_tiles(card, N, C, O_, oh_outer_count, kh_count, stride_0, ow_outer_count, kw_count, stride_1):
+    total = N * C * O_ * oh_outer_count * kh_count * stride_0 * ow_outer_count * kw_count * stride_1
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = fill(
+        (4 if is_small else 16) * 32, N, O_, oh_outer_count, stride_0, ow_outer_count, stride_1,
+    )
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_C = max(C, 1) if max(C, 1) <= count3 else cdiv(max(C, 1), cdiv(max(C, 1), count3))
+    return BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER, BLOCK_KW, BLOCK_KH, BLOCK_C
+
+
+def d_x_sum_tiles(card, N, O_, C, H, KH, W, KW):
+    total = N * O_ * C * H * KH * W * KW
+    is_small = total < 1048576
+    BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill((4 if is_small else 16) * 32, N, C, H, W)
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
+    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
+    count3 = max(count2 // BLOCK_KH, 1)
+    BLOCK_O = max(O_, 1) if max(O_, 1) <= count3 else cdiv(max(O_, 1), cdiv(max(O_, 1), count3))
+    return BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W, BLOCK_KW, BLOCK_KH, BLOCK_O
+
+
+def product_tiles2(card, rows, columns, length, matrices, factors, in_vectors):
+    m_most = min(max(min(128 if in_vectors else 64, power_above(rows)), 16), max(power_above(rows), 16))
+    is_single = factors == "float32"
+    BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(length), 16))
+    is_long = length > BLOCK_K * 32
+    area = rows * columns * matrices
+    is_quick = factors != "float32"
+    n_most = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 16),
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N) * matrices
+    is_slight = BLOCK_M * BLOCK_N <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (is_single and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes
+        else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def finish_tiles2(card, parts, vector, KH, KW, C, O_):
+    count = KH * KW * C * O_
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = fill(512 if is_short else min(across, power_below(fewer)), KH, KW, C, O_)
+    elements = 1 if is_short else 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O, BLOCK_PART
+
+
+def d_weight_sum_tiles(card, vector, N, oh_count, ow_count, C, O_, KH, KW):
+    count = N * oh_count * ow_count
+    count2 = C * O_ * KH * KW
+    run = max(vector, 2)
+    is_roomy = count2 >= card.multiprocessors * (run * 128) * 4
+    is_short = count <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count2 <= wide * 15 or (count >= 128 and count <= 1024 and wide <= run * 32) else wide
+    fewer = max(count2 // (card.multiprocessors * 2), 512 // max(count, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if count > 1024 else min(across, power_below(fewer))
+    BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(elements, C, O_, KH, KW)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
+    BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, oh_count, ow_count)
+    tiles = cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+    turns = cdiv(N, BLOCK_N) * cdiv(oh_count, BLOCK_OH) * cdiv(ow_count, BLOCK_OW)
+    is_shared = tiles * 4 < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, programs
+
+
+def d_bias_sum_tiles(card, vector, oh_ow_count, O_, N):
+    width = power_above(oh_ow_count)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * oh_ow_count
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, oh_ow_count)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs
+
+
+def finish_tiles3(card, parts, vector, O_):
+    run = max(vector, 2)
+    is_roomy = O_ >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(O_ // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_O = fit(O_, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_O)
+    return BLOCK_O, BLOCK_PART
+
+
+def d_bias_sum_tiles2(card, vector, OW, O_, N, OH):
+    width = power_above(OW)
+    is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * O_ * OH * OW
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, O_, N, OH, OW)
+    BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
+    BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(O_, BLOCK_O)
+    turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs
+
+
 def plan_forward(call):
     padding, stride, KH, KW, C, O_, OH, weight, x, OW, N, W, H, bias, y = call[
         "padding stride KH KW C O OH weight x OW N W H bias y"
     ]
-    part = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1])
-    part2 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part3 = part * C * stride[0] + part2 * C * stride[0] + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * C * stride[0] * 3
-    part4 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0])
-    part5 = part3 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + part4 * C * stride[0] + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * C * stride[0] * 3
-    part6 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part7 = part5 + part6 * C * stride[0] + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * C * stride[0] * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * C * stride[0] * 3
-    part8 = part * C + part2 * C + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * C * 3 + part4 * C + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * C * 3
-    part9 = part8 + part6 * C + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * C * 3 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * C * 3
-    part10 = part9 + C * 9 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-    part11 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * 3 + part + part2 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * 3
-    part12 = part11 + part4 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * 3 + part6 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * 3
-    part13 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] * 2 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * stride[0]
-    part14 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * stride[1] + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] * 2
-    part15 = abs(weight.strides[3]) * (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
-    part16 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(weight.strides[2]) * stride[0] + abs(weight.strides[2]) * (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-    part17 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1]
-    part18 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * abs(weight.strides[2]) * stride[0] + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0]) * abs(weight.strides[2]) * stride[0]
-    part19 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-    part20 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-    part21 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 3 + abs(x.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part22 = abs(x.strides[2]) * 3 + abs(x.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) + abs(x.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0])
-    part23 = abs(x.strides[3]) * 2 + abs(x.strides[3]) * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) + abs(x.strides[3]) * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1])
-    part24 = abs(x.strides[2]) * 2 + abs(x.strides[2]) * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) + abs(x.strides[2]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-    part25 = floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0] + 1, stride[0]) * 2 + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + KH + padding[0], stride[0])
-    part26 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-    part27 = floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1] + 1, stride[1]) * 2 + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + KW + padding[1], stride[1])
-    part28 = max(call.reach, part7 + C * stride[0] * 9 + O_ * stride[0] + stride[0] * 2 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0], part10, part12, part13 + stride[0] * 6 + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + padding[0], part14 + stride[1] * 6 + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + padding[1], part15 + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3, part16 + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3, part17 + abs(weight.strides[3]) * stride[1] * 3, part18 + abs(weight.strides[2]) * stride[0] * 3, part19 + KH + padding[0], part20 + KW + padding[1], part21, part22, part23, part24, part25 + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]), part26 * N * O_ * stride[0] * stride[1], part27 + cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]), cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]) * stride[0] + O_ * stride[0], cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]) * stride[0] + stride[0], cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * stride[1] + stride[1], (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, part26 * N, (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, O_ * stride[0] * stride[1], part26) <= 1073741824
+    part = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1])
+    )
+    part2 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part3 = (
+        part * C * stride[0] + part2 * C * stride[0]
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * C * stride[0] * 3
+    )
+    part4 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0])
+    )
+    part5 = (
+        part3
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] + part4 * C * stride[0]
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1]) * C * stride[0] * 3
+    )
+    part6 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part7 = (
+        part5 + part6 * C * stride[0]
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0]) * C * stride[0] * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * C * stride[0] * 3
+    )
+    part8 = (
+        part * C + part2 * C
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * C * 3 + part4 * C
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1]) * C * 3
+    )
+    part9 = (
+        part8 + part6 * C
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0]) * C * 3
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * C * 3
+    )
+    part10 = (
+        part9 + C * 9
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0])
+        + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + OH, stride[0])
+    )
+    part11 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * 3 + part + part2
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1]) * 3
+    )
+    part12 = (
+        part11 + part4
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0]) * 3 + part6
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * 3
+    )
+    part13 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] * 2
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0]) * stride[0]
+    )
+    part14 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1]) * stride[1]
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1] * 2
+    )
+    part15 = (
+        abs(weight.strides[3])
+        * (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        + abs(weight.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1]
+    )
+    part16 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * abs(weight.strides[2]) * stride[0] + abs(weight.strides[2])
+        * (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    )
+    part17 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1]) * abs(weight.strides[3]) * stride[1] + abs(weight.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1]
+    )
+    part18 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * abs(weight.strides[2]) * stride[0]
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0]) * abs(weight.strides[2]) * stride[0]
+    )
+    part19 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * stride[0] + stride[0] * 2
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    )
+    part20 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * stride[1] + stride[1] * 2
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    )
+    part21 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1]) * abs(x.strides[3]) + abs(x.strides[3]) * 3 + abs(x.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part22 = (
+        abs(x.strides[2]) * 3 + abs(x.strides[2])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) + abs(x.strides[2])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0])
+    )
+    part23 = (
+        abs(x.strides[3]) * 2 + abs(x.strides[3])
+        * cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + OW, stride[1]) + abs(x.strides[3])
+        * floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1])
+    )
+    part24 = (
+        abs(x.strides[2]) * 2 + abs(x.strides[2])
+        * floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) + abs(x.strides[2])
+        * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + OH, stride[0])
+    )
+    part25 = (
+        floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + padding[0] + 1, stride[0]) * 2
+        + floordiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + KH + padding[0], stride[0])
+    )
+    part26 = (
+        cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        + OW, stride[1])
+        * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + OH, stride[0])
+    )
+    part27 = (
+        floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + padding[1] + 1, stride[1]) * 2
+        + floordiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + KW + padding[1], stride[1])
+    )
+    part28 = (
+        max(call.reach, part7 + C * stride[0] * 9 + O_ * stride[0] + stride[0] * 2
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        + padding[0], part10, part12, part13 + stride[0] * 6
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        + padding[0], part14 + stride[1] * 6
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        + padding[1], part15 + abs(weight.strides[3]) * padding[1] + abs(weight.strides[3]) * stride[1] * 3,
+        part16 + abs(weight.strides[2]) * padding[0] + abs(weight.strides[2]) * stride[0] * 3,
+        part17 + abs(weight.strides[3]) * stride[1] * 3, part18 + abs(weight.strides[2]) * stride[0] * 3,
+        part19 + KH + padding[0], part20 + KW + padding[1], part21, part22, part23, part24, part25
+        + cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+        else 0) + OH, stride[0]), part26 * N * O_ * stride[0] * stride[1], part27
+        + cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+        else 0) + OW, stride[1]),
+        cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        + OH, stride[0]) * stride[0] + O_ * stride[0],
+        cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        + OH, stride[0]) * stride[0] + stride[0],
+        cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        + OW, stride[1]) * stride[1] + stride[1],
+        (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH,
+        part26 * N,
+        (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW,
+        O_ * stride[0] * stride[1], part26) <= 1073741824
+    )
     INDEX = "int32" if part28 else "int64"
-    part29 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-    part30 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-    part31 = (O_ * stride[0] * stride[1] >= 16 and cdiv(part29 + KW + stride[1] - padding[1], stride[1]) * cdiv(part30 + KH + stride[0] - padding[0], stride[0]) * C >= 16) or (cdiv(part29 + KW + stride[1] - padding[1], stride[1]) * cdiv(part30 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1)
-    part32 = padding[1] - floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-    part33 = (part32 - stride[1]) % 4 == 0 and ((stride[1] == 1 and cdiv(part29 + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(part29 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0)))
+    part29 = (
+        floordiv(padding[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        - 1, stride[1]) * stride[1]
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    )
+    part30 = (
+        floordiv(padding[0]
+        - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        - 1, stride[0]) * stride[0]
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    )
+    part31 = (
+        (O_ * stride[0] * stride[1] >= 16 and cdiv(part29 + KW + stride[1] - padding[1], stride[1])
+        * cdiv(part30 + KH + stride[0] - padding[0], stride[0]) * C >= 16)
+        or (cdiv(part29 + KW + stride[1] - padding[1], stride[1])
+        * cdiv(part30 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1)
+    )
+    part32 = (
+        padding[1] - floordiv(padding[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        - 1, stride[1]) * stride[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    )
+    part33 = (
+        O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and (part32 - stride[1]) % 4 == 0
+        and ((stride[1] == 1 and cdiv(part29 + KW + stride[1] - padding[1], stride[1]) % 4 == 0)
+        or (stride[1] % 4 == 0 and (cdiv(part29 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))))
+    )
     is_product = (
-        call.wide == "float32" and part31 and not ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or (not
-        is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and
-        part33))))
+        call.wide == "float32" and part31
+        and not ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 1)) and part33))
     )
     if is_product:
         if is_packed(x, (0, 2, 3, 1)):
             call.slots["x_packed"] = call.slots["x"]
         else:
-            VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+            VECTOR = math.gcd(8, W, *x.strides[:3])
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-            BLOCK_I1 = fit(C, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, C, N, H, W)
             call.allocate("x_packed", N * H * W * C, x.dtype)
             call.launch(
                 conv_transpose2d_forward_x_packed,
                 cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", H, N, W,
-                x.strides[0], x.strides[1], x.strides[2], x.strides[3], BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C,
-                VECTOR, INDEX, call.wide,
+                *x.strides[:4], BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, VECTOR, INDEX, call.wide,
             )
         if is_packed(weight, (0, 2, 3, 1)):
             call.slots["weight_packed"] = call.slots["weight"]
         else:
-            VECTOR = math.gcd(8, KW, weight.strides[0], weight.strides[1], weight.strides[2])
+            VECTOR = math.gcd(8, KW, *weight.strides[:3])
             vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[3] == 1 else 1
-            BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, C, KH, KW)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, O_, C, KH, KW)
             call.allocate("weight_packed", C * KH * KW * O_, weight.dtype)
             call.launch(
                 conv_transpose2d_forward_weight_packed,
                 cdiv(C, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(O_, BLOCK_I1),
-                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O_, weight.strides[0],
-                weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O_, *weight.strides[:4],
+                INDEX, call.wide,
             )
         VECTOR = math.gcd(8, C, O_)
-        in_vectors = VECTOR > 1
-        count = remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0
-        count2 = (
-            remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0
+        part34 = (
+            cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+            else 0) + OW, stride[1])
+            * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+            else 0) + OH, stride[0])
         )
-        count3 = cdiv(count + OW, stride[1]) * cdiv(count2 + OH, stride[0]) * N
-        m_most = min(128 if in_vectors else 64, max(power_above(count3), 64))
-        part34 = cdiv(floordiv(padding[1] - count - 1, stride[1]) * stride[1] + count + KW + stride[1] - padding[1], stride[1]) * cdiv(floordiv(padding[0] - count2 - 1, stride[0]) * stride[0] + count2 + KH + stride[0] - padding[0], stride[0])
-        count4 = part34 * C
+        rows = part34 * N
+        columns = O_ * stride[0] * stride[1]
+        part35 = (
+            floordiv(padding[1]
+            - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+            - 1, stride[1]) * stride[1]
+            + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        )
+        part36 = (
+            floordiv(padding[0]
+            - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+            - 1, stride[0]) * stride[0]
+            + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        )
+        length = (
+            cdiv(part35 + KW + stride[1] - padding[1], stride[1])
+            * cdiv(part36 + KH + stride[0] - padding[0], stride[0]) * C
+        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count4)), 16)
-        is_long = count4 > BLOCK_K * 32
-        count5 = O_ * stride[0] * stride[1]
-        area = count3 * count5
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count5)), 16),
-            max(power_above(count5), 64))
+        in_vectors = VECTOR > 1
+        BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles(
+            call.card, rows, columns, length, factors, in_vectors,
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count6 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count6)
-        BLOCK_N2 = min(n_most, count6)
-        tiles = cdiv(count3, BLOCK_M) * cdiv(count5, BLOCK_N2)
-        is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-        count7 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count7 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
-        )
-        is_one_turn = BLOCK_K <= 16 and count4 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = count7 if splits else 0
-        part35 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-        part36 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-        part37 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-        part38 = min(cdiv(cdiv(part35 + KW + stride[1] - padding[1], stride[1]) * cdiv(part36 + KH + stride[0] - padding[0], stride[0]) * C, BLOCK_K), max(programs // max(cdiv(part37 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), 1), 1))
-        y_sum_parts = max(part38, 1)
+        tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+        y_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
-            part39 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-            call.allocate("y_sum_parts", y_sum_parts * (O_ * stride[0] * stride[1]) * (part39 * N), call.wide)
-        part40 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            call.allocate("y_sum_parts", y_sum_parts * columns * rows, call.wide)
         call.launch(
-            conv_transpose2d_forward_y_sum_product,
-            cdiv(part40 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2) * y_sum_parts,
-            "bias y x_packed weight_packed y_sum_parts", H, N, OH, OW, W, bias.strides[0], y_sum_parts, y.strides[0],
-            y.strides[1], y.strides[2], y.strides[3], BLOCK_K, BLOCK_M, BLOCK_N2, C, KH, KW, O_, padding[0], padding[1],
-            stride[0], stride[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX,
-            num_warps=warps, num_stages=STAGES,
+            conv_transpose2d_forward_y_sum_product, tiles * y_sum_parts, "bias y x_packed weight_packed y_sum_parts", H,
+            N, OH, OW, W, bias.strides[0], y_sum_parts, *y.strides[:4], BLOCK_K, BLOCK_M, BLOCK_N2, C, KH, KW, O_,
+            padding[0], padding[1], stride[0], stride[1], factors, INDEX, num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N)
-            count = O_ * stride[0] * stride[1]
-            part41 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-            count2 = part41 * N
-            count3 = max(min(VECTOR, 4), 2)
-            test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_N2, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
-            elements = 1 if is_short else 1024 // (BLOCK_N2 * BLOCK_M)
-            BLOCK_PART = fit(y_sum_parts, elements)
-            part42 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            n2_count = columns
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_N2, BLOCK_M, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, n2_count, m_count)
             call.launch(
-                conv_transpose2d_forward_y_sum_product_finish,
-                cdiv(part42 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), "bias y y_sum_parts", N, OH, OW,
-                bias.strides[0], y_sum_parts, y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_M, BLOCK_N2,
+                conv_transpose2d_forward_y_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2),
+                "bias y y_sum_parts", N, OH, OW, bias.strides[0], y_sum_parts, *y.strides[:4], BLOCK_M, BLOCK_N2,
                 BLOCK_PART, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], VECTOR, INDEX, call.wide,
             )
-    part43 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-    part44 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-    part45 = padding[1] - floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-    part46 = (part45 - stride[1]) % 4 == 0 and ((stride[1] == 1 and cdiv(part43 + KW + stride[1] - padding[1], stride[1]) % 4 == 0) or (stride[1] % 4 == 0 and (cdiv(part43 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0)))
+    part37 = (
+        floordiv(padding[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        - 1, stride[1]) * stride[1]
+        + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    )
+    part38 = (
+        floordiv(padding[0]
+        - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        - 1, stride[0]) * stride[0]
+        + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+    )
+    part39 = (
+        padding[1] - floordiv(padding[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        - 1, stride[1]) * stride[1]
+        - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+    )
+    part40 = (
+        O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and (part39 - stride[1]) % 4 == 0
+        and ((stride[1] == 1 and cdiv(part37 + KW + stride[1] - padding[1], stride[1]) % 4 == 0)
+        or (stride[1] % 4 == 0 and (cdiv(part37 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0))))
+    )
     if (
-        call.wide == "float32"
-        and ((O_ * stride[0] * stride[1] >= 16 and cdiv(part43 + KW + stride[1] - padding[1], stride[1]) * cdiv(part44 + KH + stride[0] - padding[0], stride[0]) * C >= 16) or (cdiv(part43 + KW + stride[1] - padding[1], stride[1]) * cdiv(part44 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1))
-        and ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 1)) and (O_ % 4 != 0 or (is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and part46))))
+        call.wide == "float32" and ((O_ * stride[0] * stride[1] >= 16
+        and cdiv(part37 + KW + stride[1] - padding[1], stride[1])
+        * cdiv(part38 + KH + stride[0] - padding[0], stride[0]) * C >= 16)
+        or (cdiv(part37 + KW + stride[1] - padding[1], stride[1])
+        * cdiv(part38 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1))
+        and ((not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0) or (not is_packed(weight, (0, 2, 3, 1)) and part40))
     ):
-        count = remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0
-        count2 = floordiv(padding[1] - count - 1, stride[1]) * stride[1]
-        count3 = cdiv(count2 + count + KW + stride[1] - padding[1], stride[1])
-        test = stride[1] % 4 == 0
-        in_vectors = (
-            is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and ((padding[1] - count2 - count - stride[1]) % 4 == 0 and
-            ((stride[1] == 1 and count3 % 4 == 0) or (test and (count3 == 1 or test))))
+        part41 = (
+            cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+            else 0) + OW, stride[1])
+            * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+            else 0) + OH, stride[0])
         )
-        count4 = (
-            remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0
+        rows = part41 * N
+        columns = O_ * stride[0] * stride[1]
+        part42 = (
+            floordiv(padding[1]
+            - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+            - 1, stride[1]) * stride[1]
+            + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
         )
-        count5 = cdiv(count + OW, stride[1]) * cdiv(count4 + OH, stride[0]) * N
-        m_most = min(128 if in_vectors else 64, max(power_above(count5), 64))
-        count6 = (
-            count3 * cdiv(floordiv(padding[0] - count4 - 1, stride[0]) * stride[0] + count4 + KH + stride[0] -
-            padding[0], stride[0]) * C
+        part43 = (
+            floordiv(padding[0]
+            - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+            - 1, stride[0]) * stride[0]
+            + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        )
+        length = (
+            cdiv(part42 + KW + stride[1] - padding[1], stride[1])
+            * cdiv(part43 + KH + stride[0] - padding[0], stride[0]) * C
         )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count6)), 16)
-        is_long = count6 > BLOCK_K * 32
-        count7 = O_ * stride[0] * stride[1]
-        area = count5 * count7
-        n_most = (
-            min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(count7)), 16),
-            max(power_above(count7), 64))
+        part44 = (
+            padding[1] - floordiv(padding[1]
+            - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+            - 1, stride[1]) * stride[1]
+            - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
+        part45 = (
+            floordiv(padding[1]
+            - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+            - 1, stride[1]) * stride[1]
+            + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
         )
-        count8 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_M = min(m_most, count8)
-        BLOCK_N2 = min(n_most, count8)
-        tiles = cdiv(count5, BLOCK_M) * cdiv(count7, BLOCK_N2)
-        is_slight = BLOCK_M * BLOCK_N2 <= (8192 if is_single else 4096)
-        count9 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count9 * 7
-        is_heavy = (
-            ((factors != "float32" and (BLOCK_M * BLOCK_N2 > 8192 and tiles < call.card.multiprocessors * 4)) or
-            (is_single and BLOCK_M * BLOCK_N2 > 4096)) and not (splits and factors != "float32")
+        in_vectors = (
+            is_packed(weight, (0, 1, 2, 3)) and KW % 4 == 0 and (part44 - stride[1]) % 4 == 0
+            and ((stride[1] == 1 and cdiv(part45 + KW + stride[1] - padding[1], stride[1]) % 4 == 0)
+            or (stride[1] % 4 == 0
+            and (cdiv(part45 + KW + stride[1] - padding[1], stride[1]) == 1 or stride[1] % 4 == 0)))
         )
-        is_one_turn = BLOCK_K <= 16 and count6 <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N2 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_N2) * BLOCK_K * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
+        BLOCK_K, BLOCK_M, BLOCK_N2, warps, STAGES, programs = product_tiles(
+            call.card, rows, columns, length, factors, in_vectors,
         )
-        programs = count9 if splits else 0
-        part47 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-        part48 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-        part49 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-        part50 = min(cdiv(cdiv(part47 + KW + stride[1] - padding[1], stride[1]) * cdiv(part48 + KH + stride[0] - padding[0], stride[0]) * C, BLOCK_K), max(programs // max(cdiv(part49 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), 1), 1))
-        y_sum_parts = max(part50, 1)
+        tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2)
+        y_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
-            part51 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-            call.allocate("y_sum_parts", y_sum_parts * (part51 * N) * (O_ * stride[0] * stride[1]), call.wide)
-        part52 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            call.allocate("y_sum_parts", y_sum_parts * rows * columns, call.wide)
         call.launch(
-            conv_transpose2d_forward_y_sum_product2,
-            cdiv(part52 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2) * y_sum_parts,
-            "x weight bias y y_sum_parts", H, N, OH, OW, W, bias.strides[0], y_sum_parts, x.strides[0], x.strides[1],
-            x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_K, BLOCK_M,
-            BLOCK_N2, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1],
-            weight.strides[2], weight.strides[3],
-            x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", INDEX, num_warps=warps,
+            conv_transpose2d_forward_y_sum_product2, tiles * y_sum_parts, "x weight bias y y_sum_parts", H, N, OH, OW,
+            W, bias.strides[0], y_sum_parts, *x.strides[:4], *y.strides[:4], BLOCK_K, BLOCK_M, BLOCK_N2, C, KH, KW, O_,
+            padding[0], padding[1], stride[0], stride[1], *weight.strides[:4], factors, INDEX, num_warps=warps,
             num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, O_)
-            part53 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
-            count = part53 * N
-            count2 = O_ * stride[0] * stride[1]
-            count3 = max(min(VECTOR, 4), 2)
-            test = count * count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count * count2 // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N2 = fill(512 if is_short else min(wide2, power_below(fewer)), count, count2)
-            elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N2)
-            BLOCK_PART = fit(y_sum_parts, elements)
-            part54 = cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]) * cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0])
+            m_count = rows
+            n2_count = columns
+            vector = min(VECTOR, 4)
+            BLOCK_M, BLOCK_N2, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, m_count, n2_count)
             call.launch(
-                conv_transpose2d_forward_y_sum_product_finish2,
-                cdiv(part54 * N, BLOCK_M) * cdiv(O_ * stride[0] * stride[1], BLOCK_N2), "bias y y_sum_parts", N, OH, OW,
-                bias.strides[0], y_sum_parts, y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_M, BLOCK_N2,
+                conv_transpose2d_forward_y_sum_product_finish2, cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N2),
+                "bias y y_sum_parts", N, OH, OW, bias.strides[0], y_sum_parts, *y.strides[:4], BLOCK_M, BLOCK_N2,
                 BLOCK_PART, KH, KW, O_, padding[0], padding[1], stride[0], stride[1], INDEX, call.wide,
             )
     else:
-        part55 = floordiv(padding[1] - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) - 1, stride[1]) * stride[1] + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
-        part56 = floordiv(padding[0] - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) - 1, stride[0]) * stride[0] + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
-        part57 = (O_ * stride[0] * stride[1] >= 16 and cdiv(part55 + KW + stride[1] - padding[1], stride[1]) * cdiv(part56 + KH + stride[0] - padding[0], stride[0]) * C >= 16) or (cdiv(part55 + KW + stride[1] - padding[1], stride[1]) * cdiv(part56 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1)
-        if not (call.wide == "float32" and part57):
-            count = (
-                remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0
+        part46 = (
+            floordiv(padding[1]
+            - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+            - 1, stride[1]) * stride[1]
+            + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0)
+        )
+        part47 = (
+            floordiv(padding[0]
+            - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+            - 1, stride[0]) * stride[0]
+            + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0)
+        )
+        part48 = (
+            (O_ * stride[0] * stride[1] >= 16 and cdiv(part46 + KW + stride[1] - padding[1], stride[1])
+            * cdiv(part47 + KH + stride[0] - padding[0], stride[0]) * C >= 16)
+            or (cdiv(part46 + KW + stride[1] - padding[1], stride[1])
+            * cdiv(part47 + KH + stride[0] - padding[0], stride[0]) * C >= 256 and O_ * stride[0] * stride[1] > 1)
+        )
+        if not (call.wide == "float32" and part48):
+            oh_outer_count = cdiv(
+                (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+                else 0) + OH, stride[0],
             )
-            count2 = cdiv(count + OH, stride[0])
-            count3 = (
-                cdiv(floordiv(padding[0] - count - 1, stride[0]) * stride[0] + count + KH + stride[0] - padding[0],
-                stride[0])
+            part49 = (
+                floordiv(padding[0]
+                - (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+                else 0) - 1, stride[0]) * stride[0]
+                + (remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0])
+                else 0)
             )
-            count4 = (
-                remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0
+            kh_count = cdiv(part49 + KH + stride[0] - padding[0], stride[0])
+            ow_outer_count = cdiv(
+                (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+                else 0) + OW, stride[1],
             )
-            count5 = cdiv(count4 + OW, stride[1])
-            count6 = (
-                cdiv(floordiv(padding[1] - count4 - 1, stride[1]) * stride[1] + count4 + KW + stride[1] - padding[1],
-                stride[1])
+            part50 = (
+                floordiv(padding[1]
+                - (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+                else 0) - 1, stride[1]) * stride[1]
+                + (remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1])
+                else 0)
             )
-            count7 = N * C * O_ * count2 * count3 * stride[0] * count5 * count6 * stride[1]
-            is_small = count7 < 1048576
-            BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = (
-                fill((4 if is_small else 16) * 32, N, O_, count2, stride[0], count5, stride[1])
+            kw_count = cdiv(part50 + KW + stride[1] - padding[1], stride[1])
+            BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER, BLOCK_KW, BLOCK_KH, BLOCK_C = y_sum_tiles(
+                call.card, N, C, O_, oh_outer_count, kh_count, stride[0], ow_outer_count, kw_count, stride[1],
             )
-            count8 = 9 if is_small and count7 < 524288 else 64
-            BLOCK_KW = (
-                max(count6, 1) if max(count6, 1) <= count8 else cdiv(max(count6, 1), cdiv(max(count6, 1), count8))
-            )
-            count9 = max(count8 // BLOCK_KW, 1)
-            BLOCK_KH = (
-                max(count3, 1) if max(count3, 1) <= count9 else cdiv(max(count3, 1), cdiv(max(count3, 1), count9))
-            )
-            count10 = max(count9 // BLOCK_KH, 1)
-            BLOCK_C = max(C, 1) if max(C, 1) <= count10 else cdiv(max(C, 1), cdiv(max(C, 1), count10))
-            part58 = cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv((remainder(padding[0], stride[0]) if remainder(-padding[0], stride[0]) > remainder(-KH, stride[0]) else 0) + OH, stride[0]), BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER)
             call.launch(
-                conv_transpose2d_forward_y_sum,
-                part58 * cdiv(cdiv((remainder(padding[1], stride[1]) if remainder(-padding[1], stride[1]) > remainder(-KW, stride[1]) else 0) + OW, stride[1]), BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER),
-                "x weight bias y", H, N, OH, OW, W, bias.strides[0], x.strides[0], x.strides[1], x.strides[2],
-                x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_KH, BLOCK_KW,
-                BLOCK_N, BLOCK_O, BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, KH, KW, O_,
-                padding[0], padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
-                weight.strides[3], INDEX, call.wide,
+                conv_transpose2d_forward_y_sum, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O)
+                * cdiv(oh_outer_count, BLOCK_OH_OUTER) * cdiv(stride[0], BLOCK_OH_INNER)
+                * cdiv(ow_outer_count, BLOCK_OW_OUTER) * cdiv(stride[1], BLOCK_OW_INNER), "x weight bias y", H, N, OH,
+                OW, W, bias.strides[0], *x.strides[:4], *y.strides[:4], BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
+                BLOCK_OH_INNER, BLOCK_OH_OUTER, BLOCK_OW_INNER, BLOCK_OW_OUTER, C, KH, KW, O_, padding[0], padding[1],
+                stride[0], stride[1], *weight.strides[:4], INDEX, call.wide,
             )
 
 
@@ -1471,295 +1851,169 @@ def plan_backward(call):
     d_y, W, stride, padding, H, KH, KW, O_, OH, OW, N, C, weight, x, d_weight, d_x, d_bias = call[
         "d_y W stride padding H KH KW O OH OW N C weight x d_weight d_x d_bias"
     ]
-    part = max(call.reach, abs(d_y.strides[3]) * W * stride[1] + abs(d_y.strides[3]) * padding[1], abs(d_y.strides[2]) * H * stride[0] + abs(d_y.strides[2]) * padding[0], H * stride[0] + KH * KW * O_, cdiv(OH, stride[0]) * stride[0] + stride[0], H * stride[0] + KH, cdiv(OW, stride[1]) * stride[1] + stride[1], W * stride[1] + KW, padding[0] + stride[0], cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, cdiv(OH, stride[0]) + floordiv(KH + padding[0], stride[0]), padding[1] + stride[1], cdiv(OW, stride[1]) + floordiv(KW + padding[1], stride[1]), abs(d_y.strides[2]) * KH, cdiv(OH, stride[0]) * cdiv(OW, stride[1]), modular_inverse(-1, stride[0]) * stride[0], modular_inverse(-1, stride[1]) * stride[1], abs(d_y.strides[3]) * KW) <= 1073741824
+    part = (
+        max(call.reach, abs(d_y.strides[3]) * W * stride[1] + abs(d_y.strides[3]) * padding[1],
+        abs(d_y.strides[2]) * H * stride[0] + abs(d_y.strides[2]) * padding[0], H * stride[0] + KH * KW * O_,
+        cdiv(OH, stride[0]) * stride[0] + stride[0], H * stride[0] + KH, cdiv(OW, stride[1]) * stride[1] + stride[1],
+        W * stride[1] + KW, padding[0] + stride[0], cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N,
+        cdiv(OH, stride[0]) + floordiv(KH + padding[0], stride[0]), padding[1] + stride[1],
+        cdiv(OW, stride[1]) + floordiv(KW + padding[1], stride[1]), abs(d_y.strides[2]) * KH,
+        cdiv(OH, stride[0]) * cdiv(OW, stride[1]), modular_inverse(-1, stride[0]) * stride[0],
+        modular_inverse(-1, stride[1]) * stride[1], abs(d_y.strides[3]) * KW) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     is_product = (
-        call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1)) and not (not
-        is_packed(weight, (0, 2, 3, 1)) and O_ % 4 != 0)
+        call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))
+        and not (not is_packed(weight, (0, 2, 3, 1)) and O_ % 4 != 0)
     )
     is_product2 = (
-        call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1)) and (not
-        is_packed(weight, (0, 2, 3, 1)) and O_ % 4 != 0)
+        call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))
+        and not is_packed(weight, (0, 2, 3, 1)) and O_ % 4 != 0
     )
     is_product3 = (
-        call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256))) and not
-        (not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0)
+        call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256)))
+        and not (not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0)
     )
     is_product4 = (
-        call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256))) and (not
-        is_packed(x, (0, 2, 3, 1)) and C % 4 != 0)
+        call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256)))
+        and not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0
     )
     if (d_weight.present or d_x.present) and (is_product or is_product2 or is_product3 or is_product4):
         if is_packed(d_y, (0, 2, 3, 1)):
             call.slots["d_y_packed"] = call.slots["d_y"]
         else:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-            elements = vector * max(vector, 4) * 128 // BLOCK_I1
-            BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, OH, OW)
+            BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, O_, N, OH, OW)
             call.allocate("d_y_packed", N * OH * OW * O_, d_y.dtype)
             call.launch(
                 conv_transpose2d_backward_d_y_packed,
                 cdiv(N, BLOCK_I0) * cdiv(OH, BLOCK_I2) * cdiv(OW, BLOCK_I3) * cdiv(O_, BLOCK_I1), "d_y d_y_packed", N,
-                OH, OW, known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-                BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, VECTOR, INDEX, call.wide,
+                OH, OW, *known(d_y.strides[:4]), BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, O_, VECTOR, INDEX, call.wide,
             )
     if d_x.present:
         if is_product:
             if is_packed(weight, (0, 2, 3, 1)):
                 call.slots["weight_packed"] = call.slots["weight"]
             else:
-                VECTOR = math.gcd(8, KW, weight.strides[0], weight.strides[1], weight.strides[2])
+                VECTOR = math.gcd(8, KW, *weight.strides[:3])
                 vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[3] == 1 else 1
-                BLOCK_I1 = fit(O_, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, C, KH, KW)
+                BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, O_, C, KH, KW)
                 call.allocate("weight_packed", C * KH * KW * O_, weight.dtype)
                 call.launch(
                     conv_transpose2d_forward_weight_packed,
                     cdiv(C, BLOCK_I0) * cdiv(KH, BLOCK_I2) * cdiv(KW, BLOCK_I3) * cdiv(O_, BLOCK_I1),
-                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O_, weight.strides[0],
-                    weight.strides[1], weight.strides[2], weight.strides[3], INDEX, call.wide,
+                    "weight weight_packed", BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, KH, KW, O_, *weight.strides[:4],
+                    INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, O_)
-            in_vectors = VECTOR > 1
-            count = H * N * W
-            m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
-            count2 = KH * KW * O_
+            rows = H * N * W
+            length = KH * KW * O_
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
-            is_long = count2 > BLOCK_K * 32
-            area = count * C
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
-                max(power_above(C), 64))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_C, warps, STAGES, programs = product_tiles(
+                call.card, rows, C, length, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_C = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(C, BLOCK_C)
-            is_slight = BLOCK_M * BLOCK_C <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_C > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
-            d_x_sum_parts = (
-                max(min(cdiv(KH * KW * O_, BLOCK_K), max(programs // max(cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
-                1), 1)), 1)
-            )
+            tiles = cdiv(rows, BLOCK_M) * cdiv(C, BLOCK_C)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                call.allocate("d_x_sum_parts", d_x_sum_parts * C * (H * N * W), call.wide)
+                call.allocate("d_x_sum_parts", d_x_sum_parts * C * rows, call.wide)
             call.launch(
-                conv_transpose2d_backward_d_x_sum_product, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C) * d_x_sum_parts,
-                "d_x d_y_packed weight_packed d_x_sum_parts", H, N, OH, OW, W, d_x.strides[0], d_x.strides[1],
-                d_x.strides[2], d_x.strides[3], d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_K, BLOCK_M, C, KH, KW, O_,
-                padding[0], padding[1], stride[0], stride[1],
-                weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", INDEX,
-                num_warps=warps, num_stages=STAGES,
+                conv_transpose2d_backward_d_x_sum_product, tiles * d_x_sum_parts,
+                "d_x d_y_packed weight_packed d_x_sum_parts", H, N, OH, OW, W, *d_x.strides[:4], d_x_sum_parts,
+                d_x.present, BLOCK_C, BLOCK_K, BLOCK_M, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1],
+                factors, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[2])
-                count = H * N * W
-                count2 = max(min(VECTOR, 4), 2)
-                test = C * count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
-                fewer = max(C * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), C, count)
-                elements = 1 if is_short else 1024 // (BLOCK_C * BLOCK_M)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                VECTOR = math.gcd(8, W, *d_x.strides[:3])
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_C, BLOCK_M, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, C, m_count)
                 call.launch(
-                    conv_transpose2d_backward_d_x_sum_product_finish, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
-                    "d_x d_x_sum_parts", H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                    d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_M, BLOCK_PART, C, VECTOR, INDEX, call.wide,
+                    conv_transpose2d_backward_d_x_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(C, BLOCK_C),
+                    "d_x d_x_sum_parts", H, N, W, *d_x.strides[:4], d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_M,
+                    BLOCK_PART, C, VECTOR, INDEX, call.wide,
                 )
         if is_product2:
             VECTOR = math.gcd(8, O_)
-            in_vectors = VECTOR > 1
-            count = H * N * W
-            m_most = min(128 if in_vectors else 64, max(power_above(count), 64))
-            count2 = KH * KW * O_
+            rows = H * N * W
+            length = KH * KW * O_
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(count2)), 16)
-            is_long = count2 > BLOCK_K * 32
-            area = count * C
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
-                max(power_above(C), 64))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_M, BLOCK_C, warps, STAGES, programs = product_tiles(
+                call.card, rows, C, length, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_M = min(m_most, count3)
-            BLOCK_C = min(n_most, count3)
-            tiles = cdiv(count, BLOCK_M) * cdiv(C, BLOCK_C)
-            is_slight = BLOCK_M * BLOCK_C <= (8192 if is_single else 4096)
-            count4 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_M * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_M * BLOCK_C > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count2 <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_M + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count4 if splits else 0
-            d_x_sum_parts = (
-                max(min(cdiv(KH * KW * O_, BLOCK_K), max(programs // max(cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
-                1), 1)), 1)
-            )
+            tiles = cdiv(rows, BLOCK_M) * cdiv(C, BLOCK_C)
+            d_x_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
-                call.allocate("d_x_sum_parts", d_x_sum_parts * C * (H * N * W), call.wide)
+                call.allocate("d_x_sum_parts", d_x_sum_parts * C * rows, call.wide)
             call.launch(
-                conv_transpose2d_backward_d_x_sum_product2, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C) * d_x_sum_parts,
-                "weight d_x d_y_packed d_x_sum_parts", H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2],
-                d_x.strides[3], d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_K, BLOCK_M, C, KH, KW, O_, padding[0],
-                padding[1], stride[0], stride[1], weight.strides[0], weight.strides[1], weight.strides[2],
-                weight.strides[3], weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32",
-                INDEX, num_warps=warps, num_stages=STAGES,
+                conv_transpose2d_backward_d_x_sum_product2, tiles * d_x_sum_parts,
+                "weight d_x d_y_packed d_x_sum_parts", H, N, OH, OW, W, *d_x.strides[:4], d_x_sum_parts, d_x.present,
+                BLOCK_C, BLOCK_K, BLOCK_M, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1],
+                *weight.strides[:4], factors, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
-                VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[2])
-                count = H * N * W
-                count2 = max(min(VECTOR, 4), 2)
-                test = C * count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
-                fewer = max(C * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_C, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), C, count)
-                elements = 1 if is_short else 1024 // (BLOCK_C * BLOCK_M)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                VECTOR = math.gcd(8, W, *d_x.strides[:3])
+                m_count = rows
+                vector = min(VECTOR, 4)
+                BLOCK_C, BLOCK_M, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, C, m_count)
                 call.launch(
-                    conv_transpose2d_backward_d_x_sum_product_finish, cdiv(H * N * W, BLOCK_M) * cdiv(C, BLOCK_C),
-                    "d_x d_x_sum_parts", H, N, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-                    d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_M, BLOCK_PART, C, VECTOR, INDEX, call.wide,
+                    conv_transpose2d_backward_d_x_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(C, BLOCK_C),
+                    "d_x d_x_sum_parts", H, N, W, *d_x.strides[:4], d_x_sum_parts, d_x.present, BLOCK_C, BLOCK_M,
+                    BLOCK_PART, C, VECTOR, INDEX, call.wide,
                 )
         elif not (call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))):
-            count = N * O_ * C * H * KH * W * KW
-            is_small = count < 1048576
-            BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill((4 if is_small else 16) * 32, N, C, H, W)
-            count2 = 9 if is_small and count < 524288 else 64
-            BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
-            count3 = max(count2 // BLOCK_KW, 1)
-            BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-            count4 = max(count3 // BLOCK_KH, 1)
-            BLOCK_O = max(O_, 1) if max(O_, 1) <= count4 else cdiv(max(O_, 1), cdiv(max(O_, 1), count4))
+            BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W, BLOCK_KW, BLOCK_KH, BLOCK_O = d_x_sum_tiles(
+                call.card, N, O_, C, H, KH, W, KW,
+            )
             call.launch(
                 conv_transpose2d_backward_d_x_sum,
                 cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W), "weight d_y d_x", H, N,
-                OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), d_x.present, BLOCK_C, BLOCK_H,
-                BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W, C, KH, KW, O_, padding[0], padding[1], stride[0],
-                stride[1], weight.strides[0], weight.strides[1], weight.strides[2], weight.strides[3], INDEX,
-                call.wide,
+                OH, OW, W, *d_x.strides[:4], *known(d_y.strides[:4]), d_x.present, BLOCK_C, BLOCK_H, BLOCK_KH,
+                BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_W, C, KH, KW, O_, padding[0], padding[1], stride[0], stride[1],
+                *weight.strides[:4], INDEX, call.wide,
             )
     if d_weight.present:
         if is_product3:
             if is_packed(x, (0, 2, 3, 1)):
                 call.slots["x_packed"] = call.slots["x"]
             else:
-                VECTOR = math.gcd(8, W, x.strides[0], x.strides[1], x.strides[2])
+                VECTOR = math.gcd(8, W, *x.strides[:3])
                 vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
-                BLOCK_I1 = fit(C, max(vector, 4) * 8)
-                elements = vector * max(vector, 4) * 128 // BLOCK_I1
-                BLOCK_I0, BLOCK_I2, BLOCK_I3 = fill(elements, N, H, W)
+                BLOCK_I1, BLOCK_I0, BLOCK_I2, BLOCK_I3 = x_packed_tiles(call.card, vector, C, N, H, W)
                 call.allocate("x_packed", N * H * W * C, x.dtype)
                 call.launch(
                     conv_transpose2d_forward_x_packed,
                     cdiv(N, BLOCK_I0) * cdiv(H, BLOCK_I2) * cdiv(W, BLOCK_I3) * cdiv(C, BLOCK_I1), "x x_packed", H, N,
-                    W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3,
-                    C, VECTOR, INDEX, call.wide,
+                    W, *x.strides[:4], BLOCK_I0, BLOCK_I1, BLOCK_I2, BLOCK_I3, C, VECTOR, INDEX, call.wide,
                 )
             VECTOR = math.gcd(8, O_, C)
-            in_vectors = VECTOR > 1
-            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 16))
-            count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
+            length = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
+            matrices = KH * KW
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count), 16))
-            is_long = count > BLOCK_K * 32
-            area = O_ * C * (KH * KW)
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
-                max(power_above(C), 16))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_O, BLOCK_C, warps, STAGES, programs = product_tiles2(
+                call.card, O_, C, length, matrices, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_O = min(m_most, count2)
-            BLOCK_C = min(n_most, count2)
-            tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
-            is_slight = BLOCK_O * BLOCK_C <= (8192 if is_single else 4096)
-            count3 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count3 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_O * BLOCK_C > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_O * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count3 if splits else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_K), max(programs // max(KH * KW *
-                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * KH * KW * C * O_, call.wide)
-            call.allocate("d_weight_sum_matrices", KH * KW * C * O_, call.wide)
+            call.allocate("d_weight_sum_matrices", matrices * C * O_, call.wide)
             call.launch(
-                conv_transpose2d_backward_d_weight_sum_product,
-                KH * KW * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * d_weight_sum_parts,
+                conv_transpose2d_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
                 "d_y_packed x_packed d_weight_sum_matrices d_weight_sum_parts", H, N, OH, OW, W, d_weight_sum_parts,
                 BLOCK_C, BLOCK_K, BLOCK_O, C, KH, KW, O_, padding[0], padding[1], stride[0],
-                modular_inverse(-1, stride[0]), stride[1], modular_inverse(-1, stride[1]),
-                x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps, num_stages=STAGES,
+                modular_inverse(-1, stride[0]), stride[1], modular_inverse(-1, stride[1]), factors, INDEX,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = KH * KW * C * O_
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = (
-                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
-                    else wide
+                vector = min(VECTOR, 4)
+                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O, BLOCK_PART = finish_tiles2(
+                    call.card, d_weight_sum_parts, vector, KH, KW, C, O_,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), KH, KW, C, O_)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_product_finish,
                     cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C),
@@ -1768,73 +2022,30 @@ def plan_backward(call):
                 )
         if is_product4:
             VECTOR = math.gcd(8, O_)
-            in_vectors = VECTOR > 1
-            m_most = min(max(min(128 if in_vectors else 64, power_above(O_)), 16), max(power_above(O_), 16))
-            count = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
+            length = cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N
+            matrices = KH * KW
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            BLOCK_K = min((16 if is_single else 32) * (2 if in_vectors else 1), max(power_above(count), 16))
-            is_long = count > BLOCK_K * 32
-            area = O_ * C * (KH * KW)
-            n_most = (
-                min(max(min(128 if in_vectors and factors != "float32" else 64, power_above(C)), 16),
-                max(power_above(C), 16))
+            in_vectors = VECTOR > 1
+            BLOCK_K, BLOCK_O, BLOCK_C, warps, STAGES, programs = product_tiles2(
+                call.card, O_, C, length, matrices, factors, in_vectors,
             )
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
-            )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_O = min(m_most, count2)
-            BLOCK_C = min(n_most, count2)
-            tiles = cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * (KH * KW)
-            is_slight = BLOCK_O * BLOCK_C <= (8192 if is_single else 4096)
-            count3 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count3 * 7
-            is_heavy = (
-                ((factors != "float32" and (BLOCK_O * BLOCK_C > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and BLOCK_O * BLOCK_C > 4096)) and not (splits and factors != "float32")
-            )
-            is_one_turn = BLOCK_K <= 16 and count <= BLOCK_K
-            warps = 8 if is_heavy else min(max(BLOCK_O * BLOCK_C // (1024 if is_one_turn else 256), 1), 4)
-            STAGES = (
-                2 if is_one_turn else 3 if (BLOCK_O + BLOCK_C) * BLOCK_K * (4 if is_single else 2) * 3 <=
-                call.card.shared_bytes else 2
-            )
-            programs = count3 if splits else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(cdiv(OH, stride[0]) * cdiv(OW, stride[1]) * N, BLOCK_K), max(programs // max(KH * KW *
-                cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C), 1), 1)), 1)
-            )
+            tiles = matrices * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C)
+            d_weight_sum_parts = max(min(cdiv(length, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * KH * KW * C * O_, call.wide)
-            call.allocate("d_weight_sum_matrices2", KH * KW * C * O_, call.wide)
+            call.allocate("d_weight_sum_matrices2", matrices * C * O_, call.wide)
             call.launch(
-                conv_transpose2d_backward_d_weight_sum_product2,
-                KH * KW * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C) * d_weight_sum_parts,
+                conv_transpose2d_backward_d_weight_sum_product2, tiles * d_weight_sum_parts,
                 "x d_y_packed d_weight_sum_matrices2 d_weight_sum_parts", H, N, OH, OW, W, d_weight_sum_parts,
-                x.strides[0], x.strides[1], x.strides[2], x.strides[3], BLOCK_C, BLOCK_K, BLOCK_O, C, KH, KW, O_,
-                padding[0], padding[1], stride[0], modular_inverse(-1, stride[0]), stride[1],
-                modular_inverse(-1, stride[1]), x.dtype if itemsize(x) == 2 else "float32", INDEX, num_warps=warps,
-                num_stages=STAGES,
+                *x.strides[:4], BLOCK_C, BLOCK_K, BLOCK_O, C, KH, KW, O_, padding[0], padding[1], stride[0],
+                modular_inverse(-1, stride[0]), stride[1], modular_inverse(-1, stride[1]), factors, INDEX,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, O_)
-                count = KH * KW * C * O_
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = (
-                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
-                    else wide
+                vector = min(VECTOR, 4)
+                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O, BLOCK_PART = finish_tiles2(
+                    call.card, d_weight_sum_parts, vector, KH, KW, C, O_,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_KH, BLOCK_KW, BLOCK_C, BLOCK_O = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), KH, KW, C, O_)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_KH * BLOCK_KW * BLOCK_C * BLOCK_O)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_product_finish2,
                     cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(O_, BLOCK_O) * cdiv(C, BLOCK_C),
@@ -1842,70 +2053,40 @@ def plan_backward(call):
                     BLOCK_O, BLOCK_PART, C, KH, KW, O_, INDEX, call.wide,
                 )
         elif (
-            not (call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >=
-            256))))
+            not (call.wide == "float32"
+            and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256))))
         ):
-            VECTOR = math.gcd(8, KW, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2])
-            count = N * cdiv(OH, stride[0]) * cdiv(OW, stride[1])
-            count2 = C * O_ * KH * KW
+            VECTOR = math.gcd(8, KW, *d_weight.strides[:3])
+            oh_count = cdiv(OH, stride[0])
+            ow_count = cdiv(OW, stride[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            test = count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = count <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count2 <= wide * 15 or (count >= 128 and (count <= 1024 and wide <=
-                max(vector, 2) * 32)) else wide
+            BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, programs = d_weight_sum_tiles(
+                call.card, vector, N, oh_count, ow_count, C, O_, KH, KW,
             )
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // max(count, 1), 4)
-            elements = (
-                max(vector, 4) * 128 if is_short else wide2 if count > 1024 else min(wide2, power_below(fewer))
+            tiles = cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+            d_weight_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(oh_count, BLOCK_OH) * cdiv(ow_count, BLOCK_OW),
+                max(programs // max(tiles, 1), 1)), 1,
             )
-            BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = fill(elements, C, O_, KH, KW)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
-            BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements2, N, cdiv(OH, stride[0]), cdiv(OW, stride[1]))
-            is_shared = (
-                cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * 4 <
-                call.card.multiprocessors * 8 and cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) *
-                cdiv(cdiv(OW, stride[1]), BLOCK_OW) > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            part2 = min(cdiv(N, BLOCK_N) * cdiv(cdiv(OH, stride[0]), BLOCK_OH) * cdiv(cdiv(OW, stride[1]), BLOCK_OW), max(programs // max(cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW), 1), 1))
-            d_weight_sum_parts = max(part2, 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * C * O_ * KH * KW, call.wide)
             call.launch(
-                conv_transpose2d_backward_d_weight_sum,
-                cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", H, N, OH, OW, W, known(d_y.strides[0]), known(d_y.strides[1]),
-                known(d_y.strides[2]), known(d_y.strides[3]), d_weight_sum_parts, x.strides[0], x.strides[1],
-                x.strides[2], x.strides[3], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O,
-                BLOCK_OH, BLOCK_OW, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                d_weight.strides[3], padding[0], padding[1], stride[0], modular_inverse(-1, stride[0]), stride[1],
-                modular_inverse(-1, stride[1]), INDEX, call.wide,
+                conv_transpose2d_backward_d_weight_sum, tiles * d_weight_sum_parts,
+                "x d_y d_weight d_weight_sum_parts", H, N, OH, OW, W, *known(d_y.strides[:4]), d_weight_sum_parts,
+                *x.strides[:4], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW,
+                C, KH, KW, O_, *d_weight.strides[:4], padding[0], padding[1], stride[0],
+                modular_inverse(-1, stride[0]), stride[1], modular_inverse(-1, stride[1]), INDEX, call.wide,
             )
             if d_weight_sum_parts > 1:
-                VECTOR = math.gcd(8, KW, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2])
-                count = C * O_ * KH * KW
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = (
-                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
-                    else wide
+                vector = min(VECTOR, 4)
+                BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
+                    call.card, d_weight_sum_parts, vector, C, O_, KH, KW,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), C, O_, KH, KW)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_C * BLOCK_O * BLOCK_KH * BLOCK_KW)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
                 call.launch(
                     conv_transpose2d_backward_d_weight_sum_finish,
                     cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                     "d_weight d_weight_sum_parts", d_weight_sum_parts, d_weight.present, BLOCK_C, BLOCK_KH,
-                    BLOCK_KW, BLOCK_O, BLOCK_PART, C, KH, KW, O_, d_weight.strides[0], d_weight.strides[1],
-                    d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                    BLOCK_KW, BLOCK_O, BLOCK_PART, C, KH, KW, O_, *d_weight.strides[:4], INDEX, call.wide,
                 )
     if d_weight.present:
         if (
@@ -1913,26 +2094,30 @@ def plan_backward(call):
             and d_weight.strides[2] == KW * d_weight.strides[3]
         ):
             VECTOR = math.gcd(8, O_)
-            BLOCK_KH_KW = fit(KH * KW, 32)
-            BLOCK_C_O = fit(C * O_, min(VECTOR, 4) * 512 // BLOCK_KH_KW)
+            kh_kw_count = KH * KW
+            c_o_count = C * O_
+            vector = min(VECTOR, 4)
+            BLOCK_KH_KW = fit(kh_kw_count, 32)
+            BLOCK_C_O = fit(c_o_count, vector * 512 // BLOCK_KH_KW)
             call.launch(
                 conv_transpose2d_backward_d_weight_sum_matrices_turned,
-                cdiv(C * O_, BLOCK_C_O) * cdiv(KH * KW, BLOCK_KH_KW), "d_weight d_weight_sum_matrices",
+                cdiv(c_o_count, BLOCK_C_O) * cdiv(kh_kw_count, BLOCK_KH_KW), "d_weight d_weight_sum_matrices",
                 d_weight.present, BLOCK_C_O, BLOCK_KH_KW, C, KH, KW, O_, d_weight.strides[1], d_weight.strides[3],
                 INDEX, call.wide,
             )
         if (
-            is_product3
-            and not (d_weight.strides[0] == O_ * d_weight.strides[1] and d_weight.strides[2] == KW * d_weight.strides[3])
+            is_product3 and not (d_weight.strides[0] == O_ * d_weight.strides[1]
+            and d_weight.strides[2] == KW * d_weight.strides[3])
         ):
             VECTOR = math.gcd(8, O_)
+            vector = min(VECTOR, 4)
             BLOCK_KW = fit(KW, 32)
-            BLOCK_KH, BLOCK_C, BLOCK_O = fill(min(VECTOR, 4) * 512 // BLOCK_KW, KH, C, O_)
+            BLOCK_KH, BLOCK_C, BLOCK_O = fill(vector * 512 // BLOCK_KW, KH, C, O_)
             call.launch(
                 conv_transpose2d_backward_d_weight_sum_matrices_turned2,
                 cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                 "d_weight d_weight_sum_matrices", d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, C, KH, KW, O_,
-                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX, call.wide,
+                *d_weight.strides[:4], INDEX, call.wide,
             )
     if d_weight.present:
         if (
@@ -1941,56 +2126,41 @@ def plan_backward(call):
             and d_weight.strides[2] == KW * d_weight.strides[3]
         ):
             VECTOR = math.gcd(8, O_)
-            BLOCK_KH_KW = fit(KH * KW, 32)
-            BLOCK_C_O = fit(C * O_, min(VECTOR, 4) * 512 // BLOCK_KH_KW)
+            kh_kw_count = KH * KW
+            c_o_count = C * O_
+            vector = min(VECTOR, 4)
+            BLOCK_KH_KW = fit(kh_kw_count, 32)
+            BLOCK_C_O = fit(c_o_count, vector * 512 // BLOCK_KH_KW)
             call.launch(
                 conv_transpose2d_backward_d_weight_sum_matrices2_turned,
-                cdiv(C * O_, BLOCK_C_O) * cdiv(KH * KW, BLOCK_KH_KW), "d_weight d_weight_sum_matrices2",
+                cdiv(c_o_count, BLOCK_C_O) * cdiv(kh_kw_count, BLOCK_KH_KW), "d_weight d_weight_sum_matrices2",
                 d_weight.present, BLOCK_C_O, BLOCK_KH_KW, C, KH, KW, O_, d_weight.strides[1], d_weight.strides[3],
                 INDEX, call.wide,
             )
         if (
             call.wide == "float32" and ((O_ >= 16 and C >= 16) or (O_ > 1 and C > 1 and (O_ >= 256 or C >= 256)))
-            and not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0
-            and not (d_weight.strides[0] == O_ * d_weight.strides[1] and d_weight.strides[2] == KW * d_weight.strides[3])
+            and not is_packed(x, (0, 2, 3, 1)) and C % 4 != 0 and not (d_weight.strides[0] == O_ * d_weight.strides[1]
+            and d_weight.strides[2] == KW * d_weight.strides[3])
         ):
             VECTOR = math.gcd(8, O_)
+            vector = min(VECTOR, 4)
             BLOCK_KW = fit(KW, 32)
-            BLOCK_KH, BLOCK_C, BLOCK_O = fill(min(VECTOR, 4) * 512 // BLOCK_KW, KH, C, O_)
+            BLOCK_KH, BLOCK_C, BLOCK_O = fill(vector * 512 // BLOCK_KW, KH, C, O_)
             call.launch(
                 conv_transpose2d_backward_d_weight_sum_matrices2_turned2,
                 cdiv(C, BLOCK_C) * cdiv(O_, BLOCK_O) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW),
                 "d_weight d_weight_sum_matrices2", d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_O, C, KH, KW,
-                O_, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight.strides[3], INDEX,
-                call.wide,
+                O_, *d_weight.strides[:4], INDEX, call.wide,
             )
     if d_bias.present:
         if d_y.strides[2] == OW * d_y.strides[3]:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:3])
+            oh_ow_count = OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            width = power_above(OH * OW)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = N * O_ * (OH * OW)
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, OH * OW)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
-            count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
-                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH * OW, BLOCK_OH_OW), max(programs // max(cdiv(O_, BLOCK_O), 1), 1)),
-                1)
+            BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs = d_bias_sum_tiles(call.card, vector, oh_ow_count, O_, N)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW), max(programs // max(cdiv(O_, BLOCK_O), 1), 1)),
+                1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
@@ -2002,68 +2172,31 @@ def plan_backward(call):
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv_transpose2d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
                 )
         else:
-            VECTOR = math.gcd(8, OW, d_y.strides[0], d_y.strides[1], d_y.strides[2])
+            VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            width = power_above(OW)
-            is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = N * O_ * OH * OW
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, O_, N, OH, OW)
-            BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
-            BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
-            BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
-            BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
-            count2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2, call.card.most_warps)
-            count3 = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
-            is_shared = (
-                (cdiv(O_, BLOCK_O) * min(count2, 4) < call.card.multiprocessors * 8 or (cdiv(O_, BLOCK_O) * min(count2,
-                8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-            d_bias_sum_parts = (
-                max(min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), max(programs // max(cdiv(O_,
-                BLOCK_O), 1), 1)), 1)
+            BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles2(call.card, vector, OW, O_, N, OH)
+            d_bias_sum_parts = max(
+                min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
+                max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
             )
             if d_bias_sum_parts > 1:
                 call.allocate("d_bias_sum_parts", d_bias_sum_parts * O_, call.wide)
             call.launch(
                 conv_transpose2d_backward_d_bias_sum2, cdiv(O_, BLOCK_O) * d_bias_sum_parts,
-                "d_y d_bias d_bias_sum_parts", N, OH, OW, d_bias.strides[0], known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), d_bias_sum_parts, d_bias.present,
-                BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, VECTOR, INDEX, call.wide, num_warps=warps,
+                "d_y d_bias d_bias_sum_parts", N, OH, OW, d_bias.strides[0], *known(d_y.strides[:4]), d_bias_sum_parts,
+                d_bias.present, BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, O_, VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_bias_sum_parts > 1:
                 VECTOR = math.gcd(8, O_)
-                count = max(min(VECTOR, 4), 2)
-                test = O_ >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_bias_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(O_ // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-                BLOCK_O = fit(O_, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_O)
+                vector = min(VECTOR, 4)
+                BLOCK_O, BLOCK_PART = finish_tiles3(call.card, d_bias_sum_parts, vector, O_)
                 call.launch(
                     conv_transpose2d_backward_d_bias_sum_finish, cdiv(O_, BLOCK_O), "d_bias d_bias_sum_parts",
                     d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_O, BLOCK_PART, O_, INDEX, call.wide,
@@ -2529,7 +2662,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "122715188a00",
+    "c7c0b8131fea",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

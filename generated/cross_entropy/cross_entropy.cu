@@ -379,13 +379,13 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_llm(
   total = across_threads<Sum, 255, 256>(total);
   long long label;
   load<1>(&label, label_ptr + b);
-  const bool b_test2 = label >= 0;
-  const bool b_test3 = label < static_cast<long long>(V);
+  const bool b_test = label >= 0;
+  const bool b_test2 = label < static_cast<long long>(V);
   float logits2;
-  load<1>(&logits2, logits_ptr + (b * V + label), b_test2 && b_test3);
+  load<1>(&logits2, logits_ptr + (b * V + label), b_test && b_test2);
   const float total2 = V > 0 ? total : 0.0f;
   const float surprise = logf(total2) - (logits2 - top_max);
-  const float loss = label == ignore_index ? 0.0f : surprise * (b_test2 && b_test3 ? 1.0f : not_a_number());
+  const float loss = label == ignore_index ? 0.0f : surprise * (b_test && b_test2 ? 1.0f : not_a_number());
   if (thread == 0) top_max_ptr[b] = top_max;
   if (thread == 0) total_ptr[b] = total2;
   if (thread == 0) loss_ptr[b] = loss;
@@ -448,13 +448,13 @@ __global__ void __launch_bounds__(256) cross_entropy_forward(
   total = across_some_threads<Sum, 256>(total, BLOCK_V / 8 - 1);
   long long label;
   load_integers<1>(&label, label_ptr + find<Index>(b, B_sizes, label_strides), b_inside);
-  const bool b_test2 = label >= 0;
-  const bool b_test3 = label < static_cast<long long>(V);
+  const bool b_test = label >= 0;
+  const bool b_test2 = label < static_cast<long long>(V);
   real logits2;
-  load_data<1>(&logits2, logits_ptr + (logits_offset + label * unit_stride<VECTOR>(logits_stride_1)), b_inside && b_test2 && b_test3);
+  load_data<1>(&logits2, logits_ptr + (logits_offset + label * unit_stride<VECTOR>(logits_stride_1)), b_inside && b_test && b_test2);
   const real total2 = V > 0 ? total : real(0.0);
   const real surprise = log(total2) - (logits2 - top_max);
-  const real loss = label == ignore_index ? real(0.0) : surprise * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
+  const real loss = label == ignore_index ? real(0.0) : surprise * (b_test && b_test2 ? real(1.0) : real(not_a_number()));
   store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && v_lane == 0);
   store_one(total_ptr + find<Index>(b, B_sizes, total_strides), total2, b_inside && v_lane == 0);
   store_one(loss_ptr + find<Index>(b, B_sizes, loss_strides), loss, b_inside && v_lane == 0);
@@ -586,11 +586,11 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_total_finish(
   load_integers<1>(&label, label_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, label_strides)), b_inside);
   real top_max;
   load<1>(&top_max, top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), b_inside);
-  const bool b_test2 = label >= 0;
-  const bool b_test3 = label < static_cast<long long>(V);
+  const bool b_test = label >= 0;
+  const bool b_test2 = label < static_cast<long long>(V);
   real logits;
-  load_data<1>(&logits, logits_ptr + (find<Index>(b, B_sizes, logits_strides) + label * logits_stride_1), b_inside && b_test2 && b_test3);
-  const real product = (log(total) - (logits - top_max)) * (b_test2 && b_test3 ? real(1.0) : real(not_a_number()));
+  load_data<1>(&logits, logits_ptr + (find<Index>(b, B_sizes, logits_strides) + label * logits_stride_1), b_inside && b_test && b_test2);
+  const real product = (log(total) - (logits - top_max)) * (b_test && b_test2 ? real(1.0) : real(not_a_number()));
   store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
   store_one(loss_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, loss_strides)), label == ignore_index ? real(0.0) : product, b_inside && part_lane == 0);
 }
@@ -624,12 +624,12 @@ __global__ void __launch_bounds__(128) cross_entropy_backward_llm(
     load<4>(&logits[v_slot], logits_ptr + (b * V + (v + v_slot / 4 * 512)), v + v_slot / 4 * 512 < V);
   }
   const float d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? 1.0f : not_a_number()) : 0.0f;
-  const bool b_test5 = d_surprise != 0.0f;
-  const float d_total = choose(b_test5, d_surprise / total, 0.0f);
+  const bool b_test = d_surprise != 0.0f;
+  const float d_total = choose(b_test, d_surprise / total, 0.0f);
   float d_logits[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / 4 * 512 + v_slot % 4)) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * expf(logits[v_slot] - top_max), 0.0f);
+    d_logits[v_slot] = (b_test && label == static_cast<long long>(v + (v_slot / 4 * 512 + v_slot % 4)) ? -d_surprise : 0.0f) + choose(d_total != 0.0f, d_total * expf(logits[v_slot] - top_max), 0.0f);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += 4) {
@@ -679,13 +679,13 @@ __global__ void __launch_bounds__(256) cross_entropy_backward(
     load_data<VECTOR>(&logits[v_slot], logits_ptr + (logits_offset + (v + v_slot / VECTOR * (BLOCK_V / 8 * VECTOR)) * unit_stride<VECTOR>(logits_stride_1)), mask[v_slot]);
   }
   const real d_surprise = label != ignore_index ? d_loss * (label >= 0 && label < static_cast<long long>(V) ? real(1.0) : real(not_a_number())) : real(0.0);
-  const bool b_test5 = d_surprise != real(0.0);
-  const real d_total = choose(b_test5, d_surprise / total, real(0.0));
+  const bool b_test = d_surprise != real(0.0);
+  const real d_total = choose(b_test, d_surprise / total, real(0.0));
   const Index d_logits_offset = find<Index>(b, B_sizes, d_logits_strides);
   real d_logits[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    d_logits[v_slot] = (b_test5 && label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR)) ? -d_surprise : real(0.0)) + choose(d_total != real(0.0), d_total * maybe_rough_exp<Float>(logits[v_slot] - top_max), real(0.0));
+    d_logits[v_slot] = (b_test && label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR)) ? -d_surprise : real(0.0)) + choose(d_total != real(0.0), d_total * maybe_rough_exp<Float>(logits[v_slot] - top_max), real(0.0));
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; v_slot += VECTOR) {
@@ -1047,7 +1047,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1055,8 +1061,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1087,6 +1093,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1273,7 +1282,7 @@ struct Call {
     Buffer top_max_parts2, total_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(V > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
+      VECTOR_ = gcd({8, V, vector_of(logits, 1)});
       V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
@@ -1283,7 +1292,7 @@ struct Call {
                       params.ignore_index, logits.stride[1], B.size, label.group_stride, logits.group_stride,
                       loss.group_stride, top_max.group_stride, total.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
+      VECTOR_ = gcd({8, V, vector_of(logits, 1)});
       V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
@@ -1293,15 +1302,15 @@ struct Call {
       top_max_parts2 = plan.workspace.take(top_max_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts,
                    256, logits, top_max_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
-                   top_max_parts, floor_quotient(4611686018427387904, top_max_parts) + 1, B.size, logits.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
+                   top_max_parts, inverse_of(top_max_parts), B.size, logits.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(top_max, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    top_max, top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
-      VECTOR_ = gcd(gcd(8, V), vector_of(logits, 1));
+      VECTOR_ = gcd({8, V, vector_of(logits, 1)});
       V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, V_block);
@@ -1311,10 +1320,8 @@ struct Call {
       total_parts2 = plan.workspace.take(total_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256,
                    logits, top_max, total_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
-                   total_parts, floor_quotient(4611686018427387904, total_parts) + 1, B.size, logits.group_stride,
-                   top_max.group_stride);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, B), vector_of(label, 0)), vector_of(top_max, 0)), vector_of(total, 0)),
-                vector_of(loss, 0));
+                   total_parts, inverse_of(total_parts), B.size, logits.group_stride, top_max.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(label, 0), vector_of(top_max, 0), vector_of(total, 0), vector_of(loss, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1348,23 +1355,22 @@ struct Call {
         logits.span < 2147483647 && label.span < 2147483647 && d_loss.span < 2147483647 && top_max.span < 2147483647 &&
         total.span < 2147483647 && d_logits.span < 2147483647 && V >= 256) {
       launch(plan, cross_entropy_backward_llm, B * ((V + 1023) / 1024), 128, logits, label, d_loss, top_max, total,
-             d_logits, V, params.ignore_index, floor_quotient(4611686018427387904, (V + 1023) / 1024) + 1);
+             d_logits, V, params.ignore_index, inverse_of((V + 1023) / 1024));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, V_block = 0, BLOCK_B = 0, BLOCK_V = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, V), vector_of(logits, 1)), vector_of(d_logits, 1));
+    VECTOR_ = gcd({8, V, vector_of(logits, 1), vector_of(d_logits, 1)});
     V_block = fit(cdiv(V, 8), 256, 16);
     BLOCK_B = floor_quotient(256, V_block);
     BLOCK_V = V_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(cross_entropy_backward), shared_dtype({&logits, &d_loss, &d_logits}),
                     VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(V, BLOCK_V), 256, logits, label, d_loss, top_max, total,
                     d_logits, B, BLOCK_B, BLOCK_V, V, d_logits.stride[1], params.ignore_index, logits.stride[1],
-                    cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, B.size,
-                    d_logits.group_stride, d_loss.group_stride, label.group_stride, logits.group_stride,
-                    top_max.group_stride, total.group_stride);
+                    cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), B.size, d_logits.group_stride, d_loss.group_stride,
+                    label.group_stride, logits.group_stride, top_max.group_stride, total.group_stride);
   }
 };
 

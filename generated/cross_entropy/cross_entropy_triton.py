@@ -104,12 +104,12 @@ def cross_entropy_forward(
     top_max = tl.reduce(tops, 1, maximum, keep_dims=True)
     total = tl.sum(total_so_far * maybe_rough_exp(tops - top_max, ROUGH), 1, keep_dims=True)
     label = tl.load(label_ptr + locate(b, B_sizes, label_strides), mask=b_inside, other=0).to(tl.int64)
-    b_test2 = label >= 0
-    b_test3 = label < tl.cast(V, tl.int64)
-    logits2 = tl.load(logits_ptr + (logits_offset + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
+    b_test = label >= 0
+    b_test2 = label < tl.cast(V, tl.int64)
+    logits2 = tl.load(logits_ptr + (logits_offset + label * logits_stride_1), mask=b_inside & b_test & b_test2, other=0).to(real)
     total2 = tl.where(V > 0, total, 0.0)
     surprise = libdevice.log(total2) - (logits2 - top_max)
-    loss = tl.where(label == ignore_index, 0.0, surprise * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real)))
+    loss = tl.where(label == ignore_index, 0.0, surprise * tl.where(b_test & b_test2, tl.full((), 1.0, real), tl.full((), float("nan"), real)))
     tl.store(top_max_ptr + locate(b, B_sizes, top_max_strides), top_max, mask=b_inside)
     tl.store(total_ptr + locate(b, B_sizes, total_strides), total2, mask=b_inside)
     tl.store(loss_ptr + locate(b, B_sizes, loss_strides), loss, mask=b_inside)
@@ -211,10 +211,10 @@ def cross_entropy_forward_total_finish(
     total = tl.sum(total_so_far, 0, keep_dims=True)
     label = tl.load(label_ptr + locate(b, B_sizes, label_strides), mask=b_inside, other=0).to(tl.int64)
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
-    b_test2 = label >= 0
-    b_test3 = label < tl.cast(V, tl.int64)
-    logits = tl.load(logits_ptr + (locate(b, B_sizes, logits_strides) + label * logits_stride_1), mask=b_inside & b_test2 & b_test3, other=0).to(real)
-    product = (libdevice.log(total) - (logits - top_max)) * tl.where(b_test2 & b_test3, tl.full((), 1.0, real), tl.full((), float("nan"), real))
+    b_test = label >= 0
+    b_test2 = label < tl.cast(V, tl.int64)
+    logits = tl.load(logits_ptr + (locate(b, B_sizes, logits_strides) + label * logits_stride_1), mask=b_inside & b_test & b_test2, other=0).to(real)
+    product = (libdevice.log(total) - (logits - top_max)) * tl.where(b_test & b_test2, tl.full((), 1.0, real), tl.full((), float("nan"), real))
     tl.store(total_ptr + locate(b, B_sizes, total_strides), total, mask=b_inside)
     tl.store(loss_ptr + locate(b, B_sizes, loss_strides), tl.where(label == ignore_index, 0.0, product), mask=b_inside)
 
@@ -246,9 +246,9 @@ def cross_entropy_backward(
     top_max = tl.load(top_max_ptr + locate(b, B_sizes, top_max_strides), mask=b_inside, other=0)
     logits = tl.load(logits_ptr + (locate(b, B_sizes, logits_strides, VECTOR) + v * logits_stride_1), mask=mask, other=0).to(real)
     d_surprise = tl.where(label != ignore_index, d_loss * tl.where((label >= 0) & (label < tl.cast(V, tl.int64)), tl.full((), 1.0, real), tl.full((), float("nan"), real)), 0.0)
-    b_test5 = d_surprise != 0.0
-    d_total = tl.where(b_test5, divide(d_surprise, total), 0.0)
-    d_logits = tl.where(b_test5 & (label == tl.cast(v, tl.int64)), -d_surprise, 0.0) + tl.where(d_total != 0.0, d_total * maybe_rough_exp(logits - top_max, ROUGH), 0.0)
+    b_test = d_surprise != 0.0
+    d_total = tl.where(b_test, divide(d_surprise, total), 0.0)
+    d_logits = tl.where(b_test & (label == tl.cast(v, tl.int64)), -d_surprise, 0.0) + tl.where(d_total != 0.0, d_total * maybe_rough_exp(logits - top_max, ROUGH), 0.0)
     tl.store(d_logits_ptr + (locate(b, B_sizes, d_logits_strides, VECTOR) + v * d_logits_stride_1), d_logits, mask=mask)
 
 
@@ -260,22 +260,35 @@ def check_params(params):
     return {"ignore_index": ignore_index}
 
 
+def finish_tiles(card, parts, vector, B):
+    run = max(vector, 2)
+    is_roomy = B >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B = fit(B, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_B)
+    return BLOCK_B, BLOCK_PART
+
+
 def plan_forward(call):
-    V, logits, ignore_index, loss, label, top_max, total, B_shape = call[
+    V, logits, ignore_index, loss, label, top_max, total2, B_shape = call[
         "V logits ignore_index loss label top_max total *B"
     ]
     B_sizes, logits_strides, label_strides, loss_strides, top_max_strides, total_strides = merge_axes(
-        B_shape, [logits.strides, label.strides, loss.strides, top_max.strides, total.strides],
+        B_shape, [logits.strides, label.strides, loss.strides, top_max.strides, total2.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (V > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, V, *logits_strides)
+        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
         width = power_above(V)
         fits = width <= 2048
-        row_warps = 1 if width == 512 and B * V >= 1048576 else max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * V < 1048576 else max(vector, 4) * 2 if fits else 8
+        total = B * V
+        row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+        per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
         count = 32 if width >= 16384 and B <= call.card.multiprocessors else 8
         blocks = fill(count * 32 * max(vector, 4), B, V)
@@ -300,14 +313,8 @@ def plan_forward(call):
             num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = top_max_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(top_max_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, top_max_parts, vector, B)
         call.launch(
             cross_entropy_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
             top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -324,14 +331,8 @@ def plan_forward(call):
             call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = total_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(total_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, total_parts, vector, B)
         call.launch(
             cross_entropy_forward_total_finish, cdiv(B, BLOCK_B), "logits label loss top_max total total_parts", B, V,
             ignore_index, logits.strides[-1], total_parts, B_sizes, label_strides, logits_strides, loss_strides,
@@ -794,7 +795,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "80dc8b5c41d1",
+    "4e73fcd3e5d8",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

@@ -297,45 +297,45 @@ __global__ void __launch_bounds__(64) ctc_loss_forward_speech_alpha(
   for (int t = 0; t < T; ++t) {
     const bool test = static_cast<long long>(t) < input_lengths;
     const bool t_test = t > 0;
-    const int t_index = t - 1;
-    const bool t_test2 = t_index >= 0;
+    const int t2 = t - 1;
+    const bool t_test2 = t2 >= 0;
     for (int element_start = 0; element_start < P; element_start += 64) {
       const int element = element_start + thread;
       const bool element_inside = element < P;
-      const int element_index = element - 1;
-      const bool element_test2 = element_index >= 0;
-      const bool element_test4 = (element & 1) == 1;
-      const int element_index3 = element >> 1;
-      const bool element_test5 = element_index3 < S;
-      const int element_index4 = element - 2;
-      const bool element_test7 = element_index4 >= 0;
-      const int element_index5 = element_index3 - 1;
-      const bool element_test8 = element_index5 < S;
+      const int p = element - 1;
+      const bool element_test = p >= 0;
+      const bool element_test2 = (element & 1) == 1;
+      const int s = element >> 1;
+      const bool element_test3 = s < S;
+      const int p2 = element - 2;
+      const bool element_test4 = p2 >= 0;
+      const int s2 = s - 1;
+      const bool element_test5 = s2 < S;
       float alpha;
-      load<1>(&alpha, alpha_ptr + (b * (P * T) + t_index * P + element), t_test2 && element_inside);
+      load<1>(&alpha, alpha_ptr + (b * (P * T) + t2 * P + element), t_test2 && element_inside);
       float alpha2;
-      load<1>(&alpha2, alpha_ptr + (b * (P * T) + t_index * P + element_index), t_test2 && element_inside && element_test2);
+      load<1>(&alpha2, alpha_ptr + (b * (P * T) + t2 * P + p), t_test2 && element_inside && element_test);
       long long targets;
-      load<1>(&targets, targets_ptr + (b * S + element_index3), element_inside && element_test5);
+      load<1>(&targets, targets_ptr + (b * S + s), element_inside && element_test3);
       long long targets2;
-      load<1>(&targets2, targets_ptr + (b * S + element_index5), element_inside && element_index5 >= 0 && element_test8);
+      load<1>(&targets2, targets_ptr + (b * S + s2), element_inside && s2 >= 0 && element_test5);
       float alpha3;
-      load<1>(&alpha3, alpha_ptr + (b * (P * T) + t_index * P + element_index4), t_test2 && element_inside && element_test7);
-      const long long label = element_test4 && element_test5 ? targets : static_cast<long long>(blank);
-      const bool test9 = label >= 0 && label < static_cast<long long>(C);
+      load<1>(&alpha3, alpha_ptr + (b * (P * T) + t2 * P + p2), t_test2 && element_inside && element_test4);
+      const long long label = element_test2 && element_test3 ? targets : static_cast<long long>(blank);
+      const bool test2 = label >= 0 && label < static_cast<long long>(C);
       float log_probs;
-      load<1>(&log_probs, log_probs_ptr + (t * (B * C) + b * C + label), element_inside && test9);
+      load<1>(&log_probs, log_probs_ptr + (t * (B * C) + b * C + label), element_inside && test2);
       const float before = t_test ? (t_test2 ? alpha : -infinity()) : element == 0 ? 0.0f : -infinity();
-      const float before2 = t_test ? (t_test2 ? alpha2 : -infinity()) : element_index == 0 ? 0.0f : -infinity();
-      const float chosen5 = element_test2 ? before2 : -infinity();
-      const long long label2 = element_test4 && element_test8 ? targets2 : static_cast<long long>(blank);
-      const bool may_skip = element_test4 && label != (element_test7 ? label2 : -1);
-      const float before3 = t_test ? (t_test2 ? alpha3 : -infinity()) : element_index4 == 0 ? 0.0f : -infinity();
-      const float chosen8 = may_skip && element_test7 ? before3 : -infinity();
-      const float max_value2 = maximum(before, maximum(chosen5, chosen8));
-      const float log_value = logf(expf(before - max_value2) + expf(chosen5 - max_value2) + expf(chosen8 - max_value2));
-      const float chosen11 = choose(test && static_cast<long long>(element) <= b_index, (max_value2 == -infinity() ? max_value2 : max_value2 + log_value) + (test9 ? log_probs : -infinity()), -infinity());
-      if (element_inside) alpha_ptr[b * (P * T) + t * P + element] = chosen11;
+      const float before2 = t_test ? (t_test2 ? alpha2 : -infinity()) : p == 0 ? 0.0f : -infinity();
+      const float chosen = element_test ? before2 : -infinity();
+      const long long label2 = element_test2 && element_test5 ? targets2 : static_cast<long long>(blank);
+      const bool may_skip = element_test2 && label != (element_test4 ? label2 : -1);
+      const float before3 = t_test ? (t_test2 ? alpha3 : -infinity()) : p2 == 0 ? 0.0f : -infinity();
+      const float chosen2 = may_skip && element_test4 ? before3 : -infinity();
+      const float max_value = maximum(before, maximum(chosen, chosen2));
+      const float log_value = logf(expf(before - max_value) + expf(chosen - max_value) + expf(chosen2 - max_value));
+      const float alpha4 = choose(test && static_cast<long long>(element) <= b_index, (max_value == -infinity() ? max_value : max_value + log_value) + (test2 ? log_probs : -infinity()), -infinity());
+      if (element_inside) alpha_ptr[b * (P * T) + t * P + element] = alpha4;
     }
     __syncthreads();
   }
@@ -358,22 +358,22 @@ __global__ void __launch_bounds__(128) ctc_loss_forward_speech_loss(
   load<1>(&input_lengths, input_lengths_ptr + b, b_inside);
   long long target_lengths;
   load<1>(&target_lengths, target_lengths_ptr + b, b_inside);
-  const long long b_index = input_lengths - 1;
-  const bool b_test4 = b_index >= 0 && b_index < static_cast<long long>(T);
-  const long long b_index2 = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  const bool b_test8 = b_test4 && b_index2 >= 0 && b_index2 < static_cast<long long>(P);
-  const long long b_index3 = b_index2 - 1;
-  const bool b_test13 = b_test4 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
+  const long long t = input_lengths - 1;
+  const bool b_test = t >= 0 && t < static_cast<long long>(T);
+  const long long p = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  const bool b_test2 = b_test && p >= 0 && p < static_cast<long long>(P);
+  const long long p2 = p - 1;
+  const bool b_test3 = b_test && p2 >= 0 && p2 < static_cast<long long>(P);
   float alpha;
-  load<1>(&alpha, alpha_ptr + (b * (P * T) + b_index * P + b_index2), b_inside && b_test8);
+  load<1>(&alpha, alpha_ptr + (b * (P * T) + t * P + p), b_inside && b_test2);
   float alpha2;
-  load<1>(&alpha2, alpha_ptr + (b * (P * T) + b_index * P + b_index3), b_inside && b_test13);
-  const bool b_test = input_lengths > 0;
-  const float chosen3 = b_test ? (b_test8 ? alpha : -infinity()) : b_index2 == 0 ? 0.0f : -infinity();
-  const float chosen6 = b_test ? (b_test13 ? alpha2 : -infinity()) : b_index3 == 0 ? 0.0f : -infinity();
-  const float max_value2 = maximum(chosen3, maximum(chosen6, -infinity()));
-  const float log_value = logf(expf(chosen3 - max_value2) + expf(chosen6 - max_value2) + expf(-infinity() - max_value2));
-  const float loss = -(max_value2 == -infinity() ? max_value2 : max_value2 + log_value);
+  load<1>(&alpha2, alpha_ptr + (b * (P * T) + t * P + p2), b_inside && b_test3);
+  const bool b_test4 = input_lengths > 0;
+  const float chosen = b_test4 ? (b_test2 ? alpha : -infinity()) : p == 0 ? 0.0f : -infinity();
+  const float chosen2 = b_test4 ? (b_test3 ? alpha2 : -infinity()) : p2 == 0 ? 0.0f : -infinity();
+  const float max_value = maximum(chosen, maximum(chosen2, -infinity()));
+  const float log_value = logf(expf(chosen - max_value) + expf(chosen2 - max_value) + expf(-infinity() - max_value));
+  const float loss = -(max_value == -infinity() ? max_value : max_value + log_value);
   if (b_inside) loss_ptr[b] = loss;
 }
 
@@ -403,10 +403,10 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha(
   const int p_outer_lane = lane_of(thread, 1, BLOCK_P_OUTER / 8);
   const Divisor<Index> by_p_outer_tiles = {p_outer_tiles, p_outer_tiles_inverse};
   const Index alpha_step_count = alpha_step - 1;
-  const bool test4 = alpha_step_count >= 0;
-  const bool test5 = alpha_step_count < T;
-  const bool test7 = blank < C;
-  const bool test8 = alpha_step < T;
+  const bool test = alpha_step_count >= 0;
+  const bool test2 = alpha_step_count < T;
+  const bool test3 = blank < C;
+  const bool test4 = alpha_step < T;
   const Index b = program / by_p_outer_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane * VECTOR;
@@ -415,21 +415,21 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha(
   long long target_lengths;
   load_integers<1>(&target_lengths, target_lengths_ptr + b * target_lengths_stride_0, b_inside);
   real log_probs;
-  load_data<1>(&log_probs, log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + blank * log_probs_stride_2), test8 && test7 && b_inside);
+  load_data<1>(&log_probs, log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + blank * log_probs_stride_2), test4 && test3 && b_inside);
   real alpha[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), test4 && test5 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
+    load<1>(&alpha[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), test && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
   real alpha2[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test4 && test5 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
+    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
   }
   real alpha3[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha3[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), test4 && test5 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
+    load<1>(&alpha3[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), test && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
   long long targets[8];
   #pragma unroll
@@ -441,44 +441,44 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha(
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
     load_integers<1>(&targets2[p_outer_slot], targets_ptr + (b * targets_stride_0 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1) * unit_stride<VECTOR>(targets_stride_1)), b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 >= 0 && p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S);
   }
-  long long index[8];
-  bool test17[8];
+  long long c[8];
+  bool test5[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    index[p_outer_slot] = p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S ? targets[p_outer_slot] : static_cast<long long>(blank);
-    test17[p_outer_slot] = index[p_outer_slot] >= 0 && index[p_outer_slot] < static_cast<long long>(C);
+    c[p_outer_slot] = p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S ? targets[p_outer_slot] : static_cast<long long>(blank);
+    test5[p_outer_slot] = c[p_outer_slot] >= 0 && c[p_outer_slot] < static_cast<long long>(C);
   }
   real log_probs2[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load_data<1>(&log_probs2[p_outer_slot], log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + index[p_outer_slot] * log_probs_stride_2), test8 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && test17[p_outer_slot]);
+    load_data<1>(&log_probs2[p_outer_slot], log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + c[p_outer_slot] * log_probs_stride_2), test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && test5[p_outer_slot]);
   }
-  const bool test3 = alpha_step > 0;
+  const bool test6 = alpha_step > 0;
   const bool b_test = input_lengths > static_cast<long long>(alpha_step);
   const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  real chosen10[8];
-  real chosen15[8];
+  real alpha4[8];
+  real alpha5[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    const real chosen3 = test3 ? (test4 ? alpha[p_outer_slot] : real(-infinity())) : (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 == 0 ? real(0.0) : real(-infinity());
-    const real chosen6 = test3 ? (test4 ? alpha2[p_outer_slot] : real(-infinity())) : (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 == 0 ? real(0.0) : real(-infinity());
-    const real chosen7 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen6 : real(-infinity());
-    const real max_value2 = maximum(chosen3, maximum(chosen7, real(-infinity())));
-    const real log_value = log(maybe_rough_exp<Float>(chosen3 - max_value2) + maybe_rough_exp<Float>(chosen7 - max_value2) + maybe_rough_exp<Float>(real(-infinity()) - max_value2));
-    chosen10[p_outer_slot] = choose(b_test && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) <= b_index, (max_value2 == real(-infinity()) ? max_value2 : max_value2 + log_value) + (test7 ? log_probs : real(-infinity())), real(-infinity()));
-    const real chosen11 = test3 && test4 ? alpha3[p_outer_slot] : real(-infinity());
-    const real chosen12 = index[p_outer_slot] != ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S ? targets2[p_outer_slot] : static_cast<long long>(blank)) : -1) && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen6 : real(-infinity());
-    const real max_value4 = maximum(chosen11, maximum(chosen3, chosen12));
-    const real log_value2 = log(maybe_rough_exp<Float>(chosen11 - max_value4) + maybe_rough_exp<Float>(chosen3 - max_value4) + maybe_rough_exp<Float>(chosen12 - max_value4));
-    chosen15[p_outer_slot] = choose(b_test && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) <= b_index, (max_value4 == real(-infinity()) ? max_value4 : max_value4 + log_value2) + (test17[p_outer_slot] ? log_probs2[p_outer_slot] : real(-infinity())), real(-infinity()));
+    const real chosen = test6 ? (test ? alpha[p_outer_slot] : real(-infinity())) : (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 == 0 ? real(0.0) : real(-infinity());
+    const real chosen2 = test6 ? (test ? alpha2[p_outer_slot] : real(-infinity())) : (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 == 0 ? real(0.0) : real(-infinity());
+    const real chosen3 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen2 : real(-infinity());
+    const real max_value = maximum(chosen, maximum(chosen3, real(-infinity())));
+    const real log_value = log(maybe_rough_exp<Float>(chosen - max_value) + maybe_rough_exp<Float>(chosen3 - max_value) + maybe_rough_exp<Float>(real(-infinity()) - max_value));
+    alpha4[p_outer_slot] = choose(b_test && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) <= b_index, (max_value == real(-infinity()) ? max_value : max_value + log_value) + (test3 ? log_probs : real(-infinity())), real(-infinity()));
+    const real chosen4 = test6 && test ? alpha3[p_outer_slot] : real(-infinity());
+    const real chosen5 = c[p_outer_slot] != ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S ? targets2[p_outer_slot] : static_cast<long long>(blank)) : -1) && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen2 : real(-infinity());
+    const real max_value2 = maximum(chosen4, maximum(chosen, chosen5));
+    const real log_value2 = log(maybe_rough_exp<Float>(chosen4 - max_value2) + maybe_rough_exp<Float>(chosen - max_value2) + maybe_rough_exp<Float>(chosen5 - max_value2));
+    alpha5[p_outer_slot] = choose(b_test && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) <= b_index, (max_value2 == real(-infinity()) ? max_value2 : max_value2 + log_value2) + (test5[p_outer_slot] ? log_probs2[p_outer_slot] : real(-infinity())), real(-infinity()));
   }
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    store_one(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), chosen10[p_outer_slot], test8 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
+    store_one(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), alpha4[p_outer_slot], test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    store_one(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), chosen15[p_outer_slot], test8 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
+    store_one(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), alpha5[p_outer_slot], test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
 }
 
@@ -507,37 +507,37 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_loss(
   for (int b_slot = 0; b_slot < 8; b_slot += VECTOR) {
     load_integers<VECTOR>(&target_lengths[b_slot], target_lengths_ptr + (b + b_slot / VECTOR * (VECTOR * 256)) * unit_stride<VECTOR>(target_lengths_stride_0), b + b_slot / VECTOR * (VECTOR * 256) < B);
   }
-  long long b_index[8];
-  long long b_index2[8];
-  bool b_test8[8];
-  bool b_test13[8];
+  long long t[8];
+  long long p[8];
+  bool b_test2[8];
+  bool b_test3[8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    b_index[b_slot] = input_lengths[b_slot] - 1;
-    const bool b_test4 = b_index[b_slot] >= 0 && b_index[b_slot] < static_cast<long long>(T);
-    b_index2[b_slot] = static_cast<long long>(static_cast<unsigned long long>(target_lengths[b_slot]) * (2));
-    b_test8[b_slot] = b_test4 && b_index2[b_slot] >= 0 && b_index2[b_slot] < static_cast<long long>(P);
-    b_test13[b_slot] = b_test4 && b_index2[b_slot] - 1 >= 0 && b_index2[b_slot] - 1 < static_cast<long long>(P);
+    t[b_slot] = input_lengths[b_slot] - 1;
+    const bool b_test = t[b_slot] >= 0 && t[b_slot] < static_cast<long long>(T);
+    p[b_slot] = static_cast<long long>(static_cast<unsigned long long>(target_lengths[b_slot]) * (2));
+    b_test2[b_slot] = b_test && p[b_slot] >= 0 && p[b_slot] < static_cast<long long>(P);
+    b_test3[b_slot] = b_test && p[b_slot] - 1 >= 0 && p[b_slot] - 1 < static_cast<long long>(P);
   }
   real alpha[8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    load<1>(&alpha[b_slot], alpha_ptr + ((b + (b_slot / VECTOR * (VECTOR * 256) + b_slot % VECTOR)) * alpha_stride_0 + b_index[b_slot] * alpha_stride_1 + b_index2[b_slot] * alpha_stride_2), b + b_slot / VECTOR * (VECTOR * 256) < B && b_test8[b_slot]);
+    load<1>(&alpha[b_slot], alpha_ptr + ((b + (b_slot / VECTOR * (VECTOR * 256) + b_slot % VECTOR)) * alpha_stride_0 + t[b_slot] * alpha_stride_1 + p[b_slot] * alpha_stride_2), b + b_slot / VECTOR * (VECTOR * 256) < B && b_test2[b_slot]);
   }
   real alpha2[8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    load<1>(&alpha2[b_slot], alpha_ptr + ((b + (b_slot / VECTOR * (VECTOR * 256) + b_slot % VECTOR)) * alpha_stride_0 + b_index[b_slot] * alpha_stride_1 + (b_index2[b_slot] - 1) * alpha_stride_2), b + b_slot / VECTOR * (VECTOR * 256) < B && b_test13[b_slot]);
+    load<1>(&alpha2[b_slot], alpha_ptr + ((b + (b_slot / VECTOR * (VECTOR * 256) + b_slot % VECTOR)) * alpha_stride_0 + t[b_slot] * alpha_stride_1 + (p[b_slot] - 1) * alpha_stride_2), b + b_slot / VECTOR * (VECTOR * 256) < B && b_test3[b_slot]);
   }
   real loss[8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
-    const bool b_test = input_lengths[b_slot] > 0;
-    const real chosen3 = b_test ? (b_test8[b_slot] ? alpha[b_slot] : real(-infinity())) : b_index2[b_slot] == 0 ? real(0.0) : real(-infinity());
-    const real chosen6 = b_test ? (b_test13[b_slot] ? alpha2[b_slot] : real(-infinity())) : b_index2[b_slot] - 1 == 0 ? real(0.0) : real(-infinity());
-    const real max_value2 = maximum(chosen3, maximum(chosen6, real(-infinity())));
-    const real log_value = log(maybe_rough_exp<Float>(chosen3 - max_value2) + maybe_rough_exp<Float>(chosen6 - max_value2) + maybe_rough_exp<Float>(real(-infinity()) - max_value2));
-    loss[b_slot] = -(max_value2 == real(-infinity()) ? max_value2 : max_value2 + log_value);
+    const bool b_test4 = input_lengths[b_slot] > 0;
+    const real chosen = b_test4 ? (b_test2[b_slot] ? alpha[b_slot] : real(-infinity())) : p[b_slot] == 0 ? real(0.0) : real(-infinity());
+    const real chosen2 = b_test4 ? (b_test3[b_slot] ? alpha2[b_slot] : real(-infinity())) : p[b_slot] - 1 == 0 ? real(0.0) : real(-infinity());
+    const real max_value = maximum(chosen, maximum(chosen2, real(-infinity())));
+    const real log_value = log(maybe_rough_exp<Float>(chosen - max_value) + maybe_rough_exp<Float>(chosen2 - max_value) + maybe_rough_exp<Float>(real(-infinity()) - max_value));
+    loss[b_slot] = -(max_value == real(-infinity()) ? max_value : max_value + log_value);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; b_slot += VECTOR) {
@@ -577,46 +577,46 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha2(
   const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
   for (Index t = 0; t < T; ++t) {
     const bool t_test = t > 0;
-    const Index t_index = t - 1;
-    const bool t_test2 = t_index >= 0;
+    const Index t2 = t - 1;
+    const bool t_test2 = t2 >= 0;
     const bool test = static_cast<long long>(t) < input_lengths;
     for (Index element_start = 0; element_start < P; element_start += BLOCK_ELEMENT) {
       const Index element = element_start + element_lane;
       const bool element_inside = element < P;
-      const Index element_index = element - 1;
-      const bool element_test2 = element_index >= 0;
-      const bool element_test4 = (element & 1) == 1;
-      const Index element_index3 = element >> 1;
-      const bool element_test5 = element_index3 < S;
-      const Index element_index4 = element - 2;
-      const bool element_test7 = element_index4 >= 0;
-      const Index element_index5 = element_index3 - 1;
-      const bool element_test8 = element_index5 < S;
+      const Index p = element - 1;
+      const bool element_test = p >= 0;
+      const bool element_test2 = (element & 1) == 1;
+      const Index s = element >> 1;
+      const bool element_test3 = s < S;
+      const Index p2 = element - 2;
+      const bool element_test4 = p2 >= 0;
+      const Index s2 = s - 1;
+      const bool element_test5 = s2 < S;
       real alpha;
-      load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t_index * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside);
+      load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside);
       real alpha2;
-      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t_index * alpha_stride_1 + element_index * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside && element_test2);
+      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside && element_test);
       long long targets;
-      load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + element_index3 * targets_stride_1), b_inside && element_inside && element_test5);
+      load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside && element_inside && element_test3);
       long long targets2;
-      load_integers<1>(&targets2, targets_ptr + (b * targets_stride_0 + element_index5 * targets_stride_1), b_inside && element_inside && element_index5 >= 0 && element_test8);
+      load_integers<1>(&targets2, targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), b_inside && element_inside && s2 >= 0 && element_test5);
       real alpha3;
-      load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t_index * alpha_stride_1 + element_index4 * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside && element_test7);
-      const long long label = element_test4 && element_test5 ? targets : static_cast<long long>(blank);
-      const bool test9 = label >= 0 && label < static_cast<long long>(C);
+      load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside && element_test4);
+      const long long label = element_test2 && element_test3 ? targets : static_cast<long long>(blank);
+      const bool test2 = label >= 0 && label < static_cast<long long>(C);
       real log_probs;
-      load_data<1>(&log_probs, log_probs_ptr + (t * log_probs_stride_0 + b * log_probs_stride_1 + label * log_probs_stride_2), b_inside && element_inside && test9);
+      load_data<1>(&log_probs, log_probs_ptr + (t * log_probs_stride_0 + b * log_probs_stride_1 + label * log_probs_stride_2), b_inside && element_inside && test2);
       const real before = t_test ? (t_test2 ? alpha : real(-infinity())) : element == 0 ? real(0.0) : real(-infinity());
-      const real before2 = t_test ? (t_test2 ? alpha2 : real(-infinity())) : element_index == 0 ? real(0.0) : real(-infinity());
-      const real chosen5 = element_test2 ? before2 : real(-infinity());
-      const long long label2 = element_test4 && element_test8 ? targets2 : static_cast<long long>(blank);
-      const bool may_skip = element_test4 && label != (element_test7 ? label2 : -1);
-      const real before3 = t_test ? (t_test2 ? alpha3 : real(-infinity())) : element_index4 == 0 ? real(0.0) : real(-infinity());
-      const real chosen8 = may_skip && element_test7 ? before3 : real(-infinity());
-      const real max_value2 = maximum(before, maximum(chosen5, chosen8));
-      const real log_value = log(maybe_rough_exp<Float>(before - max_value2) + maybe_rough_exp<Float>(chosen5 - max_value2) + maybe_rough_exp<Float>(chosen8 - max_value2));
-      const real chosen11 = choose(test && static_cast<long long>(element) <= b_index, (max_value2 == real(-infinity()) ? max_value2 : max_value2 + log_value) + (test9 ? log_probs : real(-infinity())), real(-infinity()));
-      store_one(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), chosen11, b_inside && element_inside);
+      const real before2 = t_test ? (t_test2 ? alpha2 : real(-infinity())) : p == 0 ? real(0.0) : real(-infinity());
+      const real chosen = element_test ? before2 : real(-infinity());
+      const long long label2 = element_test2 && element_test5 ? targets2 : static_cast<long long>(blank);
+      const bool may_skip = element_test2 && label != (element_test4 ? label2 : -1);
+      const real before3 = t_test ? (t_test2 ? alpha3 : real(-infinity())) : p2 == 0 ? real(0.0) : real(-infinity());
+      const real chosen2 = may_skip && element_test4 ? before3 : real(-infinity());
+      const real max_value = maximum(before, maximum(chosen, chosen2));
+      const real log_value = log(maybe_rough_exp<Float>(before - max_value) + maybe_rough_exp<Float>(chosen - max_value) + maybe_rough_exp<Float>(chosen2 - max_value));
+      const real alpha4 = choose(test && static_cast<long long>(element) <= b_index, (max_value == real(-infinity()) ? max_value : max_value + log_value) + (test2 ? log_probs : real(-infinity())), real(-infinity()));
+      store_one(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), alpha4, b_inside && element_inside);
     }
     __syncthreads();
   }
@@ -654,146 +654,146 @@ __global__ void __launch_bounds__(64) ctc_loss_backward_speech_d_before(
   load<1>(&target_lengths, target_lengths_ptr + b);
   float d_loss;
   load<1>(&d_loss, d_loss_ptr + b);
-  const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  const bool b_test2 = b_index >= 0;
-  const bool b_test3 = b_index < static_cast<long long>(P);
-  const long long b_index2 = input_lengths - 1;
-  const long long b_index3 = b_index - 1;
-  const bool b_test8 = b_index2 >= 0 && b_index2 < static_cast<long long>(T);
-  const bool b_test10 = b_test8 && b_test2 && b_test3;
-  const bool b_test14 = b_test8 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
+  const long long p = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  const bool b_test = p >= 0;
+  const bool b_test2 = p < static_cast<long long>(P);
+  const long long t2 = input_lengths - 1;
+  const long long p2 = p - 1;
+  const bool b_test3 = t2 >= 0 && t2 < static_cast<long long>(T);
+  const bool b_test4 = b_test3 && b_test && b_test2;
+  const bool b_test5 = b_test3 && p2 >= 0 && p2 < static_cast<long long>(P);
   float alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * (P * T) + b_index2 * P + b_index), b_test10);
+  load<1>(&alpha3, alpha_ptr + (b * (P * T) + t2 * P + p), b_test4);
   float alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * (P * T) + b_index2 * P + b_index3), b_test14);
-  const bool b_test = input_lengths > 0;
-  const bool b_test4 = b_test2 && b_test3;
-  const float chosen2 = b_index == 0 ? 0.0f : -infinity();
-  const float chosen6 = b_test ? (b_test10 ? alpha3 : -infinity()) : chosen2;
-  const float chosen9 = b_test ? (b_test14 ? alpha4 : -infinity()) : b_index3 == 0 ? 0.0f : -infinity();
-  const float max_value4 = maximum(chosen6, maximum(chosen9, -infinity()));
-  const float exp_value = expf(chosen6 - max_value4);
-  const float exp_value2 = expf(chosen9 - max_value4);
-  const float quotient = d_loss / (exp_value + exp_value2 + expf(-infinity() - max_value4));
+  load<1>(&alpha4, alpha_ptr + (b * (P * T) + t2 * P + p2), b_test5);
+  const bool b_test6 = input_lengths > 0;
+  const bool b_test7 = b_test && b_test2;
+  const float chosen = p == 0 ? 0.0f : -infinity();
+  const float chosen2 = b_test6 ? (b_test4 ? alpha3 : -infinity()) : chosen;
+  const float chosen3 = b_test6 ? (b_test5 ? alpha4 : -infinity()) : p2 == 0 ? 0.0f : -infinity();
+  const float max_value = maximum(chosen2, maximum(chosen3, -infinity()));
+  const float exp_value = expf(chosen2 - max_value);
+  const float exp_value2 = expf(chosen3 - max_value);
+  const float quotient = d_loss / (exp_value + exp_value2 + expf(-infinity() - max_value));
   const float negated = -(quotient * exp_value2);
   const float negated2 = -(quotient * exp_value);
   for (int steps_taken = 0; steps_taken < T; ++steps_taken) {
     const int t = T - 1 - steps_taken;
     float alpha;
-    load<1>(&alpha, alpha_ptr + (b * (P * T) + t * P + b_index), b_test4);
-    const float chosen3 = b_test ? (b_test4 ? alpha : -infinity()) : chosen2;
-    const bool test3 = b_index2 == static_cast<long long>(t);
-    const int t_index = t + 1;
-    const bool t_test = t_index < T;
-    const bool test16 = static_cast<long long>(t) < input_lengths;
+    load<1>(&alpha, alpha_ptr + (b * (P * T) + t * P + p), b_test7);
+    const float chosen4 = b_test6 ? (b_test7 ? alpha : -infinity()) : chosen;
+    const bool test = t2 == static_cast<long long>(t);
+    const int t3 = t + 1;
+    const bool t_test = t3 < T;
+    const bool test2 = static_cast<long long>(t) < input_lengths;
     const bool t_test2 = t > 0;
-    const int t_index2 = t - 1;
-    const bool t_test3 = t_index2 >= 0;
+    const int t4 = t - 1;
+    const bool t_test3 = t4 >= 0;
     const bool t_test4 = t_test2 && t_test3;
     for (int element_start = 0; element_start < P; element_start += 64) {
       const int element = element_start + thread;
       const bool element_inside = element < P;
-      const int element_index = element + 2;
-      const bool element_test = element_index < P;
-      const int element_index2 = element + 1;
-      const bool element_test2 = element_index2 < P;
-      const int element_index4 = element >> 1;
-      const int element_index5 = element_index4 + 1;
-      const bool element_test4 = element_index5 < S;
-      const bool element_test6 = element_index4 < S;
-      const int element_index7 = element_index2 >> 1;
-      const bool element_test10 = element_index7 < S;
-      const int element_index8 = element - 1;
-      const bool element_test12 = element_index8 >= 0;
-      const int element_index9 = element_index7 - 1;
-      const bool element_test13 = element_index9 < S;
-      const int element_index10 = element - 2;
-      const bool element_test17 = element_index10 >= 0;
-      const int element_index11 = element_index4 - 1;
-      const bool element_test18 = element_index11 < S;
+      const int p3 = element + 2;
+      const bool element_test = p3 < P;
+      const int p4 = element + 1;
+      const bool element_test2 = p4 < P;
+      const int s = element >> 1;
+      const int s2 = s + 1;
+      const bool element_test3 = s2 < S;
+      const bool element_test4 = s < S;
+      const int s3 = p4 >> 1;
+      const bool element_test5 = s3 < S;
+      const int p5 = element - 1;
+      const bool element_test6 = p5 >= 0;
+      const int s4 = s3 - 1;
+      const bool element_test7 = s4 < S;
+      const int p6 = element - 2;
+      const bool element_test8 = p6 >= 0;
+      const int s5 = s - 1;
+      const bool element_test9 = s5 < S;
       float alpha2;
-      load<1>(&alpha2, alpha_ptr + (b * (P * T) + t * P + element_index), element_inside && element_test);
+      load<1>(&alpha2, alpha_ptr + (b * (P * T) + t * P + p3), element_inside && element_test);
       float alpha5;
-      load<1>(&alpha5, alpha_ptr + (b * (P * T) + t * P + element_index2), element_inside && element_test2);
+      load<1>(&alpha5, alpha_ptr + (b * (P * T) + t * P + p4), element_inside && element_test2);
       float d_before;
-      load<1>(&d_before, d_before_ptr + (b * (P * T) + t_index * P + element_index), t_test && element_inside && element_test);
+      load<1>(&d_before, d_before_ptr + (b * (P * T) + t3 * P + p3), t_test && element_inside && element_test);
       float alpha6;
-      load<1>(&alpha6, alpha_ptr + (b * (P * T) + t_index2 * P + element_index), t_test3 && element_inside && element_test);
+      load<1>(&alpha6, alpha_ptr + (b * (P * T) + t4 * P + p3), t_test3 && element_inside && element_test);
       float alpha7;
-      load<1>(&alpha7, alpha_ptr + (b * (P * T) + t_index2 * P + element_index2), t_test3 && element_inside && element_test2);
+      load<1>(&alpha7, alpha_ptr + (b * (P * T) + t4 * P + p4), t_test3 && element_inside && element_test2);
       long long targets;
-      load<1>(&targets, targets_ptr + (b * S + element_index5), element_inside && element_test4);
+      load<1>(&targets, targets_ptr + (b * S + s2), element_inside && element_test3);
       long long targets2;
-      load<1>(&targets2, targets_ptr + (b * S + element_index4), element_inside && element_test6);
+      load<1>(&targets2, targets_ptr + (b * S + s), element_inside && element_test4);
       float alpha8;
-      load<1>(&alpha8, alpha_ptr + (b * (P * T) + t_index2 * P + element), t_test3 && element_inside);
+      load<1>(&alpha8, alpha_ptr + (b * (P * T) + t4 * P + element), t_test3 && element_inside);
       float alpha9;
       load<1>(&alpha9, alpha_ptr + (b * (P * T) + t * P + element), element_inside);
       float d_before2;
-      load<1>(&d_before2, d_before_ptr + (b * (P * T) + t_index * P + element_index2), t_test && element_inside && element_test2);
+      load<1>(&d_before2, d_before_ptr + (b * (P * T) + t3 * P + p4), t_test && element_inside && element_test2);
       long long targets3;
-      load<1>(&targets3, targets_ptr + (b * S + element_index7), element_inside && element_test10);
+      load<1>(&targets3, targets_ptr + (b * S + s3), element_inside && element_test5);
       long long targets4;
-      load<1>(&targets4, targets_ptr + (b * S + element_index9), element_inside && element_index9 >= 0 && element_test13);
+      load<1>(&targets4, targets_ptr + (b * S + s4), element_inside && s4 >= 0 && element_test7);
       float alpha10;
-      load<1>(&alpha10, alpha_ptr + (b * (P * T) + t_index2 * P + element_index8), t_test3 && element_inside && element_test12);
+      load<1>(&alpha10, alpha_ptr + (b * (P * T) + t4 * P + p5), t_test3 && element_inside && element_test6);
       float alpha11;
-      load<1>(&alpha11, alpha_ptr + (b * (P * T) + t * P + element_index8), element_inside && element_test12);
+      load<1>(&alpha11, alpha_ptr + (b * (P * T) + t * P + p5), element_inside && element_test6);
       float d_before3;
-      load<1>(&d_before3, d_before_ptr + (b * (P * T) + t_index * P + element), t_test && element_inside);
+      load<1>(&d_before3, d_before_ptr + (b * (P * T) + t3 * P + element), t_test && element_inside);
       long long targets5;
-      load<1>(&targets5, targets_ptr + (b * S + element_index11), element_inside && element_index11 >= 0 && element_test18);
+      load<1>(&targets5, targets_ptr + (b * S + s5), element_inside && s5 >= 0 && element_test9);
       float alpha12;
-      load<1>(&alpha12, alpha_ptr + (b * (P * T) + t_index2 * P + element_index10), t_test3 && element_inside && element_test17);
-      const float chosen4 = b_test ? alpha2 : -infinity();
-      const bool test6 = maximum(chosen3, maximum(chosen4, -infinity())) != -infinity() && b_test && test3 && b_index3 == static_cast<long long>(element_index);
-      const float chosen11 = b_test ? alpha5 : -infinity();
-      const float max_value5 = maximum(chosen11, -infinity());
-      const bool test11 = maximum(chosen4, max_value5) != -infinity() && b_test && test3 && b_index == static_cast<long long>(element_index);
-      const float d_alpha = (test6 ? negated : 0.0f) + (test11 ? negated2 : 0.0f) + (t_test & (d_before != 0.0f) ? d_before : 0.0f);
+      load<1>(&alpha12, alpha_ptr + (b * (P * T) + t4 * P + p6), t_test3 && element_inside && element_test8);
+      const float chosen5 = b_test6 ? alpha2 : -infinity();
+      const bool test3 = maximum(chosen4, maximum(chosen5, -infinity())) != -infinity() && b_test6 && test && p2 == static_cast<long long>(p3);
+      const float chosen6 = b_test6 ? alpha5 : -infinity();
+      const float max_value2 = maximum(chosen6, -infinity());
+      const bool test4 = maximum(chosen5, max_value2) != -infinity() && b_test6 && test && p == static_cast<long long>(p3);
+      const float d_alpha = (test3 ? negated : 0.0f) + (test4 ? negated2 : 0.0f) + (t_test & (d_before != 0.0f) ? d_before : 0.0f);
       const float before = t_test4 ? alpha6 : -infinity();
       const float before2 = t_test4 ? alpha7 : -infinity();
-      const bool element_test3 = (element & 1) == 1;
-      const long long label = element_test3 && element_test6 ? targets2 : static_cast<long long>(blank);
-      const bool test20 = (element_test3 && element_test4 ? targets : static_cast<long long>(blank)) != label;
-      const bool may_skip = element_test3 && test20;
-      const float chosen15 = element == 0 ? 0.0f : -infinity();
-      const float before3 = t_test2 ? (t_test3 ? alpha8 : -infinity()) : chosen15;
-      const float chosen16 = may_skip ? before3 : -infinity();
-      const float max_value8 = maximum(before, maximum(before2, chosen16));
-      const bool test22 = (element_test & (d_alpha != 0.0f) && test16 && static_cast<long long>(element_index) <= b_index) & (max_value8 != -infinity());
-      const float exp_value6 = expf(chosen16 - max_value8);
-      const float product3 = fast_divide(d_alpha, expf(before - max_value8) + expf(before2 - max_value8) + exp_value6) * exp_value6;
-      const bool test29 = maximum(chosen3, max_value5) != -infinity() && b_test && test3 && b_index3 == static_cast<long long>(element_index2);
-      const float chosen19 = b_test ? alpha9 : chosen15;
-      const float max_value10 = maximum(chosen19, -infinity());
-      const bool test34 = maximum(chosen11, max_value10) != -infinity() && b_test && test3 && b_index == static_cast<long long>(element_index2);
-      const float d_alpha2 = (test29 ? negated : 0.0f) + (test34 ? negated2 : 0.0f) + (t_test & (d_before2 != 0.0f) ? d_before2 : 0.0f);
-      const bool element_test9 = (element_index2 & 1) == 1;
-      const bool test42 = (element_test9 && element_test10 ? targets3 : static_cast<long long>(blank)) != (element_test12 ? (element_test9 && element_test13 ? targets4 : static_cast<long long>(blank)) : -1);
-      const bool may_skip2 = element_test9 && test42;
-      const float chosen23 = element_index8 == 0 ? 0.0f : -infinity();
-      const float before4 = t_test2 ? (t_test3 ? alpha10 : -infinity()) : chosen23;
-      const float chosen24 = may_skip2 && element_test12 ? before4 : -infinity();
-      const float max_value13 = maximum(before2, maximum(before3, chosen24));
-      const bool test45 = (element_test2 & (d_alpha2 != 0.0f) && test16 && static_cast<long long>(element_index2) <= b_index) & (max_value13 != -infinity());
-      const float exp_value8 = expf(before3 - max_value13);
-      const float product4 = fast_divide(d_alpha2, expf(before2 - max_value13) + exp_value8 + expf(chosen24 - max_value13)) * exp_value8;
-      const bool test50 = maximum(chosen3, max_value10) != -infinity() && b_test && test3 && b_index3 == static_cast<long long>(element);
-      const bool test53 = maximum(chosen19, maximum(b_test ? (element_test12 ? alpha11 : -infinity()) : chosen23, -infinity())) != -infinity() && b_test && test3;
-      const float total10 = (test50 ? negated : 0.0f) + (test53 && b_index == static_cast<long long>(element) ? negated2 : 0.0f);
-      const float d_alpha3 = total10 + (t_test & (d_before3 != 0.0f) ? d_before3 : 0.0f);
-      const float chosen31 = element_test12 ? before4 : -infinity();
-      const long long label2 = element_test3 && element_test18 ? targets5 : static_cast<long long>(blank);
-      const bool may_skip3 = element_test3 && label != (element_test17 ? label2 : -1);
-      const float before5 = t_test2 ? (t_test3 ? alpha12 : -infinity()) : element_index10 == 0 ? 0.0f : -infinity();
-      const float chosen34 = may_skip3 && element_test17 ? before5 : -infinity();
-      const float max_value18 = maximum(before3, maximum(chosen31, chosen34));
-      const bool test65 = (d_alpha3 != 0.0f && test16 && static_cast<long long>(element) <= b_index) & (max_value18 != -infinity());
-      const float exp_value10 = expf(before3 - max_value18);
-      const float product5 = fast_divide(d_alpha3, exp_value10 + expf(chosen31 - max_value18) + expf(chosen34 - max_value18)) * exp_value10;
-      const float total13 = (test22 && element_test3 && test20 ? product3 : 0.0f) + (test45 ? product4 : 0.0f) + (test65 ? product5 : 0.0f);
-      if (element_inside) d_before_ptr[b * (P * T) + t * P + element] = total13;
+      const bool element_test10 = (element & 1) == 1;
+      const long long label = element_test10 && element_test4 ? targets2 : static_cast<long long>(blank);
+      const bool test5 = (element_test10 && element_test3 ? targets : static_cast<long long>(blank)) != label;
+      const bool may_skip = element_test10 && test5;
+      const float chosen7 = element == 0 ? 0.0f : -infinity();
+      const float before3 = t_test2 ? (t_test3 ? alpha8 : -infinity()) : chosen7;
+      const float chosen8 = may_skip ? before3 : -infinity();
+      const float max_value3 = maximum(before, maximum(before2, chosen8));
+      const bool test6 = (element_test & (d_alpha != 0.0f) && test2 && static_cast<long long>(p3) <= p) & (max_value3 != -infinity());
+      const float exp_value3 = expf(chosen8 - max_value3);
+      const float product = fast_divide(d_alpha, expf(before - max_value3) + expf(before2 - max_value3) + exp_value3) * exp_value3;
+      const bool test7 = maximum(chosen4, max_value2) != -infinity() && b_test6 && test && p2 == static_cast<long long>(p4);
+      const float chosen9 = b_test6 ? alpha9 : chosen7;
+      const float max_value4 = maximum(chosen9, -infinity());
+      const bool test8 = maximum(chosen6, max_value4) != -infinity() && b_test6 && test && p == static_cast<long long>(p4);
+      const float d_alpha2 = (test7 ? negated : 0.0f) + (test8 ? negated2 : 0.0f) + (t_test & (d_before2 != 0.0f) ? d_before2 : 0.0f);
+      const bool element_test11 = (p4 & 1) == 1;
+      const bool test9 = (element_test11 && element_test5 ? targets3 : static_cast<long long>(blank)) != (element_test6 ? (element_test11 && element_test7 ? targets4 : static_cast<long long>(blank)) : -1);
+      const bool may_skip2 = element_test11 && test9;
+      const float chosen10 = p5 == 0 ? 0.0f : -infinity();
+      const float before4 = t_test2 ? (t_test3 ? alpha10 : -infinity()) : chosen10;
+      const float chosen11 = may_skip2 && element_test6 ? before4 : -infinity();
+      const float max_value5 = maximum(before2, maximum(before3, chosen11));
+      const bool test10 = (element_test2 & (d_alpha2 != 0.0f) && test2 && static_cast<long long>(p4) <= p) & (max_value5 != -infinity());
+      const float exp_value4 = expf(before3 - max_value5);
+      const float product2 = fast_divide(d_alpha2, expf(before2 - max_value5) + exp_value4 + expf(chosen11 - max_value5)) * exp_value4;
+      const bool test11 = maximum(chosen4, max_value4) != -infinity() && b_test6 && test && p2 == static_cast<long long>(element);
+      const bool test12 = maximum(chosen9, maximum(b_test6 ? (element_test6 ? alpha11 : -infinity()) : chosen10, -infinity())) != -infinity() && b_test6 && test;
+      const float total = (test11 ? negated : 0.0f) + (test12 && p == static_cast<long long>(element) ? negated2 : 0.0f);
+      const float d_alpha3 = total + (t_test & (d_before3 != 0.0f) ? d_before3 : 0.0f);
+      const float chosen12 = element_test6 ? before4 : -infinity();
+      const long long label2 = element_test10 && element_test9 ? targets5 : static_cast<long long>(blank);
+      const bool may_skip3 = element_test10 && label != (element_test8 ? label2 : -1);
+      const float before5 = t_test2 ? (t_test3 ? alpha12 : -infinity()) : p6 == 0 ? 0.0f : -infinity();
+      const float chosen13 = may_skip3 && element_test8 ? before5 : -infinity();
+      const float max_value6 = maximum(before3, maximum(chosen12, chosen13));
+      const bool test13 = (d_alpha3 != 0.0f && test2 && static_cast<long long>(element) <= p) & (max_value6 != -infinity());
+      const float exp_value5 = expf(before3 - max_value6);
+      const float product3 = fast_divide(d_alpha3, exp_value5 + expf(chosen12 - max_value6) + expf(chosen13 - max_value6)) * exp_value5;
+      const float d_before4 = (test6 && element_test10 && test5 ? product : 0.0f) + (test10 ? product2 : 0.0f) + (test13 ? product3 : 0.0f);
+      if (element_inside) d_before_ptr[b * (P * T) + t * P + element] = d_before4;
     }
     __syncthreads();
   }
@@ -858,10 +858,10 @@ __global__ void __launch_bounds__(128) ctc_loss_backward_speech_d_log_probs_scat
   const int t = program / by_p_tiles % by_t_tiles * 8 + t_lane * 4;
   const int p = program % by_p_tiles * 64 + p_lane;
   const bool p_inside = p < P;
-  const int p_index = p - 1;
-  const bool p_test2 = p_index >= 0;
-  const int p_index3 = p >> 1;
-  const bool p_test5 = p_index3 < S;
+  const int p2 = p - 1;
+  const bool p_test = p2 >= 0;
+  const int s = p >> 1;
+  const bool p_test2 = s < S;
   long long input_lengths;
   load<1>(&input_lengths, input_lengths_ptr + b);
   long long target_lengths;
@@ -869,7 +869,7 @@ __global__ void __launch_bounds__(128) ctc_loss_backward_speech_d_log_probs_scat
   float d_loss;
   load<1>(&d_loss, d_loss_ptr + b);
   long long targets;
-  load<1>(&targets, targets_ptr + (b * S + p_index3), p_inside && p_test5);
+  load<1>(&targets, targets_ptr + (b * S + s), p_inside && p_test2);
   float alpha2[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
@@ -878,55 +878,55 @@ __global__ void __launch_bounds__(128) ctc_loss_backward_speech_d_log_probs_scat
   float alpha5[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    load<1>(&alpha5[t_slot], alpha_ptr + (b * (P * T) + (t + t_slot) * P + p_index), t + t_slot < T && p_inside && p_test2);
+    load<1>(&alpha5[t_slot], alpha_ptr + (b * (P * T) + (t + t_slot) * P + p2), t + t_slot < T && p_inside && p_test);
   }
   float d_before[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     load<1>(&d_before[t_slot], d_before_ptr + (b * (P * T) + (t + t_slot + 1) * P + p), t + t_slot < T && p_inside && t + t_slot + 1 < T);
   }
-  const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  const bool b_test2 = b_index >= 0;
-  const bool b_test3 = b_index < static_cast<long long>(P);
-  const bool b_test4 = b_test2 && b_test3;
-  const long long b_index2 = input_lengths - 1;
-  const long long b_index3 = b_index - 1;
-  const bool b_test8 = b_index2 >= 0 && b_index2 < static_cast<long long>(T);
-  const bool b_test10 = b_test8 && b_test2 && b_test3;
-  const bool b_test14 = b_test8 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
+  const long long p3 = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  const bool b_test = p3 >= 0;
+  const bool b_test2 = p3 < static_cast<long long>(P);
+  const bool b_test3 = b_test && b_test2;
+  const long long t3 = input_lengths - 1;
+  const long long p4 = p3 - 1;
+  const bool b_test4 = t3 >= 0 && t3 < static_cast<long long>(T);
+  const bool b_test5 = b_test4 && b_test && b_test2;
+  const bool b_test6 = b_test4 && p4 >= 0 && p4 < static_cast<long long>(P);
   float alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * (P * T) + b_index2 * P + b_index), b_test10);
+  load<1>(&alpha3, alpha_ptr + (b * (P * T) + t3 * P + p3), b_test5);
   float alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * (P * T) + b_index2 * P + b_index3), b_test14);
+  load<1>(&alpha4, alpha_ptr + (b * (P * T) + t3 * P + p4), b_test6);
   float alpha[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    load<1>(&alpha[t_slot], alpha_ptr + (b * (P * T) + (t + t_slot) * P + b_index), b_test4 && t + t_slot < T);
+    load<1>(&alpha[t_slot], alpha_ptr + (b * (P * T) + (t + t_slot) * P + p3), b_test3 && t + t_slot < T);
   }
-  const bool b_test = input_lengths > 0;
-  const float chosen2 = b_index == 0 ? 0.0f : -infinity();
-  const float chosen7 = b_test ? (b_test10 ? alpha3 : -infinity()) : chosen2;
-  const float chosen10 = b_test ? (b_test14 ? alpha4 : -infinity()) : b_index3 == 0 ? 0.0f : -infinity();
-  const float max_value4 = maximum(chosen7, maximum(chosen10, -infinity()));
-  const float exp_value = expf(chosen7 - max_value4);
-  const float exp_value2 = expf(chosen10 - max_value4);
-  const float quotient = d_loss / (exp_value + exp_value2 + expf(-infinity() - max_value4));
-  const long long label = (p & 1) == 1 && p_test5 ? targets : static_cast<long long>(blank);
+  const bool b_test7 = input_lengths > 0;
+  const float chosen = p3 == 0 ? 0.0f : -infinity();
+  const float chosen2 = b_test7 ? (b_test5 ? alpha3 : -infinity()) : chosen;
+  const float chosen3 = b_test7 ? (b_test6 ? alpha4 : -infinity()) : p4 == 0 ? 0.0f : -infinity();
+  const float max_value = maximum(chosen2, maximum(chosen3, -infinity()));
+  const float exp_value = expf(chosen2 - max_value);
+  const float exp_value2 = expf(chosen3 - max_value);
+  const float quotient = d_loss / (exp_value + exp_value2 + expf(-infinity() - max_value));
+  const long long label = (p & 1) == 1 && p_test2 ? targets : static_cast<long long>(blank);
   float d_alpha[4];
-  bool mask6[4];
+  bool mask[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    const float chosen5 = b_test ? alpha2[t_slot] : p == 0 ? 0.0f : -infinity();
-    const bool test4 = maximum(b_test ? (b_test4 ? alpha[t_slot] : -infinity()) : chosen2, maximum(chosen5, -infinity())) != -infinity() && b_test && b_index2 == static_cast<long long>(t + t_slot);
-    const float max_value6 = maximum(chosen5, maximum(b_test ? (p_test2 ? alpha5[t_slot] : -infinity()) : p_index == 0 ? 0.0f : -infinity(), -infinity()));
-    const float chosen15 = max_value6 != -infinity() && b_test && b_index2 == static_cast<long long>(t + t_slot) && b_index == static_cast<long long>(p) ? -(quotient * exp_value) : 0.0f;
-    const float total3 = (test4 && b_index3 == static_cast<long long>(p) ? -(quotient * exp_value2) : 0.0f) + chosen15;
-    d_alpha[t_slot] = total3 + ((t + t_slot + 1 < T) & (d_before[t_slot] != 0.0f) ? d_before[t_slot] : 0.0f);
-    mask6[t_slot] = (t + t_slot < T && p_inside && label >= 0 && label < static_cast<long long>(C) && static_cast<long long>(t + t_slot) < input_lengths && static_cast<long long>(p) <= b_index) & (d_alpha[t_slot] != 0.0f);
+    const float chosen4 = b_test7 ? alpha2[t_slot] : p == 0 ? 0.0f : -infinity();
+    const bool test2 = maximum(b_test7 ? (b_test3 ? alpha[t_slot] : -infinity()) : chosen, maximum(chosen4, -infinity())) != -infinity() && b_test7 && t3 == static_cast<long long>(t + t_slot);
+    const float max_value2 = maximum(chosen4, maximum(b_test7 ? (p_test ? alpha5[t_slot] : -infinity()) : p2 == 0 ? 0.0f : -infinity(), -infinity()));
+    const float chosen5 = max_value2 != -infinity() && b_test7 && t3 == static_cast<long long>(t + t_slot) && p3 == static_cast<long long>(p) ? -(quotient * exp_value) : 0.0f;
+    const float total = (test2 && p4 == static_cast<long long>(p) ? -(quotient * exp_value2) : 0.0f) + chosen5;
+    d_alpha[t_slot] = total + ((t + t_slot + 1 < T) & (d_before[t_slot] != 0.0f) ? d_before[t_slot] : 0.0f);
+    mask[t_slot] = (t + t_slot < T && p_inside && label >= 0 && label < static_cast<long long>(C) && static_cast<long long>(t + t_slot) < input_lengths && static_cast<long long>(p) <= p3) & (d_alpha[t_slot] != 0.0f);
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    if (mask6[t_slot]) add_atomically(d_log_probs_ptr + ((t + t_slot) * (B * C) + b * C + label), d_alpha[t_slot]);
+    if (mask[t_slot]) add_atomically(d_log_probs_ptr + ((t + t_slot) * (B * C) + b * C + label), d_alpha[t_slot]);
   }
 }
 
@@ -964,19 +964,19 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   const Index count = T - d_before_step;
   const Index count2 = count - 1;
   const bool test = count2 >= 0;
-  const bool test12 = count < T;
-  const bool test13 = count >= 0;
+  const bool test2 = count < T;
+  const bool test3 = count >= 0;
   const Index count3 = count - 2;
-  const bool test22 = count3 >= 0;
+  const bool test4 = count3 >= 0;
   const Index b = program / by_p_outer_tiles * BLOCK_B + b_lane;
   const bool b_inside = b < B;
   const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane * VECTOR;
+  bool mask[8];
   bool mask2[8];
-  bool mask5[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    mask2[p_outer_slot] = test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P;
-    mask5[p_outer_slot] = test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count;
+    mask[p_outer_slot] = test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P;
+    mask2[p_outer_slot] = test && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count;
   }
   long long input_lengths;
   load_integers<1>(&input_lengths, input_lengths_ptr + b * input_lengths_stride_0, b_inside);
@@ -987,27 +987,27 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   real alpha2[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), mask2[p_outer_slot]);
+    load<1>(&alpha2[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), mask[p_outer_slot]);
   }
   real alpha5[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha5[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), mask5[p_outer_slot]);
+    load<1>(&alpha5[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), mask2[p_outer_slot]);
   }
   real d_before[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&d_before[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1)), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
+    load<1>(&d_before[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1)), test3 && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
   real alpha6[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha6[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
+    load<1>(&alpha6[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) * alpha_stride_2), test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P);
   }
   real alpha7[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha7[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
+    load<1>(&alpha7[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 * alpha_stride_2), test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
   long long targets[8];
   #pragma unroll
@@ -1022,7 +1022,7 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   real alpha8[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha8[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
+    load<1>(&alpha8[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1) * alpha_stride_2), test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0);
   }
   real alpha9[8];
   #pragma unroll
@@ -1032,7 +1032,7 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   real d_before2[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&d_before2[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
+    load<1>(&d_before2[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2), test3 && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count);
   }
   real alpha10[8];
   #pragma unroll
@@ -1047,17 +1047,17 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   real d_before3[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&d_before3[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3)), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
+    load<1>(&d_before3[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3)), test3 && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
   }
   real alpha12[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha12[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
+    load<1>(&alpha12[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) * alpha_stride_2), test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P);
   }
   real alpha13[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&alpha13[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) * alpha_stride_2), test22 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
+    load<1>(&alpha13[p_outer_slot], alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) * alpha_stride_2), test4 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
   }
   long long targets3[8];
   #pragma unroll
@@ -1067,109 +1067,109 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before(
   real d_before4[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    load<1>(&d_before4[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2)), test13 && test12 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
+    load<1>(&d_before4[p_outer_slot], d_before_ptr + (b * (P * T) + count * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2)), test3 && test2 && b_inside && p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < P_count && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P);
   }
-  const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  const bool b_test2 = b_index >= 0;
-  const bool b_test3 = b_index < static_cast<long long>(P);
-  const bool b_test4 = b_test2 && b_test3;
-  const long long b_index2 = input_lengths - 1;
-  const long long b_index3 = b_index - 1;
-  const bool b_test9 = b_index2 >= 0 && b_index2 < static_cast<long long>(T);
-  const bool b_test11 = b_test9 && b_test2 && b_test3;
-  const bool b_test15 = b_test9 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
+  const long long p6 = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  const bool b_test = p6 >= 0;
+  const bool b_test2 = p6 < static_cast<long long>(P);
+  const bool b_test3 = b_test && b_test2;
+  const long long t = input_lengths - 1;
+  const long long p7 = p6 - 1;
+  const bool b_test4 = t >= 0 && t < static_cast<long long>(T);
+  const bool b_test5 = b_test4 && b_test && b_test2;
+  const bool b_test6 = b_test4 && p7 >= 0 && p7 < static_cast<long long>(P);
   real alpha;
-  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + b_index * alpha_stride_2), test && b_inside && b_test4);
+  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p6 * alpha_stride_2), test && b_inside && b_test3);
   real alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * alpha_stride_2), b_inside && b_test11);
+  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p6 * alpha_stride_2), b_inside && b_test5);
   real alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * alpha_stride_2), b_inside && b_test15);
-  const bool test21 = count2 > 0;
-  const bool test23 = test21 && test22;
-  const bool b_test = input_lengths > 0;
-  const real chosen2 = b_index == 0 ? real(0.0) : real(-infinity());
-  const real chosen3 = b_test ? (b_test4 ? alpha : real(-infinity())) : chosen2;
-  const bool b_test6 = b_index2 == static_cast<long long>(count2);
-  const real chosen6 = b_test ? (b_test11 ? alpha3 : real(-infinity())) : chosen2;
-  const real chosen9 = b_test ? (b_test15 ? alpha4 : real(-infinity())) : b_index3 == 0 ? real(0.0) : real(-infinity());
-  const real max_value4 = maximum(chosen6, maximum(chosen9, real(-infinity())));
-  const real exp_value = maybe_rough_exp<Float>(chosen6 - max_value4);
-  const real exp_value2 = maybe_rough_exp<Float>(chosen9 - max_value4);
-  const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value4));
+  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p7 * alpha_stride_2), b_inside && b_test6);
+  const bool test5 = count2 > 0;
+  const bool test6 = test5 && test4;
+  const bool b_test7 = input_lengths > 0;
+  const real chosen = p6 == 0 ? real(0.0) : real(-infinity());
+  const real chosen2 = b_test7 ? (b_test3 ? alpha : real(-infinity())) : chosen;
+  const bool b_test8 = t == static_cast<long long>(count2);
+  const real chosen3 = b_test7 ? (b_test5 ? alpha3 : real(-infinity())) : chosen;
+  const real chosen4 = b_test7 ? (b_test6 ? alpha4 : real(-infinity())) : p7 == 0 ? real(0.0) : real(-infinity());
+  const real max_value = maximum(chosen3, maximum(chosen4, real(-infinity())));
+  const real exp_value = maybe_rough_exp<Float>(chosen3 - max_value);
+  const real exp_value2 = maybe_rough_exp<Float>(chosen4 - max_value);
+  const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value));
   const real negated = -(quotient * exp_value2);
-  real chosen11[8];
+  real chosen5[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    chosen11[p_outer_slot] = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 == 0 ? real(0.0) : real(-infinity());
+    chosen5[p_outer_slot] = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 == 0 ? real(0.0) : real(-infinity());
   }
   const real negated2 = -(quotient * exp_value);
-  const bool b_test17 = input_lengths > static_cast<long long>(count2);
-  real chosen22[8];
-  bool test45[8];
-  real product4[8];
-  real total21[8];
+  const bool b_test9 = input_lengths > static_cast<long long>(count2);
+  real chosen13[8];
+  bool test14[8];
+  real product[8];
+  real d_before5[8];
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    const real chosen19 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 == 0 ? real(0.0) : real(-infinity());
-    const real chosen4 = b_test ? alpha2[p_outer_slot] : real(-infinity());
-    const real max_value = maximum(chosen4, real(-infinity()));
-    const bool test6 = maximum(chosen3, max_value) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1);
-    const real chosen12 = b_test ? alpha5[p_outer_slot] : chosen11[p_outer_slot];
-    const real max_value5 = maximum(chosen12, real(-infinity()));
-    const bool test11 = maximum(chosen4, max_value5) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1);
-    const real total4 = (test6 ? negated : real(0.0)) + (test11 ? negated2 : real(0.0)) + (test12 & (d_before[p_outer_slot] != real(0.0)) ? d_before[p_outer_slot] : real(0.0));
-    const bool test16 = total4 != real(0.0);
-    const bool test19 = static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) <= b_index;
-    const real chosen15 = test23 ? alpha6[p_outer_slot] : real(-infinity());
-    const real chosen17 = test21 ? (test22 ? alpha7[p_outer_slot] : real(-infinity())) : chosen11[p_outer_slot];
+    const real chosen6 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 == 0 ? real(0.0) : real(-infinity());
+    const real chosen7 = b_test7 ? alpha2[p_outer_slot] : real(-infinity());
+    const real max_value2 = maximum(chosen7, real(-infinity()));
+    const bool test7 = maximum(chosen2, max_value2) != real(-infinity()) && b_test7 && b_test8 && p7 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1);
+    const real chosen8 = b_test7 ? alpha5[p_outer_slot] : chosen5[p_outer_slot];
+    const real max_value3 = maximum(chosen8, real(-infinity()));
+    const bool test8 = maximum(chosen7, max_value3) != real(-infinity()) && b_test7 && b_test8 && p6 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1);
+    const real total = (test7 ? negated : real(0.0)) + (test8 ? negated2 : real(0.0)) + (test2 & (d_before[p_outer_slot] != real(0.0)) ? d_before[p_outer_slot] : real(0.0));
+    const bool test9 = total != real(0.0);
+    const bool test10 = static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1) <= p6;
+    const real chosen9 = test6 ? alpha6[p_outer_slot] : real(-infinity());
+    const real chosen10 = test5 ? (test4 ? alpha7[p_outer_slot] : real(-infinity())) : chosen5[p_outer_slot];
     const long long index = p_outer + p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) < S ? targets[p_outer_slot] : static_cast<long long>(blank);
-    const real chosen20 = test21 ? (test22 ? alpha8[p_outer_slot] : real(-infinity())) : chosen19;
-    const real chosen21 = index != ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S ? targets2[p_outer_slot] : static_cast<long long>(blank)) : -1) && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen20 : real(-infinity());
-    const real max_value8 = maximum(chosen15, maximum(chosen17, chosen21));
-    const bool test26 = max_value8 != real(-infinity());
-    const real exp_value4 = maybe_rough_exp<Float>(chosen15 - max_value8);
-    const real exp_value5 = maybe_rough_exp<Float>(chosen17 - max_value8);
-    const real quotient2 = fast_divide(total4, exp_value4 + exp_value5 + maybe_rough_exp<Float>(chosen21 - max_value8));
-    chosen22[p_outer_slot] = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P && test16 && b_test17 && test19 && test26 ? quotient2 * exp_value5 : real(0.0);
-    const bool test32 = maximum(chosen3, max_value5) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2);
-    const bool test35 = maximum(chosen12, maximum(b_test ? ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? alpha9[p_outer_slot] : real(-infinity())) : chosen19, real(-infinity()))) != real(-infinity()) && b_test && b_test6;
-    const real total7 = (test32 ? negated : real(0.0)) + (test35 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) ? negated2 : real(0.0));
-    const real total8 = total7 + (test12 & (d_before2[p_outer_slot] != real(0.0)) ? d_before2[p_outer_slot] : real(0.0));
-    const real chosen28 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen20 : real(-infinity());
-    const real max_value13 = maximum(chosen17, maximum(chosen28, real(-infinity())));
-    test45[p_outer_slot] = (total8 != real(0.0) && b_test17 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) <= b_index) & (max_value13 != real(-infinity()));
-    const real exp_value7 = maybe_rough_exp<Float>(chosen17 - max_value13);
-    product4[p_outer_slot] = fast_divide(total8, exp_value7 + maybe_rough_exp<Float>(chosen28 - max_value13) + maybe_rough_exp<Float>(real(-infinity()) - max_value13)) * exp_value7;
-    const real chosen30 = b_test ? alpha10[p_outer_slot] : real(-infinity());
-    const bool test50 = maximum(chosen3, maximum(chosen30, real(-infinity()))) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3);
-    const real chosen32 = b_test ? alpha11[p_outer_slot] : real(-infinity());
-    const real max_value16 = maximum(chosen32, real(-infinity()));
-    const bool test55 = maximum(chosen30, max_value16) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3);
-    const real total13 = (test50 ? negated : real(0.0)) + (test55 ? negated2 : real(0.0)) + (test12 & (d_before3[p_outer_slot] != real(0.0)) ? d_before3[p_outer_slot] : real(0.0));
-    const real chosen35 = test23 ? alpha12[p_outer_slot] : real(-infinity());
-    const real chosen36 = test23 ? alpha13[p_outer_slot] : real(-infinity());
-    const bool test63 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) + 1 < S ? targets3[p_outer_slot] : static_cast<long long>(blank)) != index;
-    const real chosen37 = test63 && test21 && test22 ? alpha6[p_outer_slot] : real(-infinity());
-    const real max_value19 = maximum(chosen35, maximum(chosen36, chosen37));
-    const bool test67 = (((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P) & (total13 != real(0.0)) && b_test17 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) <= b_index) & (max_value19 != real(-infinity()));
-    const real exp_value12 = maybe_rough_exp<Float>(chosen37 - max_value19);
-    const real product5 = fast_divide(total13, maybe_rough_exp<Float>(chosen35 - max_value19) + maybe_rough_exp<Float>(chosen36 - max_value19) + exp_value12) * exp_value12;
-    const bool test73 = maximum(chosen3, max_value16) != real(-infinity()) && b_test && b_test6 && b_index3 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2);
-    const bool test78 = maximum(chosen32, max_value) != real(-infinity()) && b_test && b_test6 && b_index == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2);
-    const real total17 = (test73 ? negated : real(0.0)) + (test78 ? negated2 : real(0.0)) + (test12 & (d_before4[p_outer_slot] != real(0.0)) ? d_before4[p_outer_slot] : real(0.0));
-    const real max_value23 = maximum(chosen36, maximum(chosen15, real(-infinity())));
-    const bool test87 = (((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P) & (total17 != real(0.0)) && b_test17 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) <= b_index) & (max_value23 != real(-infinity()));
-    const real exp_value14 = maybe_rough_exp<Float>(chosen15 - max_value23);
-    const real product6 = fast_divide(total17, maybe_rough_exp<Float>(chosen36 - max_value23) + exp_value14 + maybe_rough_exp<Float>(real(-infinity()) - max_value23)) * exp_value14;
-    total21[p_outer_slot] = (test67 && test63 ? product5 : real(0.0)) + (test87 ? product6 : real(0.0)) + (test16 && b_test17 && test19 && test26 ? quotient2 * exp_value4 : real(0.0));
+    const real chosen11 = test5 ? (test4 ? alpha8[p_outer_slot] : real(-infinity())) : chosen6;
+    const real chosen12 = index != ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) - 1 < S ? targets2[p_outer_slot] : static_cast<long long>(blank)) : -1) && (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen11 : real(-infinity());
+    const real max_value4 = maximum(chosen9, maximum(chosen10, chosen12));
+    const bool test11 = max_value4 != real(-infinity());
+    const real exp_value3 = maybe_rough_exp<Float>(chosen9 - max_value4);
+    const real exp_value4 = maybe_rough_exp<Float>(chosen10 - max_value4);
+    const real quotient2 = fast_divide(total, exp_value3 + exp_value4 + maybe_rough_exp<Float>(chosen12 - max_value4));
+    chosen13[p_outer_slot] = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1 < P && test9 && b_test9 && test10 && test11 ? quotient2 * exp_value4 : real(0.0);
+    const bool test12 = maximum(chosen2, max_value3) != real(-infinity()) && b_test7 && b_test8 && p7 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2);
+    const bool test13 = maximum(chosen8, maximum(b_test7 ? ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? alpha9[p_outer_slot] : real(-infinity())) : chosen6, real(-infinity()))) != real(-infinity()) && b_test7 && b_test8;
+    const real total2 = (test12 ? negated : real(0.0)) + (test13 && p6 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) ? negated2 : real(0.0));
+    const real total3 = total2 + (test2 & (d_before2[p_outer_slot] != real(0.0)) ? d_before2[p_outer_slot] : real(0.0));
+    const real chosen14 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 - 1 >= 0 ? chosen11 : real(-infinity());
+    const real max_value5 = maximum(chosen10, maximum(chosen14, real(-infinity())));
+    test14[p_outer_slot] = (total3 != real(0.0) && b_test9 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2) <= p6) & (max_value5 != real(-infinity()));
+    const real exp_value5 = maybe_rough_exp<Float>(chosen10 - max_value5);
+    product[p_outer_slot] = fast_divide(total3, exp_value5 + maybe_rough_exp<Float>(chosen14 - max_value5) + maybe_rough_exp<Float>(real(-infinity()) - max_value5)) * exp_value5;
+    const real chosen15 = b_test7 ? alpha10[p_outer_slot] : real(-infinity());
+    const bool test15 = maximum(chosen2, maximum(chosen15, real(-infinity()))) != real(-infinity()) && b_test7 && b_test8 && p7 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3);
+    const real chosen16 = b_test7 ? alpha11[p_outer_slot] : real(-infinity());
+    const real max_value6 = maximum(chosen16, real(-infinity()));
+    const bool test16 = maximum(chosen15, max_value6) != real(-infinity()) && b_test7 && b_test8 && p6 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3);
+    const real total4 = (test15 ? negated : real(0.0)) + (test16 ? negated2 : real(0.0)) + (test2 & (d_before3[p_outer_slot] != real(0.0)) ? d_before3[p_outer_slot] : real(0.0));
+    const real chosen17 = test6 ? alpha12[p_outer_slot] : real(-infinity());
+    const real chosen18 = test6 ? alpha13[p_outer_slot] : real(-infinity());
+    const bool test17 = (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR) + 1 < S ? targets3[p_outer_slot] : static_cast<long long>(blank)) != index;
+    const real chosen19 = test17 && test5 && test4 ? alpha6[p_outer_slot] : real(-infinity());
+    const real max_value7 = maximum(chosen17, maximum(chosen18, chosen19));
+    const bool test18 = (((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3 < P) & (total4 != real(0.0)) && b_test9 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 3) <= p6) & (max_value7 != real(-infinity()));
+    const real exp_value6 = maybe_rough_exp<Float>(chosen19 - max_value7);
+    const real product2 = fast_divide(total4, maybe_rough_exp<Float>(chosen17 - max_value7) + maybe_rough_exp<Float>(chosen18 - max_value7) + exp_value6) * exp_value6;
+    const bool test19 = maximum(chosen2, max_value6) != real(-infinity()) && b_test7 && b_test8 && p7 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2);
+    const bool test20 = maximum(chosen16, max_value2) != real(-infinity()) && b_test7 && b_test8 && p6 == static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2);
+    const real total5 = (test19 ? negated : real(0.0)) + (test20 ? negated2 : real(0.0)) + (test2 & (d_before4[p_outer_slot] != real(0.0)) ? d_before4[p_outer_slot] : real(0.0));
+    const real max_value8 = maximum(chosen18, maximum(chosen9, real(-infinity())));
+    const bool test21 = (((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2 < P) & (total5 != real(0.0)) && b_test9 && static_cast<long long>((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 2) <= p6) & (max_value8 != real(-infinity()));
+    const real exp_value7 = maybe_rough_exp<Float>(chosen9 - max_value8);
+    const real product3 = fast_divide(total5, maybe_rough_exp<Float>(chosen18 - max_value8) + exp_value7 + maybe_rough_exp<Float>(real(-infinity()) - max_value8)) * exp_value7;
+    d_before5[p_outer_slot] = (test18 && test17 ? product2 : real(0.0)) + (test21 ? product3 : real(0.0)) + (test9 && b_test9 && test10 && test11 ? quotient2 * exp_value3 : real(0.0));
   }
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    store_one(d_before_ptr + (b * (P * T) + count2 * P + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2), chosen22[p_outer_slot] + (test45[p_outer_slot] ? product4[p_outer_slot] : real(0.0)), mask5[p_outer_slot]);
+    store_one(d_before_ptr + (b * (P * T) + count2 * P + (p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2), chosen13[p_outer_slot] + (test14[p_outer_slot] ? product[p_outer_slot] : real(0.0)), mask2[p_outer_slot]);
   }
   #pragma unroll
   for (int p_outer_slot = 0; p_outer_slot < 8; ++p_outer_slot) {
-    store_one(d_before_ptr + (b * (P * T) + count2 * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1)), total21[p_outer_slot], mask2[p_outer_slot]);
+    store_one(d_before_ptr + (b * (P * T) + count2 * P + ((p_outer + (p_outer_slot / VECTOR * (BLOCK_P_OUTER / 8 * VECTOR) + p_outer_slot % VECTOR)) * 2 + 1)), d_before5[p_outer_slot], mask[p_outer_slot]);
   }
 }
 
@@ -1247,12 +1247,12 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_log_probs_total_scatt
   const bool t_inside = t < T;
   const Index p = program % by_p_tiles * BLOCK_P + p_lane;
   const bool p_inside = p < P;
-  const Index p_index = p - 1;
-  const bool p_test2 = p_index >= 0;
-  const Index t_index = t + 1;
-  const bool t_test = t_index < T;
-  const Index p_index3 = p >> 1;
-  const bool p_test5 = p_index3 < S;
+  const Index p2 = p - 1;
+  const bool p_test = p2 >= 0;
+  const Index t2 = t + 1;
+  const bool t_test = t2 < T;
+  const Index s = p >> 1;
+  const bool p_test2 = s < S;
   long long input_lengths;
   load_integers<1>(&input_lengths, input_lengths_ptr + b * input_lengths_stride_0, b_inside);
   long long target_lengths;
@@ -1260,46 +1260,46 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_log_probs_total_scatt
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr + b * d_loss_stride_0, b_inside);
   long long targets;
-  load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + p_index3 * targets_stride_1), b_inside && p_inside && p_test5);
+  load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside && p_inside && p_test2);
   real alpha2;
   load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && p_inside);
   real alpha5;
-  load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && p_inside && p_test2);
+  load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p2 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && p_inside && p_test);
   real d_before;
-  load<1>(&d_before, d_before_ptr + (b * (P * T) + t_index * P + p), b_inside && t_inside && p_inside && t_test);
-  const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  const bool b_test2 = b_index >= 0;
-  const bool b_test3 = b_index < static_cast<long long>(P);
-  const bool b_test4 = b_test2 && b_test3;
-  const long long b_index2 = input_lengths - 1;
-  const long long b_index3 = b_index - 1;
-  const bool b_test8 = b_index2 >= 0 && b_index2 < static_cast<long long>(T);
-  const bool b_test10 = b_test8 && b_test2 && b_test3;
-  const bool b_test14 = b_test8 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
+  load<1>(&d_before, d_before_ptr + (b * (P * T) + t2 * P + p), b_inside && t_inside && p_inside && t_test);
+  const long long p3 = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  const bool b_test = p3 >= 0;
+  const bool b_test2 = p3 < static_cast<long long>(P);
+  const bool b_test3 = b_test && b_test2;
+  const long long t3 = input_lengths - 1;
+  const long long p4 = p3 - 1;
+  const bool b_test4 = t3 >= 0 && t3 < static_cast<long long>(T);
+  const bool b_test5 = b_test4 && b_test && b_test2;
+  const bool b_test6 = b_test4 && p4 >= 0 && p4 < static_cast<long long>(P);
   real alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test10);
+  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test5);
   real alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test14);
+  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p4 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test6);
   real alpha;
-  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + b_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && b_test4);
-  const bool b_test = input_lengths > 0;
-  const real chosen2 = b_index == 0 ? real(0.0) : real(-infinity());
-  const real chosen7 = b_test ? (b_test10 ? alpha3 : real(-infinity())) : chosen2;
-  const real chosen10 = b_test ? (b_test14 ? alpha4 : real(-infinity())) : b_index3 == 0 ? real(0.0) : real(-infinity());
-  const real max_value4 = maximum(chosen7, maximum(chosen10, real(-infinity())));
-  const real exp_value = maybe_rough_exp<Float>(chosen7 - max_value4);
-  const real exp_value2 = maybe_rough_exp<Float>(chosen10 - max_value4);
-  const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value4));
-  const bool test3 = b_index2 == static_cast<long long>(t);
-  const long long label = (p & 1) == 1 && p_test5 ? targets : static_cast<long long>(blank);
-  const real chosen5 = b_test ? alpha2 : p == 0 ? real(0.0) : real(-infinity());
-  const bool test4 = maximum(b_test ? (b_test4 ? alpha : real(-infinity())) : chosen2, maximum(chosen5, real(-infinity()))) != real(-infinity()) && b_test && test3;
-  const real max_value6 = maximum(chosen5, maximum(b_test ? (p_test2 ? alpha5 : real(-infinity())) : p_index == 0 ? real(0.0) : real(-infinity()), real(-infinity())));
-  const real chosen15 = max_value6 != real(-infinity()) && b_test && test3 && b_index == static_cast<long long>(p) ? -(quotient * exp_value) : real(0.0);
-  const real total3 = (test4 && b_index3 == static_cast<long long>(p) ? -(quotient * exp_value2) : real(0.0)) + chosen15;
-  const real d_alpha = total3 + (t_test & (d_before != real(0.0)) ? d_before : real(0.0));
-  const bool mask8 = (b_inside && t_inside && p_inside && label >= 0 && label < static_cast<long long>(C) && static_cast<long long>(t) < input_lengths && static_cast<long long>(p) <= b_index) & (d_alpha != real(0.0));
-  if (mask8) add_atomically(d_log_probs_total_ptr + (t * (B * C) + b * C + label), d_alpha);
+  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && b_test3);
+  const bool b_test7 = input_lengths > 0;
+  const real chosen = p3 == 0 ? real(0.0) : real(-infinity());
+  const real chosen2 = b_test7 ? (b_test5 ? alpha3 : real(-infinity())) : chosen;
+  const real chosen3 = b_test7 ? (b_test6 ? alpha4 : real(-infinity())) : p4 == 0 ? real(0.0) : real(-infinity());
+  const real max_value = maximum(chosen2, maximum(chosen3, real(-infinity())));
+  const real exp_value = maybe_rough_exp<Float>(chosen2 - max_value);
+  const real exp_value2 = maybe_rough_exp<Float>(chosen3 - max_value);
+  const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value));
+  const bool test = t3 == static_cast<long long>(t);
+  const long long label = (p & 1) == 1 && p_test2 ? targets : static_cast<long long>(blank);
+  const real chosen4 = b_test7 ? alpha2 : p == 0 ? real(0.0) : real(-infinity());
+  const bool test2 = maximum(b_test7 ? (b_test3 ? alpha : real(-infinity())) : chosen, maximum(chosen4, real(-infinity()))) != real(-infinity()) && b_test7 && test;
+  const real max_value2 = maximum(chosen4, maximum(b_test7 ? (p_test ? alpha5 : real(-infinity())) : p2 == 0 ? real(0.0) : real(-infinity()), real(-infinity())));
+  const real chosen5 = max_value2 != real(-infinity()) && b_test7 && test && p3 == static_cast<long long>(p) ? -(quotient * exp_value) : real(0.0);
+  const real total = (test2 && p4 == static_cast<long long>(p) ? -(quotient * exp_value2) : real(0.0)) + chosen5;
+  const real d_alpha = total + (t_test & (d_before != real(0.0)) ? d_before : real(0.0));
+  const bool mask = (b_inside && t_inside && p_inside && label >= 0 && label < static_cast<long long>(C) && static_cast<long long>(t) < input_lengths && static_cast<long long>(p) <= p3) & (d_alpha != real(0.0));
+  if (mask) add_atomically(d_log_probs_total_ptr + (t * (B * C) + b * C + label), d_alpha);
 }
 
 // d_log_probs[t, b, c] = d_log_probs_total[t, b, c]
@@ -1372,147 +1372,147 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before2(
   load_integers<1>(&target_lengths, target_lengths_ptr + b * target_lengths_stride_0, b_inside);
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr + b * d_loss_stride_0, b_inside);
-  const long long b_index = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
-  const bool b_test2 = b_index >= 0;
-  const bool b_test3 = b_index < static_cast<long long>(P);
-  const long long b_index2 = input_lengths - 1;
-  const long long b_index3 = b_index - 1;
-  const bool b_test8 = b_index2 >= 0 && b_index2 < static_cast<long long>(T);
-  const bool b_test10 = b_test8 && b_test2 && b_test3;
-  const bool b_test14 = b_test8 && b_index3 >= 0 && b_index3 < static_cast<long long>(P);
+  const long long p = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
+  const bool b_test = p >= 0;
+  const bool b_test2 = p < static_cast<long long>(P);
+  const long long t2 = input_lengths - 1;
+  const long long p2 = p - 1;
+  const bool b_test3 = t2 >= 0 && t2 < static_cast<long long>(T);
+  const bool b_test4 = b_test3 && b_test && b_test2;
+  const bool b_test5 = b_test3 && p2 >= 0 && p2 < static_cast<long long>(P);
   real alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test10);
+  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test4);
   real alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test14);
-  const bool b_test = input_lengths > 0;
-  const bool b_test4 = b_test2 && b_test3;
-  const real chosen2 = b_index == 0 ? real(0.0) : real(-infinity());
-  const real chosen6 = b_test ? (b_test10 ? alpha3 : real(-infinity())) : chosen2;
-  const real chosen9 = b_test ? (b_test14 ? alpha4 : real(-infinity())) : b_index3 == 0 ? real(0.0) : real(-infinity());
-  const real max_value4 = maximum(chosen6, maximum(chosen9, real(-infinity())));
-  const real exp_value = maybe_rough_exp<Float>(chosen6 - max_value4);
-  const real exp_value2 = maybe_rough_exp<Float>(chosen9 - max_value4);
-  const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value4));
+  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test5);
+  const bool b_test6 = input_lengths > 0;
+  const bool b_test7 = b_test && b_test2;
+  const real chosen = p == 0 ? real(0.0) : real(-infinity());
+  const real chosen2 = b_test6 ? (b_test4 ? alpha3 : real(-infinity())) : chosen;
+  const real chosen3 = b_test6 ? (b_test5 ? alpha4 : real(-infinity())) : p2 == 0 ? real(0.0) : real(-infinity());
+  const real max_value = maximum(chosen2, maximum(chosen3, real(-infinity())));
+  const real exp_value = maybe_rough_exp<Float>(chosen2 - max_value);
+  const real exp_value2 = maybe_rough_exp<Float>(chosen3 - max_value);
+  const real quotient = d_loss / (exp_value + exp_value2 + maybe_rough_exp<Float>(real(-infinity()) - max_value));
   const real negated = -(quotient * exp_value2);
   const real negated2 = -(quotient * exp_value);
   for (Index steps_taken = 0; steps_taken < T; ++steps_taken) {
     const Index t = T - 1 - steps_taken;
     real alpha;
-    load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + b_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test4);
-    const Index t_index = t + 1;
-    const bool t_test = t_index < T;
+    load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test7);
+    const Index t3 = t + 1;
+    const bool t_test = t3 < T;
     const bool t_test2 = t > 0;
-    const Index t_index2 = t - 1;
-    const bool t_test3 = t_index2 >= 0;
+    const Index t4 = t - 1;
+    const bool t_test3 = t4 >= 0;
     const bool t_test4 = t_test2 && t_test3;
-    const real chosen3 = b_test ? (b_test4 ? alpha : real(-infinity())) : chosen2;
-    const bool test3 = b_index2 == static_cast<long long>(t);
-    const bool test16 = static_cast<long long>(t) < input_lengths;
+    const real chosen4 = b_test6 ? (b_test7 ? alpha : real(-infinity())) : chosen;
+    const bool test = t2 == static_cast<long long>(t);
+    const bool test2 = static_cast<long long>(t) < input_lengths;
     for (Index element_start = 0; element_start < P; element_start += BLOCK_ELEMENT) {
       const Index element = element_start + element_lane;
       const bool element_inside = element < P;
-      const Index element_index = element + 2;
-      const bool element_test = element_index < P;
-      const Index element_index2 = element + 1;
-      const bool element_test2 = element_index2 < P;
-      const Index element_index4 = element >> 1;
-      const Index element_index5 = element_index4 + 1;
-      const bool element_test4 = element_index5 < S;
-      const bool element_test6 = element_index4 < S;
-      const Index element_index7 = element_index2 >> 1;
-      const bool element_test10 = element_index7 < S;
-      const Index element_index8 = element - 1;
-      const bool element_test12 = element_index8 >= 0;
-      const Index element_index9 = element_index7 - 1;
-      const bool element_test13 = element_index9 < S;
-      const Index element_index10 = element - 2;
-      const bool element_test17 = element_index10 >= 0;
-      const Index element_index11 = element_index4 - 1;
-      const bool element_test18 = element_index11 < S;
-      const bool mask12 = b_inside && element_inside;
+      const Index p3 = element + 2;
+      const bool element_test = p3 < P;
+      const Index p4 = element + 1;
+      const bool element_test2 = p4 < P;
+      const Index s = element >> 1;
+      const Index s2 = s + 1;
+      const bool element_test3 = s2 < S;
+      const bool element_test4 = s < S;
+      const Index s3 = p4 >> 1;
+      const bool element_test5 = s3 < S;
+      const Index p5 = element - 1;
+      const bool element_test6 = p5 >= 0;
+      const Index s4 = s3 - 1;
+      const bool element_test7 = s4 < S;
+      const Index p6 = element - 2;
+      const bool element_test8 = p6 >= 0;
+      const Index s5 = s - 1;
+      const bool element_test9 = s5 < S;
+      const bool mask = b_inside && element_inside;
       real alpha2;
-      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element_index * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test);
+      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test);
       real alpha5;
-      load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element_index2 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test2);
+      load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p4 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test2);
       real d_before;
-      load<1>(&d_before, d_before_ptr + (b * (P * T) + t_index * P + element_index), t_test && b_inside && element_inside && element_test);
+      load<1>(&d_before, d_before_ptr + (b * (P * T) + t3 * P + p3), t_test && b_inside && element_inside && element_test);
       real alpha6;
-      load<1>(&alpha6, alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test);
+      load<1>(&alpha6, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test);
       real alpha7;
-      load<1>(&alpha7, alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index2 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test2);
+      load<1>(&alpha7, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p4 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test2);
       long long targets;
-      load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + element_index5 * targets_stride_1), b_inside && element_inside && element_test4);
+      load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), b_inside && element_inside && element_test3);
       long long targets2;
-      load_integers<1>(&targets2, targets_ptr + (b * targets_stride_0 + element_index4 * targets_stride_1), b_inside && element_inside && element_test6);
+      load_integers<1>(&targets2, targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside && element_inside && element_test4);
       real alpha8;
-      load<1>(&alpha8, alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside);
+      load<1>(&alpha8, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside);
       real alpha9;
-      load<1>(&alpha9, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), mask12);
+      load<1>(&alpha9, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), mask);
       real d_before2;
-      load<1>(&d_before2, d_before_ptr + (b * (P * T) + t_index * P + element_index2), t_test && b_inside && element_inside && element_test2);
+      load<1>(&d_before2, d_before_ptr + (b * (P * T) + t3 * P + p4), t_test && b_inside && element_inside && element_test2);
       long long targets3;
-      load_integers<1>(&targets3, targets_ptr + (b * targets_stride_0 + element_index7 * targets_stride_1), b_inside && element_inside && element_test10);
+      load_integers<1>(&targets3, targets_ptr + (b * targets_stride_0 + s3 * targets_stride_1), b_inside && element_inside && element_test5);
       long long targets4;
-      load_integers<1>(&targets4, targets_ptr + (b * targets_stride_0 + element_index9 * targets_stride_1), b_inside && element_inside && element_index9 >= 0 && element_test13);
+      load_integers<1>(&targets4, targets_ptr + (b * targets_stride_0 + s4 * targets_stride_1), b_inside && element_inside && s4 >= 0 && element_test7);
       real alpha10;
-      load<1>(&alpha10, alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index8 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test12);
+      load<1>(&alpha10, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p5 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test6);
       real alpha11;
-      load<1>(&alpha11, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element_index8 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test12);
+      load<1>(&alpha11, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p5 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test6);
       real d_before3;
-      load<1>(&d_before3, d_before_ptr + (b * (P * T) + t_index * P + element), t_test && b_inside && element_inside);
+      load<1>(&d_before3, d_before_ptr + (b * (P * T) + t3 * P + element), t_test && b_inside && element_inside);
       long long targets5;
-      load_integers<1>(&targets5, targets_ptr + (b * targets_stride_0 + element_index11 * targets_stride_1), b_inside && element_inside && element_index11 >= 0 && element_test18);
+      load_integers<1>(&targets5, targets_ptr + (b * targets_stride_0 + s5 * targets_stride_1), b_inside && element_inside && s5 >= 0 && element_test9);
       real alpha12;
-      load<1>(&alpha12, alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index10 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test17);
-      const bool element_test3 = (element & 1) == 1;
-      const real chosen15 = element == 0 ? real(0.0) : real(-infinity());
-      const bool element_test9 = (element_index2 & 1) == 1;
-      const real chosen23 = element_index8 == 0 ? real(0.0) : real(-infinity());
-      const real chosen4 = b_test ? alpha2 : real(-infinity());
-      const bool test6 = maximum(chosen3, maximum(chosen4, real(-infinity()))) != real(-infinity()) && b_test && test3 && b_index3 == static_cast<long long>(element_index);
-      const real chosen11 = b_test ? alpha5 : real(-infinity());
-      const real max_value5 = maximum(chosen11, real(-infinity()));
-      const bool test11 = maximum(chosen4, max_value5) != real(-infinity()) && b_test && test3 && b_index == static_cast<long long>(element_index);
-      const real d_alpha = (test6 ? negated : real(0.0)) + (test11 ? negated2 : real(0.0)) + (t_test & (d_before != real(0.0)) ? d_before : real(0.0));
+      load<1>(&alpha12, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p6 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test8);
+      const bool element_test10 = (element & 1) == 1;
+      const real chosen5 = element == 0 ? real(0.0) : real(-infinity());
+      const bool element_test11 = (p4 & 1) == 1;
+      const real chosen6 = p5 == 0 ? real(0.0) : real(-infinity());
+      const real chosen7 = b_test6 ? alpha2 : real(-infinity());
+      const bool test3 = maximum(chosen4, maximum(chosen7, real(-infinity()))) != real(-infinity()) && b_test6 && test && p2 == static_cast<long long>(p3);
+      const real chosen8 = b_test6 ? alpha5 : real(-infinity());
+      const real max_value2 = maximum(chosen8, real(-infinity()));
+      const bool test4 = maximum(chosen7, max_value2) != real(-infinity()) && b_test6 && test && p == static_cast<long long>(p3);
+      const real d_alpha = (test3 ? negated : real(0.0)) + (test4 ? negated2 : real(0.0)) + (t_test & (d_before != real(0.0)) ? d_before : real(0.0));
       const real before = t_test4 ? alpha6 : real(-infinity());
       const real before2 = t_test4 ? alpha7 : real(-infinity());
-      const long long label = element_test3 && element_test6 ? targets2 : static_cast<long long>(blank);
-      const bool test20 = (element_test3 && element_test4 ? targets : static_cast<long long>(blank)) != label;
-      const bool may_skip = element_test3 && test20;
-      const real before3 = t_test2 ? (t_test3 ? alpha8 : real(-infinity())) : chosen15;
-      const real chosen16 = may_skip ? before3 : real(-infinity());
-      const real max_value8 = maximum(before, maximum(before2, chosen16));
-      const bool test22 = (element_test & (d_alpha != real(0.0)) && test16 && static_cast<long long>(element_index) <= b_index) & (max_value8 != real(-infinity()));
-      const real exp_value6 = maybe_rough_exp<Float>(chosen16 - max_value8);
-      const real product3 = fast_divide(d_alpha, maybe_rough_exp<Float>(before - max_value8) + maybe_rough_exp<Float>(before2 - max_value8) + exp_value6) * exp_value6;
-      const bool test29 = maximum(chosen3, max_value5) != real(-infinity()) && b_test && test3 && b_index3 == static_cast<long long>(element_index2);
-      const real chosen19 = b_test ? alpha9 : chosen15;
-      const real max_value10 = maximum(chosen19, real(-infinity()));
-      const bool test34 = maximum(chosen11, max_value10) != real(-infinity()) && b_test && test3 && b_index == static_cast<long long>(element_index2);
-      const real d_alpha2 = (test29 ? negated : real(0.0)) + (test34 ? negated2 : real(0.0)) + (t_test & (d_before2 != real(0.0)) ? d_before2 : real(0.0));
-      const bool test42 = (element_test9 && element_test10 ? targets3 : static_cast<long long>(blank)) != (element_test12 ? (element_test9 && element_test13 ? targets4 : static_cast<long long>(blank)) : -1);
-      const bool may_skip2 = element_test9 && test42;
-      const real before4 = t_test2 ? (t_test3 ? alpha10 : real(-infinity())) : chosen23;
-      const real chosen24 = may_skip2 && element_test12 ? before4 : real(-infinity());
-      const real max_value13 = maximum(before2, maximum(before3, chosen24));
-      const bool test45 = (element_test2 & (d_alpha2 != real(0.0)) && test16 && static_cast<long long>(element_index2) <= b_index) & (max_value13 != real(-infinity()));
-      const real exp_value8 = maybe_rough_exp<Float>(before3 - max_value13);
-      const real product4 = fast_divide(d_alpha2, maybe_rough_exp<Float>(before2 - max_value13) + exp_value8 + maybe_rough_exp<Float>(chosen24 - max_value13)) * exp_value8;
-      const bool test50 = maximum(chosen3, max_value10) != real(-infinity()) && b_test && test3 && b_index3 == static_cast<long long>(element);
-      const bool test53 = maximum(chosen19, maximum(b_test ? (element_test12 ? alpha11 : real(-infinity())) : chosen23, real(-infinity()))) != real(-infinity()) && b_test && test3;
-      const real total10 = (test50 ? negated : real(0.0)) + (test53 && b_index == static_cast<long long>(element) ? negated2 : real(0.0));
-      const real d_alpha3 = total10 + (t_test & (d_before3 != real(0.0)) ? d_before3 : real(0.0));
-      const real chosen31 = element_test12 ? before4 : real(-infinity());
-      const long long label2 = element_test3 && element_test18 ? targets5 : static_cast<long long>(blank);
-      const bool may_skip3 = element_test3 && label != (element_test17 ? label2 : -1);
-      const real before5 = t_test2 ? (t_test3 ? alpha12 : real(-infinity())) : element_index10 == 0 ? real(0.0) : real(-infinity());
-      const real chosen34 = may_skip3 && element_test17 ? before5 : real(-infinity());
-      const real max_value18 = maximum(before3, maximum(chosen31, chosen34));
-      const bool test65 = (d_alpha3 != real(0.0) && test16 && static_cast<long long>(element) <= b_index) & (max_value18 != real(-infinity()));
-      const real exp_value10 = maybe_rough_exp<Float>(before3 - max_value18);
-      const real product5 = fast_divide(d_alpha3, exp_value10 + maybe_rough_exp<Float>(chosen31 - max_value18) + maybe_rough_exp<Float>(chosen34 - max_value18)) * exp_value10;
-      const real total13 = (test22 && element_test3 && test20 ? product3 : real(0.0)) + (test45 ? product4 : real(0.0)) + (test65 ? product5 : real(0.0));
-      store_one(d_before_ptr + (b * (P * T) + t * P + element), total13, mask12);
+      const long long label = element_test10 && element_test4 ? targets2 : static_cast<long long>(blank);
+      const bool test5 = (element_test10 && element_test3 ? targets : static_cast<long long>(blank)) != label;
+      const bool may_skip = element_test10 && test5;
+      const real before3 = t_test2 ? (t_test3 ? alpha8 : real(-infinity())) : chosen5;
+      const real chosen9 = may_skip ? before3 : real(-infinity());
+      const real max_value3 = maximum(before, maximum(before2, chosen9));
+      const bool test6 = (element_test & (d_alpha != real(0.0)) && test2 && static_cast<long long>(p3) <= p) & (max_value3 != real(-infinity()));
+      const real exp_value3 = maybe_rough_exp<Float>(chosen9 - max_value3);
+      const real product = fast_divide(d_alpha, maybe_rough_exp<Float>(before - max_value3) + maybe_rough_exp<Float>(before2 - max_value3) + exp_value3) * exp_value3;
+      const bool test7 = maximum(chosen4, max_value2) != real(-infinity()) && b_test6 && test && p2 == static_cast<long long>(p4);
+      const real chosen10 = b_test6 ? alpha9 : chosen5;
+      const real max_value4 = maximum(chosen10, real(-infinity()));
+      const bool test8 = maximum(chosen8, max_value4) != real(-infinity()) && b_test6 && test && p == static_cast<long long>(p4);
+      const real d_alpha2 = (test7 ? negated : real(0.0)) + (test8 ? negated2 : real(0.0)) + (t_test & (d_before2 != real(0.0)) ? d_before2 : real(0.0));
+      const bool test9 = (element_test11 && element_test5 ? targets3 : static_cast<long long>(blank)) != (element_test6 ? (element_test11 && element_test7 ? targets4 : static_cast<long long>(blank)) : -1);
+      const bool may_skip2 = element_test11 && test9;
+      const real before4 = t_test2 ? (t_test3 ? alpha10 : real(-infinity())) : chosen6;
+      const real chosen11 = may_skip2 && element_test6 ? before4 : real(-infinity());
+      const real max_value5 = maximum(before2, maximum(before3, chosen11));
+      const bool test10 = (element_test2 & (d_alpha2 != real(0.0)) && test2 && static_cast<long long>(p4) <= p) & (max_value5 != real(-infinity()));
+      const real exp_value4 = maybe_rough_exp<Float>(before3 - max_value5);
+      const real product2 = fast_divide(d_alpha2, maybe_rough_exp<Float>(before2 - max_value5) + exp_value4 + maybe_rough_exp<Float>(chosen11 - max_value5)) * exp_value4;
+      const bool test11 = maximum(chosen4, max_value4) != real(-infinity()) && b_test6 && test && p2 == static_cast<long long>(element);
+      const bool test12 = maximum(chosen10, maximum(b_test6 ? (element_test6 ? alpha11 : real(-infinity())) : chosen6, real(-infinity()))) != real(-infinity()) && b_test6 && test;
+      const real total = (test11 ? negated : real(0.0)) + (test12 && p == static_cast<long long>(element) ? negated2 : real(0.0));
+      const real d_alpha3 = total + (t_test & (d_before3 != real(0.0)) ? d_before3 : real(0.0));
+      const real chosen12 = element_test6 ? before4 : real(-infinity());
+      const long long label2 = element_test10 && element_test9 ? targets5 : static_cast<long long>(blank);
+      const bool may_skip3 = element_test10 && label != (element_test8 ? label2 : -1);
+      const real before5 = t_test2 ? (t_test3 ? alpha12 : real(-infinity())) : p6 == 0 ? real(0.0) : real(-infinity());
+      const real chosen13 = may_skip3 && element_test8 ? before5 : real(-infinity());
+      const real max_value6 = maximum(before3, maximum(chosen12, chosen13));
+      const bool test13 = (d_alpha3 != real(0.0) && test2 && static_cast<long long>(element) <= p) & (max_value6 != real(-infinity()));
+      const real exp_value5 = maybe_rough_exp<Float>(before3 - max_value6);
+      const real product3 = fast_divide(d_alpha3, exp_value5 + maybe_rough_exp<Float>(chosen12 - max_value6) + maybe_rough_exp<Float>(chosen13 - max_value6)) * exp_value5;
+      const real d_before4 = (test6 && element_test10 && test5 ? product : real(0.0)) + (test10 ? product2 : real(0.0)) + (test13 ? product3 : real(0.0));
+      store_one(d_before_ptr + (b * (P * T) + t * P + element), d_before4, mask);
     }
     __syncthreads();
   }
@@ -1853,7 +1853,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1861,8 +1867,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1889,6 +1895,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2087,13 +2096,14 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, BLOCK_ELEMENT = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, p_outer_count = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, BLOCK_ELEMENT = 0;
     if (B < 66 && P > 65536) {
       INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
       for (int64_t turn_ = 0; turn_ < most(T, 1); turn_ += 1) {
-        VECTOR_ = gcd(gcd(gcd(8, S), (P + 1) / 2), vector_of(targets, 1));
-        P_block = fit(cdiv((P + 1) / 2, 8), 256, 16);
+        VECTOR_ = gcd({8, S, (P + 1) / 2, vector_of(targets, 1)});
+        p_outer_count = (P + 1) / 2;
+        P_block = fit(cdiv(p_outer_count, 8), 256, 16);
         BLOCK_B = floor_quotient(256, P_block);
         BLOCK_P_OUTER = P_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_forward_alpha), shared_dtype({&log_probs, &loss}), VECTOR_,
@@ -2101,17 +2111,17 @@ struct Call {
                         input_lengths, target_lengths, alpha, B, BLOCK_B, BLOCK_P_OUTER, C, P, (P + 1) / 2, S, T, turn_,
                         alpha.stride[0], alpha.stride[1], alpha.stride[2], params.blank, input_lengths.stride[0],
                         log_probs.stride[0], log_probs.stride[1], log_probs.stride[2], cdiv((P + 1) / 2, BLOCK_P_OUTER),
-                        floor_quotient(4611686018427387904, cdiv((P + 1) / 2, BLOCK_P_OUTER)) + 1,
-                        target_lengths.stride[0], targets.stride[0], targets.stride[1]);
+                        inverse_of(cdiv((P + 1) / 2, BLOCK_P_OUTER)), target_lengths.stride[0], targets.stride[0],
+                        targets.stride[1]);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, B), vector_of(input_lengths, 0)), vector_of(target_lengths, 0)), vector_of(loss, 0));
+      VECTOR_ = gcd({8, B, vector_of(input_lengths, 0), vector_of(target_lengths, 0), vector_of(loss, 0)});
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_forward_loss), shared_dtype({&log_probs, &loss}), VECTOR_, INDEX,
                       (B + 2047) / 2048, 256, input_lengths, target_lengths, loss, alpha, B, P, T, alpha.stride[0],
                       alpha.stride[1], alpha.stride[2], input_lengths.stride[0], loss.stride[0],
                       target_lengths.stride[0]);
     } else {
       INDEX = largest({plan.reach, params.blank}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, P), int64_t(1) * -2), vector_of(alpha, 2));
+      VECTOR_ = gcd({8, P, int64_t(1) * -2, vector_of(alpha, 2)});
       BLOCK_ELEMENT = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_ELEMENT);
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_forward_alpha2), shared_dtype({&log_probs, &loss}), VECTOR_,
@@ -2119,7 +2129,7 @@ struct Call {
                       BLOCK_B, BLOCK_ELEMENT, C, P, S, T, alpha.stride[0], alpha.stride[1], alpha.stride[2],
                       params.blank, input_lengths.stride[0], log_probs.stride[0], log_probs.stride[1],
                       log_probs.stride[2], target_lengths.stride[0], targets.stride[0], targets.stride[1]);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, B), vector_of(input_lengths, 0)), vector_of(target_lengths, 0)), vector_of(loss, 0));
+      VECTOR_ = gcd({8, B, vector_of(input_lengths, 0), vector_of(target_lengths, 0), vector_of(loss, 0)});
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_forward_loss), shared_dtype({&log_probs, &loss}), VECTOR_, INDEX,
                       (B + 2047) / 2048, 256, input_lengths, target_lengths, loss, alpha, B, P, T, alpha.stride[0],
                       alpha.stride[1], alpha.stride[2], input_lengths.stride[0], loss.stride[0],
@@ -2161,22 +2171,22 @@ struct Call {
       launch(plan, ctc_loss_backward_speech_d_log_probs, (B * C * T + 1023) / 1024, 128, d_log_probs, B, C, T);
       launch(plan, ctc_loss_backward_speech_d_log_probs_scatter, B * ((T + 7) / 8) * ((P + 63) / 64), 128, targets,
              input_lengths, target_lengths, d_loss, alpha, d_log_probs, d_before, B, C, P, S, T, params.blank,
-             floor_quotient(4611686018427387904, (P + 63) / 64) + 1,
-             floor_quotient(4611686018427387904, (T + 7) / 8) + 1);
+             inverse_of((P + 63) / 64), inverse_of((T + 7) / 8));
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, C_block = 0, BLOCK_T = 0, BLOCK_C = 0,
-            BLOCK_P = 0, BLOCK_ELEMENT = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, p_outer_count = 0, P_block = 0, BLOCK_B = 0, BLOCK_P_OUTER = 0, C_block = 0,
+            BLOCK_T = 0, BLOCK_C = 0, BLOCK_P = 0, BLOCK_ELEMENT = 0;
     Buffer d_before, d_log_probs_total;
     if (B < 66 && P > 65536) {
       INDEX = largest({plan.reach, (P + 1) / 2 * 2, most(T, 1), params.blank}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
       d_before = plan.workspace.take(B * T * P, plan.real);
       for (int64_t turn_ = 0; turn_ < most(T, 1); turn_ += 1) {
-        VECTOR_ = gcd(gcd(gcd(8, S), (P + 1) / 2), vector_of(targets, 1));
-        P_block = fit(cdiv((P + 1) / 2, 8), 256, 16);
+        VECTOR_ = gcd({8, S, (P + 1) / 2, vector_of(targets, 1)});
+        p_outer_count = (P + 1) / 2;
+        P_block = fit(cdiv(p_outer_count, 8), 256, 16);
         BLOCK_B = floor_quotient(256, P_block);
         BLOCK_P_OUTER = P_block * 8;
         launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_backward_d_before),
@@ -2185,10 +2195,10 @@ struct Call {
                         target_lengths, d_loss, alpha, d_before, B, BLOCK_B, BLOCK_P_OUTER, P, (P + 1) / 2, S, T,
                         alpha.stride[0], alpha.stride[1], alpha.stride[2], params.blank, turn_, d_loss.stride[0],
                         input_lengths.stride[0], cdiv((P + 1) / 2, BLOCK_P_OUTER),
-                        floor_quotient(4611686018427387904, cdiv((P + 1) / 2, BLOCK_P_OUTER)) + 1,
-                        target_lengths.stride[0], targets.stride[0], targets.stride[1]);
+                        inverse_of(cdiv((P + 1) / 2, BLOCK_P_OUTER)), target_lengths.stride[0], targets.stride[0],
+                        targets.stride[1]);
       }
-      VECTOR_ = gcd(8, C);
+      VECTOR_ = gcd({8, C});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_B = fit(B, floor_quotient(256, C_block), 16);
       BLOCK_T = floor_quotient(256, BLOCK_B * C_block);
@@ -2197,10 +2207,9 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_backward_d_log_probs_total),
                       shared_dtype({&log_probs, &d_loss, &d_log_probs}), VECTOR_, INDEX,
                       cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C), 256, d_log_probs_total, B, BLOCK_B,
-                      BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1);
-      VECTOR_ = gcd(gcd(8, P), vector_of(alpha, 2));
+                      BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(C, BLOCK_C),
+                      inverse_of(cdiv(C, BLOCK_C)));
+      VECTOR_ = gcd({8, P, vector_of(alpha, 2)});
       BLOCK_P = fit(P, 256, 16);
       BLOCK_T = fit(T, floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_T * BLOCK_P);
@@ -2209,11 +2218,9 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(P, BLOCK_P), 256, targets, input_lengths,
                       target_lengths, d_loss, alpha, d_before, d_log_probs_total, B, BLOCK_B, BLOCK_P, BLOCK_T, C, P, S,
                       T, alpha.stride[0], alpha.stride[1], alpha.stride[2], params.blank, d_loss.stride[0],
-                      input_lengths.stride[0], cdiv(P, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, cdiv(T, BLOCK_T),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, target_lengths.stride[0],
-                      targets.stride[0], targets.stride[1]);
-      VECTOR_ = gcd(gcd(8, C), vector_of(d_log_probs, 2));
+                      input_lengths.stride[0], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), cdiv(T, BLOCK_T),
+                      inverse_of(cdiv(T, BLOCK_T)), target_lengths.stride[0], targets.stride[0], targets.stride[1]);
+      VECTOR_ = gcd({8, C, vector_of(d_log_probs, 2)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_B = fit(B, floor_quotient(256, C_block), 16);
       BLOCK_T = floor_quotient(256, BLOCK_B * C_block);
@@ -2221,13 +2228,12 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_backward_d_log_probs),
                       shared_dtype({&log_probs, &d_loss, &d_log_probs}), VECTOR_, INDEX,
                       cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C), 256, d_log_probs, d_log_probs_total, B,
-                      BLOCK_B, BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_log_probs.stride[0],
-                      d_log_probs.stride[1], d_log_probs.stride[2]);
+                      BLOCK_B, BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(C, BLOCK_C),
+                      inverse_of(cdiv(C, BLOCK_C)), d_log_probs.stride[0], d_log_probs.stride[1],
+                      d_log_probs.stride[2]);
     } else {
       INDEX = largest({plan.reach, params.blank}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(gcd(8, P), int64_t(1) * 2), int64_t(1) * -2), vector_of(alpha, 2));
+      VECTOR_ = gcd({8, P, int64_t(1) * 2, int64_t(1) * -2, vector_of(alpha, 2)});
       BLOCK_ELEMENT = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_ELEMENT);
       d_before = plan.workspace.take(B * T * P, plan.real);
@@ -2236,7 +2242,7 @@ struct Call {
                       input_lengths, target_lengths, d_loss, alpha, d_before, B, BLOCK_B, BLOCK_ELEMENT, P, S, T,
                       alpha.stride[0], alpha.stride[1], alpha.stride[2], params.blank, d_loss.stride[0],
                       input_lengths.stride[0], target_lengths.stride[0], targets.stride[0], targets.stride[1]);
-      VECTOR_ = gcd(8, C);
+      VECTOR_ = gcd({8, C});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_B = fit(B, floor_quotient(256, C_block), 16);
       BLOCK_T = floor_quotient(256, BLOCK_B * C_block);
@@ -2245,10 +2251,9 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_backward_d_log_probs_total),
                       shared_dtype({&log_probs, &d_loss, &d_log_probs}), VECTOR_, INDEX,
                       cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C), 256, d_log_probs_total, B, BLOCK_B,
-                      BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1);
-      VECTOR_ = gcd(gcd(8, P), vector_of(alpha, 2));
+                      BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(C, BLOCK_C),
+                      inverse_of(cdiv(C, BLOCK_C)));
+      VECTOR_ = gcd({8, P, vector_of(alpha, 2)});
       BLOCK_P = fit(P, 256, 16);
       BLOCK_T = fit(T, floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_T * BLOCK_P);
@@ -2257,11 +2262,9 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(P, BLOCK_P), 256, targets, input_lengths,
                       target_lengths, d_loss, alpha, d_before, d_log_probs_total, B, BLOCK_B, BLOCK_P, BLOCK_T, C, P, S,
                       T, alpha.stride[0], alpha.stride[1], alpha.stride[2], params.blank, d_loss.stride[0],
-                      input_lengths.stride[0], cdiv(P, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, cdiv(T, BLOCK_T),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, target_lengths.stride[0],
-                      targets.stride[0], targets.stride[1]);
-      VECTOR_ = gcd(gcd(8, C), vector_of(d_log_probs, 2));
+                      input_lengths.stride[0], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), cdiv(T, BLOCK_T),
+                      inverse_of(cdiv(T, BLOCK_T)), target_lengths.stride[0], targets.stride[0], targets.stride[1]);
+      VECTOR_ = gcd({8, C, vector_of(d_log_probs, 2)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_B = fit(B, floor_quotient(256, C_block), 16);
       BLOCK_T = floor_quotient(256, BLOCK_B * C_block);
@@ -2269,10 +2272,9 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_backward_d_log_probs),
                       shared_dtype({&log_probs, &d_loss, &d_log_probs}), VECTOR_, INDEX,
                       cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C), 256, d_log_probs, d_log_probs_total, B,
-                      BLOCK_B, BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_log_probs.stride[0],
-                      d_log_probs.stride[1], d_log_probs.stride[2]);
+                      BLOCK_B, BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(C, BLOCK_C),
+                      inverse_of(cdiv(C, BLOCK_C)), d_log_probs.stride[0], d_log_probs.stride[1],
+                      d_log_probs.stride[2]);
     }
   }
 };

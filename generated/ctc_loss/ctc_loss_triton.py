@@ -111,49 +111,49 @@ def ctc_loss_forward_alpha(
     program = tl.program_id(0).to(INDEX)
     p_outer_tiles = tl.cdiv(P_count, BLOCK_P_OUTER)
     alpha_step_count = alpha_step - 1
-    test4 = alpha_step_count >= 0
-    test5 = alpha_step_count < T
-    test7 = blank < C
-    test8 = alpha_step < T
+    test = alpha_step_count >= 0
+    test2 = alpha_step_count < T
+    test3 = blank < C
+    test4 = alpha_step < T
     b = program // p_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
     p_outer = program % p_outer_tiles * BLOCK_P_OUTER + tl.arange(0, BLOCK_P_OUTER)[None, :]
     p_outer_inside = (p_outer < P_count) | (BLOCK_P_OUTER == 1)
-    p_outer_index = p_outer * 2
-    p_outer_index2 = p_outer_index - 1
-    p_outer_test2 = p_outer_index2 >= 0
-    p_outer_index3 = p_outer_index + 1
-    p_outer_test4 = p_outer_index3 < P
-    p_outer_test5 = p_outer < S
-    p_outer_index4 = p_outer - 1
-    p_outer_test6 = p_outer_index4 < S
+    p = p_outer * 2
+    p2 = p - 1
+    p_outer_test = p2 >= 0
+    p3 = p + 1
+    p_outer_test2 = p3 < P
+    p_outer_test3 = p_outer < S
+    s = p_outer - 1
+    p_outer_test4 = s < S
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
-    log_probs = tl.load(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + blank * log_probs_stride_2), mask=test8 & test7 & b_inside, other=0).to(real)
-    alpha = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p_outer_index * alpha_stride_2), test4 & test5 & b_inside & p_outer_inside)
-    alpha2 = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p_outer_index2 * alpha_stride_2), test4 & test5 & b_inside & p_outer_inside & p_outer_test2)
-    alpha3 = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p_outer_index3 * alpha_stride_2), test4 & test5 & b_inside & p_outer_inside & p_outer_test4)
-    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test5, other=0).to(tl.int64)
-    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index4 * targets_stride_1), mask=b_inside & p_outer_inside & (p_outer_index4 >= 0) & p_outer_test6, other=0).to(tl.int64)
-    index = tl.where(p_outer_test5, targets, tl.cast(blank, tl.int64))
-    test17 = (index >= 0) & (index < tl.cast(C, tl.int64))
-    log_probs2 = load_in_order(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + index * log_probs_stride_2), test8 & b_inside & p_outer_inside & test17).to(real)
-    test3 = alpha_step > 0
+    log_probs = tl.load(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + blank * log_probs_stride_2), mask=test4 & test3 & b_inside, other=0).to(real)
+    alpha = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p * alpha_stride_2), test & test2 & b_inside & p_outer_inside)
+    alpha2 = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p2 * alpha_stride_2), test & test2 & b_inside & p_outer_inside & p_outer_test)
+    alpha3 = load_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step_count * alpha_stride_1 + p3 * alpha_stride_2), test & test2 & b_inside & p_outer_inside & p_outer_test2)
+    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test3, other=0).to(tl.int64)
+    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + s * targets_stride_1), mask=b_inside & p_outer_inside & (s >= 0) & p_outer_test4, other=0).to(tl.int64)
+    c = tl.where(p_outer_test3, targets, tl.cast(blank, tl.int64))
+    test5 = (c >= 0) & (c < tl.cast(C, tl.int64))
+    log_probs2 = load_in_order(log_probs_ptr + (alpha_step * log_probs_stride_0 + b * log_probs_stride_1 + c * log_probs_stride_2), test4 & b_inside & p_outer_inside & test5).to(real)
+    test6 = alpha_step > 0
     b_test = input_lengths > tl.cast(alpha_step, tl.int64)
     b_index = target_lengths * 2
-    chosen3 = tl.where(test3, tl.where(test4, alpha, float("-inf")), tl.where(p_outer_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    chosen6 = tl.where(test3, tl.where(test4, alpha2, float("-inf")), tl.where(p_outer_index2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    chosen7 = tl.where(p_outer_test2, chosen6, float("-inf"))
-    max_value2 = maximum(chosen3, maximum(chosen7, float("-inf")))
-    log_value = libdevice.log(maybe_rough_exp(chosen3 - max_value2, ROUGH) + maybe_rough_exp(chosen7 - max_value2, ROUGH) + maybe_rough_exp(float("-inf") - max_value2, ROUGH))
-    chosen10 = tl.where(b_test & (tl.cast(p_outer_index, tl.int64) <= b_index), tl.where(max_value2 == float("-inf"), max_value2, max_value2 + log_value) + tl.where(test7, log_probs, float("-inf")), float("-inf"))
-    chosen11 = tl.where(test3 & test4, alpha3, float("-inf"))
-    chosen12 = tl.where((index != tl.where(p_outer_test2, tl.where(p_outer_test6, targets2, tl.cast(blank, tl.int64)), -1)) & p_outer_test2, chosen6, float("-inf"))
-    max_value4 = maximum(chosen11, maximum(chosen3, chosen12))
-    log_value2 = libdevice.log(maybe_rough_exp(chosen11 - max_value4, ROUGH) + maybe_rough_exp(chosen3 - max_value4, ROUGH) + maybe_rough_exp(chosen12 - max_value4, ROUGH))
-    chosen15 = tl.where(b_test & (tl.cast(p_outer_index3, tl.int64) <= b_index), tl.where(max_value4 == float("-inf"), max_value4, max_value4 + log_value2) + tl.where(test17, log_probs2, float("-inf")), float("-inf"))
-    store_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + p_outer_index * alpha_stride_2), chosen10, test8 & b_inside & p_outer_inside)
-    store_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + p_outer_index3 * alpha_stride_2), chosen15, test8 & b_inside & p_outer_inside & p_outer_test4)
+    chosen = tl.where(test6, tl.where(test, alpha, float("-inf")), tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    chosen2 = tl.where(test6, tl.where(test, alpha2, float("-inf")), tl.where(p2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    chosen3 = tl.where(p_outer_test, chosen2, float("-inf"))
+    max_value = maximum(chosen, maximum(chosen3, float("-inf")))
+    log_value = libdevice.log(maybe_rough_exp(chosen - max_value, ROUGH) + maybe_rough_exp(chosen3 - max_value, ROUGH) + maybe_rough_exp(float("-inf") - max_value, ROUGH))
+    alpha4 = tl.where(b_test & (tl.cast(p, tl.int64) <= b_index), tl.where(max_value == float("-inf"), max_value, max_value + log_value) + tl.where(test3, log_probs, float("-inf")), float("-inf"))
+    chosen4 = tl.where(test6 & test, alpha3, float("-inf"))
+    chosen5 = tl.where((c != tl.where(p_outer_test, tl.where(p_outer_test4, targets2, tl.cast(blank, tl.int64)), -1)) & p_outer_test, chosen2, float("-inf"))
+    max_value2 = maximum(chosen4, maximum(chosen, chosen5))
+    log_value2 = libdevice.log(maybe_rough_exp(chosen4 - max_value2, ROUGH) + maybe_rough_exp(chosen - max_value2, ROUGH) + maybe_rough_exp(chosen5 - max_value2, ROUGH))
+    alpha5 = tl.where(b_test & (tl.cast(p3, tl.int64) <= b_index), tl.where(max_value2 == float("-inf"), max_value2, max_value2 + log_value2) + tl.where(test5, log_probs2, float("-inf")), float("-inf"))
+    store_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + p * alpha_stride_2), alpha4, test4 & b_inside & p_outer_inside)
+    store_in_order(alpha_ptr + (b * alpha_stride_0 + alpha_step * alpha_stride_1 + p3 * alpha_stride_2), alpha5, test4 & b_inside & p_outer_inside & p_outer_test2)
 
 
 @triton.jit
@@ -175,20 +175,20 @@ def ctc_loss_forward_loss(
     b_inside = (b < B) | (BLOCK_B == 1)
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
-    b_index = input_lengths - 1
-    b_test4 = (b_index >= 0) & (b_index < tl.cast(T, tl.int64))
-    b_index2 = target_lengths * 2
-    b_test8 = b_test4 & (b_index2 >= 0) & (b_index2 < tl.cast(P, tl.int64))
-    b_index3 = b_index2 - 1
-    b_test13 = b_test4 & (b_index3 >= 0) & (b_index3 < tl.cast(P, tl.int64))
-    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index * alpha_stride_1 + b_index2 * alpha_stride_2), mask=b_inside & b_test8, other=0)
-    alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index * alpha_stride_1 + b_index3 * alpha_stride_2), mask=b_inside & b_test13, other=0)
-    b_test = input_lengths > 0
-    chosen3 = tl.where(b_test, tl.where(b_test8, alpha, float("-inf")), tl.where(b_index2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    chosen6 = tl.where(b_test, tl.where(b_test13, alpha2, float("-inf")), tl.where(b_index3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    max_value2 = maximum(chosen3, maximum(chosen6, float("-inf")))
-    log_value = libdevice.log(maybe_rough_exp(chosen3 - max_value2, ROUGH) + maybe_rough_exp(chosen6 - max_value2, ROUGH) + maybe_rough_exp(float("-inf") - max_value2, ROUGH))
-    loss = -tl.where(max_value2 == float("-inf"), max_value2, max_value2 + log_value)
+    t = input_lengths - 1
+    b_test = (t >= 0) & (t < tl.cast(T, tl.int64))
+    p = target_lengths * 2
+    b_test2 = b_test & (p >= 0) & (p < tl.cast(P, tl.int64))
+    p2 = p - 1
+    b_test3 = b_test & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
+    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * alpha_stride_2), mask=b_inside & b_test2, other=0)
+    alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p2 * alpha_stride_2), mask=b_inside & b_test3, other=0)
+    b_test4 = input_lengths > 0
+    chosen = tl.where(b_test4, tl.where(b_test2, alpha, float("-inf")), tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    chosen2 = tl.where(b_test4, tl.where(b_test3, alpha2, float("-inf")), tl.where(p2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    max_value = maximum(chosen, maximum(chosen2, float("-inf")))
+    log_value = libdevice.log(maybe_rough_exp(chosen - max_value, ROUGH) + maybe_rough_exp(chosen2 - max_value, ROUGH) + maybe_rough_exp(float("-inf") - max_value, ROUGH))
+    loss = -tl.where(max_value == float("-inf"), max_value, max_value + log_value)
     tl.store(loss_ptr + b * loss_stride_0, loss, mask=b_inside)
 
 
@@ -222,40 +222,40 @@ def ctc_loss_forward_alpha2(
     b_index = target_lengths * 2
     for t in range(0, T):
         t_test = t > 0
-        t_index = t - 1
-        t_test2 = t_index >= 0
+        t2 = t - 1
+        t_test2 = t2 >= 0
         test = tl.cast(t, tl.int64) < input_lengths
         for element_start in range(0, P, BLOCK_ELEMENT):
             element = element_start + tl.arange(0, BLOCK_ELEMENT)[None, :]
             element_inside = (element < P) | (BLOCK_ELEMENT == 1)
-            element_index = element - 1
-            element_test2 = element_index >= 0
-            element_test4 = (element & 1) == 1
-            element_index3 = element >> 1
-            element_test5 = element_index3 < S
-            element_index4 = element - 2
-            element_test7 = element_index4 >= 0
-            element_index5 = element_index3 - 1
-            element_test8 = element_index5 < S
-            alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index * alpha_stride_1 + element * alpha_stride_2), mask=t_test2 & b_inside & element_inside, other=0)
-            alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index * alpha_stride_1 + element_index * alpha_stride_2), mask=t_test2 & b_inside & element_inside & element_test2, other=0)
-            targets = tl.load(targets_ptr + (b * targets_stride_0 + element_index3 * targets_stride_1), mask=b_inside & element_inside & element_test5, other=0).to(tl.int64)
-            targets2 = tl.load(targets_ptr + (b * targets_stride_0 + element_index5 * targets_stride_1), mask=b_inside & element_inside & (element_index5 >= 0) & element_test8, other=0).to(tl.int64)
-            alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index * alpha_stride_1 + element_index4 * alpha_stride_2), mask=t_test2 & b_inside & element_inside & element_test7, other=0)
-            label = tl.where(element_test4 & element_test5, targets, tl.cast(blank, tl.int64))
-            test9 = (label >= 0) & (label < tl.cast(C, tl.int64))
-            log_probs = tl.load(log_probs_ptr + (t * log_probs_stride_0 + b * log_probs_stride_1 + label * log_probs_stride_2), mask=b_inside & element_inside & test9, other=0).to(real)
+            p = element - 1
+            element_test = p >= 0
+            element_test2 = (element & 1) == 1
+            s = element >> 1
+            element_test3 = s < S
+            p2 = element - 2
+            element_test4 = p2 >= 0
+            s2 = s - 1
+            element_test5 = s2 < S
+            alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + element * alpha_stride_2), mask=t_test2 & b_inside & element_inside, other=0)
+            alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * alpha_stride_2), mask=t_test2 & b_inside & element_inside & element_test, other=0)
+            targets = tl.load(targets_ptr + (b * targets_stride_0 + s * targets_stride_1), mask=b_inside & element_inside & element_test3, other=0).to(tl.int64)
+            targets2 = tl.load(targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), mask=b_inside & element_inside & (s2 >= 0) & element_test5, other=0).to(tl.int64)
+            alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * alpha_stride_2), mask=t_test2 & b_inside & element_inside & element_test4, other=0)
+            label = tl.where(element_test2 & element_test3, targets, tl.cast(blank, tl.int64))
+            test2 = (label >= 0) & (label < tl.cast(C, tl.int64))
+            log_probs = tl.load(log_probs_ptr + (t * log_probs_stride_0 + b * log_probs_stride_1 + label * log_probs_stride_2), mask=b_inside & element_inside & test2, other=0).to(real)
             before = tl.where(t_test, tl.where(t_test2, alpha, float("-inf")), tl.where(element == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-            before2 = tl.where(t_test, tl.where(t_test2, alpha2, float("-inf")), tl.where(element_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-            chosen5 = tl.where(element_test2, before2, float("-inf"))
-            label2 = tl.where(element_test4 & element_test8, targets2, tl.cast(blank, tl.int64))
-            may_skip = element_test4 & (label != tl.where(element_test7, label2, -1))
-            before3 = tl.where(t_test, tl.where(t_test2, alpha3, float("-inf")), tl.where(element_index4 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-            chosen8 = tl.where(may_skip & element_test7, before3, float("-inf"))
-            max_value2 = maximum(before, maximum(chosen5, chosen8))
-            log_value = libdevice.log(maybe_rough_exp(before - max_value2, ROUGH) + maybe_rough_exp(chosen5 - max_value2, ROUGH) + maybe_rough_exp(chosen8 - max_value2, ROUGH))
-            chosen11 = tl.where(test & (tl.cast(element, tl.int64) <= b_index), tl.where(max_value2 == float("-inf"), max_value2, max_value2 + log_value) + tl.where(test9, log_probs, float("-inf")), float("-inf"))
-            tl.store(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * alpha_stride_2), chosen11, mask=b_inside & element_inside)
+            before2 = tl.where(t_test, tl.where(t_test2, alpha2, float("-inf")), tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+            chosen = tl.where(element_test, before2, float("-inf"))
+            label2 = tl.where(element_test2 & element_test5, targets2, tl.cast(blank, tl.int64))
+            may_skip = element_test2 & (label != tl.where(element_test4, label2, -1))
+            before3 = tl.where(t_test, tl.where(t_test2, alpha3, float("-inf")), tl.where(p2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+            chosen2 = tl.where(may_skip & element_test4, before3, float("-inf"))
+            max_value = maximum(before, maximum(chosen, chosen2))
+            log_value = libdevice.log(maybe_rough_exp(before - max_value, ROUGH) + maybe_rough_exp(chosen - max_value, ROUGH) + maybe_rough_exp(chosen2 - max_value, ROUGH))
+            alpha4 = tl.where(test & (tl.cast(element, tl.int64) <= b_index), tl.where(max_value == float("-inf"), max_value, max_value + log_value) + tl.where(test2, log_probs, float("-inf")), float("-inf"))
+            tl.store(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * alpha_stride_2), alpha4, mask=b_inside & element_inside)
         tl.debug_barrier()
 
 
@@ -293,132 +293,132 @@ def ctc_loss_backward_d_before(
     count = T - d_before_step
     count2 = count - 1
     test = count2 >= 0
-    test12 = count < T
-    test13 = count >= 0
+    test2 = count < T
+    test3 = count >= 0
     count3 = count - 2
-    test22 = count3 >= 0
+    test4 = count3 >= 0
     b = program // p_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
     b_inside = (b < B) | (BLOCK_B == 1)
     p_outer = program % p_outer_tiles * BLOCK_P_OUTER + tl.arange(0, BLOCK_P_OUTER)[None, :]
     p_outer_inside = (p_outer < P_count) | (BLOCK_P_OUTER == 1)
-    p_outer_index = p_outer * 2
-    p_outer_index2 = p_outer_index + 1
-    p_outer_test = p_outer_index2 < P
-    p_outer_test3 = p_outer < S
-    p_outer_index3 = p_outer_index - 1
-    p_outer_test4 = p_outer_index3 >= 0
-    p_outer_index4 = p_outer - 1
-    p_outer_test5 = p_outer_index4 < S
-    p_outer_index5 = p_outer_index + 3
-    p_outer_test8 = p_outer_index5 < P
-    p_outer_index6 = p_outer_index + 2
-    p_outer_test9 = p_outer_index6 < P
-    p_outer_index7 = p_outer + 1
-    p_outer_test10 = p_outer_index7 < S
-    mask2 = test & b_inside & p_outer_inside & p_outer_test
-    mask5 = test & b_inside & p_outer_inside
+    p = p_outer * 2
+    p2 = p + 1
+    p_outer_test = p2 < P
+    p_outer_test2 = p_outer < S
+    p3 = p - 1
+    p_outer_test3 = p3 >= 0
+    s = p_outer - 1
+    p_outer_test4 = s < S
+    p4 = p + 3
+    p_outer_test5 = p4 < P
+    p5 = p + 2
+    p_outer_test6 = p5 < P
+    s2 = p_outer + 1
+    p_outer_test7 = s2 < S
+    mask = test & b_inside & p_outer_inside & p_outer_test
+    mask2 = test & b_inside & p_outer_inside
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     d_loss = tl.load(d_loss_ptr + b * d_loss_stride_0, mask=b_inside, other=0).to(real)
-    alpha2 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index2 * alpha_stride_2), mask2)
-    alpha5 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index * alpha_stride_2), mask5)
-    d_before = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index2), test13 & test12 & b_inside & p_outer_inside & p_outer_test)
-    alpha6 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index2 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test)
-    alpha7 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index * alpha_stride_2), test22 & b_inside & p_outer_inside)
-    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test3, other=0).to(tl.int64)
-    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index4 * targets_stride_1), mask=b_inside & p_outer_inside & (p_outer_index4 >= 0) & p_outer_test5, other=0).to(tl.int64)
-    alpha8 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index3 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test4)
-    alpha9 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index3 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test4)
-    d_before2 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index), test13 & test12 & b_inside & p_outer_inside)
-    alpha10 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index5 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test8)
-    alpha11 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p_outer_index6 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test9)
-    d_before3 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index5), test13 & test12 & b_inside & p_outer_inside & p_outer_test8)
-    alpha12 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index5 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test8)
-    alpha13 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p_outer_index6 * alpha_stride_2), test22 & b_inside & p_outer_inside & p_outer_test9)
-    targets3 = tl.load(targets_ptr + (b * targets_stride_0 + p_outer_index7 * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test10, other=0).to(tl.int64)
-    d_before4 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p_outer_index6), test13 & test12 & b_inside & p_outer_inside & p_outer_test9)
-    b_index = target_lengths * 2
-    b_test2 = b_index >= 0
-    b_test3 = b_index < tl.cast(P, tl.int64)
-    b_test4 = b_test2 & b_test3
-    b_index2 = input_lengths - 1
-    b_index3 = b_index - 1
-    b_test9 = (b_index2 >= 0) & (b_index2 < tl.cast(T, tl.int64))
-    b_test11 = b_test9 & b_test2 & b_test3
-    b_test15 = b_test9 & (b_index3 >= 0) & (b_index3 < tl.cast(P, tl.int64))
-    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + b_index * alpha_stride_2), mask=test & b_inside & b_test4, other=0)
-    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * alpha_stride_2), mask=b_inside & b_test11, other=0)
-    alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * alpha_stride_2), mask=b_inside & b_test15, other=0)
-    test21 = count2 > 0
-    test23 = test21 & test22
-    b_test = input_lengths > 0
-    chosen2 = tl.where(b_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-    chosen3 = tl.where(b_test, tl.where(b_test4, alpha, float("-inf")), chosen2)
-    b_test6 = b_index2 == tl.cast(count2, tl.int64)
-    chosen6 = tl.where(b_test, tl.where(b_test11, alpha3, float("-inf")), chosen2)
-    chosen9 = tl.where(b_test, tl.where(b_test15, alpha4, float("-inf")), tl.where(b_index3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    max_value4 = maximum(chosen6, maximum(chosen9, float("-inf")))
-    exp_value = maybe_rough_exp(chosen6 - max_value4, ROUGH)
-    exp_value2 = maybe_rough_exp(chosen9 - max_value4, ROUGH)
-    quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value4, ROUGH))
+    alpha2 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p2 * alpha_stride_2), mask)
+    alpha5 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p * alpha_stride_2), mask2)
+    d_before = load_in_order(d_before_ptr + (b * (P * T) + count * P + p2), test3 & test2 & b_inside & p_outer_inside & p_outer_test)
+    alpha6 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p2 * alpha_stride_2), test4 & b_inside & p_outer_inside & p_outer_test)
+    alpha7 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p * alpha_stride_2), test4 & b_inside & p_outer_inside)
+    targets = tl.load(targets_ptr + (b * targets_stride_0 + p_outer * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test2, other=0).to(tl.int64)
+    targets2 = tl.load(targets_ptr + (b * targets_stride_0 + s * targets_stride_1), mask=b_inside & p_outer_inside & (s >= 0) & p_outer_test4, other=0).to(tl.int64)
+    alpha8 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p3 * alpha_stride_2), test4 & b_inside & p_outer_inside & p_outer_test3)
+    alpha9 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p3 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test3)
+    d_before2 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p), test3 & test2 & b_inside & p_outer_inside)
+    alpha10 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p4 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test5)
+    alpha11 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p5 * alpha_stride_2), test & b_inside & p_outer_inside & p_outer_test6)
+    d_before3 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p4), test3 & test2 & b_inside & p_outer_inside & p_outer_test5)
+    alpha12 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p4 * alpha_stride_2), test4 & b_inside & p_outer_inside & p_outer_test5)
+    alpha13 = load_in_order(alpha_ptr + (b * alpha_stride_0 + count3 * alpha_stride_1 + p5 * alpha_stride_2), test4 & b_inside & p_outer_inside & p_outer_test6)
+    targets3 = tl.load(targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), mask=b_inside & p_outer_inside & p_outer_test7, other=0).to(tl.int64)
+    d_before4 = load_in_order(d_before_ptr + (b * (P * T) + count * P + p5), test3 & test2 & b_inside & p_outer_inside & p_outer_test6)
+    p6 = target_lengths * 2
+    b_test = p6 >= 0
+    b_test2 = p6 < tl.cast(P, tl.int64)
+    b_test3 = b_test & b_test2
+    t = input_lengths - 1
+    p7 = p6 - 1
+    b_test4 = (t >= 0) & (t < tl.cast(T, tl.int64))
+    b_test5 = b_test4 & b_test & b_test2
+    b_test6 = b_test4 & (p7 >= 0) & (p7 < tl.cast(P, tl.int64))
+    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + count2 * alpha_stride_1 + p6 * alpha_stride_2), mask=test & b_inside & b_test3, other=0)
+    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p6 * alpha_stride_2), mask=b_inside & b_test5, other=0)
+    alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p7 * alpha_stride_2), mask=b_inside & b_test6, other=0)
+    test5 = count2 > 0
+    test6 = test5 & test4
+    b_test7 = input_lengths > 0
+    chosen = tl.where(p6 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+    chosen2 = tl.where(b_test7, tl.where(b_test3, alpha, float("-inf")), chosen)
+    b_test8 = t == tl.cast(count2, tl.int64)
+    chosen3 = tl.where(b_test7, tl.where(b_test5, alpha3, float("-inf")), chosen)
+    chosen4 = tl.where(b_test7, tl.where(b_test6, alpha4, float("-inf")), tl.where(p7 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    max_value = maximum(chosen3, maximum(chosen4, float("-inf")))
+    exp_value = maybe_rough_exp(chosen3 - max_value, ROUGH)
+    exp_value2 = maybe_rough_exp(chosen4 - max_value, ROUGH)
+    quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value, ROUGH))
     negated = -(quotient * exp_value2)
-    chosen11 = tl.where(p_outer_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+    chosen5 = tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
     negated2 = -(quotient * exp_value)
-    b_test17 = input_lengths > tl.cast(count2, tl.int64)
-    chosen19 = tl.where(p_outer_index3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-    chosen4 = tl.where(b_test, alpha2, float("-inf"))
-    max_value = maximum(chosen4, float("-inf"))
-    test6 = (maximum(chosen3, max_value) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index2, tl.int64))
-    chosen12 = tl.where(b_test, alpha5, chosen11)
-    max_value5 = maximum(chosen12, float("-inf"))
-    test11 = (maximum(chosen4, max_value5) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(p_outer_index2, tl.int64))
-    total4 = tl.where(test6, negated, 0.0) + tl.where(test11, negated2, 0.0) + tl.where(test12 & (d_before != 0.0), d_before, 0.0)
-    test16 = total4 != 0.0
-    test19 = tl.cast(p_outer_index2, tl.int64) <= b_index
-    chosen15 = tl.where(test23, alpha6, float("-inf"))
-    chosen17 = tl.where(test21, tl.where(test22, alpha7, float("-inf")), chosen11)
-    index = tl.where(p_outer_test3, targets, tl.cast(blank, tl.int64))
-    chosen20 = tl.where(test21, tl.where(test22, alpha8, float("-inf")), chosen19)
-    chosen21 = tl.where((index != tl.where(p_outer_test4, tl.where(p_outer_test5, targets2, tl.cast(blank, tl.int64)), -1)) & p_outer_test4, chosen20, float("-inf"))
-    max_value8 = maximum(chosen15, maximum(chosen17, chosen21))
-    test26 = max_value8 != float("-inf")
-    exp_value4 = maybe_rough_exp(chosen15 - max_value8, ROUGH)
-    exp_value5 = maybe_rough_exp(chosen17 - max_value8, ROUGH)
-    quotient2 = total4 / (exp_value4 + exp_value5 + maybe_rough_exp(chosen21 - max_value8, ROUGH))
-    chosen22 = tl.where(p_outer_test & test16 & b_test17 & test19 & test26, quotient2 * exp_value5, 0.0)
-    test32 = (maximum(chosen3, max_value5) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index, tl.int64))
-    test35 = (maximum(chosen12, maximum(tl.where(b_test, tl.where(p_outer_test4, alpha9, float("-inf")), chosen19), float("-inf"))) != float("-inf")) & b_test & b_test6
-    total7 = tl.where(test32, negated, 0.0) + tl.where(test35 & (b_index == tl.cast(p_outer_index, tl.int64)), negated2, 0.0)
-    total8 = total7 + tl.where(test12 & (d_before2 != 0.0), d_before2, 0.0)
-    chosen28 = tl.where(p_outer_test4, chosen20, float("-inf"))
-    max_value13 = maximum(chosen17, maximum(chosen28, float("-inf")))
-    test45 = (total8 != 0.0) & b_test17 & (tl.cast(p_outer_index, tl.int64) <= b_index) & (max_value13 != float("-inf"))
-    exp_value7 = maybe_rough_exp(chosen17 - max_value13, ROUGH)
-    product4 = total8 / (exp_value7 + maybe_rough_exp(chosen28 - max_value13, ROUGH) + maybe_rough_exp(float("-inf") - max_value13, ROUGH)) * exp_value7
-    chosen30 = tl.where(b_test, alpha10, float("-inf"))
-    test50 = (maximum(chosen3, maximum(chosen30, float("-inf"))) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index5, tl.int64))
-    chosen32 = tl.where(b_test, alpha11, float("-inf"))
-    max_value16 = maximum(chosen32, float("-inf"))
-    test55 = (maximum(chosen30, max_value16) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(p_outer_index5, tl.int64))
-    total13 = tl.where(test50, negated, 0.0) + tl.where(test55, negated2, 0.0) + tl.where(test12 & (d_before3 != 0.0), d_before3, 0.0)
-    chosen35 = tl.where(test23, alpha12, float("-inf"))
-    chosen36 = tl.where(test23, alpha13, float("-inf"))
-    test63 = tl.where(p_outer_test10, targets3, tl.cast(blank, tl.int64)) != index
-    chosen37 = tl.where(test63 & test21 & test22, alpha6, float("-inf"))
-    max_value19 = maximum(chosen35, maximum(chosen36, chosen37))
-    test67 = p_outer_test8 & (total13 != 0.0) & b_test17 & (tl.cast(p_outer_index5, tl.int64) <= b_index) & (max_value19 != float("-inf"))
-    exp_value12 = maybe_rough_exp(chosen37 - max_value19, ROUGH)
-    product5 = total13 / (maybe_rough_exp(chosen35 - max_value19, ROUGH) + maybe_rough_exp(chosen36 - max_value19, ROUGH) + exp_value12) * exp_value12
-    test73 = (maximum(chosen3, max_value16) != float("-inf")) & b_test & b_test6 & (b_index3 == tl.cast(p_outer_index6, tl.int64))
-    test78 = (maximum(chosen32, max_value) != float("-inf")) & b_test & b_test6 & (b_index == tl.cast(p_outer_index6, tl.int64))
-    total17 = tl.where(test73, negated, 0.0) + tl.where(test78, negated2, 0.0) + tl.where(test12 & (d_before4 != 0.0), d_before4, 0.0)
-    max_value23 = maximum(chosen36, maximum(chosen15, float("-inf")))
-    test87 = p_outer_test9 & (total17 != 0.0) & b_test17 & (tl.cast(p_outer_index6, tl.int64) <= b_index) & (max_value23 != float("-inf"))
-    exp_value14 = maybe_rough_exp(chosen15 - max_value23, ROUGH)
-    product6 = total17 / (maybe_rough_exp(chosen36 - max_value23, ROUGH) + exp_value14 + maybe_rough_exp(float("-inf") - max_value23, ROUGH)) * exp_value14
-    total21 = tl.where(test67 & test63, product5, 0.0) + tl.where(test87, product6, 0.0) + tl.where(test16 & b_test17 & test19 & test26, quotient2 * exp_value4, 0.0)
-    store_in_order(d_before_ptr + (b * (P * T) + count2 * P + p_outer_index), chosen22 + tl.where(test45, product4, 0.0), mask5)
-    store_in_order(d_before_ptr + (b * (P * T) + count2 * P + p_outer_index2), total21, mask2)
+    b_test9 = input_lengths > tl.cast(count2, tl.int64)
+    chosen6 = tl.where(p3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+    chosen7 = tl.where(b_test7, alpha2, float("-inf"))
+    max_value2 = maximum(chosen7, float("-inf"))
+    test7 = (maximum(chosen2, max_value2) != float("-inf")) & b_test7 & b_test8 & (p7 == tl.cast(p2, tl.int64))
+    chosen8 = tl.where(b_test7, alpha5, chosen5)
+    max_value3 = maximum(chosen8, float("-inf"))
+    test8 = (maximum(chosen7, max_value3) != float("-inf")) & b_test7 & b_test8 & (p6 == tl.cast(p2, tl.int64))
+    total = tl.where(test7, negated, 0.0) + tl.where(test8, negated2, 0.0) + tl.where(test2 & (d_before != 0.0), d_before, 0.0)
+    test9 = total != 0.0
+    test10 = tl.cast(p2, tl.int64) <= p6
+    chosen9 = tl.where(test6, alpha6, float("-inf"))
+    chosen10 = tl.where(test5, tl.where(test4, alpha7, float("-inf")), chosen5)
+    index = tl.where(p_outer_test2, targets, tl.cast(blank, tl.int64))
+    chosen11 = tl.where(test5, tl.where(test4, alpha8, float("-inf")), chosen6)
+    chosen12 = tl.where((index != tl.where(p_outer_test3, tl.where(p_outer_test4, targets2, tl.cast(blank, tl.int64)), -1)) & p_outer_test3, chosen11, float("-inf"))
+    max_value4 = maximum(chosen9, maximum(chosen10, chosen12))
+    test11 = max_value4 != float("-inf")
+    exp_value3 = maybe_rough_exp(chosen9 - max_value4, ROUGH)
+    exp_value4 = maybe_rough_exp(chosen10 - max_value4, ROUGH)
+    quotient2 = total / (exp_value3 + exp_value4 + maybe_rough_exp(chosen12 - max_value4, ROUGH))
+    chosen13 = tl.where(p_outer_test & test9 & b_test9 & test10 & test11, quotient2 * exp_value4, 0.0)
+    test12 = (maximum(chosen2, max_value3) != float("-inf")) & b_test7 & b_test8 & (p7 == tl.cast(p, tl.int64))
+    test13 = (maximum(chosen8, maximum(tl.where(b_test7, tl.where(p_outer_test3, alpha9, float("-inf")), chosen6), float("-inf"))) != float("-inf")) & b_test7 & b_test8
+    total2 = tl.where(test12, negated, 0.0) + tl.where(test13 & (p6 == tl.cast(p, tl.int64)), negated2, 0.0)
+    total3 = total2 + tl.where(test2 & (d_before2 != 0.0), d_before2, 0.0)
+    chosen14 = tl.where(p_outer_test3, chosen11, float("-inf"))
+    max_value5 = maximum(chosen10, maximum(chosen14, float("-inf")))
+    test14 = (total3 != 0.0) & b_test9 & (tl.cast(p, tl.int64) <= p6) & (max_value5 != float("-inf"))
+    exp_value5 = maybe_rough_exp(chosen10 - max_value5, ROUGH)
+    product = total3 / (exp_value5 + maybe_rough_exp(chosen14 - max_value5, ROUGH) + maybe_rough_exp(float("-inf") - max_value5, ROUGH)) * exp_value5
+    chosen15 = tl.where(b_test7, alpha10, float("-inf"))
+    test15 = (maximum(chosen2, maximum(chosen15, float("-inf"))) != float("-inf")) & b_test7 & b_test8 & (p7 == tl.cast(p4, tl.int64))
+    chosen16 = tl.where(b_test7, alpha11, float("-inf"))
+    max_value6 = maximum(chosen16, float("-inf"))
+    test16 = (maximum(chosen15, max_value6) != float("-inf")) & b_test7 & b_test8 & (p6 == tl.cast(p4, tl.int64))
+    total4 = tl.where(test15, negated, 0.0) + tl.where(test16, negated2, 0.0) + tl.where(test2 & (d_before3 != 0.0), d_before3, 0.0)
+    chosen17 = tl.where(test6, alpha12, float("-inf"))
+    chosen18 = tl.where(test6, alpha13, float("-inf"))
+    test17 = tl.where(p_outer_test7, targets3, tl.cast(blank, tl.int64)) != index
+    chosen19 = tl.where(test17 & test5 & test4, alpha6, float("-inf"))
+    max_value7 = maximum(chosen17, maximum(chosen18, chosen19))
+    test18 = p_outer_test5 & (total4 != 0.0) & b_test9 & (tl.cast(p4, tl.int64) <= p6) & (max_value7 != float("-inf"))
+    exp_value6 = maybe_rough_exp(chosen19 - max_value7, ROUGH)
+    product2 = total4 / (maybe_rough_exp(chosen17 - max_value7, ROUGH) + maybe_rough_exp(chosen18 - max_value7, ROUGH) + exp_value6) * exp_value6
+    test19 = (maximum(chosen2, max_value6) != float("-inf")) & b_test7 & b_test8 & (p7 == tl.cast(p5, tl.int64))
+    test20 = (maximum(chosen16, max_value2) != float("-inf")) & b_test7 & b_test8 & (p6 == tl.cast(p5, tl.int64))
+    total5 = tl.where(test19, negated, 0.0) + tl.where(test20, negated2, 0.0) + tl.where(test2 & (d_before4 != 0.0), d_before4, 0.0)
+    max_value8 = maximum(chosen18, maximum(chosen9, float("-inf")))
+    test21 = p_outer_test6 & (total5 != 0.0) & b_test9 & (tl.cast(p5, tl.int64) <= p6) & (max_value8 != float("-inf"))
+    exp_value7 = maybe_rough_exp(chosen9 - max_value8, ROUGH)
+    product3 = total5 / (maybe_rough_exp(chosen18 - max_value8, ROUGH) + exp_value7 + maybe_rough_exp(float("-inf") - max_value8, ROUGH)) * exp_value7
+    d_before5 = tl.where(test18 & test17, product2, 0.0) + tl.where(test21, product3, 0.0) + tl.where(test9 & b_test9 & test10 & test11, quotient2 * exp_value3, 0.0)
+    store_in_order(d_before_ptr + (b * (P * T) + count2 * P + p), chosen13 + tl.where(test14, product, 0.0), mask2)
+    store_in_order(d_before_ptr + (b * (P * T) + count2 * P + p2), d_before5, mask)
 
 
 @triton.jit
@@ -443,13 +443,13 @@ def ctc_loss_backward_d_log_probs_total(
     B_tail, C_tail, T_tail = [tl.cast(each, INDEX) for each in (B_tail, C_tail, T_tail)]
     program = tl.program_id(0).to(INDEX)
     t_b_c_start = program * BLOCK_T_B_C
-    count_tail2 = B_tail * C_tail * T_tail
-    if t_b_c_start + BLOCK_T_B_C <= count_tail2:
+    count_tail = B_tail * C_tail * T_tail
+    if t_b_c_start + BLOCK_T_B_C <= count_tail:
         t_b_c = t_b_c_start + tl.arange(0, BLOCK_T_B_C)
         tl.store(d_log_probs_total_ptr + t_b_c, tl.full((), 0.0, real))
     else:
         t_b_c_tail = t_b_c_start + tl.arange(0, BLOCK_T_B_C)
-        tl.store(d_log_probs_total_ptr + t_b_c_tail, tl.full((), 0.0, real), mask=(t_b_c_tail < count_tail2) | (BLOCK_T_B_C == 1))
+        tl.store(d_log_probs_total_ptr + t_b_c_tail, tl.full((), 0.0, real), mask=(t_b_c_tail < count_tail) | (BLOCK_T_B_C == 1))
 
 
 @triton.jit
@@ -517,49 +517,49 @@ def ctc_loss_backward_d_log_probs_total_scatter(
     t_inside = (t < T) | (BLOCK_T == 1)
     p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
     p_inside = (p < P) | (BLOCK_P == 1)
-    p_index = p - 1
-    p_test2 = p_index >= 0
-    t_index = t + 1
-    t_test = t_index < T
-    p_index3 = p >> 1
-    p_test5 = p_index3 < S
+    p2 = p - 1
+    p_test = p2 >= 0
+    t2 = t + 1
+    t_test = t2 < T
+    s = p >> 1
+    p_test2 = s < S
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     d_loss = tl.load(d_loss_ptr + b * d_loss_stride_0, mask=b_inside, other=0).to(real)
-    targets = load_in_order(targets_ptr + (b * targets_stride_0 + p_index3 * targets_stride_1), b_inside & p_inside & p_test5).to(tl.int64)
+    targets = load_in_order(targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside & p_inside & p_test2).to(tl.int64)
     alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * alpha_stride_2), mask=b_inside & t_inside & p_inside, other=0)
-    alpha5 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p_index * alpha_stride_2), mask=b_inside & t_inside & p_inside & p_test2, other=0)
-    d_before = tl.load(d_before_ptr + (b * (P * T) + t_index * P + p), mask=b_inside & t_inside & p_inside & t_test, other=0)
-    b_index = target_lengths * 2
-    b_test2 = b_index >= 0
-    b_test3 = b_index < tl.cast(P, tl.int64)
-    b_test4 = b_test2 & b_test3
-    b_index2 = input_lengths - 1
-    b_index3 = b_index - 1
-    b_test8 = (b_index2 >= 0) & (b_index2 < tl.cast(T, tl.int64))
-    b_test10 = b_test8 & b_test2 & b_test3
-    b_test14 = b_test8 & (b_index3 >= 0) & (b_index3 < tl.cast(P, tl.int64))
-    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * alpha_stride_2), mask=b_inside & b_test10, other=0)
-    alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * alpha_stride_2), mask=b_inside & b_test14, other=0)
-    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + b_index * alpha_stride_2), mask=b_inside & t_inside & b_test4, other=0)
-    b_test = input_lengths > 0
-    chosen2 = tl.where(b_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-    chosen7 = tl.where(b_test, tl.where(b_test10, alpha3, float("-inf")), chosen2)
-    chosen10 = tl.where(b_test, tl.where(b_test14, alpha4, float("-inf")), tl.where(b_index3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    max_value4 = maximum(chosen7, maximum(chosen10, float("-inf")))
-    exp_value = maybe_rough_exp(chosen7 - max_value4, ROUGH)
-    exp_value2 = maybe_rough_exp(chosen10 - max_value4, ROUGH)
-    quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value4, ROUGH))
-    test3 = b_index2 == tl.cast(t, tl.int64)
-    label = tl.where(((p & 1) == 1) & p_test5, targets, tl.cast(blank, tl.int64))
-    chosen5 = tl.where(b_test, alpha2, tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    test4 = (maximum(tl.where(b_test, tl.where(b_test4, alpha, float("-inf")), chosen2), maximum(chosen5, float("-inf"))) != float("-inf")) & b_test & test3
-    max_value6 = maximum(chosen5, maximum(tl.where(b_test, tl.where(p_test2, alpha5, float("-inf")), tl.where(p_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))), float("-inf")))
-    chosen15 = tl.where((max_value6 != float("-inf")) & b_test & test3 & (b_index == tl.cast(p, tl.int64)), -(quotient * exp_value), 0.0)
-    total3 = tl.where(test4 & (b_index3 == tl.cast(p, tl.int64)), -(quotient * exp_value2), 0.0) + chosen15
-    d_alpha = total3 + tl.where(t_test & (d_before != 0.0), d_before, 0.0)
-    mask8 = b_inside & t_inside & p_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (tl.cast(t, tl.int64) < input_lengths) & (tl.cast(p, tl.int64) <= b_index) & (d_alpha != 0.0)
-    tl.atomic_add(d_log_probs_total_ptr + (t * (B * C) + b * C + label), d_alpha, mask=mask8, sem="relaxed")
+    alpha5 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p2 * alpha_stride_2), mask=b_inside & t_inside & p_inside & p_test, other=0)
+    d_before = tl.load(d_before_ptr + (b * (P * T) + t2 * P + p), mask=b_inside & t_inside & p_inside & t_test, other=0)
+    p3 = target_lengths * 2
+    b_test = p3 >= 0
+    b_test2 = p3 < tl.cast(P, tl.int64)
+    b_test3 = b_test & b_test2
+    t3 = input_lengths - 1
+    p4 = p3 - 1
+    b_test4 = (t3 >= 0) & (t3 < tl.cast(T, tl.int64))
+    b_test5 = b_test4 & b_test & b_test2
+    b_test6 = b_test4 & (p4 >= 0) & (p4 < tl.cast(P, tl.int64))
+    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p3 * alpha_stride_2), mask=b_inside & b_test5, other=0)
+    alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p4 * alpha_stride_2), mask=b_inside & b_test6, other=0)
+    alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * alpha_stride_2), mask=b_inside & t_inside & b_test3, other=0)
+    b_test7 = input_lengths > 0
+    chosen = tl.where(p3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+    chosen2 = tl.where(b_test7, tl.where(b_test5, alpha3, float("-inf")), chosen)
+    chosen3 = tl.where(b_test7, tl.where(b_test6, alpha4, float("-inf")), tl.where(p4 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    max_value = maximum(chosen2, maximum(chosen3, float("-inf")))
+    exp_value = maybe_rough_exp(chosen2 - max_value, ROUGH)
+    exp_value2 = maybe_rough_exp(chosen3 - max_value, ROUGH)
+    quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value, ROUGH))
+    test = t3 == tl.cast(t, tl.int64)
+    label = tl.where(((p & 1) == 1) & p_test2, targets, tl.cast(blank, tl.int64))
+    chosen4 = tl.where(b_test7, alpha2, tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    test2 = (maximum(tl.where(b_test7, tl.where(b_test3, alpha, float("-inf")), chosen), maximum(chosen4, float("-inf"))) != float("-inf")) & b_test7 & test
+    max_value2 = maximum(chosen4, maximum(tl.where(b_test7, tl.where(p_test, alpha5, float("-inf")), tl.where(p2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))), float("-inf")))
+    chosen5 = tl.where((max_value2 != float("-inf")) & b_test7 & test & (p3 == tl.cast(p, tl.int64)), -(quotient * exp_value), 0.0)
+    total = tl.where(test2 & (p4 == tl.cast(p, tl.int64)), -(quotient * exp_value2), 0.0) + chosen5
+    d_alpha = total + tl.where(t_test & (d_before != 0.0), d_before, 0.0)
+    mask = b_inside & t_inside & p_inside & (label >= 0) & (label < tl.cast(C, tl.int64)) & (tl.cast(t, tl.int64) < input_lengths) & (tl.cast(p, tl.int64) <= p3) & (d_alpha != 0.0)
+    tl.atomic_add(d_log_probs_total_ptr + (t * (B * C) + b * C + label), d_alpha, mask=mask, sem="relaxed")
 
 
 @triton.jit
@@ -571,14 +571,14 @@ def ctc_loss_backward_d_log_probs(
     B_tail, C_tail, T_tail = [tl.cast(each, INDEX) for each in (B_tail, C_tail, T_tail)]
     program = tl.program_id(0).to(INDEX)
     t_b_c_start = program * BLOCK_T_B_C
-    count_tail2 = B_tail * C_tail * T_tail
-    if t_b_c_start + BLOCK_T_B_C <= count_tail2:
+    count_tail = B_tail * C_tail * T_tail
+    if t_b_c_start + BLOCK_T_B_C <= count_tail:
         t_b_c = t_b_c_start + tl.arange(0, BLOCK_T_B_C)
         d_log_probs_total = tl.load(d_log_probs_total_ptr + t_b_c)
         tl.store(d_log_probs_ptr + t_b_c * d_log_probs_stride_2, d_log_probs_total)
     else:
         t_b_c_tail = t_b_c_start + tl.arange(0, BLOCK_T_B_C)
-        t_b_c_inside_tail = (t_b_c_tail < count_tail2) | (BLOCK_T_B_C == 1)
+        t_b_c_inside_tail = (t_b_c_tail < count_tail) | (BLOCK_T_B_C == 1)
         d_log_probs_total_tail = tl.load(d_log_probs_total_ptr + t_b_c_tail, mask=t_b_c_inside_tail, other=0)
         tl.store(d_log_probs_ptr + t_b_c_tail * d_log_probs_stride_2, d_log_probs_total_tail, mask=t_b_c_inside_tail)
 
@@ -638,127 +638,127 @@ def ctc_loss_backward_d_before2(
     input_lengths = tl.load(input_lengths_ptr + b * input_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     target_lengths = tl.load(target_lengths_ptr + b * target_lengths_stride_0, mask=b_inside, other=0).to(tl.int64)
     d_loss = tl.load(d_loss_ptr + b * d_loss_stride_0, mask=b_inside, other=0).to(real)
-    b_index = target_lengths * 2
-    b_test2 = b_index >= 0
-    b_test3 = b_index < tl.cast(P, tl.int64)
-    b_index2 = input_lengths - 1
-    b_index3 = b_index - 1
-    b_test8 = (b_index2 >= 0) & (b_index2 < tl.cast(T, tl.int64))
-    b_test10 = b_test8 & b_test2 & b_test3
-    b_test14 = b_test8 & (b_index3 >= 0) & (b_index3 < tl.cast(P, tl.int64))
-    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index * alpha_stride_2), mask=b_inside & b_test10, other=0)
-    alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + b_index2 * alpha_stride_1 + b_index3 * alpha_stride_2), mask=b_inside & b_test14, other=0)
-    b_test = input_lengths > 0
-    b_test4 = b_test2 & b_test3
-    chosen2 = tl.where(b_index == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-    chosen6 = tl.where(b_test, tl.where(b_test10, alpha3, float("-inf")), chosen2)
-    chosen9 = tl.where(b_test, tl.where(b_test14, alpha4, float("-inf")), tl.where(b_index3 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-    max_value4 = maximum(chosen6, maximum(chosen9, float("-inf")))
-    exp_value = maybe_rough_exp(chosen6 - max_value4, ROUGH)
-    exp_value2 = maybe_rough_exp(chosen9 - max_value4, ROUGH)
-    quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value4, ROUGH))
+    p = target_lengths * 2
+    b_test = p >= 0
+    b_test2 = p < tl.cast(P, tl.int64)
+    t2 = input_lengths - 1
+    p2 = p - 1
+    b_test3 = (t2 >= 0) & (t2 < tl.cast(T, tl.int64))
+    b_test4 = b_test3 & b_test & b_test2
+    b_test5 = b_test3 & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
+    alpha3 = tl.load(alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * alpha_stride_2), mask=b_inside & b_test4, other=0)
+    alpha4 = tl.load(alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * alpha_stride_2), mask=b_inside & b_test5, other=0)
+    b_test6 = input_lengths > 0
+    b_test7 = b_test & b_test2
+    chosen = tl.where(p == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+    chosen2 = tl.where(b_test6, tl.where(b_test4, alpha3, float("-inf")), chosen)
+    chosen3 = tl.where(b_test6, tl.where(b_test5, alpha4, float("-inf")), tl.where(p2 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+    max_value = maximum(chosen2, maximum(chosen3, float("-inf")))
+    exp_value = maybe_rough_exp(chosen2 - max_value, ROUGH)
+    exp_value2 = maybe_rough_exp(chosen3 - max_value, ROUGH)
+    quotient = divide(d_loss, exp_value + exp_value2 + maybe_rough_exp(float("-inf") - max_value, ROUGH))
     negated = -(quotient * exp_value2)
     negated2 = -(quotient * exp_value)
     for steps_taken in range(0, T):
         t = T - 1 - steps_taken
-        alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + b_index * alpha_stride_2), mask=b_inside & b_test4, other=0)
-        t_index = t + 1
-        t_test = t_index < T
+        alpha = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * alpha_stride_2), mask=b_inside & b_test7, other=0)
+        t3 = t + 1
+        t_test = t3 < T
         t_test2 = t > 0
-        t_index2 = t - 1
-        t_test3 = t_index2 >= 0
+        t4 = t - 1
+        t_test3 = t4 >= 0
         t_test4 = t_test2 & t_test3
-        chosen3 = tl.where(b_test, tl.where(b_test4, alpha, float("-inf")), chosen2)
-        test3 = b_index2 == tl.cast(t, tl.int64)
-        test16 = tl.cast(t, tl.int64) < input_lengths
+        chosen4 = tl.where(b_test6, tl.where(b_test7, alpha, float("-inf")), chosen)
+        test = t2 == tl.cast(t, tl.int64)
+        test2 = tl.cast(t, tl.int64) < input_lengths
         for element_start in range(0, P, BLOCK_ELEMENT):
             element = element_start + tl.arange(0, BLOCK_ELEMENT)[None, :]
             element_inside = (element < P) | (BLOCK_ELEMENT == 1)
-            element_index = element + 2
-            element_test = element_index < P
-            element_index2 = element + 1
-            element_test2 = element_index2 < P
-            element_index4 = element >> 1
-            element_index5 = element_index4 + 1
-            element_test4 = element_index5 < S
-            element_test6 = element_index4 < S
-            element_index7 = element_index2 >> 1
-            element_test10 = element_index7 < S
-            element_index8 = element - 1
-            element_test12 = element_index8 >= 0
-            element_index9 = element_index7 - 1
-            element_test13 = element_index9 < S
-            element_index10 = element - 2
-            element_test17 = element_index10 >= 0
-            element_index11 = element_index4 - 1
-            element_test18 = element_index11 < S
-            mask12 = b_inside & element_inside
-            alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element_index * alpha_stride_2), mask=b_inside & element_inside & element_test, other=0)
-            alpha5 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element_index2 * alpha_stride_2), mask=b_inside & element_inside & element_test2, other=0)
-            d_before = tl.load(d_before_ptr + (b * (P * T) + t_index * P + element_index), mask=t_test & b_inside & element_inside & element_test, other=0)
-            alpha6 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test, other=0)
-            alpha7 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index2 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test2, other=0)
-            targets = tl.load(targets_ptr + (b * targets_stride_0 + element_index5 * targets_stride_1), mask=b_inside & element_inside & element_test4, other=0).to(tl.int64)
-            targets2 = tl.load(targets_ptr + (b * targets_stride_0 + element_index4 * targets_stride_1), mask=b_inside & element_inside & element_test6, other=0).to(tl.int64)
-            alpha8 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element * alpha_stride_2), mask=t_test3 & b_inside & element_inside, other=0)
-            alpha9 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * alpha_stride_2), mask=mask12, other=0)
-            d_before2 = tl.load(d_before_ptr + (b * (P * T) + t_index * P + element_index2), mask=t_test & b_inside & element_inside & element_test2, other=0)
-            targets3 = tl.load(targets_ptr + (b * targets_stride_0 + element_index7 * targets_stride_1), mask=b_inside & element_inside & element_test10, other=0).to(tl.int64)
-            targets4 = tl.load(targets_ptr + (b * targets_stride_0 + element_index9 * targets_stride_1), mask=b_inside & element_inside & (element_index9 >= 0) & element_test13, other=0).to(tl.int64)
-            alpha10 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index8 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test12, other=0)
-            alpha11 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element_index8 * alpha_stride_2), mask=b_inside & element_inside & element_test12, other=0)
-            d_before3 = tl.load(d_before_ptr + (b * (P * T) + t_index * P + element), mask=t_test & b_inside & element_inside, other=0)
-            targets5 = tl.load(targets_ptr + (b * targets_stride_0 + element_index11 * targets_stride_1), mask=b_inside & element_inside & (element_index11 >= 0) & element_test18, other=0).to(tl.int64)
-            alpha12 = tl.load(alpha_ptr + (b * alpha_stride_0 + t_index2 * alpha_stride_1 + element_index10 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test17, other=0)
-            element_test3 = (element & 1) == 1
-            chosen15 = tl.where(element == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-            element_test9 = (element_index2 & 1) == 1
-            chosen23 = tl.where(element_index8 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
-            chosen4 = tl.where(b_test, alpha2, float("-inf"))
-            test6 = (maximum(chosen3, maximum(chosen4, float("-inf"))) != float("-inf")) & b_test & test3 & (b_index3 == tl.cast(element_index, tl.int64))
-            chosen11 = tl.where(b_test, alpha5, float("-inf"))
-            max_value5 = maximum(chosen11, float("-inf"))
-            test11 = (maximum(chosen4, max_value5) != float("-inf")) & b_test & test3 & (b_index == tl.cast(element_index, tl.int64))
-            d_alpha = tl.where(test6, negated, 0.0) + tl.where(test11, negated2, 0.0) + tl.where(t_test & (d_before != 0.0), d_before, 0.0)
+            p3 = element + 2
+            element_test = p3 < P
+            p4 = element + 1
+            element_test2 = p4 < P
+            s = element >> 1
+            s2 = s + 1
+            element_test3 = s2 < S
+            element_test4 = s < S
+            s3 = p4 >> 1
+            element_test5 = s3 < S
+            p5 = element - 1
+            element_test6 = p5 >= 0
+            s4 = s3 - 1
+            element_test7 = s4 < S
+            p6 = element - 2
+            element_test8 = p6 >= 0
+            s5 = s - 1
+            element_test9 = s5 < S
+            mask = b_inside & element_inside
+            alpha2 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * alpha_stride_2), mask=b_inside & element_inside & element_test, other=0)
+            alpha5 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p4 * alpha_stride_2), mask=b_inside & element_inside & element_test2, other=0)
+            d_before = tl.load(d_before_ptr + (b * (P * T) + t3 * P + p3), mask=t_test & b_inside & element_inside & element_test, other=0)
+            alpha6 = tl.load(alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p3 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test, other=0)
+            alpha7 = tl.load(alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p4 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test2, other=0)
+            targets = tl.load(targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), mask=b_inside & element_inside & element_test3, other=0).to(tl.int64)
+            targets2 = tl.load(targets_ptr + (b * targets_stride_0 + s * targets_stride_1), mask=b_inside & element_inside & element_test4, other=0).to(tl.int64)
+            alpha8 = tl.load(alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + element * alpha_stride_2), mask=t_test3 & b_inside & element_inside, other=0)
+            alpha9 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * alpha_stride_2), mask=mask, other=0)
+            d_before2 = tl.load(d_before_ptr + (b * (P * T) + t3 * P + p4), mask=t_test & b_inside & element_inside & element_test2, other=0)
+            targets3 = tl.load(targets_ptr + (b * targets_stride_0 + s3 * targets_stride_1), mask=b_inside & element_inside & element_test5, other=0).to(tl.int64)
+            targets4 = tl.load(targets_ptr + (b * targets_stride_0 + s4 * targets_stride_1), mask=b_inside & element_inside & (s4 >= 0) & element_test7, other=0).to(tl.int64)
+            alpha10 = tl.load(alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p5 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test6, other=0)
+            alpha11 = tl.load(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p5 * alpha_stride_2), mask=b_inside & element_inside & element_test6, other=0)
+            d_before3 = tl.load(d_before_ptr + (b * (P * T) + t3 * P + element), mask=t_test & b_inside & element_inside, other=0)
+            targets5 = tl.load(targets_ptr + (b * targets_stride_0 + s5 * targets_stride_1), mask=b_inside & element_inside & (s5 >= 0) & element_test9, other=0).to(tl.int64)
+            alpha12 = tl.load(alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p6 * alpha_stride_2), mask=t_test3 & b_inside & element_inside & element_test8, other=0)
+            element_test10 = (element & 1) == 1
+            chosen5 = tl.where(element == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+            element_test11 = (p4 & 1) == 1
+            chosen6 = tl.where(p5 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real))
+            chosen7 = tl.where(b_test6, alpha2, float("-inf"))
+            test3 = (maximum(chosen4, maximum(chosen7, float("-inf"))) != float("-inf")) & b_test6 & test & (p2 == tl.cast(p3, tl.int64))
+            chosen8 = tl.where(b_test6, alpha5, float("-inf"))
+            max_value2 = maximum(chosen8, float("-inf"))
+            test4 = (maximum(chosen7, max_value2) != float("-inf")) & b_test6 & test & (p == tl.cast(p3, tl.int64))
+            d_alpha = tl.where(test3, negated, 0.0) + tl.where(test4, negated2, 0.0) + tl.where(t_test & (d_before != 0.0), d_before, 0.0)
             before = tl.where(t_test4, alpha6, float("-inf"))
             before2 = tl.where(t_test4, alpha7, float("-inf"))
-            label = tl.where(element_test3 & element_test6, targets2, tl.cast(blank, tl.int64))
-            test20 = tl.where(element_test3 & element_test4, targets, tl.cast(blank, tl.int64)) != label
-            may_skip = element_test3 & test20
-            before3 = tl.where(t_test2, tl.where(t_test3, alpha8, float("-inf")), chosen15)
-            chosen16 = tl.where(may_skip, before3, float("-inf"))
-            max_value8 = maximum(before, maximum(before2, chosen16))
-            test22 = element_test & (d_alpha != 0.0) & test16 & (tl.cast(element_index, tl.int64) <= b_index) & (max_value8 != float("-inf"))
-            exp_value6 = maybe_rough_exp(chosen16 - max_value8, ROUGH)
-            product3 = d_alpha / (maybe_rough_exp(before - max_value8, ROUGH) + maybe_rough_exp(before2 - max_value8, ROUGH) + exp_value6) * exp_value6
-            test29 = (maximum(chosen3, max_value5) != float("-inf")) & b_test & test3 & (b_index3 == tl.cast(element_index2, tl.int64))
-            chosen19 = tl.where(b_test, alpha9, chosen15)
-            max_value10 = maximum(chosen19, float("-inf"))
-            test34 = (maximum(chosen11, max_value10) != float("-inf")) & b_test & test3 & (b_index == tl.cast(element_index2, tl.int64))
-            d_alpha2 = tl.where(test29, negated, 0.0) + tl.where(test34, negated2, 0.0) + tl.where(t_test & (d_before2 != 0.0), d_before2, 0.0)
-            test42 = tl.where(element_test9 & element_test10, targets3, tl.cast(blank, tl.int64)) != tl.where(element_test12, tl.where(element_test9 & element_test13, targets4, tl.cast(blank, tl.int64)), -1)
-            may_skip2 = element_test9 & test42
-            before4 = tl.where(t_test2, tl.where(t_test3, alpha10, float("-inf")), chosen23)
-            chosen24 = tl.where(may_skip2 & element_test12, before4, float("-inf"))
-            max_value13 = maximum(before2, maximum(before3, chosen24))
-            test45 = element_test2 & (d_alpha2 != 0.0) & test16 & (tl.cast(element_index2, tl.int64) <= b_index) & (max_value13 != float("-inf"))
-            exp_value8 = maybe_rough_exp(before3 - max_value13, ROUGH)
-            product4 = d_alpha2 / (maybe_rough_exp(before2 - max_value13, ROUGH) + exp_value8 + maybe_rough_exp(chosen24 - max_value13, ROUGH)) * exp_value8
-            test50 = (maximum(chosen3, max_value10) != float("-inf")) & b_test & test3 & (b_index3 == tl.cast(element, tl.int64))
-            test53 = (maximum(chosen19, maximum(tl.where(b_test, tl.where(element_test12, alpha11, float("-inf")), chosen23), float("-inf"))) != float("-inf")) & b_test & test3
-            total10 = tl.where(test50, negated, 0.0) + tl.where(test53 & (b_index == tl.cast(element, tl.int64)), negated2, 0.0)
-            d_alpha3 = total10 + tl.where(t_test & (d_before3 != 0.0), d_before3, 0.0)
-            chosen31 = tl.where(element_test12, before4, float("-inf"))
-            label2 = tl.where(element_test3 & element_test18, targets5, tl.cast(blank, tl.int64))
-            may_skip3 = element_test3 & (label != tl.where(element_test17, label2, -1))
-            before5 = tl.where(t_test2, tl.where(t_test3, alpha12, float("-inf")), tl.where(element_index10 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
-            chosen34 = tl.where(may_skip3 & element_test17, before5, float("-inf"))
-            max_value18 = maximum(before3, maximum(chosen31, chosen34))
-            test65 = (d_alpha3 != 0.0) & test16 & (tl.cast(element, tl.int64) <= b_index) & (max_value18 != float("-inf"))
-            exp_value10 = maybe_rough_exp(before3 - max_value18, ROUGH)
-            product5 = d_alpha3 / (exp_value10 + maybe_rough_exp(chosen31 - max_value18, ROUGH) + maybe_rough_exp(chosen34 - max_value18, ROUGH)) * exp_value10
-            total13 = tl.where(test22 & element_test3 & test20, product3, 0.0) + tl.where(test45, product4, 0.0) + tl.where(test65, product5, 0.0)
-            tl.store(d_before_ptr + (b * (P * T) + t * P + element), total13, mask=mask12)
+            label = tl.where(element_test10 & element_test4, targets2, tl.cast(blank, tl.int64))
+            test5 = tl.where(element_test10 & element_test3, targets, tl.cast(blank, tl.int64)) != label
+            may_skip = element_test10 & test5
+            before3 = tl.where(t_test2, tl.where(t_test3, alpha8, float("-inf")), chosen5)
+            chosen9 = tl.where(may_skip, before3, float("-inf"))
+            max_value3 = maximum(before, maximum(before2, chosen9))
+            test6 = element_test & (d_alpha != 0.0) & test2 & (tl.cast(p3, tl.int64) <= p) & (max_value3 != float("-inf"))
+            exp_value3 = maybe_rough_exp(chosen9 - max_value3, ROUGH)
+            product = d_alpha / (maybe_rough_exp(before - max_value3, ROUGH) + maybe_rough_exp(before2 - max_value3, ROUGH) + exp_value3) * exp_value3
+            test7 = (maximum(chosen4, max_value2) != float("-inf")) & b_test6 & test & (p2 == tl.cast(p4, tl.int64))
+            chosen10 = tl.where(b_test6, alpha9, chosen5)
+            max_value4 = maximum(chosen10, float("-inf"))
+            test8 = (maximum(chosen8, max_value4) != float("-inf")) & b_test6 & test & (p == tl.cast(p4, tl.int64))
+            d_alpha2 = tl.where(test7, negated, 0.0) + tl.where(test8, negated2, 0.0) + tl.where(t_test & (d_before2 != 0.0), d_before2, 0.0)
+            test9 = tl.where(element_test11 & element_test5, targets3, tl.cast(blank, tl.int64)) != tl.where(element_test6, tl.where(element_test11 & element_test7, targets4, tl.cast(blank, tl.int64)), -1)
+            may_skip2 = element_test11 & test9
+            before4 = tl.where(t_test2, tl.where(t_test3, alpha10, float("-inf")), chosen6)
+            chosen11 = tl.where(may_skip2 & element_test6, before4, float("-inf"))
+            max_value5 = maximum(before2, maximum(before3, chosen11))
+            test10 = element_test2 & (d_alpha2 != 0.0) & test2 & (tl.cast(p4, tl.int64) <= p) & (max_value5 != float("-inf"))
+            exp_value4 = maybe_rough_exp(before3 - max_value5, ROUGH)
+            product2 = d_alpha2 / (maybe_rough_exp(before2 - max_value5, ROUGH) + exp_value4 + maybe_rough_exp(chosen11 - max_value5, ROUGH)) * exp_value4
+            test11 = (maximum(chosen4, max_value4) != float("-inf")) & b_test6 & test & (p2 == tl.cast(element, tl.int64))
+            test12 = (maximum(chosen10, maximum(tl.where(b_test6, tl.where(element_test6, alpha11, float("-inf")), chosen6), float("-inf"))) != float("-inf")) & b_test6 & test
+            total = tl.where(test11, negated, 0.0) + tl.where(test12 & (p == tl.cast(element, tl.int64)), negated2, 0.0)
+            d_alpha3 = total + tl.where(t_test & (d_before3 != 0.0), d_before3, 0.0)
+            chosen12 = tl.where(element_test6, before4, float("-inf"))
+            label2 = tl.where(element_test10 & element_test9, targets5, tl.cast(blank, tl.int64))
+            may_skip3 = element_test10 & (label != tl.where(element_test8, label2, -1))
+            before5 = tl.where(t_test2, tl.where(t_test3, alpha12, float("-inf")), tl.where(p6 == 0, tl.full((), 0.0, real), tl.full((), float("-inf"), real)))
+            chosen13 = tl.where(may_skip3 & element_test8, before5, float("-inf"))
+            max_value6 = maximum(before3, maximum(chosen12, chosen13))
+            test13 = (d_alpha3 != 0.0) & test2 & (tl.cast(element, tl.int64) <= p) & (max_value6 != float("-inf"))
+            exp_value5 = maybe_rough_exp(before3 - max_value6, ROUGH)
+            product3 = d_alpha3 / (exp_value5 + maybe_rough_exp(chosen12 - max_value6, ROUGH) + maybe_rough_exp(chosen13 - max_value6, ROUGH)) * exp_value5
+            d_before4 = tl.where(test6 & element_test10 & test5, product, 0.0) + tl.where(test10, product2, 0.0) + tl.where(test13, product3, 0.0)
+            tl.store(d_before_ptr + (b * (P * T) + t * P + element), d_before4, mask=mask)
         tl.debug_barrier()
 
 
@@ -770,6 +770,27 @@ def check_params(params):
     return {"blank": blank}
 
 
+def d_log_probs_total_tiles(card, vector, T, B, C):
+    is_small = T * B * C < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
+    return BLOCK_T, BLOCK_B, BLOCK_C
+
+
+def d_log_probs_total_scatter_tiles(card, vector, B, T, P):
+    is_small = B * T * P < 1048576
+    factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks = fill(elements, B, T, P)
+    BLOCK_B = blocks[0]
+    BLOCK_P = blocks[2]
+    factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    t_factor = min(factor2, power_below(power_above(T) // blocks[1]))
+    BLOCK_T = blocks[1] * t_factor
+    return BLOCK_B, BLOCK_P, BLOCK_T
+
+
 def plan_forward(call):
     B, P, T, blank, S, targets, C, alpha, input_lengths, log_probs, target_lengths, loss = call[
         "B P T blank S targets C alpha input_lengths log_probs target_lengths loss"
@@ -778,12 +799,12 @@ def plan_forward(call):
         INDEX = "int32" if max(call.reach, (P + 1) // 2 * 2, max(T, 1), blank) <= 1073741824 else "int64"
         for alpha_step in range(0, max(T, 1), 1):
             VECTOR = math.gcd(8, S, (P + 1) // 2, targets.strides[0])
-            BLOCK_B, BLOCK_P_OUTER = fill(512, B, (P + 1) // 2)
+            p_outer_count = (P + 1) // 2
+            BLOCK_B, BLOCK_P_OUTER = fill(512, B, p_outer_count)
             call.launch(
-                ctc_loss_forward_alpha, cdiv(B, BLOCK_B) * cdiv((P + 1) // 2, BLOCK_P_OUTER),
-                "log_probs targets input_lengths target_lengths alpha", B, C, P, (P + 1) // 2, S, T, alpha_step,
-                alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, input_lengths.strides[0],
-                log_probs.strides[0], log_probs.strides[1], log_probs.strides[2], target_lengths.strides[0],
+                ctc_loss_forward_alpha, cdiv(B, BLOCK_B) * cdiv(p_outer_count, BLOCK_P_OUTER),
+                "log_probs targets input_lengths target_lengths alpha", B, C, P, p_outer_count, S, T, alpha_step,
+                *alpha.strides[:3], blank, input_lengths.strides[0], *log_probs.strides[:3], target_lengths.strides[0],
                 targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_P_OUTER, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(loss) <= 2, num_warps=2,
             )
@@ -795,9 +816,8 @@ def plan_forward(call):
         BLOCK_B = power_below(elements)
         call.launch(
             ctc_loss_forward_loss, cdiv(B, BLOCK_B), "input_lengths target_lengths loss alpha", B, P, T,
-            alpha.strides[0], alpha.strides[1], alpha.strides[2], input_lengths.strides[0], loss.strides[0],
-            target_lengths.strides[0], BLOCK_B, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(loss) <= 2,
+            *alpha.strides[:3], input_lengths.strides[0], loss.strides[0], target_lengths.strides[0], BLOCK_B, VECTOR,
+            INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
         )
     else:
         INDEX = "int32" if max(call.reach, blank) <= 1073741824 else "int64"
@@ -808,10 +828,9 @@ def plan_forward(call):
         warps = max(min(elements // 32, 16), 1)
         call.launch(
             ctc_loss_forward_alpha2, cdiv(B, BLOCK_B), "log_probs targets input_lengths target_lengths alpha", B, C, P,
-            S, T, alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, input_lengths.strides[0],
-            log_probs.strides[0], log_probs.strides[1], log_probs.strides[2], target_lengths.strides[0],
-            targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_ELEMENT, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
+            S, T, *alpha.strides[:3], blank, input_lengths.strides[0], *log_probs.strides[:3],
+            target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_ELEMENT, VECTOR, INDEX,
+            call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
         )
         VECTOR = math.gcd(8, B)
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
@@ -821,9 +840,8 @@ def plan_forward(call):
         BLOCK_B = power_below(elements)
         call.launch(
             ctc_loss_forward_loss, cdiv(B, BLOCK_B), "input_lengths target_lengths loss alpha", B, P, T,
-            alpha.strides[0], alpha.strides[1], alpha.strides[2], input_lengths.strides[0], loss.strides[0],
-            target_lengths.strides[0], BLOCK_B, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(loss) <= 2,
+            *alpha.strides[:3], input_lengths.strides[0], loss.strides[0], target_lengths.strides[0], BLOCK_B, VECTOR,
+            INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
         )
 
 
@@ -836,29 +854,26 @@ def plan_backward(call):
         call.allocate("d_before", B * T * P, call.wide)
         for d_before_step in range(0, max(T, 1), 1):
             VECTOR = math.gcd(8, S, (P + 1) // 2, targets.strides[0])
-            BLOCK_B, BLOCK_P_OUTER = fill(512, B, (P + 1) // 2)
+            p_outer_count = (P + 1) // 2
+            BLOCK_B, BLOCK_P_OUTER = fill(512, B, p_outer_count)
             call.launch(
-                ctc_loss_backward_d_before, cdiv(B, BLOCK_B) * cdiv((P + 1) // 2, BLOCK_P_OUTER),
-                "targets input_lengths target_lengths d_loss alpha d_before", B, P, (P + 1) // 2, S, T,
-                alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, d_before_step, known(d_loss.strides[0]),
-                input_lengths.strides[0], target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B,
-                BLOCK_P_OUTER, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2,
-                num_warps=2,
+                ctc_loss_backward_d_before, cdiv(B, BLOCK_B) * cdiv(p_outer_count, BLOCK_P_OUTER),
+                "targets input_lengths target_lengths d_loss alpha d_before", B, P, p_outer_count, S, T,
+                *alpha.strides[:3], blank, d_before_step, known(d_loss.strides[0]), input_lengths.strides[0],
+                target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_P_OUTER, VECTOR,
+                INDEX, call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2, num_warps=2,
             )
-        factor = 1 if B * C * T < 1048576 else 2
-        BLOCK_T_B_C = factor * 512
+        t_b_c_count = B * C * T
+        BLOCK_T_B_C = (1 if t_b_c_count < 1048576 else 2) * 512
         call.allocate("d_log_probs_total", T * B * C, call.wide)
         call.launch(
-            ctc_loss_backward_d_log_probs_total, cdiv(B * C * T, BLOCK_T_B_C), "d_log_probs_total", B, C, T,
+            ctc_loss_backward_d_log_probs_total, cdiv(t_b_c_count, BLOCK_T_B_C), "d_log_probs_total", B, C, T,
             BLOCK_T_B_C, INDEX, call.wide,
         )
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 4)
-            is_small = T * B * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
+            BLOCK_T, BLOCK_B, BLOCK_C = d_log_probs_total_tiles(call.card, vector, T, B, C)
             call.allocate("d_log_probs_total", T * B * C, call.wide)
             call.launch(
                 ctc_loss_backward_d_log_probs_total2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
@@ -866,22 +881,13 @@ def plan_backward(call):
             )
         VECTOR = math.gcd(8, P, alpha.strides[0], alpha.strides[1])
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
-        is_small = B * T * P < 1048576
-        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, B, T, P)
-        BLOCK_B = blocks[0]
-        BLOCK_P = blocks[2]
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        t_factor = min(factor2, power_below(power_above(T) // blocks[1]))
-        BLOCK_T = blocks[1] * t_factor
+        BLOCK_B, BLOCK_P, BLOCK_T = d_log_probs_total_scatter_tiles(call.card, vector, B, T, P)
         call.launch(
             ctc_loss_backward_d_log_probs_total_scatter, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(P, BLOCK_P),
             "targets input_lengths target_lengths d_loss alpha d_before d_log_probs_total", B, C, P, S, T,
-            alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, known(d_loss.strides[0]),
-            input_lengths.strides[0], target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B,
-            BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2,
-            atomic=True,
+            *alpha.strides[:3], blank, known(d_loss.strides[0]), input_lengths.strides[0], target_lengths.strides[0],
+            targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(d_log_probs) <= 2, atomic=True,
         )
         if (
             d_log_probs.strides[0] == B * d_log_probs.strides[1]
@@ -889,25 +895,22 @@ def plan_backward(call):
         ):
             VECTOR = math.gcd(8, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            is_small = B * C * T < 1048576
+            is_small = t_b_c_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_T_B_C = power_below(elements)
             call.launch(
-                ctc_loss_backward_d_log_probs, cdiv(B * C * T, BLOCK_T_B_C), "d_log_probs d_log_probs_total", B, C, T,
+                ctc_loss_backward_d_log_probs, cdiv(t_b_c_count, BLOCK_T_B_C), "d_log_probs d_log_probs_total", B, C, T,
                 d_log_probs.strides[2], BLOCK_T_B_C, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, C, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            is_small = T * B * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
+            BLOCK_T, BLOCK_B, BLOCK_C = d_log_probs_total_tiles(call.card, vector, T, B, C)
             call.launch(
                 ctc_loss_backward_d_log_probs2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
-                "d_log_probs d_log_probs_total", B, C, T, d_log_probs.strides[0], d_log_probs.strides[1],
-                d_log_probs.strides[2], BLOCK_B, BLOCK_C, BLOCK_T, VECTOR, INDEX, call.wide,
+                "d_log_probs d_log_probs_total", B, C, T, *d_log_probs.strides[:3], BLOCK_B, BLOCK_C, BLOCK_T, VECTOR,
+                INDEX, call.wide,
             )
     else:
         INDEX = "int32" if max(call.reach, blank) <= 1073741824 else "int64"
@@ -919,25 +922,21 @@ def plan_backward(call):
         call.allocate("d_before", B * T * P, call.wide)
         call.launch(
             ctc_loss_backward_d_before2, cdiv(B, BLOCK_B), "targets input_lengths target_lengths d_loss alpha d_before",
-            B, P, S, T, alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, known(d_loss.strides[0]),
-            input_lengths.strides[0], target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B,
-            BLOCK_ELEMENT, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2,
-            num_warps=warps,
+            B, P, S, T, *alpha.strides[:3], blank, known(d_loss.strides[0]), input_lengths.strides[0],
+            target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_ELEMENT, VECTOR, INDEX,
+            call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2, num_warps=warps,
         )
-        factor = 1 if B * C * T < 1048576 else 2
-        BLOCK_T_B_C = factor * 512
+        t_b_c_count = B * C * T
+        BLOCK_T_B_C = (1 if t_b_c_count < 1048576 else 2) * 512
         call.allocate("d_log_probs_total", T * B * C, call.wide)
         call.launch(
-            ctc_loss_backward_d_log_probs_total, cdiv(B * C * T, BLOCK_T_B_C), "d_log_probs_total", B, C, T,
+            ctc_loss_backward_d_log_probs_total, cdiv(t_b_c_count, BLOCK_T_B_C), "d_log_probs_total", B, C, T,
             BLOCK_T_B_C, INDEX, call.wide,
         )
         if False:
             VECTOR = math.gcd(8, C)
             vector = min(VECTOR, 4)
-            is_small = T * B * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
+            BLOCK_T, BLOCK_B, BLOCK_C = d_log_probs_total_tiles(call.card, vector, T, B, C)
             call.allocate("d_log_probs_total", T * B * C, call.wide)
             call.launch(
                 ctc_loss_backward_d_log_probs_total2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
@@ -945,22 +944,13 @@ def plan_backward(call):
             )
         VECTOR = math.gcd(8, P, alpha.strides[0], alpha.strides[1])
         vector = min(VECTOR, 16 // itemsize(alpha)) if alpha.strides[2] == 1 else 1
-        is_small = B * T * P < 1048576
-        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, B, T, P)
-        BLOCK_B = blocks[0]
-        BLOCK_P = blocks[2]
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        t_factor = min(factor2, power_below(power_above(T) // blocks[1]))
-        BLOCK_T = blocks[1] * t_factor
+        BLOCK_B, BLOCK_P, BLOCK_T = d_log_probs_total_scatter_tiles(call.card, vector, B, T, P)
         call.launch(
             ctc_loss_backward_d_log_probs_total_scatter, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(P, BLOCK_P),
             "targets input_lengths target_lengths d_loss alpha d_before d_log_probs_total", B, C, P, S, T,
-            alpha.strides[0], alpha.strides[1], alpha.strides[2], blank, known(d_loss.strides[0]),
-            input_lengths.strides[0], target_lengths.strides[0], targets.strides[0], targets.strides[1], BLOCK_B,
-            BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_log_probs) <= 2,
-            atomic=True,
+            *alpha.strides[:3], blank, known(d_loss.strides[0]), input_lengths.strides[0], target_lengths.strides[0],
+            targets.strides[0], targets.strides[1], BLOCK_B, BLOCK_P, BLOCK_T, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(d_log_probs) <= 2, atomic=True,
         )
         if (
             d_log_probs.strides[0] == B * d_log_probs.strides[1]
@@ -968,25 +958,22 @@ def plan_backward(call):
         ):
             VECTOR = math.gcd(8, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            is_small = B * C * T < 1048576
+            is_small = t_b_c_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_T_B_C = power_below(elements)
             call.launch(
-                ctc_loss_backward_d_log_probs, cdiv(B * C * T, BLOCK_T_B_C), "d_log_probs d_log_probs_total", B, C, T,
+                ctc_loss_backward_d_log_probs, cdiv(t_b_c_count, BLOCK_T_B_C), "d_log_probs d_log_probs_total", B, C, T,
                 d_log_probs.strides[2], BLOCK_T_B_C, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, C, d_log_probs.strides[0], d_log_probs.strides[1])
             vector = min(VECTOR, 4)
-            is_small = T * B * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_T, BLOCK_B, BLOCK_C = fill(elements, T, B, C)
+            BLOCK_T, BLOCK_B, BLOCK_C = d_log_probs_total_tiles(call.card, vector, T, B, C)
             call.launch(
                 ctc_loss_backward_d_log_probs2, cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C),
-                "d_log_probs d_log_probs_total", B, C, T, d_log_probs.strides[0], d_log_probs.strides[1],
-                d_log_probs.strides[2], BLOCK_B, BLOCK_C, BLOCK_T, VECTOR, INDEX, call.wide,
+                "d_log_probs d_log_probs_total", B, C, T, *d_log_probs.strides[:3], BLOCK_B, BLOCK_C, BLOCK_T, VECTOR,
+                INDEX, call.wide,
             )
 
 
@@ -1449,7 +1436,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Atomics)(
-    "c57b6629657e",
+    "4b1a9b90b529",
     Planner(check_params, bind),
     name="ctc_loss_0f777baf86b7",
     inputs=("log_probs", "targets", "input_lengths", "target_lengths"),

@@ -246,21 +246,21 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_rows_y_sum_total(
   const int thread = threadIdx.x;
   const int b_lane = thread / 32;
   const int segment_lane = thread % 32;
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 31) >> 5, segment_tiles_inverse};
+  const int T_count = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count + 31) >> 5, segment_tiles_inverse};
   const int b = program / by_segment_tiles * 2 + b_lane;
   const int segment = program % by_segment_tiles * 32 + segment_lane;
   const bool b_inside = b < B;
-  const bool segment_inside = segment < T_count2;
+  const bool segment_inside = segment < T_count;
   float y_sum_total_before = 0.0f;
   const int segment_index = segment * 256;
   for (int t_start = 0; t_start < 256; t_start += 16) {
     float x_series[16];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + turn, 256 - 1);
+      const int t = segment_index + minimum(t_start + turn, 256 - 1);
       float x;
-      load<1>(&x, x_ptr + (b * T + index), b_inside && segment_inside && index < T);
+      load<1>(&x, x_ptr + (b * T + t), b_inside && segment_inside && t < T);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -268,7 +268,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_rows_y_sum_total(
       const bool is_kept = t_start + turn2 < 256;
       const float y_sum_total = y_sum_total_before + x_series[turn2];
       if (minimum(t_start + turn2, 256 - 1) == 255) {
-        if (is_kept && b_inside && segment_inside) y_sum_total_ptr[b * T_count2 + segment] = y_sum_total;
+        if (is_kept && b_inside && segment_inside) y_sum_total_ptr[b * T_count + segment] = y_sum_total;
       }
       y_sum_total_before = y_sum_total;
     }
@@ -340,20 +340,20 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_long_rows_y_sum_total(
     const float* __restrict__ x_ptr, float* __restrict__ y_sum_total_ptr, int T, long long segment_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 63) >> 6, segment_tiles_inverse};
+  const int T_count = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count + 63) >> 6, segment_tiles_inverse};
   const int segment = program % by_segment_tiles * 64 + thread;
   const int b = program / by_segment_tiles;
-  const bool segment_inside = segment < T_count2;
+  const bool segment_inside = segment < T_count;
   float y_sum_total_before = 0.0f;
   const int segment_index = segment * 256;
   for (int t_start = 0; t_start < 256; t_start += 16) {
     float x_series[16];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + turn, 256 - 1);
+      const int t = segment_index + minimum(t_start + turn, 256 - 1);
       float x;
-      load<1>(&x, x_ptr + (b * T + index), segment_inside && index < T);
+      load<1>(&x, x_ptr + (b * T + t), segment_inside && t < T);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -361,7 +361,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_forward_long_rows_y_sum_total(
       const bool is_kept = t_start + turn2 < 256;
       const float y_sum_total = y_sum_total_before + x_series[turn2];
       if (minimum(t_start + turn2, 256 - 1) == 255) {
-        if (is_kept && segment_inside) y_sum_total_ptr[b * T_count2 + segment] = y_sum_total;
+        if (is_kept && segment_inside) y_sum_total_ptr[b * T_count + segment] = y_sum_total;
       }
       y_sum_total_before = y_sum_total;
     }
@@ -391,9 +391,9 @@ __global__ void __launch_bounds__(256, 1) cumsum_forward_y_sum_total(
     real x_series[16];
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
-      const Index index = segment_index + minimum(t_start + turn, 256 - 1);
+      const Index t = segment_index + minimum(t_start + turn, 256 - 1);
       real x;
-      load_data<1>(&x, x_ptr + (x_offset + index * unit_stride<VECTOR>(x_stride_1)), b_inside && segment_inside && index < T);
+      load_data<1>(&x, x_ptr + (x_offset + t * unit_stride<VECTOR>(x_stride_1)), b_inside && segment_inside && t < T);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -513,12 +513,12 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_rows_d_x_sum_total(
   const int thread = threadIdx.x;
   const int b_lane = thread / 32;
   const int segment_lane = thread % 32;
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 31) >> 5, segment_tiles_inverse};
+  const int T_count = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count + 31) >> 5, segment_tiles_inverse};
   const int b = program / by_segment_tiles * 2 + b_lane;
   const int segment = program % by_segment_tiles * 32 + segment_lane;
   const bool b_inside = b < B;
-  const bool segment_inside = segment < T_count2;
+  const bool segment_inside = segment < T_count;
   float d_x_sum_total_before = 0.0f;
   const int segment_index = segment * 256;
   for (int steps_taken = 0; steps_taken < 256; steps_taken += 16) {
@@ -526,9 +526,9 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_rows_d_x_sum_total(
     float d_y_series[16];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(s_start + (15 - turn), 256 - 1);
+      const int t = segment_index + minimum(s_start + (15 - turn), 256 - 1);
       float d_y;
-      load<1>(&d_y, d_y_ptr + (b * T + index), b_inside && segment_inside && index < T);
+      load<1>(&d_y, d_y_ptr + (b * T + t), b_inside && segment_inside && t < T);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
@@ -537,7 +537,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_rows_d_x_sum_total(
       const bool is_kept = s_start + (15 - turn2) < 256;
       const float d_x_sum_total = (s2 + 1 < 256 ? d_x_sum_total_before : 0.0f) + d_y_series[turn2];
       if (s2 == 0) {
-        if (is_kept && b_inside && segment_inside) d_x_sum_total_ptr[b * T_count2 + segment] = d_x_sum_total;
+        if (is_kept && b_inside && segment_inside) d_x_sum_total_ptr[b * T_count + segment] = d_x_sum_total;
       }
       d_x_sum_total_before = d_x_sum_total;
     }
@@ -614,11 +614,11 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_long_rows_d_x_sum_total
     const float* __restrict__ d_y_ptr, float* __restrict__ d_x_sum_total_ptr, int T, long long segment_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 63) >> 6, segment_tiles_inverse};
+  const int T_count = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count + 63) >> 6, segment_tiles_inverse};
   const int segment = program % by_segment_tiles * 64 + thread;
   const int b = program / by_segment_tiles;
-  const bool segment_inside = segment < T_count2;
+  const bool segment_inside = segment < T_count;
   float d_x_sum_total_before = 0.0f;
   const int segment_index = segment * 256;
   for (int steps_taken = 0; steps_taken < 256; steps_taken += 16) {
@@ -626,9 +626,9 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_long_rows_d_x_sum_total
     float d_y_series[16];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(s_start + (15 - turn), 256 - 1);
+      const int t = segment_index + minimum(s_start + (15 - turn), 256 - 1);
       float d_y;
-      load<1>(&d_y, d_y_ptr + (b * T + index), segment_inside && index < T);
+      load<1>(&d_y, d_y_ptr + (b * T + t), segment_inside && t < T);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
@@ -636,7 +636,7 @@ __global__ void __launch_bounds__(64, 1) cumsum_backward_long_rows_d_x_sum_total
       const int s2 = minimum(s_start + (15 - turn2), 256 - 1);
       const bool is_kept = s_start + (15 - turn2) < 256;
       const float d_x_sum_total = (s2 + 1 < 256 ? d_x_sum_total_before : 0.0f) + d_y_series[turn2];
-      if (s2 == 0) if (is_kept && segment_inside) d_x_sum_total_ptr[b * T_count2 + segment] = d_x_sum_total;
+      if (s2 == 0) if (is_kept && segment_inside) d_x_sum_total_ptr[b * T_count + segment] = d_x_sum_total;
       d_x_sum_total_before = d_x_sum_total;
     }
   }
@@ -666,9 +666,9 @@ __global__ void __launch_bounds__(256, 1) cumsum_backward_d_x_sum_total(
     real d_y_series[16];
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
-      const Index index = segment_index + minimum(s_start + (15 - turn), 256 - 1);
+      const Index t = segment_index + minimum(s_start + (15 - turn), 256 - 1);
       real d_y;
-      load_data<1>(&d_y, d_y_ptr + (d_y_offset + index * unit_stride<VECTOR>(d_y_stride_1)), b_inside && segment_inside && index < T);
+      load_data<1>(&d_y, d_y_ptr + (d_y_offset + t * unit_stride<VECTOR>(d_y_stride_1)), b_inside && segment_inside && t < T);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
@@ -1128,7 +1128,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1136,8 +1142,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1164,6 +1170,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1321,65 +1330,64 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == T || B <= 1) && (x.stride[1] == 1 || T <= 1) &&
-                             y.address % 16 == 0 && (y.group_stride[0] == T || B <= 1) &&
-                             (y.stride[1] == 1 || T <= 1) && T % 4 == 0 && B <= 1073741824 && T <= 1073741824 &&
-                             x.span < 2147483647 && y.span < 2147483647 && (T + 255) / 256 * B <= 1073741824 && B >= 16;
 
-    // rows
-    if (may_be_fast && T <= 92681 && (T + 255) / 256 >= 8) {
-      Buffer y_sum_total, y_sum_ends;
-      y_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_forward_rows_y_sum_total, (B + 1) / 2 * (((T + 255) / 256 + 31) / 32), 64, x, y_sum_total, B, T,
-             floor_quotient(4611686018427387904, ((T + 255) / 256 + 31) / 32) + 1);
-      y_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_forward_rows_y_sum_ends, (B + 31) / 32, 32, y_sum_total, y_sum_ends, B, T);
-      launch(plan, cumsum_forward_rows_y_sum, (B + 63) / 64 * ((T + 255) / 256), 64, x, y, y_sum_ends, B, T,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == T || B <= 1) && (x.stride[1] == 1 || T <= 1) && y.address % 16 == 0 &&
+        (y.group_stride[0] == T || B <= 1) && (y.stride[1] == 1 || T <= 1) && T % 4 == 0 && B <= 1073741824 &&
+        T <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && (T + 255) / 256 * B <= 1073741824 && B >= 16) {
+      // rows
+      if (T <= 92681 && (T + 255) / 256 >= 8) {
+        Buffer y_sum_total, y_sum_ends;
+        y_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_forward_rows_y_sum_total, (B + 1) / 2 * (((T + 255) / 256 + 31) / 32), 64, x, y_sum_total,
+               B, T, inverse_of(((T + 255) / 256 + 31) / 32));
+        y_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_forward_rows_y_sum_ends, (B + 31) / 32, 32, y_sum_total, y_sum_ends, B, T);
+        launch(plan, cumsum_forward_rows_y_sum, (B + 63) / 64 * ((T + 255) / 256), 64, x, y, y_sum_ends, B, T,
+               inverse_of((T + 255) / 256));
+        return;
+      }
 
-    // long_rows
-    if (may_be_fast && (T + 255) / 256 >= 16) {
-      Buffer y_sum_total, y_sum_ends;
-      y_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_forward_long_rows_y_sum_total, B * (((T + 255) / 256 + 63) / 64), 64, x, y_sum_total, T,
-             floor_quotient(4611686018427387904, ((T + 255) / 256 + 63) / 64) + 1);
-      y_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_forward_rows_y_sum_ends, (B + 31) / 32, 32, y_sum_total, y_sum_ends, B, T);
-      launch(plan, cumsum_forward_rows_y_sum, (B + 63) / 64 * ((T + 255) / 256), 64, x, y, y_sum_ends, B, T,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
+      // long_rows
+      if ((T + 255) / 256 >= 16) {
+        Buffer y_sum_total, y_sum_ends;
+        y_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_forward_long_rows_y_sum_total, B * (((T + 255) / 256 + 63) / 64), 64, x, y_sum_total, T,
+               inverse_of(((T + 255) / 256 + 63) / 64));
+        y_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_forward_rows_y_sum_ends, (B + 31) / 32, 32, y_sum_total, y_sum_ends, B, T);
+        launch(plan, cumsum_forward_rows_y_sum, (B + 63) / 64 * ((T + 255) / 256), 64, x, y, y_sum_ends, B, T,
+               inverse_of((T + 255) / 256));
+        return;
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, segment_count = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
     Buffer y_sum_total, y_sum_ends;
     if (B < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(8, T), vector_of(x, 1));
-      BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
+      VECTOR_ = gcd({8, T, vector_of(x, 1)});
+      segment_count = (T + 255) / 256;
+      BLOCK_SEGMENT = fit(segment_count, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT);
       y_sum_total = plan.workspace.take(B * ((T + 255) / 256), plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward_y_sum_total), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv((T + 255) / 256, BLOCK_SEGMENT), 256, x, y_sum_total, B, BLOCK_B,
                       BLOCK_SEGMENT, T, (T + 255) / 256, cdiv((T + 255) / 256, BLOCK_SEGMENT),
-                      floor_quotient(4611686018427387904, cdiv((T + 255) / 256, BLOCK_SEGMENT)) + 1, x.stride[1],
-                      B.size, x.group_stride);
+                      inverse_of(cdiv((T + 255) / 256, BLOCK_SEGMENT)), x.stride[1], B.size, x.group_stride);
       VECTOR_ = 8;
       y_sum_ends = plan.workspace.take(B * ((T + 255) / 256), plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward_y_sum_ends), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       (B + 255) / 256, 256, y_sum_total, y_sum_ends, B, (T + 255) / 256);
-      VECTOR_ = gcd(gcd(gcd(8, T), vector_of(x, 1)), vector_of(y, 1));
+      VECTOR_ = gcd({8, T, vector_of(x, 1), vector_of(y, 1)});
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward_y_sum), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       (B + 255) / 256 * ((T + 255) / 256), 256, x, y, y_sum_ends, B, T, (T + 255) / 256,
-                      floor_quotient(4611686018427387904, (T + 255) / 256) + 1, x.stride[1], y.stride[1], B.size,
-                      x.group_stride, y.group_stride);
+                      inverse_of((T + 255) / 256), x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, T), vector_of(x, 1)), vector_of(y, 1));
+      VECTOR_ = gcd({8, T, vector_of(x, 1), vector_of(y, 1)});
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward), shared_dtype({&x, &y}), VECTOR_, INDEX, (B + 255) / 256,
                       256, x, y, B, T, x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
     }
@@ -1395,67 +1403,67 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == T || B <= 1) && (x.stride[1] == 1 || T <= 1) &&
-                             d_y.address % 16 == 0 && (d_y.group_stride[0] == T || B <= 1) &&
-                             (d_y.stride[1] == 1 || T <= 1) && d_x.address % 16 == 0 &&
-                             (d_x.group_stride[0] == T || B <= 1) && (d_x.stride[1] == 1 || T <= 1) && T % 4 == 0 &&
-                             B <= 1073741824 && T <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
-                             d_x.span < 2147483647 && (T + 255) / 256 * B <= 1073741824 && B >= 16;
 
-    // rows
-    if (may_be_fast && T <= 92681 && (T + 255) / 256 >= 8) {
-      Buffer d_x_sum_total, d_x_sum_ends;
-      d_x_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_backward_rows_d_x_sum_total, (B + 1) / 2 * (((T + 255) / 256 + 31) / 32), 64, d_y,
-             d_x_sum_total, B, T, floor_quotient(4611686018427387904, ((T + 255) / 256 + 31) / 32) + 1);
-      d_x_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_backward_rows_d_x_sum_ends, (B + 31) / 32, 32, d_x_sum_total, d_x_sum_ends, B, T);
-      launch(plan, cumsum_backward_rows_d_x_sum, (B + 63) / 64 * ((T + 255) / 256), 64, d_y, d_x, d_x_sum_ends, B, T,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == T || B <= 1) && (x.stride[1] == 1 || T <= 1) && d_y.address % 16 == 0 &&
+        (d_y.group_stride[0] == T || B <= 1) && (d_y.stride[1] == 1 || T <= 1) && d_x.address % 16 == 0 &&
+        (d_x.group_stride[0] == T || B <= 1) && (d_x.stride[1] == 1 || T <= 1) && T % 4 == 0 && B <= 1073741824 &&
+        T <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647 &&
+        (T + 255) / 256 * B <= 1073741824 && B >= 16) {
+      // rows
+      if (T <= 92681 && (T + 255) / 256 >= 8) {
+        Buffer d_x_sum_total, d_x_sum_ends;
+        d_x_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_backward_rows_d_x_sum_total, (B + 1) / 2 * (((T + 255) / 256 + 31) / 32), 64, d_y,
+               d_x_sum_total, B, T, inverse_of(((T + 255) / 256 + 31) / 32));
+        d_x_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_backward_rows_d_x_sum_ends, (B + 31) / 32, 32, d_x_sum_total, d_x_sum_ends, B, T);
+        launch(plan, cumsum_backward_rows_d_x_sum, (B + 63) / 64 * ((T + 255) / 256), 64, d_y, d_x, d_x_sum_ends, B, T,
+               inverse_of((T + 255) / 256));
+        return;
+      }
 
-    // long_rows
-    if (may_be_fast && (T + 255) / 256 >= 16) {
-      Buffer d_x_sum_total, d_x_sum_ends;
-      d_x_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_backward_long_rows_d_x_sum_total, B * (((T + 255) / 256 + 63) / 64), 64, d_y, d_x_sum_total, T,
-             floor_quotient(4611686018427387904, ((T + 255) / 256 + 63) / 64) + 1);
-      d_x_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, cumsum_backward_rows_d_x_sum_ends, (B + 31) / 32, 32, d_x_sum_total, d_x_sum_ends, B, T);
-      launch(plan, cumsum_backward_rows_d_x_sum, (B + 63) / 64 * ((T + 255) / 256), 64, d_y, d_x, d_x_sum_ends, B, T,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
+      // long_rows
+      if ((T + 255) / 256 >= 16) {
+        Buffer d_x_sum_total, d_x_sum_ends;
+        d_x_sum_total = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_backward_long_rows_d_x_sum_total, B * (((T + 255) / 256 + 63) / 64), 64, d_y, d_x_sum_total,
+               T, inverse_of(((T + 255) / 256 + 63) / 64));
+        d_x_sum_ends = plan.workspace.take(B * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, cumsum_backward_rows_d_x_sum_ends, (B + 31) / 32, 32, d_x_sum_total, d_x_sum_ends, B, T);
+        launch(plan, cumsum_backward_rows_d_x_sum, (B + 63) / 64 * ((T + 255) / 256), 64, d_y, d_x, d_x_sum_ends, B, T,
+               inverse_of((T + 255) / 256));
+        return;
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, segment_count = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
     Buffer d_x_sum_total, d_x_sum_ends;
     if (B < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(8, T), vector_of(d_y, 1));
-      BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
+      VECTOR_ = gcd({8, T, vector_of(d_y, 1)});
+      segment_count = (T + 255) / 256;
+      BLOCK_SEGMENT = fit(segment_count, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT);
       d_x_sum_total = plan.workspace.take(B * ((T + 255) / 256), plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward_d_x_sum_total), shared_dtype({&x, &d_y, &d_x}), VECTOR_,
                       INDEX, cdiv(B, BLOCK_B) * cdiv((T + 255) / 256, BLOCK_SEGMENT), 256, d_y, d_x_sum_total, B,
                       BLOCK_B, BLOCK_SEGMENT, T, (T + 255) / 256, d_y.stride[1], cdiv((T + 255) / 256, BLOCK_SEGMENT),
-                      floor_quotient(4611686018427387904, cdiv((T + 255) / 256, BLOCK_SEGMENT)) + 1, B.size,
-                      d_y.group_stride);
+                      inverse_of(cdiv((T + 255) / 256, BLOCK_SEGMENT)), B.size, d_y.group_stride);
       VECTOR_ = 8;
       d_x_sum_ends = plan.workspace.take(B * ((T + 255) / 256), plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward_d_x_sum_ends), shared_dtype({&x, &d_y, &d_x}), VECTOR_,
                       INDEX, (B + 255) / 256, 256, d_x_sum_total, d_x_sum_ends, B, (T + 255) / 256);
-      VECTOR_ = gcd(gcd(gcd(8, T), vector_of(d_y, 1)), vector_of(d_x, 1));
+      VECTOR_ = gcd({8, T, vector_of(d_y, 1), vector_of(d_x, 1)});
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward_d_x_sum), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       (B + 255) / 256 * ((T + 255) / 256), 256, d_y, d_x, d_x_sum_ends, B, T, d_x.stride[1],
-                      d_y.stride[1], (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1, B.size,
-                      d_x.group_stride, d_y.group_stride);
+                      d_y.stride[1], (T + 255) / 256, inverse_of((T + 255) / 256), B.size, d_x.group_stride,
+                      d_y.group_stride);
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, T), vector_of(d_y, 1)), vector_of(d_x, 1));
+      VECTOR_ = gcd({8, T, vector_of(d_y, 1), vector_of(d_x, 1)});
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       (B + 255) / 256, 256, d_y, d_x, B, T, d_x.stride[1], d_y.stride[1], B.size, d_x.group_stride,
                       d_y.group_stride);

@@ -57,8 +57,8 @@ def cumsum_forward_y_sum_total(
     b_tiles = tl.cdiv(B, BLOCK_B)
     segment = program // b_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[:, None, None]
     b = program % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    T_count2 = (T + 4095) >> 12
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    T_count = (T + 4095) >> 12
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
     y_sum_total_carry = tl.zeros([BLOCK_SEGMENT, BLOCK_B, 1], real)
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
@@ -66,13 +66,13 @@ def cumsum_forward_y_sum_total(
     for t_start in range(0, 4096, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T).to(INDEX)[None, None, :]
         t_inside = t < 4096
-        index = segment_index + t
-        x = tl.load(x_ptr + (x_offset + index * x_stride_1), mask=segment_inside & b_inside & t_inside & (index < T), other=0).to(real)
+        t2 = segment_index + t
+        x = tl.load(x_ptr + (x_offset + t2 * x_stride_1), mask=segment_inside & b_inside & t_inside & (t2 < T), other=0).to(real)
         y_sum_total_prefix = tl.associative_scan(tl.where(segment_inside & b_inside & t_inside, x, 0.0), 2, add)
         y_sum_total = y_sum_total_carry + y_sum_total_prefix
         last = tl.sum(tl.where(t - t_start == BLOCK_T - 1, y_sum_total, 0.0), 2, keep_dims=True)
         y_sum_total_carry = last
-        tl.store(y_sum_total_ptr + (b * T_count2 + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_T], tl.int32), y_sum_total, mask=segment_inside & b_inside & t_inside & (t == 4095))
+        tl.store(y_sum_total_ptr + (b * T_count + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_T], tl.int32), y_sum_total, mask=segment_inside & b_inside & t_inside & (t == 4095))
 
 
 @triton.jit
@@ -144,13 +144,13 @@ def cumsum_forward_y_sum(
     for t_start in range(t_from, tl.minimum(t_from + 4096, T), BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, :]
         t_inside = t < T
-        mask2 = b_inside & t_inside
-        x = tl.load(x_ptr + (x_offset + t * x_stride_1), mask=mask2, other=0).to(real)
+        mask = b_inside & t_inside
+        x = tl.load(x_ptr + (x_offset + t * x_stride_1), mask=mask, other=0).to(real)
         y_sum_prefix = tl.associative_scan(tl.where(b_inside & t_inside, x, 0.0), 1, add)
         y_sum = y_sum_carry + y_sum_prefix
         last = tl.sum(tl.where(t - t_start == BLOCK_T - 1, y_sum, 0.0), 1, keep_dims=True)
         y_sum_carry = last
-        tl.store(y_ptr + (y_offset + t * y_stride_1), y_sum, mask=mask2)
+        tl.store(y_ptr + (y_offset + t * y_stride_1), y_sum, mask=mask)
 
 
 @triton.jit
@@ -192,8 +192,8 @@ def cumsum_backward_d_x_sum_total(
     b_tiles = tl.cdiv(B, BLOCK_B)
     segment = program // b_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[:, None, None]
     b = program % b_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    T_count2 = (T + 4095) >> 12
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    T_count = (T + 4095) >> 12
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     b_inside = (b < B) | (BLOCK_B == 1)
     d_x_sum_total_carry = tl.zeros([BLOCK_SEGMENT, BLOCK_B, 1], real)
     d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
@@ -202,13 +202,13 @@ def cumsum_backward_d_x_sum_total(
         s_start = (4096 - 1) // BLOCK_S * BLOCK_S - steps_taken
         s = s_start + tl.arange(0, BLOCK_S).to(INDEX)[None, None, :]
         s_inside = s < 4096
-        index = segment_index + s
-        d_y = tl.load(d_y_ptr + (d_y_offset + index * d_y_stride_1), mask=segment_inside & b_inside & s_inside & (index < T), other=0).to(real)
+        t = segment_index + s
+        d_y = tl.load(d_y_ptr + (d_y_offset + t * d_y_stride_1), mask=segment_inside & b_inside & s_inside & (t < T), other=0).to(real)
         d_x_sum_total_prefix = tl.associative_scan(tl.where(segment_inside & b_inside & s_inside, d_y, 0.0), 2, add, reverse=True)
         d_x_sum_total = d_x_sum_total_carry + d_x_sum_total_prefix
         last = tl.sum(tl.where(s - s_start == 0, d_x_sum_total, 0.0), 2, keep_dims=True)
         d_x_sum_total_carry = last
-        tl.store(d_x_sum_total_ptr + (b * T_count2 + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_S], tl.int32), d_x_sum_total, mask=segment_inside & b_inside & s_inside & (s == 0))
+        tl.store(d_x_sum_total_ptr + (b * T_count + segment) + tl.zeros([BLOCK_SEGMENT, BLOCK_B, BLOCK_S], tl.int32), d_x_sum_total, mask=segment_inside & b_inside & s_inside & (s == 0))
 
 
 @triton.jit
@@ -285,13 +285,13 @@ def cumsum_backward_d_x_sum(
         s_start = (s_to - 1) // BLOCK_S * BLOCK_S - steps_taken
         s = s_start + tl.arange(0, BLOCK_S)[None, :]
         s_inside = s < T
-        mask2 = b_inside & s_inside
-        d_y = tl.load(d_y_ptr + (d_y_offset + s * d_y_stride_1), mask=mask2, other=0).to(real)
+        mask = b_inside & s_inside
+        d_y = tl.load(d_y_ptr + (d_y_offset + s * d_y_stride_1), mask=mask, other=0).to(real)
         d_x_sum_prefix = tl.associative_scan(tl.where(b_inside & s_inside, d_y, 0.0), 1, add, reverse=True)
         d_x_sum = d_x_sum_carry + d_x_sum_prefix
         last = tl.sum(tl.where(s - s_start == 0, d_x_sum, 0.0), 1, keep_dims=True)
         d_x_sum_carry = last
-        tl.store(d_x_ptr + (d_x_offset + s * d_x_stride_1), d_x_sum, mask=mask2)
+        tl.store(d_x_ptr + (d_x_offset + s * d_x_stride_1), d_x_sum, mask=mask)
 
 
 @triton.jit
@@ -329,6 +329,17 @@ def check_params(params):
     return {}
 
 
+def y_sum_ends_tiles(card, B, segment_count):
+    count = 4 if B >= card.multiprocessors * 4 else 8
+    count2 = max(min(count * 256, power_above(segment_count)), 16)
+    b_block = fit(B, max(count * 256 // count2, 1))
+    count3 = 2 if B >= card.multiprocessors * 512 else 1
+    BLOCK_B = b_block if B < 32 else fit(B, count3 * 32)
+    BLOCK_SEGMENT = count2 if B < 32 else 1
+    warps = count if B < 32 else count3
+    return BLOCK_B, BLOCK_SEGMENT, warps
+
+
 def plan_forward(call):
     T, x, y, B_shape = call["T x y *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
@@ -336,41 +347,35 @@ def plan_forward(call):
     if B < 528 and T >= 16384:
         INDEX = "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 4095) // 4096 * B) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, T, *x_strides)
-        count = (T + 4095) // 4096
-        BLOCK_SEGMENT, BLOCK_B = fill(1, count, B)
-        warps = 4 if count * B >= call.card.multiprocessors * 4 else 8
+        segment_count = (T + 4095) // 4096
+        BLOCK_SEGMENT, BLOCK_B = fill(1, segment_count, B)
+        warps = 4 if segment_count * B >= call.card.multiprocessors * 4 else 8
         BLOCK_T = warps * 256
-        call.allocate("y_sum_total", B * ((T + 4095) // 4096), call.wide)
+        call.allocate("y_sum_total", B * segment_count, call.wide)
         call.launch(
-            cumsum_forward_y_sum_total, cdiv(B, BLOCK_B) * cdiv((T + 4095) // 4096, BLOCK_SEGMENT), "x y_sum_total", B,
-            T, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_SEGMENT, BLOCK_T, VECTOR, INDEX, call.wide,
+            cumsum_forward_y_sum_total, cdiv(B, BLOCK_B) * cdiv(segment_count, BLOCK_SEGMENT), "x y_sum_total", B, T,
+            x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_SEGMENT, BLOCK_T, VECTOR, INDEX, call.wide,
             num_warps=warps,
         )
-        count = 4 if B >= call.card.multiprocessors * 4 else 8
-        count2 = max(min(count * 256, power_above((T + 4095) // 4096)), 16)
-        b_block = fit(B, max(count * 256 // count2, 1))
-        count3 = 2 if B >= call.card.multiprocessors * 512 else 1
-        BLOCK_B = b_block if B < 32 else fit(B, count3 * 32)
-        BLOCK_SEGMENT = count2 if B < 32 else 1
-        warps = count if B < 32 else count3
+        BLOCK_B, BLOCK_SEGMENT, warps = y_sum_ends_tiles(call.card, B, segment_count)
         if BLOCK_SEGMENT > 1:
-            call.allocate("y_sum_ends", B * ((T + 4095) // 4096), call.wide)
+            call.allocate("y_sum_ends", B * segment_count, call.wide)
             call.launch(
                 cumsum_forward_y_sum_ends, cdiv(B, BLOCK_B), "y_sum_total y_sum_ends", B, T, BLOCK_B, BLOCK_SEGMENT,
                 INDEX, call.wide, num_warps=warps,
             )
         else:
-            call.allocate("y_sum_ends", B * ((T + 4095) // 4096), call.wide)
+            call.allocate("y_sum_ends", B * segment_count, call.wide)
             call.launch(
                 cumsum_forward_y_sum_ends_stepwise, cdiv(B, BLOCK_B), "y_sum_total y_sum_ends", B, T, BLOCK_B, INDEX,
                 call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, T, *x_strides, *y_strides)
-        warps = 4 if B * ((T + 4095) // 4096) >= call.card.multiprocessors * 4 else 8
+        VECTOR = math.gcd(VECTOR, *y_strides)
+        warps = 4 if B * segment_count >= call.card.multiprocessors * 4 else 8
         BLOCK_T = max(min(warps * 256, power_above(T)), 16)
         BLOCK_B = power_below(max(warps * 256 // BLOCK_T, 1))
         call.launch(
-            cumsum_forward_y_sum, cdiv(B, BLOCK_B) * ((T + 4095) // 4096), "x y y_sum_ends", B, T, x.strides[-1],
+            cumsum_forward_y_sum, cdiv(B, BLOCK_B) * segment_count, "x y y_sum_ends", B, T, x.strides[-1],
             y.strides[-1], B_sizes, x_strides, y_strides, BLOCK_B, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
         )
     else:
@@ -392,43 +397,37 @@ def plan_backward(call):
     if B < 528 and T >= 16384:
         INDEX = "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 4095) // 4096 * B) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, T, *d_y_strides)
-        count = (T + 4095) // 4096
-        BLOCK_SEGMENT, BLOCK_B = fill(1, count, B)
-        warps = 4 if count * B >= call.card.multiprocessors * 4 else 8
+        segment_count = (T + 4095) // 4096
+        BLOCK_SEGMENT, BLOCK_B = fill(1, segment_count, B)
+        warps = 4 if segment_count * B >= call.card.multiprocessors * 4 else 8
         BLOCK_S = warps * 256
-        call.allocate("d_x_sum_total", B * ((T + 4095) // 4096), call.wide)
+        call.allocate("d_x_sum_total", B * segment_count, call.wide)
         call.launch(
-            cumsum_backward_d_x_sum_total, cdiv(B, BLOCK_B) * cdiv((T + 4095) // 4096, BLOCK_SEGMENT),
-            "d_y d_x_sum_total", B, T, known(d_y.strides[-1]), B_sizes, known(d_y_strides), BLOCK_B, BLOCK_S,
-            BLOCK_SEGMENT, VECTOR, INDEX, call.wide, num_warps=warps,
+            cumsum_backward_d_x_sum_total, cdiv(B, BLOCK_B) * cdiv(segment_count, BLOCK_SEGMENT), "d_y d_x_sum_total",
+            B, T, known(d_y.strides[-1]), B_sizes, known(d_y_strides), BLOCK_B, BLOCK_S, BLOCK_SEGMENT, VECTOR, INDEX,
+            call.wide, num_warps=warps,
         )
-        count = 4 if B >= call.card.multiprocessors * 4 else 8
-        count2 = max(min(count * 256, power_above((T + 4095) // 4096)), 16)
-        b_block = fit(B, max(count * 256 // count2, 1))
-        count3 = 2 if B >= call.card.multiprocessors * 512 else 1
-        BLOCK_B = b_block if B < 32 else fit(B, count3 * 32)
-        BLOCK_SEGMENT = count2 if B < 32 else 1
-        warps = count if B < 32 else count3
+        BLOCK_B, BLOCK_SEGMENT, warps = y_sum_ends_tiles(call.card, B, segment_count)
         if BLOCK_SEGMENT > 1:
-            call.allocate("d_x_sum_ends", B * ((T + 4095) // 4096), call.wide)
+            call.allocate("d_x_sum_ends", B * segment_count, call.wide)
             call.launch(
                 cumsum_backward_d_x_sum_ends, cdiv(B, BLOCK_B), "d_x_sum_total d_x_sum_ends", B, T, BLOCK_B,
                 BLOCK_SEGMENT, INDEX, call.wide, num_warps=warps,
             )
         else:
-            call.allocate("d_x_sum_ends", B * ((T + 4095) // 4096), call.wide)
+            call.allocate("d_x_sum_ends", B * segment_count, call.wide)
             call.launch(
                 cumsum_backward_d_x_sum_ends_stepwise, cdiv(B, BLOCK_B), "d_x_sum_total d_x_sum_ends", B, T, BLOCK_B,
                 INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = math.gcd(8, T, *d_y_strides, *d_x_strides)
-        warps = 4 if B * ((T + 4095) // 4096) >= call.card.multiprocessors * 4 else 8
+        VECTOR = math.gcd(VECTOR, *d_x_strides)
+        warps = 4 if B * segment_count >= call.card.multiprocessors * 4 else 8
         BLOCK_S = max(min(warps * 256, power_above(T)), 16)
         BLOCK_B = power_below(max(warps * 256 // BLOCK_S, 1))
         call.launch(
-            cumsum_backward_d_x_sum, cdiv(B, BLOCK_B) * ((T + 4095) // 4096), "d_y d_x d_x_sum_ends", B, T,
-            d_x.strides[-1], known(d_y.strides[-1]), B_sizes, d_x_strides, known(d_y_strides), BLOCK_B, BLOCK_S, VECTOR,
-            INDEX, call.wide, num_warps=warps,
+            cumsum_backward_d_x_sum, cdiv(B, BLOCK_B) * segment_count, "d_y d_x d_x_sum_ends", B, T, d_x.strides[-1],
+            known(d_y.strides[-1]), B_sizes, d_x_strides, known(d_y_strides), BLOCK_B, BLOCK_S, VECTOR, INDEX,
+            call.wide, num_warps=warps,
         )
     else:
         INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -823,7 +822,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "832b0adc4066",
+    "65f6b0864d27",
     Planner(check_params, bind),
     name="cumsum_3fe64de9982a",
     inputs=("x",),

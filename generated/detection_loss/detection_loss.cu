@@ -409,9 +409,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
   float objectness_sum_so_far = 0.0f;
   float error_so_far = 0.0f;
   float count_so_far = 0.0f;
-  const int P_count2 = (P + 15) >> 4;
-  const Divisor<int> by_P_count2 = {P_count2, P_count2_inverse};
-  for (int tile = program; tile < B * P_count2; tile += parts) {
+  const int P_count = (P + 15) >> 4;
+  const Divisor<int> by_P_count2 = {P_count, P_count2_inverse};
+  for (int tile = program; tile < B * P_count; tile += parts) {
     const int b = tile / by_P_count2;
     const int p = tile % by_P_count2 * 16 + p_lane;
     float mask[4];
@@ -434,18 +434,18 @@ __global__ void __launch_bounds__(256) detection_loss_forward_small_owner(
     if (p_inside && g_lane == 0) owner_ptr[b * P + p] = owner;
     float scores;
     load<1>(&scores, scores_ptr + (b * P + p), p_inside);
-    const bool test3 = owner >= 0;
-    const float obj_targets = test3 ? 1.0f : 0.0f;
+    const bool test = owner >= 0;
+    const float obj_targets = test ? 1.0f : 0.0f;
     const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
     objectness_sum_so_far = choose(p_inside, objectness_sum_so_far + -(obj_targets * logf(min_value) + (1.0f - obj_targets) * log1pf(-min_value)), objectness_sum_so_far);
-    const bool mask3 = p_inside && test3;
+    const bool mask2 = p_inside && test;
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
     float truth[4];
-    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask3);
-    const float total2 = choose(test3, fabsf(boxes[0] - truth[0]) * obj_targets, 0.0f) + choose(test3, fabsf(boxes[1] - truth[1]) * obj_targets, 0.0f);
-    const float total4 = total2 + choose(test3, fabsf(boxes[2] - truth[2]) * obj_targets, 0.0f) + choose(test3, fabsf(boxes[3] - truth[3]) * obj_targets, 0.0f);
-    error_so_far = p_inside ? error_so_far + total4 : error_so_far;
+    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask2);
+    const float total = choose(test, fabsf(boxes[0] - truth[0]) * obj_targets, 0.0f) + choose(test, fabsf(boxes[1] - truth[1]) * obj_targets, 0.0f);
+    const float total2 = total + choose(test, fabsf(boxes[2] - truth[2]) * obj_targets, 0.0f) + choose(test, fabsf(boxes[3] - truth[3]) * obj_targets, 0.0f);
+    error_so_far = p_inside ? error_so_far + total2 : error_so_far;
     count_so_far = p_inside ? count_so_far + obj_targets : count_so_far;
   }
   float objectness_sum;
@@ -610,9 +610,9 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
   float objectness_sum_so_far = 0.0f;
   float error_so_far = 0.0f;
   float count_so_far = 0.0f;
-  const int P_count2 = (P + 255) >> 8;
-  const Divisor<int> by_P_count2 = {P_count2, P_count2_inverse};
-  for (int tile = program; tile < B * P_count2; tile += parts) {
+  const int P_count = (P + 255) >> 8;
+  const Divisor<int> by_P_count2 = {P_count, P_count2_inverse};
+  for (int tile = program; tile < B * P_count; tile += parts) {
     const int p = tile % by_P_count2 * 256 + thread;
     const int b = tile / by_P_count2;
     int owner_so_far[4];
@@ -645,12 +645,12 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
       load<1>(&scores[p_slot], scores_ptr + (b * P + (p + p_slot * 64)), p + p_slot * 64 < P);
     }
-    bool test3[4];
+    bool test[4];
     float obj_targets[4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      test3[p_slot] = owner[p_slot] >= 0;
-      obj_targets[p_slot] = test3[p_slot] ? 1.0f : 0.0f;
+      test[p_slot] = owner[p_slot] >= 0;
+      obj_targets[p_slot] = test[p_slot] ? 1.0f : 0.0f;
       const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
       objectness_sum_so_far = choose(p + p_slot * 64 < P, objectness_sum_so_far + -(obj_targets[p_slot] * logf(min_value) + (1.0f - obj_targets[p_slot]) * log1pf(-min_value)), objectness_sum_so_far);
     }
@@ -662,13 +662,13 @@ __global__ void __launch_bounds__(64) detection_loss_forward_dense_owner(
     float truth[4][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 64 < P && test3[p_slot]);
+      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 64 < P && test[p_slot]);
     }
     #pragma unroll
     for (int p_slot = 0; p_slot < 4; ++p_slot) {
-      const float total2 = choose(test3[p_slot], fabsf(boxes[p_slot][0] - truth[p_slot][0]) * obj_targets[p_slot], 0.0f) + choose(test3[p_slot], fabsf(boxes[p_slot][1] - truth[p_slot][1]) * obj_targets[p_slot], 0.0f);
-      const float total4 = total2 + choose(test3[p_slot], fabsf(boxes[p_slot][2] - truth[p_slot][2]) * obj_targets[p_slot], 0.0f) + choose(test3[p_slot], fabsf(boxes[p_slot][3] - truth[p_slot][3]) * obj_targets[p_slot], 0.0f);
-      error_so_far = p + p_slot * 64 < P ? error_so_far + total4 : error_so_far;
+      const float total = choose(test[p_slot], fabsf(boxes[p_slot][0] - truth[p_slot][0]) * obj_targets[p_slot], 0.0f) + choose(test[p_slot], fabsf(boxes[p_slot][1] - truth[p_slot][1]) * obj_targets[p_slot], 0.0f);
+      const float total2 = total + choose(test[p_slot], fabsf(boxes[p_slot][2] - truth[p_slot][2]) * obj_targets[p_slot], 0.0f) + choose(test[p_slot], fabsf(boxes[p_slot][3] - truth[p_slot][3]) * obj_targets[p_slot], 0.0f);
+      error_so_far = p + p_slot * 64 < P ? error_so_far + total2 : error_so_far;
       count_so_far = p + p_slot * 64 < P ? count_so_far + obj_targets[p_slot] : count_so_far;
     }
   }
@@ -766,28 +766,28 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim(
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = real(-infinity());
   Index claim_at[4] = {};
-  bool mask2[4];
+  bool mask[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -805,15 +805,15 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim(
   for (Index p_start = 0; p_start < P; p_start += BLOCK_P) {
     const Index p = p_start + p_lane;
     const bool p_inside = p < P;
-    const bool mask = b_inside && p_inside;
+    const bool mask2 = b_inside && p_inside;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -842,7 +842,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+    if (mask[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
@@ -901,35 +901,35 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
     }
     long long owner;
     owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_G / 4 - 1) * (BLOCK_P * BLOCK_B));
-    const bool mask4 = b_inside && p_inside;
-    if (mask4 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
+    const bool mask3 = b_inside && p_inside;
+    if (mask3 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
     real scores;
-    load_data<1>(&scores, scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask4);
-    const bool test3 = owner >= 0;
-    const real obj_targets = test3 ? real(1.0) : real(0.0);
+    load_data<1>(&scores, scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask3);
+    const bool test = owner >= 0;
+    const real obj_targets = test ? real(1.0) : real(0.0);
     const real min_value = minimum(maximum(scores, real(1e-06)), real(0.999999));
-    objectness_sum_so_far = choose(mask4, objectness_sum_so_far + -(obj_targets * log(min_value) + (real(1.0) - obj_targets) * log1p(-min_value)), objectness_sum_so_far);
-    const bool mask5 = b_inside && p_inside && test3;
+    objectness_sum_so_far = choose(mask3, objectness_sum_so_far + -(obj_targets * log(min_value) + (real(1.0) - obj_targets) * log1p(-min_value)), objectness_sum_so_far);
+    const bool mask4 = b_inside && p_inside && test;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask3);
     real truth_0;
-    load_data<1>(&truth_0, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask5);
+    load_data<1>(&truth_0, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask4);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask4);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask3);
     real truth_1;
-    load_data<1>(&truth_1, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask5);
+    load_data<1>(&truth_1, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask4);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask4);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask3);
     real truth_2;
-    load_data<1>(&truth_2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask5);
+    load_data<1>(&truth_2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask4);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask4);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask3);
     real truth_3;
-    load_data<1>(&truth_3, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5);
-    const real total2 = choose(test3, fabs(boxes_0 - truth_0) * obj_targets, real(0.0)) + choose(test3, fabs(boxes_1 - truth_1) * obj_targets, real(0.0));
-    const real total4 = total2 + choose(test3, fabs(boxes_2 - truth_2) * obj_targets, real(0.0)) + choose(test3, fabs(boxes_3 - truth_3) * obj_targets, real(0.0));
-    error_so_far = mask4 ? error_so_far + total4 : error_so_far;
-    count_so_far = mask4 ? count_so_far + obj_targets : count_so_far;
+    load_data<1>(&truth_3, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask4);
+    const real total = choose(test, fabs(boxes_0 - truth_0) * obj_targets, real(0.0)) + choose(test, fabs(boxes_1 - truth_1) * obj_targets, real(0.0));
+    const real total2 = total + choose(test, fabs(boxes_2 - truth_2) * obj_targets, real(0.0)) + choose(test, fabs(boxes_3 - truth_3) * obj_targets, real(0.0));
+    error_so_far = mask3 ? error_so_far + total2 : error_so_far;
+    count_so_far = mask3 ? count_so_far + obj_targets : count_so_far;
   }
   real objectness_sum;
   objectness_sum = across_some_threads<Sum, 256>(objectness_sum_so_far, BLOCK_P - 1 + (BLOCK_B - 1) * BLOCK_P);
@@ -1019,28 +1019,28 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
   real claim_top_so_far[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top_so_far[g_slot] = real(-infinity());
-  bool mask2[4];
+  bool mask[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -1058,15 +1058,15 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
   for (Index tile = part; tile < count; tile += parts) {
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
-    const bool mask = b_inside && p_inside;
+    const bool mask2 = b_inside && p_inside;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -1087,7 +1087,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim_top(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(claim_top_parts_ptr + (part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))), claim_top[g_slot], mask2[g_slot] && p_lane == 0);
+    store_one(claim_top_parts_ptr + (part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))), claim_top[g_slot], mask[g_slot] && p_lane == 0);
   }
 }
 
@@ -1154,33 +1154,33 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim2(
   long long claim_so_far[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_so_far[g_slot] = 9223372036854775806LL;
-  bool mask2[4];
+  bool mask[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask[g_slot]);
   }
   real claim_top[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&claim_top[g_slot], claim_top_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), mask2[g_slot]);
+    load<1>(&claim_top[g_slot], claim_top_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), mask[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -1198,15 +1198,15 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim2(
   for (Index tile = part; tile < count; tile += parts) {
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
-    const bool mask = b_inside && p_inside;
+    const bool mask2 = b_inside && p_inside;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -1228,7 +1228,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_claim2(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+    if (mask[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
@@ -1422,8 +1422,8 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum2(
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real total = choose(test[b_slot], fabs(boxes_0[b_slot] - truth_0[b_slot]) * obj_targets[b_slot], real(0.0)) + choose(test[b_slot], fabs(boxes_1[b_slot] - truth_1[b_slot]) * obj_targets[b_slot], real(0.0));
-      const real total3 = total + choose(test[b_slot], fabs(boxes_2[b_slot] - truth_2[b_slot]) * obj_targets[b_slot], real(0.0)) + choose(test[b_slot], fabs(boxes_3[b_slot] - truth_3[b_slot]) * obj_targets[b_slot], real(0.0));
-      error_so_far = b + b_slot * (BLOCK_B / 4) < B && p_inside ? error_so_far + total3 : error_so_far;
+      const real total2 = total + choose(test[b_slot], fabs(boxes_2[b_slot] - truth_2[b_slot]) * obj_targets[b_slot], real(0.0)) + choose(test[b_slot], fabs(boxes_3[b_slot] - truth_3[b_slot]) * obj_targets[b_slot], real(0.0));
+      error_so_far = b + b_slot * (BLOCK_B / 4) < B && p_inside ? error_so_far + total2 : error_so_far;
     }
     real scores[4];
     #pragma unroll
@@ -1477,9 +1477,9 @@ __global__ void __launch_bounds__(256) detection_loss_forward_objectness_sum_fin
   error = across_threads<Sum, 255, 256>(error_so_far);
   real count2;
   count2 = across_threads<Sum, 255, 256>(count_so_far2);
-  const real total = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * (count2 / real(B * P));
+  const real loss = real(lambda_box) * choose(count > real(0.0), error / count, real(0.0)) + real(lambda_obj) * (count2 / real(B * P));
   store_one(count_ptr, count, part_lane == 0);
-  store_one(loss_ptr, total, part_lane == 0);
+  store_one(loss_ptr, loss, part_lane == 0);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -1514,17 +1514,17 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small_greedy_matc
   load<1>(&owner, owner_ptr + (b * P + p), p_inside);
   float boxes[4];
   load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-  const bool test3 = owner >= 0;
+  const bool test = owner >= 0;
   float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test3 && owner < static_cast<long long>(G));
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test && owner < static_cast<long long>(G));
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
-  const float obj_targets = test3 ? 1.0f : 0.0f;
+  const float obj_targets = test ? 1.0f : 0.0f;
   float d_target[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
     const float difference = boxes[k_slot] - truth[k_slot];
     const float negated = -(d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference));
-    d_target[k_slot] = d_error != 0.0f && test3 ? negated : 0.0f;
+    d_target[k_slot] = d_error != 0.0f && test ? negated : 0.0f;
   }
   float d_truth[2][4];
   #pragma unroll
@@ -1579,20 +1579,20 @@ __global__ void __launch_bounds__(128) detection_loss_backward_small_d_boxes(
   load<1>(&scores, scores_ptr + (b * P + p), mask);
   float boxes[4];
   load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), mask);
-  const bool test3 = owner >= 0;
+  const bool test = owner >= 0;
   float truth[4];
-  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), b_inside && p_inside && test3 && owner < static_cast<long long>(G));
+  load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), b_inside && p_inside && test && owner < static_cast<long long>(G));
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(B * P);
-  const float obj_targets = test3 ? 1.0f : 0.0f;
+  const float obj_targets = test ? 1.0f : 0.0f;
   const float min_value = minimum(maximum(scores, 1e-06f), 0.999999f);
   const float d_scores = choose(!(scores < 1e-06f) & !(scores > 0.999999f), fast_divide(d_objectness_sum * (1.0f - obj_targets), 1.0f - min_value) - fast_divide(d_objectness_sum * obj_targets, min_value), 0.0f);
   float d_boxes[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
     const float difference = boxes[k_slot] - truth[k_slot];
-    d_boxes[k_slot] = choose(d_error != 0.0f && test3, d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
+    d_boxes[k_slot] = choose(d_error != 0.0f && test, d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
   }
   if (d_boxes_present && b_inside && p_inside) store<4>(d_boxes_ptr + (b * (P * 4) + p * 4), &d_boxes[0]);
   if (d_scores_present && b_inside && p_inside) d_scores_ptr[b * P + p] = d_scores;
@@ -1631,7 +1631,7 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_matc
   float d_loss;
   load<1>(&d_loss, d_loss_ptr);
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
-  const bool test2 = d_error != 0.0f;
+  const bool test = d_error != 0.0f;
   for (int tile = part; tile < ((P + 7) >> 3); tile += parts) {
     const int p = tile * 8 + p_lane;
     const bool p_inside = p < P;
@@ -1639,16 +1639,16 @@ __global__ void __launch_bounds__(128) detection_loss_backward_dense_greedy_matc
     load<1>(&owner, owner_ptr + (b * P + p), p_inside);
     float boxes[4];
     load<4>(&boxes[0], boxes_ptr + (b * (P * 4) + p * 4), p_inside);
-    const bool test3 = owner >= 0;
+    const bool test2 = owner >= 0;
     float truth[4];
-    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test3 && owner < static_cast<long long>(G));
-    const float obj_targets = test3 ? 1.0f : 0.0f;
+    load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), p_inside && test2 && owner < static_cast<long long>(G));
+    const float obj_targets = test2 ? 1.0f : 0.0f;
     float d_target[4];
     #pragma unroll
     for (int k_slot = 0; k_slot < 4; ++k_slot) {
       const float difference = boxes[k_slot] - truth[k_slot];
       const float negated = -(d_error * obj_targets * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference));
-      d_target[k_slot] = test2 && test3 ? negated : 0.0f;
+      d_target[k_slot] = test && test2 ? negated : 0.0f;
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
@@ -1744,18 +1744,18 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
   const float d_error = choose(count > 0.0f, d_loss * lambda_box / count, 0.0f);
   const float d_objectness = d_loss * lambda_obj;
   const float d_objectness_sum = d_objectness / float(B * P);
+  bool test[2];
+  bool test2[2];
+  float product[2];
   bool test3[2];
-  bool test4[2];
-  float product2[2];
-  bool test5[2];
   float d_scores[2];
   #pragma unroll
   for (int p_slot = 0; p_slot < 2; ++p_slot) {
-    test3[p_slot] = owner[p_slot] >= 0;
-    test4[p_slot] = d_error != 0.0f && test3[p_slot];
-    const float obj_targets = test3[p_slot] ? 1.0f : 0.0f;
-    product2[p_slot] = d_error * obj_targets;
-    test5[p_slot] = owner[p_slot] < static_cast<long long>(G);
+    test[p_slot] = owner[p_slot] >= 0;
+    test2[p_slot] = d_error != 0.0f && test[p_slot];
+    const float obj_targets = test[p_slot] ? 1.0f : 0.0f;
+    product[p_slot] = d_error * obj_targets;
+    test3[p_slot] = owner[p_slot] < static_cast<long long>(G);
     const float min_value = minimum(maximum(scores[p_slot], 1e-06f), 0.999999f);
     d_scores[p_slot] = choose(!(scores[p_slot] < 1e-06f) & !(scores[p_slot] > 0.999999f), fast_divide(d_objectness_sum * (1.0f - obj_targets), 1.0f - min_value) - fast_divide(d_objectness_sum * obj_targets, min_value), 0.0f);
   }
@@ -1768,7 +1768,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
     float truth[2][4];
     #pragma unroll
     for (int p_slot = 0; p_slot < 2; ++p_slot) {
-      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 256 < P && test3[p_slot] && test5[p_slot]);
+      load<4>(&truth[p_slot][0], truth_ptr + (b * (G * 4) + owner[p_slot] * 4), p + p_slot * 256 < P && test[p_slot] && test3[p_slot]);
     }
     float d_boxes[2][4];
     #pragma unroll
@@ -1776,7 +1776,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
       #pragma unroll
       for (int k_slot = 0; k_slot < 4; ++k_slot) {
         const float difference = boxes[p_slot][k_slot] - truth[p_slot][k_slot];
-        d_boxes[p_slot][k_slot] = choose(test4[p_slot], product2[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
+        d_boxes[p_slot][k_slot] = choose(test2[p_slot], product[p_slot] * choose(difference > 0.0f, 1.0f, difference < 0.0f ? -1.0f : difference), 0.0f);
       }
     }
     #pragma unroll
@@ -1833,7 +1833,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr);
   const real d_error = choose(count2 > real(0.0), d_loss * real(lambda_box) / count2, real(0.0));
-  const bool test2 = d_error != real(0.0);
+  const bool test = d_error != real(0.0);
   for (Index tile = part; tile < count; tile += parts) {
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
@@ -1841,13 +1841,13 @@ __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_tr
     load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), b_inside && p_inside);
     real boxes;
     load_data<1>(&boxes, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * unit_stride<VECTOR>(boxes_stride_2)), b_inside && k_inside && p_inside);
-    const bool test3 = owner >= 0;
+    const bool test2 = owner >= 0;
     real truth;
-    load_data<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b_inside && k_inside && p_inside && test3 && owner < static_cast<long long>(G));
-    const real obj_targets = test3 ? real(1.0) : real(0.0);
+    load_data<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b_inside && k_inside && p_inside && test2 && owner < static_cast<long long>(G));
+    const real obj_targets = test2 ? real(1.0) : real(0.0);
     const real difference = boxes - truth;
     const real negated = -(d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference));
-    const real d_target = test2 && test3 ? negated : real(0.0);
+    const real d_target = test && test2 ? negated : real(0.0);
     #pragma unroll
     for (int g_slot = 0; g_slot < 4; ++g_slot) {
       d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_so_far[g_slot] + d_target : d_truth_so_far[g_slot];
@@ -1954,13 +1954,13 @@ __global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     load_data<1>(&boxes[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + k * unit_stride<VECTOR>(boxes_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
-  bool test3[4];
+  bool test[4];
   #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) test3[b_slot] = owner[b_slot] >= 0;
+  for (int b_slot = 0; b_slot < 4; ++b_slot) test[b_slot] = owner[b_slot] >= 0;
   real truth[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside && test3[b_slot] && owner[b_slot] < static_cast<long long>(G));
+    load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside && test[b_slot] && owner[b_slot] < static_cast<long long>(G));
   }
   const real d_error = choose(count > real(0.0), d_loss * real(lambda_box) / count, real(0.0));
   const real d_objectness = d_loss * real(lambda_obj);
@@ -1969,11 +1969,11 @@ __global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
   real d_boxes[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    const real obj_targets = test3[b_slot] ? real(1.0) : real(0.0);
+    const real obj_targets = test[b_slot] ? real(1.0) : real(0.0);
     const real min_value = minimum(maximum(scores[b_slot], real(1e-06)), real(0.999999));
     d_scores[b_slot] = choose(!(scores[b_slot] < real(1e-06)) & !(scores[b_slot] > real(0.999999)), fast_divide(d_objectness_sum * (real(1.0) - obj_targets), real(1.0) - min_value) - fast_divide(d_objectness_sum * obj_targets, min_value), real(0.0));
     const real difference = boxes[b_slot] - truth[b_slot];
-    d_boxes[b_slot] = choose(d_error != real(0.0) && test3[b_slot], d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference), real(0.0));
+    d_boxes[b_slot] = choose(d_error != real(0.0) && test[b_slot], d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference), real(0.0));
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
@@ -2318,7 +2318,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2326,8 +2332,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2358,6 +2364,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2534,61 +2543,57 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
     take_result(plan, loss, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) &&
-                             boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
-                             (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && scores.address % 16 == 0 &&
-                             (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
-                             truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
-                             (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
-                             (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
-                             loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
-                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 && G % 4 == 0 && P % 4 == 0 &&
-                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
-                             scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
-                             loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
-                             B * G <= 1073741824 && B * P <= 1073741824;
 
-    // small
-    if (may_be_fast && P <= 64 && G <= 64 && (P + 15) / 16 * B <= 1073741824 && P <= 733 && G >= 16 && P >= 16) {
-      Buffer claim, objectness_sum_parts, error_parts, count_parts;
-      int64_t owner_parts = 0;
-      claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes, truth, claim, G, P,
-             floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      owner_parts = most(least(B * ((P + 15) / 16), multiprocessors(plan) * 8), 1);
-      objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes, scores, truth, mask, owner, claim,
-             objectness_sum_parts, error_parts, count_parts, B, G, P,
-             floor_quotient(4611686018427387904, (P + 15) / 16) + 1, owner_parts);
-      launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss, count, objectness_sum_parts, error_parts,
-             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &loss}) && boxes.address % 16 == 0 &&
+        (boxes.stride[0] == P * 4 || B <= 1) && (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 &&
+        scores.address % 16 == 0 && (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
+        truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) && (truth.stride[1] == 4 || G <= 1) &&
+        truth.stride[2] == 1 && mask.address % 16 == 0 && (mask.stride[0] == G || B <= 1) &&
+        (mask.stride[1] == 1 || G <= 1) && loss.address % 16 == 0 && owner.address % 16 == 0 &&
+        (owner.stride[0] == P || B <= 1) && (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 && G % 4 == 0 &&
+        P % 4 == 0 && B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
+        scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 && loss.span < 2147483647 &&
+        owner.span < 2147483647 && count.span < 2147483647 && B * G <= 1073741824 && B * P <= 1073741824) {
+      // small
+      if (P <= 64 && G <= 64 && (P + 15) / 16 * B <= 1073741824 && P <= 733 && G >= 16 && P >= 16) {
+        Buffer claim, objectness_sum_parts, error_parts, count_parts;
+        int64_t owner_parts = 0;
+        claim = plan.workspace.take(B * G, CODEGEN_INT32);
+        launch(plan, detection_loss_forward_small_claim, B * ((G + 3) / 4), 128, boxes, truth, claim, G, P,
+               inverse_of((G + 3) / 4));
+        owner_parts = most(least(B * ((P + 15) / 16), multiprocessors(plan) * 8), 1);
+        objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+        error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+        count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+        launch(plan, detection_loss_forward_small_owner, owner_parts, 256, boxes, scores, truth, mask, owner, claim,
+               objectness_sum_parts, error_parts, count_parts, B, G, P, inverse_of((P + 15) / 16), owner_parts);
+        launch(plan, detection_loss_forward_small_objectness_sum, 1, 256, loss, count, objectness_sum_parts,
+               error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+        return;
+      }
 
-    // dense
-    if (may_be_fast && (P + 255) / 256 * B <= 1073741824 && P >= 64) {
-      Buffer claim, objectness_sum_parts, error_parts, count_parts;
-      int64_t owner_parts = 0;
-      claim = plan.workspace.take(B * G, CODEGEN_INT32);
-      launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
-             floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      owner_parts = most(least(B * ((P + 255) / 256), multiprocessors(plan) * 8), 1);
-      objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
-      launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes, scores, truth, mask, owner, claim,
-             objectness_sum_parts, error_parts, count_parts, B, G, P,
-             floor_quotient(4611686018427387904, (P + 255) / 256) + 1, owner_parts);
-      launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss, count, objectness_sum_parts, error_parts,
-             count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
-      return;
+      // dense
+      if ((P + 255) / 256 * B <= 1073741824 && P >= 64) {
+        Buffer claim, objectness_sum_parts, error_parts, count_parts;
+        int64_t owner_parts = 0;
+        claim = plan.workspace.take(B * G, CODEGEN_INT32);
+        launch(plan, detection_loss_forward_dense_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
+               inverse_of((G + 3) / 4));
+        owner_parts = most(least(B * ((P + 255) / 256), multiprocessors(plan) * 8), 1);
+        objectness_sum_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+        error_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+        count_parts = plan.workspace.take(owner_parts, CODEGEN_FLOAT32);
+        launch(plan, detection_loss_forward_dense_owner, owner_parts, 64, boxes, scores, truth, mask, owner, claim,
+               objectness_sum_parts, error_parts, count_parts, B, G, P, inverse_of((P + 255) / 256), owner_parts);
+        launch(plan, detection_loss_forward_dense_objectness_sum, 1, 512, loss, count, objectness_sum_parts,
+               error_parts, count_parts, B, P, owner_parts, params.lambda_box, params.lambda_obj);
+        return;
+      }
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, count_ = 0, programs = 0,
-            owner_parts = 0, claim_top_parts = 0, count2 = 0, BLOCK_PART = 0, claim_parts = 0,
+            owner_parts = 0, tiles_ = 0, claim_top_parts = 0, count2 = 0, BLOCK_PART = 0, claim_parts = 0,
             objectness_sum_parts2 = 0;
     Buffer claim, objectness_sum_parts, error_parts, count_parts, claim_top_parts2, claim_top, claim_parts2,
            owner_parts2;
@@ -2605,9 +2610,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim),
                       shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
-                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
-                      truth.stride[2]);
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      truth.stride[0], truth.stride[1], truth.stride[2]);
       VECTOR_ = 8;
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_P = fit(P, count_, 16);
@@ -2623,9 +2627,9 @@ struct Call {
                       shared_dtype({&boxes, &scores, &truth, &mask, &loss}), VECTOR_, INDEX, owner_parts, 256, boxes,
                       scores, truth, mask, owner, claim, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B,
                       BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B),
-                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, mask.stride[0],
-                      mask.stride[1], owner.stride[0], owner.stride[1], owner_parts, scores.stride[0], scores.stride[1],
-                      truth.stride[0], truth.stride[1], truth.stride[2]);
+                      cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), mask.stride[0], mask.stride[1], owner.stride[0],
+                      owner.stride[1], owner_parts, scores.stride[0], scores.stride[1], truth.stride[0],
+                      truth.stride[1], truth.stride[2]);
       VECTOR_ = 8;
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum), VECTOR_, 1, 256, loss, count,
                    objectness_sum_parts, error_parts, count_parts, B, P, owner_parts, params.lambda_box,
@@ -2638,16 +2642,14 @@ struct Call {
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
       programs = multiprocessors(plan) * 8;
-      claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                        BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G);
+      claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
-                   floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
-                   truth.stride[2]);
-      VECTOR_ = gcd(8, G);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top), VECTOR_, tiles_ * claim_top_parts, 256,
+                   boxes, truth, claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
+                   boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_top_parts,
+                   inverse_of(claim_top_parts), truth.stride[0], truth.stride[1], truth.stride[2]);
+      VECTOR_ = gcd({8, G});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(G, count2, 16);
@@ -2656,8 +2658,7 @@ struct Call {
       claim_top = plan.workspace.take(B * G, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_top_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
-                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                   claim_top_parts);
+                   BLOCK_PART, G, cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_top_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
                 4), 1)))), 4), 256), 16);
@@ -2665,16 +2666,14 @@ struct Call {
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
       programs = multiprocessors(plan) * 8;
-      claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G);
+      claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim2), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
-                   floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
-                   truth.stride[2]);
-      VECTOR_ = gcd(8, G);
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim2), VECTOR_, tiles_ * claim_parts, 256, boxes,
+                   truth, claim_top, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
+                   boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_parts,
+                   inverse_of(claim_parts), truth.stride[0], truth.stride[1], truth.stride[2]);
+      VECTOR_ = gcd({8, G});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(G, count2, 16);
@@ -2683,23 +2682,22 @@ struct Call {
       claim = plan.workspace.take(B * G, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_claim_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
-      VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
+                   cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_parts);
+      VECTOR_ = gcd({8, G, vector_of(mask, 1)});
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * G_block);
       BLOCK_G = G_block * 8;
       programs = multiprocessors(plan) * 8;
-      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P);
+      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner2), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, claim, owner_parts2, B, BLOCK_B,
-                   BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0], mask.stride[1], cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
-                   floor_quotient(4611686018427387904, owner_parts) + 1);
-      VECTOR_ = gcd(gcd(8, P), vector_of(owner, 1));
+      launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner2), VECTOR_, tiles_ * owner_parts, 256, mask,
+                   claim, owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
+                   mask.stride[1], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), owner_parts,
+                   inverse_of(owner_parts));
+      VECTOR_ = gcd({8, P, vector_of(owner, 1)});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_P = fit(P, count2, 16);
@@ -2707,8 +2705,7 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_P);
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_owner_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, owner, owner_parts2, B, BLOCK_B, BLOCK_P, BLOCK_PART, P,
-                   owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+                   owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), owner_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P) * 4;
@@ -2720,9 +2717,8 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum2), VECTOR_, objectness_sum_parts2, 256,
                    boxes, scores, truth, owner, objectness_sum_parts, error_parts, count_parts, B, BLOCK_B, BLOCK_P, G,
                    P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(B, BLOCK_B), cdiv(P, BLOCK_P),
-                   floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner.stride[0], owner.stride[1],
-                   objectness_sum_parts2, scores.stride[0], scores.stride[1], truth.stride[0], truth.stride[1],
-                   truth.stride[2]);
+                   inverse_of(cdiv(P, BLOCK_P)), owner.stride[0], owner.stride[1], objectness_sum_parts2,
+                   scores.stride[0], scores.stride[1], truth.stride[0], truth.stride[1], truth.stride[2]);
       VECTOR_ = 8;
       launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_forward_objectness_sum_finish), VECTOR_, 1, 256, loss, count,
                    objectness_sum_parts, error_parts, count_parts, B, P, objectness_sum_parts2, params.lambda_box,
@@ -2743,84 +2739,77 @@ struct Call {
     lay_out(d_loss, boxes.view.dtype, {});
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}) &&
-                             boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) &&
-                             (boxes.stride[1] == 4 || P <= 1) && boxes.stride[2] == 1 && scores.address % 16 == 0 &&
-                             (scores.stride[0] == P || B <= 1) && (scores.stride[1] == 1 || P <= 1) &&
-                             truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
-                             (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
-                             (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) &&
-                             d_loss.address % 16 == 0 && owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) &&
-                             (owner.stride[1] == 1 || P <= 1) && count.address % 16 == 0 &&
-                             (!d_boxes.present || d_boxes.address % 16 == 0) &&
-                             (!d_boxes.present || (d_boxes.stride[0] == P * 4 || B <= 1)) &&
-                             (!d_boxes.present || (d_boxes.stride[1] == 4 || P <= 1)) &&
-                             (!d_boxes.present || d_boxes.stride[2] == 1) &&
-                             (!d_scores.present || d_scores.address % 16 == 0) &&
-                             (!d_scores.present || (d_scores.stride[0] == P || B <= 1)) &&
-                             (!d_scores.present || (d_scores.stride[1] == 1 || P <= 1)) &&
-                             (!d_truth.present || d_truth.address % 16 == 0) &&
-                             (!d_truth.present || (d_truth.stride[0] == G * 4 || B <= 1)) &&
-                             (!d_truth.present || (d_truth.stride[1] == 4 || G <= 1)) &&
-                             (!d_truth.present || d_truth.stride[2] == 1) && G % 4 == 0 && P % 4 == 0 &&
-                             B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
-                             scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 &&
-                             d_loss.span < 2147483647 && owner.span < 2147483647 && count.span < 2147483647 &&
-                             (!d_boxes.present || d_boxes.span < 2147483647) &&
-                             (!d_scores.present || d_scores.span < 2147483647) &&
-                             (!d_truth.present || d_truth.span < 2147483647) && B * P <= 1073741824;
 
-    // small
-    if (may_be_fast && P <= 64 && P <= 733 && P >= 16) {
-      if (d_truth.present) {
-        launch(plan, detection_loss_backward_small_greedy_match_d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss,
-               owner, count, d_truth, d_truth.present, G, P, floor_quotient(4611686018427387904, (G + 3) / 4) + 1,
-               params.lambda_box);
+    if (all_are(CODEGEN_FLOAT32, {&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}) &&
+        boxes.address % 16 == 0 && (boxes.stride[0] == P * 4 || B <= 1) && (boxes.stride[1] == 4 || P <= 1) &&
+        boxes.stride[2] == 1 && scores.address % 16 == 0 && (scores.stride[0] == P || B <= 1) &&
+        (scores.stride[1] == 1 || P <= 1) && truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
+        (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && mask.address % 16 == 0 &&
+        (mask.stride[0] == G || B <= 1) && (mask.stride[1] == 1 || G <= 1) && d_loss.address % 16 == 0 &&
+        owner.address % 16 == 0 && (owner.stride[0] == P || B <= 1) && (owner.stride[1] == 1 || P <= 1) &&
+        count.address % 16 == 0 && (!d_boxes.present || d_boxes.address % 16 == 0) &&
+        (!d_boxes.present || (d_boxes.stride[0] == P * 4 || B <= 1)) &&
+        (!d_boxes.present || (d_boxes.stride[1] == 4 || P <= 1)) && (!d_boxes.present || d_boxes.stride[2] == 1) &&
+        (!d_scores.present || d_scores.address % 16 == 0) &&
+        (!d_scores.present || (d_scores.stride[0] == P || B <= 1)) &&
+        (!d_scores.present || (d_scores.stride[1] == 1 || P <= 1)) && (!d_truth.present || d_truth.address % 16 == 0) &&
+        (!d_truth.present || (d_truth.stride[0] == G * 4 || B <= 1)) &&
+        (!d_truth.present || (d_truth.stride[1] == 4 || G <= 1)) && (!d_truth.present || d_truth.stride[2] == 1) &&
+        G % 4 == 0 && P % 4 == 0 && B <= 1073741824 && P <= 1073741824 && G <= 1073741824 && boxes.span < 2147483647 &&
+        scores.span < 2147483647 && truth.span < 2147483647 && mask.span < 2147483647 && d_loss.span < 2147483647 &&
+        owner.span < 2147483647 && count.span < 2147483647 && (!d_boxes.present || d_boxes.span < 2147483647) &&
+        (!d_scores.present || d_scores.span < 2147483647) && (!d_truth.present || d_truth.span < 2147483647) &&
+        B * P <= 1073741824) {
+      // small
+      if (P <= 64 && P <= 733 && P >= 16) {
+        if (d_truth.present) {
+          launch(plan, detection_loss_backward_small_greedy_match_d_truth, B * ((G + 3) / 4), 128, boxes, truth, d_loss,
+                 owner, count, d_truth, d_truth.present, G, P, inverse_of((G + 3) / 4), params.lambda_box);
+        }
+        if (d_boxes.present || d_scores.present) {
+          launch(plan, detection_loss_backward_small_d_boxes, (B + 1) / 2 * ((P + 63) / 64), 128, boxes, scores, truth,
+                 d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+                 inverse_of((P + 63) / 64), params.lambda_box, params.lambda_obj);
+        }
+        return;
       }
-      if (d_boxes.present || d_scores.present) {
-        launch(plan, detection_loss_backward_small_d_boxes, (B + 1) / 2 * ((P + 63) / 64), 128, boxes, scores, truth,
-               d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
-               floor_quotient(4611686018427387904, (P + 63) / 64) + 1, params.lambda_box, params.lambda_obj);
-      }
-      return;
-    }
 
-    // dense
-    if (may_be_fast &&
-        most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32), 1)), 1)), 1) * B * G * 4 <= 1073741824 &&
-        G >= 8 && P >= 128) {
-      int64_t greedy_match_d_truth_parts = 0, d_boxes_parts = 0;
-      Buffer greedy_match_d_truth_parts2;
-      greedy_match_d_truth_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G +
-                                   31) / 32), 1)), 1)), 1);
-      greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, CODEGEN_FLOAT32);
-      if (d_truth.present) {
-        launch(plan, detection_loss_backward_dense_greedy_match_d_truth, B * ((G + 31) / 32) * greedy_match_d_truth_parts,
-               128, boxes, truth, d_loss, owner, count, greedy_match_d_truth_parts2, B, G, P,
-               floor_quotient(4611686018427387904, (G + 31) / 32) + 1, greedy_match_d_truth_parts,
-               floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1, params.lambda_box);
-        launch(plan, detection_loss_backward_dense_greedy_match_d_truth_finish, B * ((G + 7) / 8), 128, d_truth,
-               greedy_match_d_truth_parts2, d_truth.present, B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1,
-               greedy_match_d_truth_parts);
+      // dense
+      if (most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32), 1)), 1)), 1) * B * G * 4 <= 1073741824 &&
+          G >= 8 && P >= 128) {
+        int64_t greedy_match_d_truth_parts = 0, d_boxes_parts = 0;
+        Buffer greedy_match_d_truth_parts2;
+        greedy_match_d_truth_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G
+                                     + 31) / 32), 1)), 1)), 1);
+        greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, CODEGEN_FLOAT32);
+        if (d_truth.present) {
+          launch(plan, detection_loss_backward_dense_greedy_match_d_truth,
+                 B * ((G + 31) / 32) * greedy_match_d_truth_parts, 128, boxes, truth, d_loss, owner, count,
+                 greedy_match_d_truth_parts2, B, G, P, inverse_of((G + 31) / 32), greedy_match_d_truth_parts,
+                 inverse_of(greedy_match_d_truth_parts), params.lambda_box);
+          launch(plan, detection_loss_backward_dense_greedy_match_d_truth_finish, B * ((G + 7) / 8), 128, d_truth,
+                 greedy_match_d_truth_parts2, d_truth.present, B, G, inverse_of((G + 7) / 8),
+                 greedy_match_d_truth_parts);
+        }
+        d_boxes_parts = most(least(1, most(floor_quotient(multiprocessors(plan) * 2, most(B * ((P + 511) / 512), 1)),
+                        1)), 1);
+        if (d_boxes.present || d_scores.present) {
+          launch(plan, detection_loss_backward_dense_d_boxes, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes, scores,
+                 truth, d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
+                 inverse_of((P + 511) / 512), d_boxes_parts, inverse_of(d_boxes_parts), params.lambda_box,
+                 params.lambda_obj);
+        }
+        return;
       }
-      d_boxes_parts = most(least(1, most(floor_quotient(multiprocessors(plan) * 2, most(B * ((P + 511) / 512), 1)), 1)),
-                      1);
-      if (d_boxes.present || d_scores.present) {
-        launch(plan, detection_loss_backward_dense_d_boxes, B * ((P + 511) / 512) * d_boxes_parts, 256, boxes, scores,
-               truth, d_loss, owner, count, d_boxes, d_scores, d_boxes.present, d_scores.present, B, G, P,
-               floor_quotient(4611686018427387904, (P + 511) / 512) + 1, d_boxes_parts,
-               floor_quotient(4611686018427387904, d_boxes_parts) + 1, params.lambda_box, params.lambda_obj);
-      }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, greedy_match_d_truth_parts = 0, count2 = 0, BLOCK_PART = 0;
+            programs = 0, tiles_ = 0, greedy_match_d_truth_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer greedy_match_d_truth_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_truth.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_truth, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(boxes, 2), vector_of(truth, 2), vector_of(d_truth, 2)});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
       BLOCK_K = fit(4, count_, 16);
       G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
@@ -2830,23 +2819,22 @@ struct Call {
       BLOCK_G = G_block * 4;
       programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      greedy_match_d_truth_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                                   cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K);
+      greedy_match_d_truth_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (greedy_match_d_truth_parts > 1) {
         greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth),
                       shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts, 256,
-                      boxes, truth, d_loss, owner, count, d_truth, greedy_match_d_truth_parts2, d_truth.present, B,
-                      BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2],
-                      cdiv(P, BLOCK_P), d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
-                      greedy_match_d_truth_parts, floor_quotient(4611686018427387904, greedy_match_d_truth_parts) + 1,
-                      truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box);
+                      INDEX, tiles_ * greedy_match_d_truth_parts, 256, boxes, truth, d_loss, owner, count, d_truth,
+                      greedy_match_d_truth_parts2, d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P,
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), d_truth.stride[0],
+                      d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      cdiv(4, BLOCK_K), inverse_of(cdiv(4, BLOCK_K)), owner.stride[0], owner.stride[1],
+                      greedy_match_d_truth_parts, inverse_of(greedy_match_d_truth_parts), truth.stride[0],
+                      truth.stride[1], truth.stride[2], params.lambda_box);
       if (greedy_match_d_truth_parts > 1) {
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(d_truth, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_K = fit(4, count2, 16);
@@ -2857,13 +2845,12 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, greedy_match_d_truth_parts2,
                      d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1],
-                     d_truth.stride[2], cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                     cdiv(4, BLOCK_K), floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1,
-                     greedy_match_d_truth_parts);
+                     d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(4, BLOCK_K),
+                     inverse_of(cdiv(4, BLOCK_K)), greedy_match_d_truth_parts);
       }
     }
     if (d_boxes.present || d_scores.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(boxes, 2)), vector_of(truth, 2)), vector_of(d_boxes, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(boxes, 2), vector_of(truth, 2), vector_of(d_boxes, 2)});
       BLOCK_P = fit(P, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
@@ -2872,8 +2859,8 @@ struct Call {
                       d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
                       boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2],
                       d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
-                      floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, scores.stride[0], scores.stride[1],
-                      truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
+                      inverse_of(cdiv(P, BLOCK_P)), scores.stride[0], scores.stride[1], truth.stride[0],
+                      truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
     }
   }
 };

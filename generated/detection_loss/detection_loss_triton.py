@@ -104,11 +104,11 @@ def detection_loss_forward_claim(
     b_inside = (b < B) | (BLOCK_B == 1)
     claim_best = tl.full([BLOCK_B, BLOCK_G, BLOCK_P], float("-inf"), real)
     claim_at = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P], INDEX)
-    mask2 = b_inside & ((g < G) | (BLOCK_G == 1))
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
+    mask = b_inside & ((g < G) | (BLOCK_G == 1))
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
     b_high = maximum(truth_0, truth_2)
     b_low = minimum(truth_0, truth_2)
     b_high2 = maximum(truth_1, truth_3)
@@ -117,11 +117,11 @@ def detection_loss_forward_claim(
     for p_start in range(0, P, BLOCK_P):
         p = p_start + tl.arange(0, BLOCK_P)[None, None, :]
         p_inside = (p < P) | (BLOCK_P == 1)
-        mask = b_inside & p_inside
-        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask).to(real)
-        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask).to(real)
-        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask).to(real)
-        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask).to(real)
+        mask2 = b_inside & p_inside
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2).to(real)
         a_high = maximum(boxes_0, boxes_2)
         a_low = minimum(boxes_0, boxes_2)
         a_high2 = maximum(boxes_1, boxes_3)
@@ -136,7 +136,7 @@ def detection_loss_forward_claim(
         claim_at = tl.where(wins, p, claim_at)
     claim_top = tl.reduce(claim_best, 2, maximum, keep_dims=True)
     claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 2, keep_dims=True)
-    tl.store(claim_ptr + (b * G + g), claim, mask=mask2)
+    tl.store(claim_ptr + (b * G + g), claim, mask=mask)
 
 
 @triton.jit
@@ -167,36 +167,36 @@ def detection_loss_forward_owner(
     objectness_sum_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
     error_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
     count_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
-    count2 = tl.cdiv(P, BLOCK_P)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
-        b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+    count = tl.cdiv(P, BLOCK_P)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count, parts):
+        b = tile // count * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        p = tile % count2 * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
+        p = tile % count * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
         mask = g_inside & b_inside
         mask2 = tl.load(mask_ptr + (b * mask_stride_0 + g * mask_stride_1), mask=mask, other=0).to(real)
         claim = tl.load(claim_ptr + (b * G + g), mask=mask, other=0)
         p_inside = (p < P) | (BLOCK_P == 1)
         owner = tl.max(tl.where(g_inside & (mask2 >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1), 0, keep_dims=True)
-        mask4 = b_inside & p_inside
-        tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask4)
-        scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask4, other=0).to(real)
-        test3 = owner >= 0
-        obj_targets = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
+        mask3 = b_inside & p_inside
+        tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask3)
+        scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask3, other=0).to(real)
+        test = owner >= 0
+        obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-        objectness_sum_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
-        mask5 = b_inside & p_inside & test3
-        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4).to(real)
-        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask5).to(real)
-        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask4).to(real)
-        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask5).to(real)
-        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask4).to(real)
-        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask5).to(real)
-        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask4).to(real)
-        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5).to(real)
-        total2 = tl.where(test3, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
-        total4 = total2 + tl.where(test3, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
-        error_so_far += tl.where(mask4, total4, 0.0)
-        count_so_far += tl.where(mask4, obj_targets, 0.0)
+        objectness_sum_so_far += tl.where(mask3, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
+        mask4 = b_inside & p_inside & test
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask3).to(real)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask4).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask3).to(real)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask4).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask3).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask4).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask3).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask4).to(real)
+        total = tl.where(test, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
+        total2 = total + tl.where(test, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
+        error_so_far += tl.where(mask3, total2, 0.0)
+        count_so_far += tl.where(mask3, obj_targets, 0.0)
     objectness_sum = tl.sum(objectness_sum_so_far)
     error = tl.sum(error_so_far)
     count4 = tl.sum(count_so_far)
@@ -231,10 +231,10 @@ def detection_loss_forward_owner_looped(
     objectness_sum_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
     error_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
     count_so_far = tl.zeros([1, BLOCK_B, BLOCK_P], real)
-    count2 = tl.cdiv(P, BLOCK_P)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
-        b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-        p = tile % count2 * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
+    count = tl.cdiv(P, BLOCK_P)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count, parts):
+        b = tile // count * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
+        p = tile % count * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
         b_inside = (b < B) | (BLOCK_B == 1)
         p_inside = (p < P) | (BLOCK_P == 1)
         owner_so_far = tl.full([BLOCK_G, BLOCK_B, BLOCK_P], -1, tl.int64)
@@ -246,26 +246,26 @@ def detection_loss_forward_owner_looped(
             claim = tl.load(claim_ptr + (b * G + g), mask=mask, other=0)
             owner_so_far = tl.maximum(owner_so_far, tl.where(g_inside & (mask2 >= 0.5) & (claim == tl.cast(p, tl.int64)), g, -1))
         owner = tl.max(owner_so_far, 0, keep_dims=True)
-        mask4 = b_inside & p_inside
-        tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask4)
-        scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask4, other=0).to(real)
-        test3 = owner >= 0
-        obj_targets = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
+        mask3 = b_inside & p_inside
+        tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask3)
+        scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask3, other=0).to(real)
+        test = owner >= 0
+        obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-        objectness_sum_so_far += tl.where(mask4, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
-        mask5 = b_inside & p_inside & test3
-        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask4).to(real)
-        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask5).to(real)
-        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask4).to(real)
-        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask5).to(real)
-        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask4).to(real)
-        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask5).to(real)
-        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask4).to(real)
-        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask5).to(real)
-        total2 = tl.where(test3, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
-        total4 = total2 + tl.where(test3, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test3, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
-        error_so_far += tl.where(mask4, total4, 0.0)
-        count_so_far += tl.where(mask4, obj_targets, 0.0)
+        objectness_sum_so_far += tl.where(mask3, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
+        mask4 = b_inside & p_inside & test
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask3).to(real)
+        truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask4).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask3).to(real)
+        truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask4).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask3).to(real)
+        truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask4).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask3).to(real)
+        truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask4).to(real)
+        total = tl.where(test, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
+        total2 = total + tl.where(test, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
+        error_so_far += tl.where(mask3, total2, 0.0)
+        count_so_far += tl.where(mask3, obj_targets, 0.0)
     objectness_sum = tl.sum(objectness_sum_so_far)
     error = tl.sum(error_so_far)
     count4 = tl.sum(count_so_far)
@@ -544,11 +544,11 @@ def detection_loss_forward_objectness_sum2(
     objectness_sum_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
     error_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
     count_so_far = tl.zeros([BLOCK_B, BLOCK_P], real)
-    count2 = tl.cdiv(P, BLOCK_P)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
-        b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    count = tl.cdiv(P, BLOCK_P)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count, parts):
+        b = tile // count * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        p = tile % count2 * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
+        p = tile % count * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
         p_inside = (p < P) | (BLOCK_P == 1)
         mask = b_inside & p_inside
         owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=mask, other=0)
@@ -565,8 +565,8 @@ def detection_loss_forward_objectness_sum2(
         boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask).to(real)
         truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
         total = tl.where(test, tl.abs(boxes_0 - truth_0) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_1 - truth_1) * obj_targets, 0.0)
-        total3 = total + tl.where(test, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
-        error_so_far += tl.where(mask, total3, 0.0)
+        total2 = total + tl.where(test, tl.abs(boxes_2 - truth_2) * obj_targets, 0.0) + tl.where(test, tl.abs(boxes_3 - truth_3) * obj_targets, 0.0)
+        error_so_far += tl.where(mask, total2, 0.0)
         scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask, other=0).to(real)
         min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
         count_so_far += tl.where(mask, -(obj_targets * libdevice.log(min_value) + (1.0 - obj_targets) * libdevice.log1p(-min_value)), 0.0)
@@ -602,9 +602,9 @@ def detection_loss_forward_objectness_sum_finish(
         count_parts = tl.load(count_parts_ptr + part, mask=part_inside, other=0)
         count_so_far2 += count_parts
     count, error, count2 = tl.reduce((count_so_far, error_so_far, count_so_far2), 0, add_3)
-    total = lambda_box * tl.where(count > 0.0, divide(error, count), 0.0) + lambda_obj * divide(count2, (B * P).to(real))
+    loss = lambda_box * tl.where(count > 0.0, divide(error, count), 0.0) + lambda_obj * divide(count2, (B * P).to(real))
     tl.store(count_ptr, count)
-    tl.store(loss_ptr, total)
+    tl.store(loss_ptr, loss)
 
 
 @triton.jit
@@ -648,18 +648,18 @@ def detection_loss_backward_greedy_match_d_truth(
     count2 = tl.load(count_ptr)
     d_loss = tl.load(d_loss_ptr).to(real)
     d_error = tl.where(count2 > 0.0, divide(d_loss * lambda_box, count2), 0.0)
-    test2 = d_error != 0.0
+    test = d_error != 0.0
     for tile in range(part, tl.cdiv(P, BLOCK_P), parts):
         p = tile * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :, None]
         p_inside = (p < P) | (BLOCK_P == 1)
         owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
         boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), mask=b_inside & k_inside & p_inside, other=0).to(real)
-        test3 = owner >= 0
-        truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & k_inside & p_inside & test3 & (owner < tl.cast(G, tl.int64)), other=0).to(real)
-        obj_targets = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
+        test2 = owner >= 0
+        truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & k_inside & p_inside & test2 & (owner < tl.cast(G, tl.int64)), other=0).to(real)
+        obj_targets = tl.where(test2, tl.full((), 1.0, real), tl.full((), 0.0, real))
         difference = boxes - truth
         negated = -(d_error * obj_targets * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)))
-        d_target = tl.where(test2 & test3, negated, 0.0)
+        d_target = tl.where(test & test2, negated, 0.0)
         d_truth_so_far += tl.where(p_inside & (owner == tl.cast(g, tl.int64)), d_target, 0.0)
     d_truth = tl.sum(d_truth_so_far, 2, keep_dims=True)
     tl.store(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), d_truth, mask=(parts > 1) & b_inside & g_inside & k_inside)
@@ -740,16 +740,16 @@ def detection_loss_backward_d_boxes(
     owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=mask, other=0)
     scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask, other=0).to(real)
     boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), mask=b_inside & p_inside & k_inside, other=0).to(real)
-    test3 = owner >= 0
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & p_inside & k_inside & test3 & (owner < tl.cast(G, tl.int64)), other=0).to(real)
+    test = owner >= 0
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & p_inside & k_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(real)
     d_error = tl.where(count > 0.0, divide(d_loss * lambda_box, count), 0.0)
     d_objectness = d_loss * lambda_obj
     d_objectness_sum = divide(d_objectness, (B * P).to(real))
-    obj_targets = tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real))
+    obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
     min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
     d_scores = tl.where(~(scores < tl.full((), 1e-06, real)) & ~(scores > tl.full((), 0.999999, real)), d_objectness_sum * (1.0 - obj_targets) / (1.0 - min_value) - d_objectness_sum * obj_targets / min_value, 0.0)
     difference = boxes - truth
-    d_boxes = tl.where((d_error != 0.0) & test3, d_error * obj_targets * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
+    d_boxes = tl.where((d_error != 0.0) & test, d_error * obj_targets * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
     tl.store(d_boxes_ptr + (b * d_boxes_stride_0 + p * d_boxes_stride_1 + k * d_boxes_stride_2), d_boxes, mask=d_boxes_present & b_inside & p_inside & k_inside)
     tl.store(d_scores_ptr + (b * d_scores_stride_0 + p * d_scores_stride_1), d_scores, mask=d_scores_present & b_inside & p_inside)
 
@@ -763,6 +763,66 @@ def check_params(params):
     return {"lambda_box": lambda_box, "lambda_obj": lambda_obj}
 
 
+def claim_tiles(card, P, B, G):
+    width = power_above(P)
+    fits = width <= 2048
+    total = B * G * P
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    elements = row_warps * (2 if is_small else 8) * 32 // width
+    blocks = fill(elements, B, G)
+    BLOCK_B = blocks[0] if fits else 1
+    g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
+    BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
+    BLOCK_P = width if fits else fit(P, 256)
+    warps = min(row_warps if fits else 8, card.most_warps)
+    return BLOCK_B, BLOCK_G, BLOCK_P, warps
+
+
+def finish_tiles(card, parts, B, G):
+    is_roomy = B * G >= card.multiprocessors * 1024
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if parts >= 128 and parts <= 1024 and wide <= 64 else wide
+    fewer = max(B * G // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_G = fill(512 if is_short else min(across, power_below(fewer)), B, G)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_PART
+
+
+def greedy_match_d_truth_tiles(card, vector, B, G, P):
+    count = B * G * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = P <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count <= wide * 15 or (P >= 128 and P <= 1024 and wide <= run * 32) else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, P), 4)
+    elements = max(vector, 4) * 128 if is_short else across if P > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_P = fit(P, elements2)
+    tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
+    is_shared = tiles * 4 < card.multiprocessors * 8 and cdiv(P, BLOCK_P) > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, programs
+
+
+def finish_tiles2(card, parts, vector, B, G):
+    count = B * G * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), B, G, 4)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART
+
+
 def plan_forward(call):
     P, B, G, boxes, truth, mask, owner, scores, lambda_box, lambda_obj = call[
         "P B G boxes truth mask owner scores lambda_box lambda_obj"
@@ -772,29 +832,18 @@ def plan_forward(call):
         not (P > 131072 and B * G * 11 < call.card.multiprocessors * 8)
         and not (G > 4096 and B * P * 11 < call.card.multiprocessors * 256)
     ):
-        width = power_above(P)
-        fits = width <= 2048
-        count = B * G * P
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        elements = row_warps * (2 if is_small else 8) * 32 // width
-        blocks = fill(elements, B, G)
-        BLOCK_B = blocks[0] if fits else 1
-        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
-        BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
-        BLOCK_P = width if fits else fit(P, 256)
-        warps = min(row_warps if fits else 8, call.card.most_warps)
+        BLOCK_B, BLOCK_G, BLOCK_P, warps = claim_tiles(call.card, P, B, G)
         call.allocate("claim", B * G, "int64")
         call.launch(
             detection_loss_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
-            boxes.strides[0], boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+            *boxes.strides[:3], *truth.strides[:3], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps,
+            enable_fp_fusion=False,
         )
-        test = B * P >= call.card.multiprocessors * 1024
-        is_short = G <= 16 and test
-        wide = 16 if G >= 128 else (128 if test else 32) * 2
+        is_roomy = B * P >= call.card.multiprocessors * 1024
+        is_short = G <= 16 and is_roomy
+        across = 16 if G >= 128 else (128 if is_roomy else 32) * 2
         fewer = max(B * P // (call.card.multiprocessors * 2), 512 // max(G, 1), 4)
-        BLOCK_B, BLOCK_P = fill(512 if is_short else min(wide, power_below(fewer)), B, P)
+        BLOCK_B, BLOCK_P = fill(512 if is_short else min(across, power_below(fewer)), B, P)
         elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
         BLOCK_G = fit(G, elements)
         programs = call.card.multiprocessors * 8
@@ -806,9 +855,8 @@ def plan_forward(call):
             call.launch(
                 detection_loss_forward_owner, owner_parts,
                 "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts", B, G, P,
-                boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
-                owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
-                truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
+                *boxes.strides[:3], mask.strides[0], mask.strides[1], owner.strides[0], owner.strides[1], owner_parts,
+                scores.strides[0], scores.strides[1], *truth.strides[:3], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
         else:
             owner_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
@@ -818,13 +866,12 @@ def plan_forward(call):
             call.launch(
                 detection_loss_forward_owner_looped, owner_parts,
                 "boxes scores truth mask owner claim objectness_sum_parts error_parts count_parts", B, G, P,
-                boxes.strides[0], boxes.strides[1], boxes.strides[2], mask.strides[0], mask.strides[1],
-                owner.strides[0], owner.strides[1], owner_parts, scores.strides[0], scores.strides[1], truth.strides[0],
-                truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
+                *boxes.strides[:3], mask.strides[0], mask.strides[1], owner.strides[0], owner.strides[1], owner_parts,
+                scores.strides[0], scores.strides[1], *truth.strides[:3], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide,
             )
-        count = 32 if power_above(owner_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(owner_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             detection_loss_forward_objectness_sum, 1,
             "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, owner_parts,
@@ -835,21 +882,23 @@ def plan_forward(call):
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
         programs = call.card.multiprocessors * 8
-        claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
+        tiles = B * cdiv(G, BLOCK_G)
+        claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
         call.launch(
-            detection_loss_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B,
-            G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
-            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, enable_fp_fusion=False,
+            detection_loss_forward_claim_top, tiles * claim_top_parts, "boxes truth claim_top_parts", B, G, P,
+            *boxes.strides[:3], claim_top_parts, *truth.strides[:3], BLOCK_G, BLOCK_P, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
-        count = max(min(VECTOR, 4), 2)
-        test = B * G >= call.card.multiprocessors * (count * 128) * 4
-        is_short = claim_top_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if claim_top_parts >= 128 and (claim_top_parts <= 1024 and wide <= count * 32) else wide
+        vector = min(VECTOR, 4)
+        run = max(vector, 2)
+        is_roomy = B * G >= call.card.multiprocessors * (run * 128) * 4
+        is_short = claim_top_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if claim_top_parts >= 128 and claim_top_parts <= 1024 and wide <= run * 32 else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
-        BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+        BLOCK_B, BLOCK_G = fill(512 if is_short else min(across, power_below(fewer)), B, G)
         elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
         BLOCK_PART = fit(claim_top_parts, elements)
         call.allocate("claim_top", B * G, call.wide)
@@ -860,47 +909,34 @@ def plan_forward(call):
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
         programs = call.card.multiprocessors * 8
-        claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
+        tiles = B * cdiv(G, BLOCK_G)
+        claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("claim_parts", claim_parts * B * G, "int64")
         call.launch(
-            detection_loss_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B,
-            G, P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, enable_fp_fusion=False,
+            detection_loss_forward_claim2, tiles * claim_parts, "boxes truth claim_top claim_parts", B, G, P,
+            *boxes.strides[:3], claim_parts, *truth.strides[:3], BLOCK_G, BLOCK_P, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, G)
-        test = B * G >= call.card.multiprocessors * 1024
-        is_short = claim_parts <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if claim_parts >= 128 and (claim_parts <= 1024 and wide <= 64) else wide
-        fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_parts, 4)
-        BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
-        BLOCK_PART = fit(claim_parts, elements)
+        BLOCK_B, BLOCK_G, BLOCK_PART = finish_tiles(call.card, claim_parts, B, G)
         call.allocate("claim", B * G, "int64")
         call.launch(
             detection_loss_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
             claim_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, G, mask.strides[0])
-        BLOCK_P = min(4, power_above(P))
+        VECTOR = math.gcd(VECTOR, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
+        BLOCK_P = min(4, power_above(P))
         BLOCK_G = fit(G, vector * 256)
         programs = call.card.multiprocessors * 8
-        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(B * cdiv(P, BLOCK_P), 1), 1)), 1)
+        tiles = B * cdiv(P, BLOCK_P)
+        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            detection_loss_forward_owner2, B * cdiv(P, BLOCK_P) * owner_parts, "mask claim owner_parts", B, G, P,
-            mask.strides[0], mask.strides[1], owner_parts, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide,
+            detection_loss_forward_owner2, tiles * owner_parts, "mask claim owner_parts", B, G, P, mask.strides[0],
+            mask.strides[1], owner_parts, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, P, owner.strides[0])
-        test = B * P >= call.card.multiprocessors * 1024
-        is_short = owner_parts <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
-        fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-        BLOCK_B, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
-        BLOCK_PART = fit(owner_parts, elements)
+        BLOCK_B, BLOCK_P, BLOCK_PART = finish_tiles(call.card, owner_parts, B, P)
         call.launch(
             detection_loss_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P,
             owner.strides[0], owner.strides[1], owner_parts, BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -911,23 +947,22 @@ def plan_forward(call):
         blocks = fill(1024, B, P)
         BLOCK_B = power_below(row_warps * 256 // width) if fits else blocks[0]
         BLOCK_P = width if fits else blocks[1]
-        count = row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count, 2)
+        chosen_warps = row_warps if fits else 8
+        warps = min(chosen_warps, call.card.most_warps)
+        programs = call.card.multiprocessors * max(32 // chosen_warps, 2)
         objectness_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
         call.allocate("objectness_sum_parts", objectness_sum_parts, call.wide)
         call.allocate("error_parts", objectness_sum_parts, call.wide)
         call.allocate("count_parts", objectness_sum_parts, call.wide)
         call.launch(
             detection_loss_forward_objectness_sum2, objectness_sum_parts,
-            "boxes scores truth owner objectness_sum_parts error_parts count_parts", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], owner.strides[0], owner.strides[1], objectness_sum_parts,
-            scores.strides[0], scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B,
-            BLOCK_P, INDEX, call.wide, num_warps=warps,
+            "boxes scores truth owner objectness_sum_parts error_parts count_parts", B, G, P, *boxes.strides[:3],
+            owner.strides[0], owner.strides[1], objectness_sum_parts, scores.strides[0], scores.strides[1],
+            *truth.strides[:3], BLOCK_B, BLOCK_P, INDEX, call.wide, num_warps=warps,
         )
-        count = 32 if power_above(objectness_sum_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(objectness_sum_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             detection_loss_forward_objectness_sum_finish, 1,
             "loss count objectness_sum_parts error_parts count_parts lambda_box lambda_obj", B, P, objectness_sum_parts,
@@ -942,69 +977,37 @@ def plan_backward(call):
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if d_truth.present:
-        VECTOR = (
-            math.gcd(8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1],
-            d_truth.strides[0], d_truth.strides[1])
+        VECTOR = math.gcd(
+            8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_truth.strides[0],
+            d_truth.strides[1],
         )
-        count = B * G * 4
         vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
-        test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = P <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else
-            wide
-        )
-        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_P = fit(P, elements2)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * 4 < call.card.multiprocessors * 8 and cdiv(P,
-            BLOCK_P) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        greedy_match_d_truth_parts = (
-            max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, programs = greedy_match_d_truth_tiles(call.card, vector, B, G, P)
+        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
+        greedy_match_d_truth_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         if greedy_match_d_truth_parts > 1:
             call.allocate("greedy_match_d_truth_parts", greedy_match_d_truth_parts * B * G * 4, call.wide)
         call.launch(
-            detection_loss_backward_greedy_match_d_truth,
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * greedy_match_d_truth_parts,
-            "boxes truth d_loss owner count d_truth greedy_match_d_truth_parts lambda_box", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
-            owner.strides[0], owner.strides[1], greedy_match_d_truth_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], lambda_box, d_truth.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K,
-            BLOCK_P, VECTOR, INDEX, call.wide,
+            detection_loss_backward_greedy_match_d_truth, tiles * greedy_match_d_truth_parts,
+            "boxes truth d_loss owner count d_truth greedy_match_d_truth_parts lambda_box", B, G, P, *boxes.strides[:3],
+            *d_truth.strides[:3], owner.strides[0], owner.strides[1], greedy_match_d_truth_parts, *truth.strides[:3],
+            lambda_box, d_truth.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, VECTOR,
+            INDEX, call.wide,
         )
         if greedy_match_d_truth_parts > 1:
             VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
-            count = B * G * 4
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = greedy_match_d_truth_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = (
-                count2 * 8 if greedy_match_d_truth_parts >= 128 and (greedy_match_d_truth_parts <= 1024 and wide <=
-                count2 * 32) else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // greedy_match_d_truth_parts, 4)
-            BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-            BLOCK_PART = fit(greedy_match_d_truth_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, greedy_match_d_truth_parts, vector, B, G)
             call.launch(
                 detection_loss_backward_greedy_match_d_truth_finish,
                 cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts", B, G,
-                d_truth.strides[0], d_truth.strides[1], d_truth.strides[2], greedy_match_d_truth_parts, d_truth.present,
-                BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+                *d_truth.strides[:3], greedy_match_d_truth_parts, d_truth.present, BLOCK_B, BLOCK_G, BLOCK_K,
+                BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     if d_boxes.present or d_scores.present:
-        VECTOR = (
-            math.gcd(8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1],
-            d_boxes.strides[0], d_boxes.strides[1])
+        VECTOR = math.gcd(
+            8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_boxes.strides[0],
+            d_boxes.strides[1],
         )
         vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
         is_small = B * P * 4 < 1048576
@@ -1013,12 +1016,11 @@ def plan_backward(call):
         BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
         call.launch(
             detection_loss_backward_d_boxes, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
-            "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P, boxes.strides[0],
-            boxes.strides[1], boxes.strides[2], d_boxes.strides[0], d_boxes.strides[1], d_boxes.strides[2],
-            d_scores.strides[0], d_scores.strides[1], owner.strides[0], owner.strides[1], scores.strides[0],
-            scores.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], lambda_box, lambda_obj,
-            d_boxes.present, d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B,
-            BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P, *boxes.strides[:3],
+            *d_boxes.strides[:3], d_scores.strides[0], d_scores.strides[1], owner.strides[0], owner.strides[1],
+            scores.strides[0], scores.strides[1], *truth.strides[:3], lambda_box, lambda_obj, d_boxes.present,
+            d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B, BLOCK_K, BLOCK_P,
+            VECTOR, INDEX, call.wide,
         )
 
 
@@ -1459,7 +1461,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "65f7ae2c524f",
+    "11071a8f9522",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

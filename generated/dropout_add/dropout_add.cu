@@ -960,7 +960,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -968,8 +974,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1000,6 +1006,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1181,24 +1190,22 @@ struct Call {
         D <= 1073741824 && x.span < 2147483647 && residual.span < 2147483647 && seed.span < 2147483647 &&
         (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && D >= 256) {
       launch(plan, dropout_add_forward_llm, B * ((D + 1023) / 1024), 128, x, residual, seed, bias, y, bias.present, D,
-             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1, 1.0 / (1.0 - params.p), params.p);
+             inverse_of((D + 1023) / 1024), 1.0 / (1.0 - params.p), params.p);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(residual, 1)), vector_of(x, 1)), vector_of(bias, 0)), vector_of(y,
-              1));
+    VECTOR_ = gcd({8, D, vector_of(residual, 1), vector_of(x, 1), vector_of(bias, 0), vector_of(y, 1)});
     D_block = fit(cdiv(D, 8), 256, 16);
     BLOCK_B = floor_quotient(256, D_block);
     BLOCK_D = D_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(dropout_add_forward), shared_dtype({&x, &residual, &bias, &y}), VECTOR_,
                     INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, residual, seed, bias, y, bias.present, B,
-                    BLOCK_B, BLOCK_D, D, bias.stride[0], cdiv(D, BLOCK_D),
-                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, residual.stride[1], x.stride[1],
-                    y.stride[1], 1.0 / (1.0 - params.p), params.p, B.size, residual.group_stride, x.group_stride,
-                    y.group_stride);
+                    BLOCK_B, BLOCK_D, D, bias.stride[0], cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                    residual.stride[1], x.stride[1], y.stride[1], 1.0 / (1.0 - params.p), params.p, B.size,
+                    residual.group_stride, x.group_stride, y.group_stride);
   }
 
   void backward() {
@@ -1236,13 +1243,13 @@ struct Call {
         B >= 2 && D >= 32) {
       int64_t d_bias_sum_parts = 0;
       Buffer d_bias_sum_parts2;
-      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((D + 127) / 128, 1)),
-                         1)), 1);
+      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((D + 127) / 128,
+                         1)), 1)), 1);
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * D, CODEGEN_FLOAT32);
       if (d_x.present || d_residual.present || d_bias.present) {
         launch(plan, dropout_add_backward_llm_d_bias_sum, (D + 127) / 128 * d_bias_sum_parts, 128, seed, d_y, d_x,
                d_residual, d_bias_sum_parts2, d_residual.present, d_x.present, B, D, d_bias_sum_parts,
-               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p);
+               inverse_of(d_bias_sum_parts), 1.0 / (1.0 - params.p), params.p);
       }
       if (d_bias.present) {
         launch(plan, dropout_add_backward_llm_d_bias_sum_finish, (D + 7) / 8, 32, d_bias, d_bias_sum_parts2,
@@ -1256,8 +1263,7 @@ struct Call {
             BLOCK_PART = 0;
     Buffer d_bias_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(d_x, 1)), vector_of(d_residual, 1)),
-              vector_of(d_bias, 0));
+    VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(d_x, 1), vector_of(d_residual, 1), vector_of(d_bias, 0)});
     BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1271,10 +1277,10 @@ struct Call {
                     cdiv(D, BLOCK_D) * d_bias_sum_parts, 256, seed, d_y, d_x, d_residual, d_bias, d_bias_sum_parts2,
                     d_bias.present, d_residual.present, d_x.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
                     d_bias.stride[0], d_residual.stride[1], d_x.stride[1], d_y.stride[1], d_bias_sum_parts,
-                    floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, 1.0 / (1.0 - params.p), params.p, B.size,
-                    d_residual.group_stride, d_x.group_stride, d_y.group_stride);
+                    inverse_of(d_bias_sum_parts), 1.0 / (1.0 - params.p), params.p, B.size, d_residual.group_stride,
+                    d_x.group_stride, d_y.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_bias, 0));
+      VECTOR_ = gcd({8, D, vector_of(d_bias, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

@@ -160,6 +160,28 @@ def check_params(params):
     return {"p": p}
 
 
+def d_bias_sum_tiles(card, vector, D, B):
+    run = max(vector, 2)
+    warps = 4
+    is_roomy = D >= card.multiprocessors * (run * 128) * 4
+    is_short = B <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if D <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
+    fewer = max(D // (card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
+    BLOCK_D = fit(D, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
+    BLOCK_B = fit(B, elements2)
+    turns = cdiv(B, BLOCK_B)
+    count = cdiv(D, BLOCK_D) * 4
+    is_shared = (
+        (B * D >= 1048576 and turns > 1)
+        or ((count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16)
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return warps, BLOCK_D, BLOCK_B, programs
+
+
 def plan_forward(call):
     D, residual, bias, x, y, p, B_shape = call["D residual bias x y p *B"]
     B_sizes, x_strides, residual_strides, y_strides = merge_axes(
@@ -189,22 +211,7 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, *d_y_strides, *d_x_strides, *d_residual_strides)
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-    warps = 4
-    test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-    is_short = B <= 16 and test
-    wide = (128 if test else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
-    fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-    elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-    BLOCK_D = fit(D, elements)
-    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
-    BLOCK_B = fit(B, elements2)
-    count = cdiv(D, BLOCK_D) * 4
-    is_shared = (
-        (B * D >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
-        call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
-    )
-    programs = call.card.multiprocessors * 8 if is_shared else 0
+    warps, BLOCK_D, BLOCK_B, programs = d_bias_sum_tiles(call.card, vector, D, B)
     if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x)), (B, D)):
         BLOCK_B, BLOCK_D, warps, programs = found
     d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
@@ -219,13 +226,14 @@ def plan_backward(call):
     )
     if d_bias_sum_parts > 1:
         VECTOR = math.gcd(8, D)
-        count = max(min(VECTOR, 4), 2)
-        test = D >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_bias_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
+        vector = min(VECTOR, 4)
+        run = max(vector, 2)
+        is_roomy = D >= call.card.multiprocessors * (run * 128) * 4
+        is_short = d_bias_sum_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if d_bias_sum_parts >= 128 and d_bias_sum_parts <= 1024 and wide <= run * 32 else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_D = fit(D, 512 if is_short else min(across, power_below(fewer)))
         BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_D)
         call.launch(
             dropout_add_backward_finish, cdiv(D, BLOCK_D), "d_bias d_bias_sum_parts", D, d_bias.strides[0],
@@ -680,7 +688,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Repeats(
-    "0b844c1c6f8d",
+    "3f2489455159",
     Planner(check_params, bind),
     name="dropout_add_a3db600f97c0",
     inputs=("x", "residual", "seed", "bias"),

@@ -488,14 +488,14 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_tabl
   for (int l_slot = 0; l_slot < 8; l_slot += 2) {
     load<2>(&ids[l_slot], ids_ptr + (b * L + (l + l_slot)), l + l_slot < L);
   }
-  bool mask2[8];
+  bool mask[8];
   #pragma unroll
   for (int l_slot = 0; l_slot < 8; ++l_slot) {
-    mask2[l_slot] = d_table_present && l + l_slot < L && d_inside && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V);
+    mask[l_slot] = d_table_present && l + l_slot < L && d_inside && ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V);
   }
   #pragma unroll
   for (int l_slot = 0; l_slot < 8; ++l_slot) {
-    if (mask2[l_slot]) add_atomically(d_table_ptr + (ids[l_slot] * D + d), d_y * (weight_present ? weight[l_slot] : 1.0f));
+    if (mask[l_slot]) add_atomically(d_table_ptr + (ids[l_slot] * D + d), d_y * (weight_present ? weight[l_slot] : 1.0f));
   }
 }
 
@@ -520,15 +520,15 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
   }
   float d_y[4];
   load<4>(&d_y[0], d_y_ptr + (b * D + d), d < D);
-  bool test3[2];
+  bool test[2];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    test3[l_slot] = ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V);
+    test[l_slot] = ids[l_slot] >= 0 && ids[l_slot] < static_cast<long long>(V);
   }
   float table[2][4];
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
-    load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && test3[l_slot]);
+    load<4>(&table[l_slot][0], table_ptr + (ids[l_slot] * D + d), d < D && l + l_slot * 4 < L && test[l_slot]);
   }
   float d_weight_sum[2] = {};
   #pragma unroll
@@ -544,7 +544,7 @@ __global__ void __launch_bounds__(128) embedding_bag_backward_recommender_d_weig
   }
   float d_weight[2];
   #pragma unroll
-  for (int l_slot = 0; l_slot < 2; ++l_slot) d_weight[l_slot] = test3[l_slot] ? d_weight_sum[l_slot] : 0.0f;
+  for (int l_slot = 0; l_slot < 2; ++l_slot) d_weight[l_slot] = test[l_slot] ? d_weight_sum[l_slot] : 0.0f;
   #pragma unroll
   for (int l_slot = 0; l_slot < 2; ++l_slot) {
     if (d_weight_present && l + l_slot * 4 < L && d_lane == 0) d_weight_ptr[b * L + (l + l_slot * 4)] = d_weight[l_slot];
@@ -612,8 +612,8 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total_scat
   load_data<1>(&weight, weight_ptr + (weight_offset + l * weight_stride_1), weight_present && b_inside && l_inside);
   long long ids;
   load_integers<1>(&ids, ids_ptr + (ids_offset + l * ids_stride_1), b_inside && l_inside);
-  const bool mask4 = b_inside && l_inside && d_inside && ids >= 0 && ids < static_cast<long long>(V);
-  if (mask4) add_atomically(d_table_total_ptr + (ids * D + d), d_y * (weight_present ? weight : real(1.0)));
+  const bool mask = b_inside && l_inside && d_inside && ids >= 0 && ids < static_cast<long long>(V);
+  if (mask) add_atomically(d_table_total_ptr + (ids * D + d), d_y * (weight_present ? weight : real(1.0)));
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1073,7 +1073,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1081,8 +1087,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1113,6 +1119,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1289,16 +1298,16 @@ struct Call {
         V <= 1073741824 && D <= 1073741824 && B <= 1073741824 && L <= 1073741824 && table.span < 2147483647 &&
         ids.span < 2147483647 && (!weight.present || weight.span < 2147483647) && y.span < 2147483647 && D >= 32) {
       launch(plan, embedding_bag_forward_recommender, (B + 3) / 4 * ((D + 127) / 128), 128, table, ids, weight, y,
-             weight.present, B, D, L, V, floor_quotient(4611686018427387904, (D + 127) / 128) + 1);
+             weight.present, B, D, L, V, inverse_of((D + 127) / 128));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, D_block = 0, BLOCK_L = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0,
-            y_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
+            tiles_ = 0, y_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer y_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(table, 1)), vector_of(y, 1));
+    VECTOR_ = gcd({8, D, vector_of(table, 1), vector_of(y, 1)});
     count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
     D_block = fit(cdiv(D, 8), count, 16);
     BLOCK_L = fit(L, floor_quotient(256, fit(B, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -1306,19 +1315,18 @@ struct Call {
     BLOCK_D = D_block * 8;
     programs = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(L, BLOCK_L) > 4 ?
                multiprocessors(plan) * 8 : 0;
-    y_sum_parts = most(least(cdiv(L, BLOCK_L), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                  1)), 1)), 1);
+    tiles_ = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D);
+    y_sum_parts = most(least(cdiv(L, BLOCK_L), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
     if (y_sum_parts > 1) {
       y_sum_parts2 = plan.workspace.take(y_sum_parts * B * D, plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_forward), shared_dtype({&table, &weight, &y}), VECTOR_, INDEX,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, 256, table, ids, weight, y, y_sum_parts2,
-                    weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(L, BLOCK_L), cdiv(D, BLOCK_D),
-                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, ids.stride[1], y_sum_parts,
-                    floor_quotient(4611686018427387904, y_sum_parts) + 1, table.stride[0], table.stride[1],
-                    weight.stride[1], y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
+                    tiles_ * y_sum_parts, 256, table, ids, weight, y, y_sum_parts2, weight.present, B, BLOCK_B, BLOCK_D,
+                    BLOCK_L, D, L, V, cdiv(L, BLOCK_L), cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), ids.stride[1],
+                    y_sum_parts, inverse_of(y_sum_parts), table.stride[0], table.stride[1], weight.stride[1],
+                    y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
     if (y_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, D), vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(y, 1)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * D, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_D = fit(D, count2, 16);
@@ -1326,8 +1334,7 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_D);
       launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_forward_finish), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
                    256, y, y_sum_parts2, B, BLOCK_B, BLOCK_D, BLOCK_PART, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, y_sum_parts, y.stride[1], B.size,
-                   y.group_stride);
+                   inverse_of(cdiv(D, BLOCK_D)), y_sum_parts, y.stride[1], B.size, y.group_stride);
     }
   }
 
@@ -1361,27 +1368,26 @@ struct Call {
         (!d_table.present || d_table.span < 2147483647) && (!d_weight.present || d_weight.span < 2147483647) &&
         D <= 128 && D * V <= 1073741824 && D * V >= 256 && L >= 2 && D >= 32) {
       if (d_table.present) {
-        launch(plan, embedding_bag_backward_recommender_d_table, (D * V + 1023) / 1024, 128, d_table, d_table.present, D,
-               V);
-        launch(plan, embedding_bag_backward_recommender_d_table_scatter, B * ((D + 127) / 128) * ((L + 7) / 8), 128, ids,
-               weight, d_y, d_table, d_table.present, weight.present, D, L, V,
-               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-               floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
+        launch(plan, embedding_bag_backward_recommender_d_table, (D * V + 1023) / 1024, 128, d_table, d_table.present,
+               D, V);
+        launch(plan, embedding_bag_backward_recommender_d_table_scatter, B * ((D + 127) / 128) * ((L + 7) / 8), 128,
+               ids, weight, d_y, d_table, d_table.present, weight.present, D, L, V, inverse_of((D + 127) / 128),
+               inverse_of((L + 7) / 8));
       }
       if (d_weight.present) {
         launch(plan, embedding_bag_backward_recommender_d_weight_sum, B * ((L + 7) / 8), 128, table, ids, d_y, d_weight,
-               d_weight.present, D, L, V, floor_quotient(4611686018427387904, (L + 7) / 8) + 1);
+               d_weight.present, D, L, V, inverse_of((L + 7) / 8));
       }
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_V = 0, BLOCK_D = 0, BLOCK_L = 0, BLOCK_B = 0, programs = 0,
-            d_weight_sum_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
+            tiles_ = 0, d_weight_sum_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_table_total, d_weight_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_table.present) {
-      VECTOR_ = gcd(8, D);
+      VECTOR_ = gcd({8, D});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_V = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
@@ -1389,8 +1395,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_table_total),
                       shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
                       cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_table_total, BLOCK_D, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1);
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_y, 1));
+                      inverse_of(cdiv(D, BLOCK_D)));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1)});
       BLOCK_D = fit(D, 256, 16);
       BLOCK_L = fit(L, floor_quotient(256, BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_L * BLOCK_D);
@@ -1398,12 +1404,12 @@ struct Call {
                       shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(L, BLOCK_L), 256, ids, weight, d_y, d_table_total,
                       weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_y.stride[1], ids.stride[1],
-                      cdiv(L, BLOCK_L), floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, weight.stride[1],
-                      B.size, d_y.group_stride, ids.group_stride, weight.group_stride);
+                      inverse_of(cdiv(D, BLOCK_D)), d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
+                      inverse_of(cdiv(L, BLOCK_L)), weight.stride[1], B.size, d_y.group_stride, ids.group_stride,
+                      weight.group_stride);
     }
     if (d_weight.present) {
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(table, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(table, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * L, 1)))), 4), 256), 16);
       BLOCK_L = fit(L, floor_quotient(256, D_block), 16);
@@ -1411,21 +1417,20 @@ struct Call {
       BLOCK_D = D_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      d_weight_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(L,
-                           BLOCK_L), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L);
+      d_weight_sum_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_weight_sum_parts > 1) {
         d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * B * L, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum),
                       shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts, 256, table, ids, d_y, d_weight,
-                      d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D),
-                      d_weight.stride[1], d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
-                      floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, d_weight_sum_parts,
-                      floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, table.stride[0], table.stride[1],
-                      B.size, d_weight.group_stride, d_y.group_stride, ids.group_stride);
+                      tiles_ * d_weight_sum_parts, 256, table, ids, d_y, d_weight, d_weight_sum_parts2,
+                      d_weight.present, B, BLOCK_B, BLOCK_D, BLOCK_L, D, L, V, cdiv(D, BLOCK_D), d_weight.stride[1],
+                      d_y.stride[1], ids.stride[1], cdiv(L, BLOCK_L), inverse_of(cdiv(L, BLOCK_L)), d_weight_sum_parts,
+                      inverse_of(d_weight_sum_parts), table.stride[0], table.stride[1], B.size, d_weight.group_stride,
+                      d_y.group_stride, ids.group_stride);
       if (d_weight_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, L), vector_of(ids, 1)), vector_of(d_weight, 1));
+        VECTOR_ = gcd({8, L, vector_of(ids, 1), vector_of(d_weight, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * L, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_L = fit(L, count2, 16);
@@ -1435,12 +1440,11 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(embedding_bag_backward_d_weight_sum_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L), 256, ids, d_weight, d_weight_sum_parts2, d_weight.present, B,
                      BLOCK_B, BLOCK_L, BLOCK_PART, L, V, d_weight.stride[1], ids.stride[1], cdiv(L, BLOCK_L),
-                     floor_quotient(4611686018427387904, cdiv(L, BLOCK_L)) + 1, d_weight_sum_parts, B.size,
-                     d_weight.group_stride, ids.group_stride);
+                     inverse_of(cdiv(L, BLOCK_L)), d_weight_sum_parts, B.size, d_weight.group_stride, ids.group_stride);
       }
     }
     if (d_table.present) {
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_table, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_table, 1)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_V = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
@@ -1448,7 +1452,7 @@ struct Call {
                       shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
                       cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_table, d_table_total, d_table.present, BLOCK_D,
                       BLOCK_V, D, V, d_table.stride[0], d_table.stride[1], cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1);
+                      inverse_of(cdiv(D, BLOCK_D)));
     }
   }
 };

@@ -171,8 +171,8 @@ def embedding_bag_backward_d_table_total_scatter(
     d_y = tl.load(d_y_ptr + (locate(b, B_sizes, d_y_strides, VECTOR) + d * d_y_stride_1), mask=b_inside & d_inside, other=0).to(real)
     weight = tl.load(weight_ptr + (locate(b, B_sizes, weight_strides) + l_ * weight_stride_1), mask=weight_present & b_inside & l_inside, other=0).to(real)
     ids = tl.load(ids_ptr + (locate(b, B_sizes, ids_strides) + l_ * ids_stride_1), mask=b_inside & l_inside, other=0).to(tl.int64)
-    mask4 = b_inside & l_inside & d_inside & (ids >= 0) & (ids < tl.cast(V, tl.int64))
-    tl.atomic_add(d_table_total_ptr + (ids * D + d), d_y * tl.where(weight_present, weight, 1.0), mask=mask4, sem="relaxed")
+    mask = b_inside & l_inside & d_inside & (ids >= 0) & (ids < tl.cast(V, tl.int64))
+    tl.atomic_add(d_table_total_ptr + (ids * D + d), d_y * tl.where(weight_present, weight, 1.0), mask=mask, sem="relaxed")
 
 
 @triton.jit
@@ -288,6 +288,71 @@ def check_params(params):
     return {}
 
 
+def y_sum_tiles(card, vector, B, D, L):
+    run = max(vector, 2)
+    is_roomy = B * D >= card.multiprocessors * (run * 128) * 4
+    is_short = L <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if B * D <= wide * 15 or (L >= 128 and L <= 1024 and wide <= run * 32) else wide
+    fewer = max(B * D // (card.multiprocessors * 2), 512 // max(L, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if L > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_D = fill(elements, B, D)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_D)
+    BLOCK_L = fit(L, elements2)
+    count = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * 4
+    turns = cdiv(L, BLOCK_L)
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_B, BLOCK_D, BLOCK_L, programs
+
+
+def finish_tiles(card, parts, vector, B, D):
+    run = max(vector, 2)
+    is_roomy = B * D >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B * D // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_D = fill(512 if is_short else min(across, power_below(fewer)), B, D)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_D)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_D, BLOCK_PART
+
+
+def d_table_total_tiles(card, vector, V, D):
+    is_small = V * D < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_V, BLOCK_D = fill(elements, V, D)
+    return BLOCK_V, BLOCK_D
+
+
+def d_weight_sum_tiles(card, vector, D, B, L):
+    width = power_above(D)
+    is_short = vector <= 2 and width > 16 and width <= 128 and B * L >= card.multiprocessors * 128
+    blocks = fill(32, B, L)
+    fits = width <= 2048
+    total = B * L * D
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, B, L)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, B, L, D)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_L = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_D = 16 if is_short else width if fits else blocks3[2]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
+    turns = cdiv(D, BLOCK_D)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_L, BLOCK_D, warps, programs
+
+
 def plan_forward(call):
     D, table, L, V, ids, weight, y, B_shape = call["D table L V ids weight y *B"]
     B_sizes, ids_strides, weight_strides, y_strides = merge_axes(B_shape, [ids.strides, weight.strides, y.strides])
@@ -295,45 +360,22 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, table.strides[0], *y_strides)
     vector = min(VECTOR, 16 // itemsize(table)) if table.strides[1] == 1 else 1
-    test = B * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-    is_short = L <= 16 and test
-    wide = (128 if test else 32) * max(vector, 2)
-    wide2 = (
-        max(vector, 2) * 8 if B * D <= wide * 15 or (L >= 128 and (L <= 1024 and wide <= max(vector, 2) * 32)) else wide
-    )
-    fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(L, 1), 4)
-    elements = max(vector, 4) * 128 if is_short else wide2 if L > 1024 else min(wide2, power_below(fewer))
-    BLOCK_B, BLOCK_D = fill(elements, B, D)
-    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_D)
-    BLOCK_L = fit(L, elements2)
-    count = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * 4
-    is_shared = (
-        (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(L, BLOCK_L) > 64))
-        and cdiv(L, BLOCK_L) > 16
-    )
-    programs = call.card.multiprocessors * 8 if is_shared else 0
+    BLOCK_B, BLOCK_D, BLOCK_L, programs = y_sum_tiles(call.card, vector, B, D, L)
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(table)), (V, D, B, L)):
         BLOCK_L, BLOCK_B, BLOCK_D, programs = found
-    y_sum_parts = max(min(cdiv(L, BLOCK_L), max(programs // max(cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 1), 1)), 1)
+    tiles = cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D)
+    y_sum_parts = max(min(cdiv(L, BLOCK_L), max(programs // max(tiles, 1), 1)), 1)
     if y_sum_parts > 1:
         call.allocate("y_sum_parts", y_sum_parts * B * D, call.wide)
     call.launch(
-        embedding_bag_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * y_sum_parts, "table ids weight y y_sum_parts", B,
-        D, L, V, ids.strides[-1], y_sum_parts, table.strides[0], table.strides[1], weight.strides[-1], y.strides[-1],
-        B_sizes, ids_strides, weight_strides, y_strides, weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX,
-        call.wide,
+        embedding_bag_forward, tiles * y_sum_parts, "table ids weight y y_sum_parts", B, D, L, V, ids.strides[-1],
+        y_sum_parts, table.strides[0], table.strides[1], weight.strides[-1], y.strides[-1], B_sizes, ids_strides,
+        weight_strides, y_strides, weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX, call.wide,
     )
     if y_sum_parts > 1:
         VECTOR = math.gcd(8, D, *y_strides)
-        count = max(min(VECTOR, 4), 2)
-        test = B * D >= call.card.multiprocessors * (count * 128) * 4
-        is_short = y_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B * D // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-        BLOCK_B, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, D)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_D)
-        BLOCK_PART = fit(y_sum_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_D, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, D)
         call.launch(
             embedding_bag_forward_finish, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "y y_sum_parts", B, D, y_sum_parts,
             y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -350,20 +392,17 @@ def plan_backward(call):
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if d_table.present:
-        factor = 1 if D * V < 1048576 else 2
-        BLOCK_V_D = factor * 512
+        v_d_count = D * V
+        BLOCK_V_D = (1 if v_d_count < 1048576 else 2) * 512
         call.allocate("d_table_total", V * D, call.wide)
         call.launch(
-            embedding_bag_backward_d_table_total, cdiv(D * V, BLOCK_V_D), "d_table_total", D, V, BLOCK_V_D, INDEX,
+            embedding_bag_backward_d_table_total, cdiv(v_d_count, BLOCK_V_D), "d_table_total", D, V, BLOCK_V_D, INDEX,
             call.wide,
         )
         if False:
             VECTOR = math.gcd(8, D)
             vector = min(VECTOR, 4)
-            is_small = V * D < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_V, BLOCK_D = fill(elements, V, D)
+            BLOCK_V, BLOCK_D = d_table_total_tiles(call.card, vector, V, D)
             call.allocate("d_table_total", V * D, call.wide)
             call.launch(
                 embedding_bag_backward_d_table_total2, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), "d_table_total", D, V,
@@ -384,34 +423,13 @@ def plan_backward(call):
     if d_weight.present:
         VECTOR = math.gcd(8, D, *d_y_strides, table.strides[0])
         vector = min(VECTOR, 16 // itemsize(table)) if table.strides[1] == 1 else 1
-        width = power_above(D)
-        is_short = vector <= 2 and width > 16 and width <= 128 and B * L >= call.card.multiprocessors * 128
-        blocks = fill(32, B, L)
-        fits = width <= 2048
-        count = B * L * D
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, B, L)
-        elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-        blocks3 = fill(elements, B, L, D)
-        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-        BLOCK_L = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-        BLOCK_D = 16 if is_short else width if fits else blocks3[2]
-        count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
-        count3 = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
-        is_shared = (
-            (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) <
-            call.card.multiprocessors * 16 and cdiv(D, BLOCK_D) > 64)) and cdiv(D, BLOCK_D) > 16
-        )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-        d_weight_sum_parts = (
-            max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L), 1), 1)), 1)
-        )
+        BLOCK_B, BLOCK_L, BLOCK_D, warps, programs = d_weight_sum_tiles(call.card, vector, D, B, L)
+        tiles = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
+        d_weight_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
         if d_weight_sum_parts > 1:
             call.allocate("d_weight_sum_parts", d_weight_sum_parts * B * L, call.wide)
         call.launch(
-            embedding_bag_backward_d_weight_sum, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L) * d_weight_sum_parts,
+            embedding_bag_backward_d_weight_sum, tiles * d_weight_sum_parts,
             "table ids d_y d_weight d_weight_sum_parts", B, D, L, V, d_weight.strides[-1], known(d_y.strides[-1]),
             ids.strides[-1], d_weight_sum_parts, table.strides[0], table.strides[1], B_sizes, d_weight_strides,
             known(d_y_strides), ids_strides, d_weight.present, BLOCK_B, BLOCK_D, BLOCK_L, VECTOR, INDEX, call.wide,
@@ -419,17 +437,8 @@ def plan_backward(call):
         )
         if d_weight_sum_parts > 1:
             VECTOR = math.gcd(8, L, *ids_strides, *d_weight_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * L >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_weight_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = (
-                count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
-            )
-            fewer = max(B * L // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-            BLOCK_B, BLOCK_L = fill(512 if is_short else min(wide2, power_below(fewer)), B, L)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_L)
-            BLOCK_PART = fit(d_weight_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_L, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, B, L)
             call.launch(
                 embedding_bag_backward_d_weight_sum_finish, cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L),
                 "ids d_weight d_weight_sum_parts", B, L, V, d_weight.strides[-1], ids.strides[-1], d_weight_sum_parts,
@@ -439,22 +448,20 @@ def plan_backward(call):
     if d_table.present:
         if d_table.strides[0] == D * d_table.strides[1]:
             VECTOR = math.gcd(8, d_table.strides[0])
+            v_d_count = D * V
             vector = min(VECTOR, 4)
-            is_small = D * V < 1048576
+            is_small = v_d_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_V_D = power_below(elements)
             call.launch(
-                embedding_bag_backward_d_table, cdiv(D * V, BLOCK_V_D), "d_table d_table_total", D, V,
+                embedding_bag_backward_d_table, cdiv(v_d_count, BLOCK_V_D), "d_table d_table_total", D, V,
                 d_table.strides[1], d_table.present, BLOCK_V_D, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, D, d_table.strides[0])
             vector = min(VECTOR, 4)
-            is_small = V * D < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_V, BLOCK_D = fill(elements, V, D)
+            BLOCK_V, BLOCK_D = d_table_total_tiles(call.card, vector, V, D)
             call.launch(
                 embedding_bag_backward_d_table2, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), "d_table d_table_total", D, V,
                 d_table.strides[0], d_table.strides[1], d_table.present, BLOCK_D, BLOCK_V, VECTOR, INDEX, call.wide,
@@ -885,7 +892,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "c9fa1d633b9c",
+    "a1c428818415",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

@@ -1724,8 +1724,8 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   load<1>(&passing_count, passing_count_ptr + e);
   const int t_bound = minimum(maximum(passing_start, 0), static_cast<long long>(T));
   const int t_bound3 = maximum(minimum(static_cast<long long>(T), passing_stop), 0);
-  const long long e_index5 = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
-  const int t_bound5 = maximum(e_index5, 0);
+  const long long e_index = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
+  const int t_bound5 = maximum(e_index, 0);
   const int t_whole_start = (t_bound + 64 - 1) / 64 * 64;
   const int t_whole_stop = maximum(t_bound5 / 64 * 64, t_whole_start);
   Ring<Half, 64, 128, 3, 1> d_y_tile{shared + 0};
@@ -2041,8 +2041,8 @@ __global__ void __launch_bounds__(256, 1) expert_linear_backward_model_d_weight_
   load<1>(&passing_count, passing_count_ptr + e);
   const int t_bound = minimum(maximum(passing_start, 0), static_cast<long long>(T));
   const int t_bound3 = maximum(minimum(static_cast<long long>(T), passing_stop), 0);
-  const long long e_index5 = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
-  const int t_bound5 = maximum(e_index5, 0);
+  const long long e_index = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
+  const int t_bound5 = maximum(e_index, 0);
   const int t_whole_start = (t_bound + 64 - 1) / 64 * 64;
   const int t_whole_stop = maximum(t_bound5 / 64 * 64, t_whole_start);
   Ring<Half, 64, 128, 2, 1> d_y_tile{shared + 0};
@@ -2613,8 +2613,8 @@ __global__ void __launch_bounds__(256) expert_linear_backward_d_weight_total_sca
   load_data<1>(&d_y, d_y_ptr + (t * d_y_stride_0 + n * d_y_stride_1), t_inside && n_inside);
   real x;
   load_data<1>(&x, x_ptr + (t * x_stride_0 + k * unit_stride<VECTOR>(x_stride_1)), t_inside && k_inside);
-  const bool mask3 = t_inside && n_inside && k_inside && expert >= 0 && expert < static_cast<long long>(E);
-  if (mask3) add_atomically(d_weight_total_ptr + (expert * (K * N) + n * K + k), d_y * x);
+  const bool mask = t_inside && n_inside && k_inside && expert >= 0 && expert < static_cast<long long>(E);
+  if (mask) add_atomically(d_weight_total_ptr + (expert * (K * N) + n * K + k), d_y * x);
 }
 
 // d_weight[e, n, k] = d_weight_total[e, n, k]
@@ -2964,7 +2964,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2972,8 +2978,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -3012,6 +3018,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3191,39 +3200,39 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &y}) && all_are(CODEGEN_INT64, {&expert}) &&
-                             x.address % 16 == 0 && (x.stride[0] == K || T <= 1) && (x.stride[1] == 1 || K <= 1) &&
-                             weight.address % 16 == 0 && (weight.stride[0] == K * N || E <= 1) &&
-                             (weight.stride[1] == K || N <= 1) && (weight.stride[2] == 1 || K <= 1) &&
-                             expert.address % 16 == 0 && (expert.stride[0] == 1 || T <= 1) && y.address % 16 == 0 &&
-                             (y.stride[0] == N || T <= 1) && (y.stride[1] == 1 || N <= 1) && K % 8 == 0 && N % 8 == 0 &&
-                             T <= 1073741824 && K <= 1073741824 && E <= 1073741824 && N <= 1073741824 &&
-                             x.span < 2147483647 && weight.span < 2147483647 && expert.span < 2147483647 &&
-                             y.span < 2147483647 && T >= 32 && K >= 16 && N >= 32;
 
-    // model
-    if (may_be_fast && shared_bytes(plan) >= 131072) {
-      launch<131072>(plan, expert_linear_forward_model<__nv_bfloat16>, (T + 127) / 128 * ((N + 127) / 128), 256, x,
-                     weight, expert, y, E, K, N, T, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
-    }
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &y}) && all_are(CODEGEN_INT64, {&expert}) && x.address % 16 == 0 &&
+        (x.stride[0] == K || T <= 1) && (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
+        (weight.stride[0] == K * N || E <= 1) && (weight.stride[1] == K || N <= 1) &&
+        (weight.stride[2] == 1 || K <= 1) && expert.address % 16 == 0 && (expert.stride[0] == 1 || T <= 1) &&
+        y.address % 16 == 0 && (y.stride[0] == N || T <= 1) && (y.stride[1] == 1 || N <= 1) && K % 8 == 0 &&
+        N % 8 == 0 && T <= 1073741824 && K <= 1073741824 && E <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
+        weight.span < 2147483647 && expert.span < 2147483647 && y.span < 2147483647 && T >= 32 && K >= 16 && N >= 32) {
+      // model
+      if (shared_bytes(plan) >= 131072) {
+        launch<131072>(plan, expert_linear_forward_model<__nv_bfloat16>, (T + 127) / 128 * ((N + 127) / 128), 256, x,
+                       weight, expert, y, E, K, N, T, inverse_of((N + 127) / 128));
+        return;
+      }
 
-    // model
-    if (may_be_fast && shared_bytes(plan) >= 65536) {
-      launch<65536>(plan, expert_linear_forward_model2<__nv_bfloat16>, (T + 127) / 128 * ((N + 127) / 128), 256, x,
-                    weight, expert, y, E, K, N, T, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
+      // model
+      if (shared_bytes(plan) >= 65536) {
+        launch<65536>(plan, expert_linear_forward_model2<__nv_bfloat16>, (T + 127) / 128 * ((N + 127) / 128), 256, x,
+                      weight, expert, y, E, K, N, T, inverse_of((N + 127) / 128));
+        return;
+      }
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, T_block = 0, BLOCK_CHOICE = 0, BLOCK_T = 0, programs = 0, used_parts = 0, count = 0,
-            BLOCK_PART = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, y_sum_parts = 0, count2 = 0;
+            BLOCK_PART = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, k2_count = 0, tiles_ = 0, y_sum_parts = 0,
+            count2 = 0;
     Buffer used_parts2, used, factor_packed, y_sum_parts2;
     bool is_product = 0;
     if (E <= 256) {
       INDEX = largest({plan.reach, (E * K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if (plan.real == CODEGEN_FLOAT32) {
-        VECTOR_ = gcd(8, vector_of(expert, 0));
+        VECTOR_ = gcd({8, vector_of(expert, 0)});
         T_block = fit(cdiv(T, 8), least(most(power_below(most(cdiv(T, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(E, 1)))), 4), 256), 16);
         BLOCK_CHOICE = floor_quotient(256, T_block);
@@ -3238,10 +3247,9 @@ struct Call {
         used = plan.workspace.take(E, CODEGEN_INT8);
         launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_used), shared_dtype({&x, &weight, &y}), VECTOR_,
                         INDEX, cdiv(E, BLOCK_CHOICE) * used_parts, 256, expert, used, used_parts2, BLOCK_CHOICE,
-                        BLOCK_T, E, T, cdiv(T, BLOCK_T), expert.stride[0], used_parts,
-                        floor_quotient(4611686018427387904, used_parts) + 1);
+                        BLOCK_T, E, T, cdiv(T, BLOCK_T), expert.stride[0], used_parts, inverse_of(used_parts));
         if (used_parts > 1) {
-          VECTOR_ = gcd(8, E);
+          VECTOR_ = gcd({8, E});
           count = floor_quotient(multiprocessors(plan) * 1024, most(E, 1));
           BLOCK_PART = fit(used_parts, floor_quotient(256, fit(E, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -3252,7 +3260,7 @@ struct Call {
       }
       is_product = plan.real == CODEGEN_FLOAT32;
       if (is_product) {
-        VECTOR_ = gcd(gcd(8, K), vector_of(weight, 2));
+        VECTOR_ = gcd({8, K, vector_of(weight, 2)});
         K_block = fit(cdiv(K, 8), 256, 16);
         BLOCK_N = fit(N, floor_quotient(256, K_block), 16);
         BLOCK_CHOICE = floor_quotient(256, BLOCK_N * K_block);
@@ -3262,27 +3270,26 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_factor_packed),
                         shared_with(shared_dtype({&x, &weight, &y}), {factor_packed}), VECTOR_, INDEX,
                         cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, weight, used, factor_packed,
-                        BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, weight.stride[0], weight.stride[1],
+                        BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                        cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), weight.stride[0], weight.stride[1],
                         weight.stride[2]);
-        VECTOR_ = gcd(gcd(gcd(gcd(8, T), K), vector_of(expert, 0)), vector_of(x, 1));
-        programs = cdiv(T, 128) * cdiv(N, 64) < multiprocessors(plan) && E * K > 1024 ? multiprocessors(plan) * 4 : 0;
-        y_sum_parts = most(least((E * K + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((N + 63) /
-                      64), 1)), 1)), 1);
+        VECTOR_ = gcd({8, T, K, vector_of(expert, 0), vector_of(x, 1)});
+        k2_count = E * K;
+        programs = cdiv(T, 128) * cdiv(N, 64) < multiprocessors(plan) && k2_count > 1024 ? multiprocessors(plan) * 4 :
+                   0;
+        tiles_ = (T + 127) / 128 * ((N + 63) / 64);
+        y_sum_parts = most(least((E * K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (y_sum_parts > 1) {
           y_sum_parts2 = plan.workspace.take(y_sum_parts * T * N, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(expert_linear_forward_y_sum_product),
                        shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (T + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, expert, y,
-                       factor_packed, y_sum_parts2, E, K, floor_quotient(4611686018427387904, K) + 1, N, T,
-                       (E * K + 31) / 32, expert.stride[0], (N + 63) / 64,
-                       floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                       floor_quotient(4611686018427387904, y_sum_parts) + 1, x.stride[0], x.stride[1], y.stride[0],
-                       y.stride[1]);
+                       VECTOR_, INDEX, tiles_ * y_sum_parts, 128, x, expert, y, factor_packed, y_sum_parts2, E, K,
+                       inverse_of(K), N, T, (E * K + 31) / 32, expert.stride[0], (N + 63) / 64,
+                       inverse_of((N + 63) / 64), y_sum_parts, inverse_of(y_sum_parts), x.stride[0], x.stride[1],
+                       y.stride[0], y.stride[1]);
         if (y_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, N), vector_of(y, 1));
+          VECTOR_ = gcd({8, N, vector_of(y, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * N, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_N = fit(N, count2, 16);
@@ -3290,11 +3297,10 @@ struct Call {
           BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_N);
           launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_forward_y_sum_product_finish), VECTOR_,
                        cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 256, y, y_sum_parts2, BLOCK_N, BLOCK_PART, BLOCK_T, N, T,
-                       cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                       y.stride[0], y.stride[1]);
+                       cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y.stride[0], y.stride[1]);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 2));
+        VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 2)});
         count = least(most(power_below(most(E * cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(T * N,
                 1)))), 4), 256);
         K_block = fit(cdiv(K, 8), count, 16);
@@ -3304,20 +3310,20 @@ struct Call {
         BLOCK_K = K_block * 8;
         programs = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(E, BLOCK_CHOICE) * cdiv(K,
                    BLOCK_K) > 4 ? multiprocessors(plan) * 8 : 0;
-        y_sum_parts = most(least(cdiv(E, BLOCK_CHOICE) * cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(T,
-                      BLOCK_T) * cdiv(N, BLOCK_N), 1)), 1)), 1);
+        tiles_ = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N);
+        y_sum_parts = most(least(cdiv(E, BLOCK_CHOICE) * cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_,
+                      1)), 1)), 1);
         if (y_sum_parts > 1) {
           y_sum_parts2 = plan.workspace.take(y_sum_parts * T * N, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_y_sum), shared_dtype({&x, &weight, &y}), VECTOR_,
-                        INDEX, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, expert, y,
-                        y_sum_parts2, BLOCK_CHOICE, BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T, cdiv(E, BLOCK_CHOICE),
-                        cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, expert.stride[0],
-                        cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                        floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        weight.stride[2], x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
+                        INDEX, tiles_ * y_sum_parts, 256, x, weight, expert, y, y_sum_parts2, BLOCK_CHOICE, BLOCK_K,
+                        BLOCK_N, BLOCK_T, E, K, N, T, cdiv(E, BLOCK_CHOICE), cdiv(K, BLOCK_K),
+                        inverse_of(cdiv(K, BLOCK_K)), expert.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                        y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], weight.stride[2],
+                        x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
         if (y_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, N), vector_of(y, 1));
+          VECTOR_ = gcd({8, N, vector_of(y, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * N, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_N = fit(N, count2, 16);
@@ -3325,13 +3331,12 @@ struct Call {
           BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_N);
           launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_forward_y_sum_product_finish), VECTOR_,
                        cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 256, y, y_sum_parts2, BLOCK_N, BLOCK_PART, BLOCK_T, N, T,
-                       cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                       y.stride[0], y.stride[1]);
+                       cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y.stride[0], y.stride[1]);
         }
       }
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 2));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 2)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(T * N, 1)))), 4), 256), 16);
       BLOCK_N = fit(N, floor_quotient(256, K_block), 16);
@@ -3339,19 +3344,18 @@ struct Call {
       BLOCK_K = K_block * 8;
       programs = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * T * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward), shared_dtype({&x, &weight, &y}), VECTOR_, INDEX,
-                      cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, expert, y, y_sum_parts2,
-                      BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T, cdiv(K, BLOCK_K), expert.stride[0], cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                      floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                      weight.stride[2], x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
+                      tiles_ * y_sum_parts, 256, x, weight, expert, y, y_sum_parts2, BLOCK_K, BLOCK_N, BLOCK_T, E, K, N,
+                      T, cdiv(K, BLOCK_K), expert.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                      y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], weight.stride[2],
+                      x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3359,8 +3363,7 @@ struct Call {
         BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 256, y, y_sum_parts2, BLOCK_N, BLOCK_PART, BLOCK_T, N, T,
-                     cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                     y.stride[0], y.stride[1]);
+                     cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y.stride[0], y.stride[1]);
       }
     }
   }
@@ -3376,82 +3379,74 @@ struct Call {
     lay_out(d_y, x.view.dtype, {T, N});
     take_like(plan, d_y, call.d_y);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &d_y, &d_x, &d_weight}) &&
-                             all_are(CODEGEN_INT64, {&expert}) && x.address % 16 == 0 && (x.stride[0] == K || T <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && weight.address % 16 == 0 &&
-                             (weight.stride[0] == K * N || E <= 1) && (weight.stride[1] == K || N <= 1) &&
-                             (weight.stride[2] == 1 || K <= 1) && expert.address % 16 == 0 &&
-                             (expert.stride[0] == 1 || T <= 1) && d_y.address % 16 == 0 &&
-                             (d_y.stride[0] == N || T <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.stride[0] == K || T <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == K * N || E <= 1)) &&
-                             (!d_weight.present || (d_weight.stride[1] == K || N <= 1)) &&
-                             (!d_weight.present || (d_weight.stride[2] == 1 || K <= 1)) && K % 8 == 0 && N % 8 == 0 &&
-                             T <= 1073741824 && K <= 1073741824 && E <= 1073741824 && N <= 1073741824 &&
-                             x.span < 2147483647 && weight.span < 2147483647 && expert.span < 2147483647 &&
-                             d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) && T >= 128 && N >= 32 && K >= 32;
 
-    // model
-    if (may_be_fast && shared_bytes(plan) >= 131072) {
-      Buffer passing_start, passing_stop, passing_count;
-      if (d_x.present) {
-        launch<131072>(plan, expert_linear_backward_model_d_x_sum<__nv_bfloat16>, (T + 127) / 128 * ((K + 127) / 128),
-                       256, weight, expert, d_y, d_x, d_x.present, E, K, N, T,
-                       floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &d_y, &d_x, &d_weight}) && all_are(CODEGEN_INT64, {&expert}) &&
+        x.address % 16 == 0 && (x.stride[0] == K || T <= 1) && (x.stride[1] == 1 || K <= 1) &&
+        weight.address % 16 == 0 && (weight.stride[0] == K * N || E <= 1) && (weight.stride[1] == K || N <= 1) &&
+        (weight.stride[2] == 1 || K <= 1) && expert.address % 16 == 0 && (expert.stride[0] == 1 || T <= 1) &&
+        d_y.address % 16 == 0 && (d_y.stride[0] == N || T <= 1) && (d_y.stride[1] == 1 || N <= 1) &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == K || T <= 1)) &&
+        (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) && (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == K * N || E <= 1)) &&
+        (!d_weight.present || (d_weight.stride[1] == K || N <= 1)) &&
+        (!d_weight.present || (d_weight.stride[2] == 1 || K <= 1)) && K % 8 == 0 && N % 8 == 0 && T <= 1073741824 &&
+        K <= 1073741824 && E <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
+        expert.span < 2147483647 && d_y.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && T >= 128 && N >= 32 && K >= 32) {
+      // model
+      if (shared_bytes(plan) >= 131072) {
+        Buffer passing_start, passing_stop, passing_count;
+        if (d_x.present) {
+          launch<131072>(plan, expert_linear_backward_model_d_x_sum<__nv_bfloat16>, (T + 127) / 128 * ((K + 127) / 128),
+                         256, weight, expert, d_y, d_x, d_x.present, E, K, N, T, inverse_of((K + 127) / 128));
+        }
+        passing_start = plan.workspace.take(E, CODEGEN_INT64);
+        passing_stop = plan.workspace.take(E, CODEGEN_INT64);
+        passing_count = plan.workspace.take(E, CODEGEN_INT64);
+        if (d_weight.present) {
+          launch(plan, expert_linear_backward_model_passing_start, (E + 3) / 4, 256, expert, passing_start,
+                 passing_stop, passing_count, E, T);
+          launch<98304>(plan, expert_linear_backward_model_d_weight_sum<__nv_bfloat16>,
+                        E * ((N + 127) / 128) * ((K + 127) / 128), 256, x, expert, d_y, d_weight, passing_start,
+                        passing_stop, passing_count, d_weight.present, K, N, T, inverse_of((K + 127) / 128),
+                        inverse_of((N + 127) / 128));
+        }
+        return;
       }
-      passing_start = plan.workspace.take(E, CODEGEN_INT64);
-      passing_stop = plan.workspace.take(E, CODEGEN_INT64);
-      passing_count = plan.workspace.take(E, CODEGEN_INT64);
-      if (d_weight.present) {
-        launch(plan, expert_linear_backward_model_passing_start, (E + 3) / 4, 256, expert, passing_start, passing_stop,
-               passing_count, E, T);
-        launch<98304>(plan, expert_linear_backward_model_d_weight_sum<__nv_bfloat16>,
-                      E * ((N + 127) / 128) * ((K + 127) / 128), 256, x, expert, d_y, d_weight, passing_start,
-                      passing_stop, passing_count, d_weight.present, K, N, T,
-                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1,
-                      floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      }
-      return;
-    }
 
-    // model
-    if (may_be_fast && shared_bytes(plan) >= 65536) {
-      Buffer passing_start, passing_stop, passing_count;
-      if (d_x.present) {
-        launch<65536>(plan, expert_linear_backward_model_d_x_sum2<__nv_bfloat16>, (T + 127) / 128 * ((K + 127) / 128),
-                      256, weight, expert, d_y, d_x, d_x.present, E, K, N, T,
-                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
+      // model
+      if (shared_bytes(plan) >= 65536) {
+        Buffer passing_start, passing_stop, passing_count;
+        if (d_x.present) {
+          launch<65536>(plan, expert_linear_backward_model_d_x_sum2<__nv_bfloat16>, (T + 127) / 128 * ((K + 127) / 128),
+                        256, weight, expert, d_y, d_x, d_x.present, E, K, N, T, inverse_of((K + 127) / 128));
+        }
+        passing_start = plan.workspace.take(E, CODEGEN_INT64);
+        passing_stop = plan.workspace.take(E, CODEGEN_INT64);
+        passing_count = plan.workspace.take(E, CODEGEN_INT64);
+        if (d_weight.present) {
+          launch(plan, expert_linear_backward_model_passing_start, (E + 3) / 4, 256, expert, passing_start,
+                 passing_stop, passing_count, E, T);
+          launch<65536>(plan, expert_linear_backward_model_d_weight_sum2<__nv_bfloat16>,
+                        E * ((N + 127) / 128) * ((K + 127) / 128), 256, x, expert, d_y, d_weight, passing_start,
+                        passing_stop, passing_count, d_weight.present, K, N, T, inverse_of((K + 127) / 128),
+                        inverse_of((N + 127) / 128));
+        }
+        return;
       }
-      passing_start = plan.workspace.take(E, CODEGEN_INT64);
-      passing_stop = plan.workspace.take(E, CODEGEN_INT64);
-      passing_count = plan.workspace.take(E, CODEGEN_INT64);
-      if (d_weight.present) {
-        launch(plan, expert_linear_backward_model_passing_start, (E + 3) / 4, 256, expert, passing_start, passing_stop,
-               passing_count, E, T);
-        launch<65536>(plan, expert_linear_backward_model_d_weight_sum2<__nv_bfloat16>,
-                      E * ((N + 127) / 128) * ((K + 127) / 128), 256, x, expert, d_y, d_weight, passing_start,
-                      passing_stop, passing_count, d_weight.present, K, N, T,
-                      floor_quotient(4611686018427387904, (K + 127) / 128) + 1,
-                      floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, T_block = 0, BLOCK_CHOICE = 0, BLOCK_T = 0, programs = 0, used_parts = 0, count = 0,
-            BLOCK_PART = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, d_x_sum_parts = 0, count2 = 0,
-            d_weight_sum_parts = 0, BLOCK_E = 0;
+            BLOCK_PART = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, k2_count = 0, tiles_ = 0, d_x_sum_parts = 0,
+            count2 = 0, d_weight_sum_parts = 0, BLOCK_E = 0;
     Buffer used_parts2, used, factor_packed, d_x_sum_parts2, d_weight_sum_parts2, d_weight_total;
     bool is_product = 0;
     if (E <= 256) {
       INDEX = largest({plan.reach, (T + 31) / 32, (E * N + 31) / 32, (N + 127) / 128, (K + 63) / 64}) <= 1073741824 ?
               CODEGEN_INT32 : CODEGEN_INT64;
       if (d_x.present && plan.real == CODEGEN_FLOAT32) {
-        VECTOR_ = gcd(8, vector_of(expert, 0));
+        VECTOR_ = gcd({8, vector_of(expert, 0)});
         T_block = fit(cdiv(T, 8), least(most(power_below(most(cdiv(T, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(E, 1)))), 4), 256), 16);
         BLOCK_CHOICE = floor_quotient(256, T_block);
@@ -3467,10 +3462,9 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_forward_used),
                         shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(E, BLOCK_CHOICE) * used_parts, 256, expert, used, used_parts2, BLOCK_CHOICE, BLOCK_T, E, T,
-                        cdiv(T, BLOCK_T), expert.stride[0], used_parts,
-                        floor_quotient(4611686018427387904, used_parts) + 1);
+                        cdiv(T, BLOCK_T), expert.stride[0], used_parts, inverse_of(used_parts));
         if (used_parts > 1) {
-          VECTOR_ = gcd(8, E);
+          VECTOR_ = gcd({8, E});
           count = floor_quotient(multiprocessors(plan) * 1024, most(E, 1));
           BLOCK_PART = fit(used_parts, floor_quotient(256, fit(E, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -3482,7 +3476,7 @@ struct Call {
       is_product = plan.real == CODEGEN_FLOAT32;
       if (d_x.present) {
         if (is_product) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(weight, 2));
+          VECTOR_ = gcd({8, K, vector_of(weight, 2)});
           K_block = fit(cdiv(K, 8), 256, 16);
           BLOCK_N = fit(N, floor_quotient(256, K_block), 16);
           BLOCK_CHOICE = floor_quotient(256, BLOCK_N * K_block);
@@ -3493,26 +3487,25 @@ struct Call {
                           shared_with(shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), {factor_packed}), VECTOR_,
                           INDEX, cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, weight, used,
                           factor_packed, BLOCK_CHOICE, BLOCK_K, BLOCK_N, E, K, N, cdiv(K, BLOCK_K),
-                          floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
-                          floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, weight.stride[0], weight.stride[1],
-                          weight.stride[2]);
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, T), N), K), vector_of(expert, 0)), vector_of(d_y, 1));
-          programs = cdiv(T, 128) * cdiv(K, 64) < multiprocessors(plan) && E * N > 1024 ? multiprocessors(plan) * 4 : 0;
-          d_x_sum_parts = most(least((E * N + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((K + 63) /
-                          64), 1)), 1)), 1);
+                          inverse_of(cdiv(K, BLOCK_K)), cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                          weight.stride[0], weight.stride[1], weight.stride[2]);
+          VECTOR_ = gcd({8, T, N, K, vector_of(expert, 0), vector_of(d_y, 1)});
+          k2_count = E * N;
+          programs = cdiv(T, 128) * cdiv(K, 64) < multiprocessors(plan) && k2_count > 1024 ? multiprocessors(plan) * 4 :
+                     0;
+          tiles_ = (T + 127) / 128 * ((K + 63) / 64);
+          d_x_sum_parts = most(least((E * N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * K, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum_product),
                          shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                         VECTOR_, INDEX, (T + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, expert, d_y, d_x,
-                         factor_packed, d_x_sum_parts2, d_x.present, E, K, N,
-                         floor_quotient(4611686018427387904, N) + 1, T, (E * N + 31) / 32, d_x.stride[0], d_x.stride[1],
-                         d_y.stride[0], d_y.stride[1], expert.stride[0], (K + 63) / 64,
-                         floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
-                         floor_quotient(4611686018427387904, d_x_sum_parts) + 1);
+                         VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, expert, d_y, d_x, factor_packed, d_x_sum_parts2,
+                         d_x.present, E, K, N, inverse_of(N), T, (E * N + 31) / 32, d_x.stride[0], d_x.stride[1],
+                         d_y.stride[0], d_y.stride[1], expert.stride[0], (K + 63) / 64, inverse_of((K + 63) / 64),
+                         d_x_sum_parts, inverse_of(d_x_sum_parts));
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+            VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3522,10 +3515,10 @@ struct Call {
             launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 256, expert, d_x, d_x_sum_parts2, d_x.present, BLOCK_K,
                          BLOCK_PART, BLOCK_T, E, K, T, d_x.stride[0], d_x.stride[1], expert.stride[0], cdiv(K, BLOCK_K),
-                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts);
+                         inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, K), vector_of(weight, 2)), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(weight, 2), vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(K, 8), 1)) <= 1 ? int64_t(256) : 32;
           K_block = fit(cdiv(K, 8), count, 16);
           count2 = floor_quotient(256, fit(T, floor_quotient(count, K_block), 16) * K_block);
@@ -3535,23 +3528,21 @@ struct Call {
           BLOCK_K = K_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(E, BLOCK_CHOICE) * cdiv(N,
                      BLOCK_N) > 4 ? multiprocessors(plan) * 8 : 0;
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K);
           d_x_sum_parts = most(least(cdiv(E, BLOCK_CHOICE) * cdiv(N, BLOCK_N), most(floor_quotient(programs,
-                          most(cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 1)), 1)), 1);
+                          most(tiles_, 1)), 1)), 1);
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * K, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum),
-                          shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, expert, d_y, d_x,
-                          d_x_sum_parts2, d_x.present, BLOCK_CHOICE, BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T,
-                          cdiv(E, BLOCK_CHOICE), cdiv(N, BLOCK_N),
-                          floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_x.stride[0], d_x.stride[1],
-                          d_y.stride[0], d_y.stride[1], expert.stride[0], cdiv(K, BLOCK_K),
-                          floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                          weight.stride[2]);
+                          shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * d_x_sum_parts,
+                          256, weight, expert, d_y, d_x, d_x_sum_parts2, d_x.present, BLOCK_CHOICE, BLOCK_K, BLOCK_N,
+                          BLOCK_T, E, K, N, T, cdiv(E, BLOCK_CHOICE), cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                          d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], expert.stride[0],
+                          cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts),
+                          weight.stride[0], weight.stride[1], weight.stride[2]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+            VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3561,29 +3552,28 @@ struct Call {
             launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 256, expert, d_x, d_x_sum_parts2, d_x.present, BLOCK_K,
                          BLOCK_PART, BLOCK_T, E, K, T, d_x.stride[0], d_x.stride[1], expert.stride[0], cdiv(K, BLOCK_K),
-                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts);
+                         inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts);
           }
         }
       }
       if (d_weight.present) {
         if (is_product) {
-          VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, T), N), K), vector_of(expert, 0)), vector_of(d_y, 1)), vector_of(x, 1));
+          VECTOR_ = gcd({8, T, N, K, vector_of(expert, 0), vector_of(d_y, 1), vector_of(x, 1)});
           programs = E * cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && T > 1024 ? multiprocessors(plan) * 4 : 0;
-          d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most(E * ((N + 127) / 128) * ((K
-                               + 63) / 64), 1)), 1)), 1);
+          tiles_ = E * ((N + 127) / 128) * ((K + 63) / 64);
+          d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * E * N * K, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_weight_sum_product),
                          kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                         VECTOR_, INDEX, E * ((N + 127) / 128) * ((K + 63) / 64) * d_weight_sum_parts, 128, x, expert,
-                         d_y, d_weight, d_weight_sum_parts2, d_weight.present, E, K, N, T, (T + 31) / 32,
-                         d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_y.stride[0], d_y.stride[1],
-                         expert.stride[0], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
-                         (N + 127) / 128, floor_quotient(4611686018427387904, (N + 127) / 128) + 1, d_weight_sum_parts,
-                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[0], x.stride[1]);
+                         VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, x, expert, d_y, d_weight,
+                         d_weight_sum_parts2, d_weight.present, E, K, N, T, (T + 31) / 32, d_weight.stride[0],
+                         d_weight.stride[1], d_weight.stride[2], d_y.stride[0], d_y.stride[1], expert.stride[0],
+                         (K + 63) / 64, inverse_of((K + 63) / 64), (N + 127) / 128, inverse_of((N + 127) / 128),
+                         d_weight_sum_parts, inverse_of(d_weight_sum_parts), x.stride[0], x.stride[1]);
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 2));
+            VECTOR_ = gcd({8, K, vector_of(d_weight, 2)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(E * N * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3594,12 +3584,11 @@ struct Call {
             launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_weight_sum_product_finish), VECTOR_,
                          cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2,
                          d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, BLOCK_PART, E, K, N, d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], cdiv(K, BLOCK_K),
-                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
-                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts);
+                         d_weight.stride[1], d_weight.stride[2], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                         cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(8, N), vector_of(d_y, 1));
+          VECTOR_ = gcd({8, N, vector_of(d_y, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(E * N * cdiv(K, 8), 1)) <= 1 ? int64_t(256) : 32;
           K_block = fit(cdiv(K, 8), count, 16);
           BLOCK_N = fit(N, floor_quotient(count, K_block), 16);
@@ -3609,22 +3598,21 @@ struct Call {
           BLOCK_K = K_block * 8;
           programs = cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(T,
                      BLOCK_T) > 4 ? multiprocessors(plan) * 8 : 0;
-          d_weight_sum_parts = most(least(cdiv(T, BLOCK_T), most(floor_quotient(programs, most(cdiv(E, BLOCK_E) *
-                               cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1)), 1)), 1);
+          tiles_ = cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K);
+          d_weight_sum_parts = most(least(cdiv(T, BLOCK_T), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * E * N * K, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_weight_sum),
                           shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, expert,
-                          d_y, d_weight, d_weight_sum_parts2, d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, BLOCK_T, E,
-                          K, N, T, cdiv(T, BLOCK_T), d_weight.stride[0], d_weight.stride[1], d_weight.stride[2],
-                          d_y.stride[0], d_y.stride[1], expert.stride[0], cdiv(K, BLOCK_K),
-                          floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
-                          floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[0], x.stride[1]);
+                          tiles_ * d_weight_sum_parts, 256, x, expert, d_y, d_weight, d_weight_sum_parts2,
+                          d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T, cdiv(T, BLOCK_T),
+                          d_weight.stride[0], d_weight.stride[1], d_weight.stride[2], d_y.stride[0], d_y.stride[1],
+                          expert.stride[0], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(N, BLOCK_N),
+                          inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts, inverse_of(d_weight_sum_parts), x.stride[0],
+                          x.stride[1]);
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 2));
+            VECTOR_ = gcd({8, K, vector_of(d_weight, 2)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(E * N * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3635,16 +3623,15 @@ struct Call {
             launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_weight_sum_product_finish), VECTOR_,
                          cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2,
                          d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, BLOCK_PART, E, K, N, d_weight.stride[0],
-                         d_weight.stride[1], d_weight.stride[2], cdiv(K, BLOCK_K),
-                         floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
-                         floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts);
+                         d_weight.stride[1], d_weight.stride[2], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                         cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts);
           }
         }
       }
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if (d_x.present) {
-        VECTOR_ = gcd(gcd(gcd(8, K), vector_of(weight, 2)), vector_of(d_x, 1));
+        VECTOR_ = gcd({8, K, vector_of(weight, 2), vector_of(d_x, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(K, 8), 1)) <= 1 ? int64_t(256) : 32;
         K_block = fit(cdiv(K, 8), count, 16);
         BLOCK_N = fit(N, floor_quotient(256, fit(T, floor_quotient(count, K_block), 16) * K_block), 16);
@@ -3652,21 +3639,19 @@ struct Call {
         BLOCK_K = K_block * 8;
         programs = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(K,
-                        BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K);
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum2),
-                        shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
-                        cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, expert, d_y, d_x,
-                        d_x_sum_parts2, d_x.present, BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T, cdiv(N, BLOCK_N),
-                        d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], expert.stride[0], cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        weight.stride[2]);
+                        shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * d_x_sum_parts, 256,
+                        weight, expert, d_y, d_x, d_x_sum_parts2, d_x.present, BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T,
+                        cdiv(N, BLOCK_N), d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], expert.stride[0],
+                        cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts),
+                        weight.stride[0], weight.stride[1], weight.stride[2]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3676,11 +3661,11 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 256, expert, d_x, d_x_sum_parts2, d_x.present, BLOCK_K,
                        BLOCK_PART, BLOCK_T, E, K, T, d_x.stride[0], d_x.stride[1], expert.stride[0], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts);
         }
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(8, K);
+        VECTOR_ = gcd({8, K});
         K_block = fit(cdiv(K, 8), 256, 16);
         BLOCK_N = fit(N, floor_quotient(256, K_block), 16);
         BLOCK_E = floor_quotient(256, BLOCK_N * K_block);
@@ -3689,9 +3674,9 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(expert_linear_backward_d_weight_total),
                         shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_total, BLOCK_E, BLOCK_K,
-                        BLOCK_N, E, K, N, cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                        cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1);
-        VECTOR_ = gcd(gcd(8, K), vector_of(x, 1));
+                        BLOCK_N, E, K, N, cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(N, BLOCK_N),
+                        inverse_of(cdiv(N, BLOCK_N)));
+        VECTOR_ = gcd({8, K, vector_of(x, 1)});
         BLOCK_K = fit(K, 256, 16);
         BLOCK_N = fit(N, floor_quotient(256, BLOCK_K), 16);
         BLOCK_T = floor_quotient(256, BLOCK_N * BLOCK_K);
@@ -3699,9 +3684,9 @@ struct Call {
                         shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, x, expert, d_y, d_weight_total,
                         BLOCK_K, BLOCK_N, BLOCK_T, E, K, N, T, d_y.stride[0], d_y.stride[1], expert.stride[0],
-                        cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, x.stride[0], x.stride[1]);
-        VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 2));
+                        cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                        x.stride[0], x.stride[1]);
+        VECTOR_ = gcd({8, K, vector_of(d_weight, 2)});
         K_block = fit(cdiv(K, 8), 256, 16);
         BLOCK_N = fit(N, floor_quotient(256, K_block), 16);
         BLOCK_E = floor_quotient(256, BLOCK_N * K_block);
@@ -3710,8 +3695,8 @@ struct Call {
                         shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_total,
                         d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, E, K, N, d_weight.stride[0], d_weight.stride[1],
-                        d_weight.stride[2], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                        cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1);
+                        d_weight.stride[2], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(N, BLOCK_N),
+                        inverse_of(cdiv(N, BLOCK_N)));
       }
     }
   }

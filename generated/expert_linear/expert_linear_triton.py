@@ -378,8 +378,8 @@ def expert_linear_backward_d_weight_sum_wide(
     passing_count = tl.load(passing_count_ptr + e)
     t_bound = tl.cast(tl.minimum(tl.maximum(passing_start, 0), tl.cast(T, tl.int64)), INDEX)
     t_bound3 = tl.cast(tl.maximum(tl.minimum(tl.cast(T, tl.int64), passing_stop), 0), INDEX)
-    e_index5 = tl.minimum(tl.cast(T, tl.int64), tl.where((passing_count == passing_stop - passing_start) & (passing_count < 16777216), passing_stop, 0))
-    t_bound5 = tl.cast(tl.maximum(e_index5, 0), INDEX)
+    e_index = tl.minimum(tl.cast(T, tl.int64), tl.where((passing_count == passing_stop - passing_start) & (passing_count < 16777216), passing_stop, 0))
+    t_bound5 = tl.cast(tl.maximum(e_index, 0), INDEX)
     t_whole_start = (t_bound + BLOCK_T - 1) // BLOCK_T * BLOCK_T
     t_whole_stop = tl.maximum(t_bound5 // BLOCK_T * BLOCK_T, t_whole_start)
     for t_start in range(t_whole_start + part * BLOCK_T, t_whole_stop, parts * BLOCK_T):
@@ -481,13 +481,13 @@ def expert_linear_backward_d_weight_total(
     E_tail, K_tail, N_tail = [tl.cast(each, INDEX) for each in (E_tail, K_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     e_n_k_start = program * BLOCK_E_N_K
-    count_tail2 = E_tail * K_tail * N_tail
-    if e_n_k_start + BLOCK_E_N_K <= count_tail2:
+    count_tail = E_tail * K_tail * N_tail
+    if e_n_k_start + BLOCK_E_N_K <= count_tail:
         e_n_k = e_n_k_start + tl.arange(0, BLOCK_E_N_K)
         tl.store(d_weight_total_ptr + e_n_k, tl.full((), 0.0, real))
     else:
         e_n_k_tail = e_n_k_start + tl.arange(0, BLOCK_E_N_K)
-        tl.store(d_weight_total_ptr + e_n_k_tail, tl.full((), 0.0, real), mask=(e_n_k_tail < count_tail2) | (BLOCK_E_N_K == 1))
+        tl.store(d_weight_total_ptr + e_n_k_tail, tl.full((), 0.0, real), mask=(e_n_k_tail < count_tail) | (BLOCK_E_N_K == 1))
 
 
 @triton.jit
@@ -537,8 +537,8 @@ def expert_linear_backward_d_weight_total_scatter(
     expert = tl.load(expert_ptr + t * expert_stride_0, mask=t_inside, other=0).to(tl.int64)
     d_y = tl.load(d_y_ptr + (t * d_y_stride_0 + n * d_y_stride_1), mask=t_inside & n_inside, other=0).to(real)
     x = tl.load(x_ptr + (t * x_stride_0 + k * x_stride_1), mask=t_inside & k_inside, other=0).to(real)
-    mask3 = t_inside & n_inside & k_inside & (expert >= 0) & (expert < tl.cast(E, tl.int64))
-    tl.atomic_add(d_weight_total_ptr + (expert * (K * N) + n * K + k), d_y * x, mask=mask3, sem="relaxed")
+    mask = t_inside & n_inside & k_inside & (expert >= 0) & (expert < tl.cast(E, tl.int64))
+    tl.atomic_add(d_weight_total_ptr + (expert * (K * N) + n * K + k), d_y * x, mask=mask, sem="relaxed")
 
 
 @triton.jit
@@ -550,14 +550,14 @@ def expert_linear_backward_d_weight(
     E_tail, K_tail, N_tail = [tl.cast(each, INDEX) for each in (E_tail, K_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     e_n_k_start = program * BLOCK_E_N_K
-    count_tail2 = E_tail * K_tail * N_tail
-    if e_n_k_start + BLOCK_E_N_K <= count_tail2:
+    count_tail = E_tail * K_tail * N_tail
+    if e_n_k_start + BLOCK_E_N_K <= count_tail:
         e_n_k = e_n_k_start + tl.arange(0, BLOCK_E_N_K)
         d_weight_total = tl.load(d_weight_total_ptr + e_n_k)
         tl.store(d_weight_ptr + e_n_k * d_weight_stride_2, d_weight_total, mask=d_weight_present)
     else:
         e_n_k_tail = e_n_k_start + tl.arange(0, BLOCK_E_N_K)
-        e_n_k_inside_tail = (e_n_k_tail < count_tail2) | (BLOCK_E_N_K == 1)
+        e_n_k_inside_tail = (e_n_k_tail < count_tail) | (BLOCK_E_N_K == 1)
         d_weight_total_tail = tl.load(d_weight_total_ptr + e_n_k_tail, mask=e_n_k_inside_tail, other=0)
         tl.store(d_weight_ptr + e_n_k_tail * d_weight_stride_2, d_weight_total_tail, mask=d_weight_present & e_n_k_inside_tail)
 
@@ -592,57 +592,174 @@ def check_params(params):
     return {}
 
 
+def y_sum_tiles(card, factors, N, T, K):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    side = max(min(256 // item_size_2, power_below(card.shared_bytes // 512)), 32)
+    BLOCK_N = max(
+        min(side * (2 if item_size_2 != 2 and item_size_2 == 4 and card.shared_bytes > 131072 else 1), power_above(N)),
+        16,
+    )
+    is_thin = BLOCK_N <= 32
+    count = max(min(side, power_above(T)), 16)
+    BLOCK_T = min(count, 64) if is_thin else count
+    BLOCK_K = 128 // item_size_2
+    warps = 8 if BLOCK_T * BLOCK_N > 8192 else 4
+    STAGES = (
+        (5 if is_thin else 4 if card.shared_bytes > 131072 else 3) if card.shared_bytes >= (BLOCK_T + BLOCK_N) * 384
+        else 2
+    )
+    tiles = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
+    turns = cdiv(K, BLOCK_K)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_N, BLOCK_T, BLOCK_K, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, T, N):
+    run = max(vector, 2)
+    is_roomy = T * N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(T * N // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_T, BLOCK_N = fill(512 if is_short else min(across, power_below(fewer)), T, N)
+    elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_N)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_T, BLOCK_N, BLOCK_PART
+
+
+def y_sum_tiles2(card, vector, K, T, N):
+    width = power_above(K)
+    is_short = vector <= 2 and width > 16 and width <= 128 and T * N >= card.multiprocessors * 128
+    blocks = fill(32, T, N)
+    fits = width <= 2048
+    total = T * N * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, T, N)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, T, N, K)
+    BLOCK_T = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_K = 16 if is_short else width if fits else blocks3[2]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
+    turns = cdiv(K, BLOCK_K)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_T, BLOCK_N, BLOCK_K, warps, programs
+
+
+def passing_start_tiles(card, vector, T, E):
+    width = power_above(T)
+    is_short = vector <= 2 and width > 16 and width <= 128 and E >= card.multiprocessors * 128
+    fits = width <= 2048
+    total = E * T
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    e_block = power_below(row_warps * per_thread * 32 // width)
+    BLOCK_E = 32 if is_short else e_block * (1 if is_small else 4) if fits else 4
+    BLOCK_T = 16 if is_short else width if fits else fit(T, vector * 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = cdiv(E, BLOCK_E) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_E, BLOCK_T, warps, programs
+
+
+def d_weight_sum_tiles(card, factors, K, N, E, T):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    side = max(min(256 // item_size_2, power_below(card.shared_bytes // 512)), 32)
+    BLOCK_K = max(
+        min(side * (2 if item_size_2 != 2 and item_size_2 == 4 and card.shared_bytes > 131072 else 1), power_above(K)),
+        16,
+    )
+    is_thin = BLOCK_K <= 32
+    count = max(min(side, power_above(N)), 16)
+    BLOCK_N = min(count, 64) if is_thin else count
+    BLOCK_T = 128 // item_size_2
+    warps = 8 if BLOCK_N * BLOCK_K > 8192 else 4
+    STAGES = (5 if is_thin else 3) if card.shared_bytes >= (BLOCK_N + BLOCK_K) * 384 else 2
+    tiles = E * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+    turns = cdiv(T, BLOCK_T)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_K, BLOCK_N, BLOCK_T, warps, STAGES, programs
+
+
+def finish_tiles2(card, parts, vector, E, N, K):
+    count = E * N * K
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_E, BLOCK_N, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), E, N, K)
+    elements = 1 if is_short else 1024 // (BLOCK_E * BLOCK_N * BLOCK_K)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_E, BLOCK_N, BLOCK_K, BLOCK_PART
+
+
+def d_x_sum_tiles(card, vector, T, K, N):
+    run = max(vector, 2)
+    is_roomy = T * K >= card.multiprocessors * (run * 128) * 4
+    is_short = N <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if T * K <= wide * 15 or (N >= 128 and N <= 1024 and wide <= run * 32) else wide
+    fewer = max(T * K // (card.multiprocessors * 2), 512 // max(N, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if N > 1024 else min(across, power_below(fewer))
+    BLOCK_T, BLOCK_K = fill(elements, T, K)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_K)
+    BLOCK_N = fit(N, elements2)
+    count = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * 4
+    turns = cdiv(N, BLOCK_N)
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_T, BLOCK_K, BLOCK_N, programs
+
+
+def d_weight_total_tiles(card, vector, E, N, K):
+    is_small = E * N * K < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_E, BLOCK_N, BLOCK_K = fill(elements, E, N, K)
+    return BLOCK_E, BLOCK_N, BLOCK_K
+
+
 def plan_forward(call):
     E, K, T, N, x, weight, y, expert = call["E K T N x weight y expert"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if E <= 256:
         VECTOR = math.gcd(8, K, T, N, x.strides[0], weight.strides[0], weight.strides[1], y.strides[0])
         factors = (
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-            "float32"
+            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+            else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-        BLOCK_N = (
-            max(min(side * (2 if item_size_ != 2 and item_size_ == 4 and call.card.shared_bytes > 131072 else 1),
-            power_above(N)), 16)
-        )
-        is_thin = BLOCK_N <= 32
-        count = max(min(side, power_above(T)), 16)
-        BLOCK_T = min(count, 64) if is_thin else count
-        BLOCK_K = 128 // item_size_
-        warps = 8 if BLOCK_T * BLOCK_N > 8192 else 4
-        STAGES = (
-            (5 if is_thin else 4 if call.card.shared_bytes > 131072 else 3) if call.card.shared_bytes >= (BLOCK_T +
-            BLOCK_N) * 384 else 2
-        )
-        count2 = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
-        programs = (
-            (min(call.card.multiprocessors * 2, count2 * (cdiv(K, BLOCK_K) // 4)) if cdiv(K, BLOCK_K) >= 8 else 0) if
-            count2 * 2 <= call.card.multiprocessors * 2 else 0
-        )
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_T, BLOCK_K, warps, STAGES, programs = y_sum_tiles(call.card, factors, N, T, K)
+        tiles = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * T * N, call.wide)
         call.launch(
-            expert_linear_forward_wide, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight expert y y_sum_parts", E, K, N, T, expert.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], weight.strides[2], x.strides[0], x.strides[1], y.strides[0], y.strides[1], BLOCK_K,
-            BLOCK_N, BLOCK_T,
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
-            VECTOR, INDEX, call.wide, num_warps=warps, num_stages=STAGES,
+            expert_linear_forward_wide, tiles * y_sum_parts, "x weight expert y y_sum_parts", E, K, N, T,
+            expert.strides[0], y_sum_parts, *weight.strides[:3], x.strides[0], x.strides[1], y.strides[0], y.strides[1],
+            BLOCK_K, BLOCK_N, BLOCK_T, factors, VECTOR, INDEX, call.wide, num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, y.strides[0])
-            count = max(min(VECTOR, 4), 2)
-            test = T * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(T * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), T, N)
-            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, T, N)
             call.launch(
                 expert_linear_forward_wide_finish, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), "y y_sum_parts", N, T,
                 y_sum_parts, y.strides[0], y.strides[1], BLOCK_N, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -650,47 +767,20 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0], weight.strides[1])
         vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[2] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and T * N >= call.card.multiprocessors * 128
-        blocks = fill(32, T, N)
-        fits = width <= 2048
-        count = T * N * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, T, N)
-        elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-        blocks3 = fill(elements, T, N, K)
-        BLOCK_T = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-        BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-        BLOCK_K = 16 if is_short else width if fits else blocks3[2]
-        count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
-        count3 = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
-        is_shared = (
-            (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) <
-            call.card.multiprocessors * 16 and cdiv(K, BLOCK_K) > 64)) and cdiv(K, BLOCK_K) > 16
-        )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_T, BLOCK_N, BLOCK_K, warps, programs = y_sum_tiles2(call.card, vector, K, T, N)
+        tiles = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * T * N, call.wide)
         call.launch(
-            expert_linear_forward, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight expert y y_sum_parts",
-            E, K, N, T, expert.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], weight.strides[2],
-            x.strides[0], x.strides[1], y.strides[0], y.strides[1], BLOCK_K, BLOCK_N, BLOCK_T, VECTOR, INDEX, call.wide,
-            num_warps=warps,
+            expert_linear_forward, tiles * y_sum_parts, "x weight expert y y_sum_parts", E, K, N, T, expert.strides[0],
+            y_sum_parts, *weight.strides[:3], x.strides[0], x.strides[1], y.strides[0], y.strides[1], BLOCK_K, BLOCK_N,
+            BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, y.strides[0])
-            count = max(min(VECTOR, 4), 2)
-            test = T * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(T * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), T, N)
-            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, T, N)
             call.launch(
                 expert_linear_forward_wide_finish, cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), "y y_sum_parts", N, T,
                 y_sum_parts, y.strides[0], y.strides[1], BLOCK_N, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
@@ -704,53 +794,24 @@ def plan_backward(call):
         if d_x.present:
             VECTOR = math.gcd(8, N, K, T, d_y.strides[0], weight.strides[0], weight.strides[1], d_x.strides[0])
             factors = (
-                call.wide if call.wide == "float64" else weight.dtype if itemsize(weight) == 2 and x.dtype ==
-                weight.dtype else "float32"
+                call.wide if call.wide == "float64"
+                else weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-            BLOCK_K = (
-                max(min(side * (2 if item_size_ != 2 and item_size_ == 4 and call.card.shared_bytes > 131072 else 1),
-                power_above(K)), 16)
-            )
-            is_thin = BLOCK_K <= 32
-            count = max(min(side, power_above(T)), 16)
-            BLOCK_T = min(count, 64) if is_thin else count
-            BLOCK_N = 128 // item_size_
-            warps = 8 if BLOCK_T * BLOCK_K > 8192 else 4
-            STAGES = (
-                (5 if is_thin else 4 if call.card.shared_bytes > 131072 else 3) if call.card.shared_bytes >= (BLOCK_T +
-                BLOCK_K) * 384 else 2
-            )
-            count2 = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K)
-            programs = (
-                (min(call.card.multiprocessors * 2, count2 * (cdiv(N, BLOCK_N) // 4)) if cdiv(N, BLOCK_N) >= 8 else 0)
-                if count2 * 2 <= call.card.multiprocessors * 2 else 0
-            )
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_T, BLOCK_N, warps, STAGES, programs = y_sum_tiles(call.card, factors, K, T, N)
+            tiles = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K)
+            d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * T * K, call.wide)
             call.launch(
-                expert_linear_backward_d_x_sum_wide, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight expert d_y d_x d_x_sum_parts", E, K, N, T, d_x.strides[0], d_x.strides[1],
-                known(d_y.strides[0]), known(d_y.strides[1]), expert.strides[0], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], weight.strides[2], d_x.present, BLOCK_K, BLOCK_N, BLOCK_T,
-                call.wide if call.wide == "float64" else weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32",
-                VECTOR, INDEX, call.wide, num_warps=warps, num_stages=STAGES,
+                expert_linear_backward_d_x_sum_wide, tiles * d_x_sum_parts, "weight expert d_y d_x d_x_sum_parts", E, K,
+                N, T, d_x.strides[0], d_x.strides[1], known(d_y.strides[0]), known(d_y.strides[1]), expert.strides[0],
+                d_x_sum_parts, *weight.strides[:3], d_x.present, BLOCK_K, BLOCK_N, BLOCK_T, factors, VECTOR, INDEX,
+                call.wide, num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_x.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = T * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(T * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), T, K)
-                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_K)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, T, K)
                 call.launch(
                     expert_linear_backward_d_x_sum_wide_finish, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K),
                     "expert d_x d_x_sum_parts", E, K, T, d_x.strides[0], d_x.strides[1], expert.strides[0],
@@ -758,20 +819,7 @@ def plan_backward(call):
                 )
         if d_weight.present:
             vector = min(8, 16 // itemsize(expert)) if expert.strides[0] == 1 else 1
-            width = power_above(T)
-            is_short = vector <= 2 and width > 16 and width <= 128 and E >= call.card.multiprocessors * 128
-            fits = width <= 2048
-            row_warps = 1 if width == 512 and E * T >= 1048576 else max(min(width // 512, 32), 4)
-            is_small = E * T < 1048576
-            per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-            e_block = power_below(row_warps * per_thread * 32 // width)
-            BLOCK_E = 32 if is_short else e_block * (1 if is_small else 4) if fits else 4
-            BLOCK_T = 16 if is_short else width if fits else fit(T, vector * 256)
-            count = 2 if is_short else row_warps if fits else 8
-            count2 = count if is_small else max(count // 2, 1)
-            warps = min(count2, call.card.most_warps)
-            is_shared = cdiv(E, BLOCK_E) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
-            programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+            BLOCK_E, BLOCK_T, warps, programs = passing_start_tiles(call.card, vector, T, E)
             passing_start_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(E, BLOCK_E), 1), 1)), 1)
             if passing_start_parts > 1:
                 call.allocate("passing_start_parts", passing_start_parts * E, "int64")
@@ -787,12 +835,12 @@ def plan_backward(call):
             )
             if passing_start_parts > 1:
                 VECTOR = math.gcd(8, E)
-                test = E >= call.card.multiprocessors * 1024
-                is_short = passing_start_parts <= 16 and test
-                wide = (128 if test else 32) * 2
-                wide2 = 16 if passing_start_parts >= 128 and (passing_start_parts <= 1024 and wide <= 64) else wide
+                is_roomy = E >= call.card.multiprocessors * 1024
+                is_short = passing_start_parts <= 16 and is_roomy
+                wide = (128 if is_roomy else 32) * 2
+                across = 16 if passing_start_parts >= 128 and passing_start_parts <= 1024 and wide <= 64 else wide
                 fewer = max(E // (call.card.multiprocessors * 2), 512 // passing_start_parts, 4)
-                BLOCK_E = fit(E, 512 if is_short else min(wide2, power_below(fewer)))
+                BLOCK_E = fit(E, 512 if is_short else min(across, power_below(fewer)))
                 BLOCK_PART = fit(passing_start_parts, 1 if is_short else 1024 // BLOCK_E)
                 call.launch(
                     expert_linear_backward_passing_start_finish, cdiv(E, BLOCK_E),
@@ -801,122 +849,63 @@ def plan_backward(call):
                 )
             VECTOR = math.gcd(8, N, K, T, d_y.strides[0], x.strides[0], d_weight.strides[0], d_weight.strides[1])
             factors = call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 else "float32"
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-            BLOCK_K = (
-                max(min(side * (2 if item_size_ != 2 and item_size_ == 4 and call.card.shared_bytes > 131072 else 1),
-                power_above(K)), 16)
-            )
-            is_thin = BLOCK_K <= 32
-            count = max(min(side, power_above(N)), 16)
-            BLOCK_N = min(count, 64) if is_thin else count
-            BLOCK_T = 128 // item_size_
-            warps = 8 if BLOCK_N * BLOCK_K > 8192 else 4
-            STAGES = (5 if is_thin else 3) if call.card.shared_bytes >= (BLOCK_N + BLOCK_K) * 384 else 2
-            count2 = E * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
-            programs = (
-                (min(call.card.multiprocessors * 2, count2 * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8 else 0)
-                if count2 * 2 <= call.card.multiprocessors * 2 else 0
-            )
-            d_weight_sum_parts = (
-                max(min(cdiv(T, BLOCK_T), max(programs // max(E * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_N, BLOCK_T, warps, STAGES, programs = d_weight_sum_tiles(call.card, factors, K, N, E, T)
+            tiles = E * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * E * N * K, call.wide)
             call.launch(
-                expert_linear_backward_d_weight_sum_wide, E * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                expert_linear_backward_d_weight_sum_wide, tiles * d_weight_sum_parts,
                 "x expert d_y d_weight passing_start passing_stop passing_count d_weight_sum_parts", E, K, N, T,
-                d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], known(d_y.strides[0]),
-                known(d_y.strides[1]), expert.strides[0], d_weight_sum_parts, x.strides[0], x.strides[1],
-                d_weight.present, BLOCK_K, BLOCK_N, BLOCK_T,
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
-                call.wide, num_warps=warps, num_stages=STAGES,
+                *d_weight.strides[:3], known(d_y.strides[0]), known(d_y.strides[1]), expert.strides[0],
+                d_weight_sum_parts, x.strides[0], x.strides[1], d_weight.present, BLOCK_K, BLOCK_N, BLOCK_T, factors,
+                VECTOR, INDEX, call.wide, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0], d_weight.strides[1])
-                count = E * N * K
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = (
-                    count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32)
-                    else wide
-                )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), E, N, K)
-                elements = 1 if is_short else 1024 // (BLOCK_E * BLOCK_N * BLOCK_K)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_E, BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, d_weight_sum_parts, vector, E, N, K)
                 call.launch(
                     expert_linear_backward_d_weight_sum_wide_finish,
                     cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), "d_weight d_weight_sum_parts", E, K, N,
-                    d_weight.strides[0], d_weight.strides[1], d_weight.strides[2], d_weight_sum_parts, d_weight.present,
-                    BLOCK_E, BLOCK_K, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
+                    *d_weight.strides[:3], d_weight_sum_parts, d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, BLOCK_PART,
+                    VECTOR, INDEX, call.wide,
                 )
     else:
         if d_x.present:
             VECTOR = math.gcd(8, K, weight.strides[0], weight.strides[1], d_x.strides[0])
             vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[2] == 1 else 1
-            test = T * K >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = N <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if T * K <= wide * 15 or (N >= 128 and (N <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
-            )
-            fewer = max(T * K // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if N > 1024 else min(wide2, power_below(fewer))
-            BLOCK_T, BLOCK_K = fill(elements, T, K)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_K)
-            BLOCK_N = fit(N, elements2)
-            count = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * 4
-            is_shared = (
-                (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(N, BLOCK_N) >
-                64)) and cdiv(N, BLOCK_N) > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_T, BLOCK_K, BLOCK_N, programs = d_x_sum_tiles(call.card, vector, T, K, N)
+            tiles = cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K)
+            d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * T * K, call.wide)
             call.launch(
-                expert_linear_backward_d_x_sum, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight expert d_y d_x d_x_sum_parts", E, K, N, T, d_x.strides[0], d_x.strides[1],
-                known(d_y.strides[0]), known(d_y.strides[1]), expert.strides[0], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], weight.strides[2], d_x.present, BLOCK_K, BLOCK_N, BLOCK_T, VECTOR, INDEX, call.wide,
+                expert_linear_backward_d_x_sum, tiles * d_x_sum_parts, "weight expert d_y d_x d_x_sum_parts", E, K, N,
+                T, d_x.strides[0], d_x.strides[1], known(d_y.strides[0]), known(d_y.strides[1]), expert.strides[0],
+                d_x_sum_parts, *weight.strides[:3], d_x.present, BLOCK_K, BLOCK_N, BLOCK_T, VECTOR, INDEX, call.wide,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_x.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = T * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(T * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), T, K)
-                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_K)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, T, K)
                 call.launch(
                     expert_linear_backward_d_x_sum_wide_finish, cdiv(T, BLOCK_T) * cdiv(K, BLOCK_K),
                     "expert d_x d_x_sum_parts", E, K, T, d_x.strides[0], d_x.strides[1], expert.strides[0],
                     d_x_sum_parts, d_x.present, BLOCK_K, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
                 )
         if d_weight.present:
-            factor = 1 if E * K * N < 1048576 else 2
-            BLOCK_E_N_K = factor * 512
+            e_n_k_count = E * K * N
+            BLOCK_E_N_K = (1 if e_n_k_count < 1048576 else 2) * 512
             call.allocate("d_weight_total", E * N * K, call.wide)
             call.launch(
-                expert_linear_backward_d_weight_total, cdiv(E * K * N, BLOCK_E_N_K), "d_weight_total", E, K, N,
+                expert_linear_backward_d_weight_total, cdiv(e_n_k_count, BLOCK_E_N_K), "d_weight_total", E, K, N,
                 BLOCK_E_N_K, INDEX, call.wide,
             )
             if False:
                 VECTOR = math.gcd(8, K)
                 vector = min(VECTOR, 4)
-                is_small = E * N * K < 1048576
-                factor = 1 if is_small else 2 if vector > 1 else 4
-                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(elements, E, N, K)
+                BLOCK_E, BLOCK_N, BLOCK_K = d_weight_total_tiles(call.card, vector, E, N, K)
                 call.allocate("d_weight_total", E * N * K, call.wide)
                 call.launch(
                     expert_linear_backward_d_weight_total2, cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
@@ -940,25 +929,22 @@ def plan_backward(call):
             if d_weight.strides[0] == N * d_weight.strides[1] and d_weight.strides[1] == K * d_weight.strides[2]:
                 VECTOR = math.gcd(8, d_weight.strides[0], d_weight.strides[1])
                 vector = min(VECTOR, 4)
-                is_small = E * K * N < 1048576
+                is_small = e_n_k_count < 1048576
                 factor = 1 if is_small else 2 if vector > 1 else 4
                 elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
                 BLOCK_E_N_K = power_below(elements)
                 call.launch(
-                    expert_linear_backward_d_weight, cdiv(E * K * N, BLOCK_E_N_K), "d_weight d_weight_total", E, K, N,
+                    expert_linear_backward_d_weight, cdiv(e_n_k_count, BLOCK_E_N_K), "d_weight d_weight_total", E, K, N,
                     d_weight.strides[2], d_weight.present, BLOCK_E_N_K, INDEX, call.wide,
                 )
             else:
                 VECTOR = math.gcd(8, K, d_weight.strides[0], d_weight.strides[1])
                 vector = min(VECTOR, 4)
-                is_small = E * N * K < 1048576
-                factor = 1 if is_small else 2 if vector > 1 else 4
-                elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-                BLOCK_E, BLOCK_N, BLOCK_K = fill(elements, E, N, K)
+                BLOCK_E, BLOCK_N, BLOCK_K = d_weight_total_tiles(call.card, vector, E, N, K)
                 call.launch(
                     expert_linear_backward_d_weight2, cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
-                    "d_weight d_weight_total", E, K, N, d_weight.strides[0], d_weight.strides[1], d_weight.strides[2],
-                    d_weight.present, BLOCK_E, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
+                    "d_weight d_weight_total", E, K, N, *d_weight.strides[:3], d_weight.present, BLOCK_E, BLOCK_K,
+                    BLOCK_N, VECTOR, INDEX, call.wide,
                 )
 
 
@@ -1361,7 +1347,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "00914b98d31d",
+    "ce9efc7d31fa",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

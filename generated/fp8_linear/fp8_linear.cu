@@ -915,22 +915,22 @@ template <typename Half>
 __global__ void __launch_bounds__(384, 1) fp8_linear_forward_model(
     const Float8<4>* __restrict__ x_ptr, const Float8<4>* __restrict__ weight_ptr,
     const float* __restrict__ x_scale_ptr, const float* __restrict__ weight_scale_ptr, Half* __restrict__ y_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int K, int M, int N, int device_multiprocessors) {
+    unsigned char* __restrict__ descriptors_ptr, int K, int M, int N, int multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Float8<4>, 128, 128, true>, Factor<Float8<4>, 128, 128, true>, 5, 32768> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int M_count2 = (M + 127) >> 7;
-    const int N_count2 = (N + 127) >> 7;
+    const int m_tile_count = (M + 127) >> 7;
+    const int n_tile_count = (N + 127) >> 7;
     Boxes<const Float8<4>, 1> x_tiles{x_ptr, {K, M, 1, 1}, {1, K, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 128, 128);
     Boxes<const Float8<4>, 1> weight_tiles{weight_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 256, 128);
-    for (int tile = program; tile < M_count2 * N_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (N_count2 * 8) * 8;
-      const int in_band = tile % (N_count2 * 8);
-      const int band_size = minimum(M_count2 - band_start, 8);
+    for (int tile = program; tile < m_tile_count * n_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (n_tile_count * 8) * 8;
+      const int in_band = tile % (n_tile_count * 8);
+      const int band_size = minimum(m_tile_count - band_start, 8);
       const int m_start = (band_start + in_band % band_size) * 128;
       const int n_start = in_band / band_size * 128;
       for (int k_start = 0; k_start < K; k_start += 128) {
@@ -941,14 +941,14 @@ __global__ void __launch_bounds__(384, 1) fp8_linear_forward_model(
     tiles.start_working();
     const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int n_lane = thread % 4;
-    const int M_count2 = (M + 127) >> 7;
-    const int N_count2 = (N + 127) >> 7;
+    const int m_tile_count = (M + 127) >> 7;
+    const int n_tile_count = (N + 127) >> 7;
     Boxes<Half, 1> y_tiles{y_ptr, {N, M, 1, 1}, {1, N, 16, 16}};
     tiles.describe(y_tiles, descriptors_ptr + program * 640 + 0, 128);
-    for (int tile = program; tile < M_count2 * N_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (N_count2 * 8) * 8;
-      const int in_band = tile % (N_count2 * 8);
-      const int band_size = minimum(M_count2 - band_start, 8);
+    for (int tile = program; tile < m_tile_count * n_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (n_tile_count * 8) * 8;
+      const int in_band = tile % (n_tile_count * 8);
+      const int band_size = minimum(m_tile_count - band_start, 8);
       const int m_start = (band_start + in_band % band_size) * 128;
       const int n_start = in_band / band_size * 128;
       float y_sum_so_far[2][32] = {};
@@ -1553,7 +1553,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1561,8 +1567,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1601,6 +1607,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1779,57 +1788,55 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.y, "the output y");
     take_result(plan, y, call.y);
     if (!ready(plan)) return;
-    const bool may_be_fast = x.address % 16 == 0 && (x.stride[0] == K || M <= 1) && (x.stride[1] == 1 || K <= 1) &&
-                             weight.address % 16 == 0 && (weight.stride[0] == K || N <= 1) &&
-                             (weight.stride[1] == 1 || K <= 1) && x_scale.address % 16 == 0 &&
-                             (x_scale.stride[0] == 1 || M <= 1) && weight_scale.address % 16 == 0 &&
-                             (weight_scale.stride[0] == 1 || N <= 1) && y.address % 16 == 0 &&
-                             (y.stride[0] == N || M <= 1) && (y.stride[1] == 1 || N <= 1) && K % 8 == 0 && N % 8 == 0 &&
-                             M <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
-                             weight.span < 2147483647 && x_scale.span < 2147483647 && weight_scale.span < 2147483647 &&
-                             y.span < 2147483647 && M >= 32 && N >= 32;
 
-    // model
-    if (may_be_fast && K > 0 && M > 0 && K % 16 == 0 && N > 0 && (M + 127) / 128 * ((N + 127) / 128) <= 1073741824 &&
-        K >= 32 && shared_bytes(plan) >= 197632) {
-      Buffer descriptors;
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      launch<197632>(plan, fp8_linear_forward_model<__nv_bfloat16>,
-                     least((M + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, weight, x_scale,
-                     weight_scale, y, descriptors, K, M, N, multiprocessors(plan));
-      return;
-    }
+    if (x.address % 16 == 0 && (x.stride[0] == K || M <= 1) && (x.stride[1] == 1 || K <= 1) &&
+        weight.address % 16 == 0 && (weight.stride[0] == K || N <= 1) && (weight.stride[1] == 1 || K <= 1) &&
+        x_scale.address % 16 == 0 && (x_scale.stride[0] == 1 || M <= 1) && weight_scale.address % 16 == 0 &&
+        (weight_scale.stride[0] == 1 || N <= 1) && y.address % 16 == 0 && (y.stride[0] == N || M <= 1) &&
+        (y.stride[1] == 1 || N <= 1) && K % 8 == 0 && N % 8 == 0 && M <= 1073741824 && K <= 1073741824 &&
+        N <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && x_scale.span < 2147483647 &&
+        weight_scale.span < 2147483647 && y.span < 2147483647 && M >= 32 && N >= 32) {
+      // model
+      if (K > 0 && M > 0 && K % 16 == 0 && N > 0 && (M + 127) / 128 * ((N + 127) / 128) <= 1073741824 && K >= 32 &&
+          shared_bytes(plan) >= 197632) {
+        Buffer descriptors;
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        launch<197632>(plan, fp8_linear_forward_model<__nv_bfloat16>,
+                       least((M + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, weight, x_scale,
+                       weight_scale, y, descriptors, K, M, N, multiprocessors(plan));
+        return;
+      }
 
-    // model
-    if (may_be_fast && K >= 8) {
-      launch(plan, fp8_linear_forward_model2<__nv_bfloat16>, (M + 127) / 128 * ((N + 127) / 128), 128, x, weight, x_scale,
-             weight_scale, y, K, M, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
+      // model
+      if (K >= 8) {
+        launch(plan, fp8_linear_forward_model2<__nv_bfloat16>, (M + 127) / 128 * ((N + 127) / 128), 128, x, weight,
+               x_scale, weight_scale, y, K, M, N, inverse_of((N + 127) / 128));
+        return;
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
-            BLOCK_M = 0, K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0,
+            BLOCK_PART = 0, BLOCK_M = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
     if (is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       programs = cdiv(M, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((M + 127) / 128 * ((N + 63) / 64), 1)),
-                    1)), 1);
+      tiles_ = (M + 127) / 128 * ((N + 63) / 64);
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * M * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(fp8_linear_forward_y_sum_product), shared_dtype({}), VECTOR_, INDEX,
-                     (M + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, x_scale, weight_scale, y,
-                     y_sum_parts2, K, (K + 31) / 32, M, N, (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight_scale.stride[0], weight.stride[0],
-                     weight.stride[1], x_scale.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
+                     tiles_ * y_sum_parts, 128, x, weight, x_scale, weight_scale, y, y_sum_parts2, K, (K + 31) / 32, M,
+                     N, (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts, inverse_of(y_sum_parts),
+                     weight_scale.stride[0], weight.stride[0], weight.stride[1], x_scale.stride[0], x.stride[0],
+                     x.stride[1], y.stride[0], y.stride[1]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(weight_scale, 0)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(weight_scale, 0), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(M * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -1837,11 +1844,11 @@ struct Call {
         BLOCK_M = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(fp8_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 256, x_scale, weight_scale, y, y_sum_parts2, BLOCK_M, BLOCK_N,
-                     BLOCK_PART, M, N, cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                     y_sum_parts, weight_scale.stride[0], x_scale.stride[0], y.stride[0], y.stride[1]);
+                     BLOCK_PART, M, N, cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts,
+                     weight_scale.stride[0], x_scale.stride[0], y.stride[0], y.stride[1]);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * M, 1)))), 4), 256), 16);
       BLOCK_M = fit(M, floor_quotient(256, K_block), 16);
@@ -1849,19 +1856,18 @@ struct Call {
       BLOCK_K = K_block * 8;
       programs = cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * M * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(fp8_linear_forward_y_sum), shared_dtype({}), VECTOR_, INDEX,
-                      cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, x_scale, weight_scale, y,
-                      y_sum_parts2, BLOCK_K, BLOCK_M, BLOCK_N, K, M, N, cdiv(K, BLOCK_K), cdiv(M, BLOCK_M),
-                      floor_quotient(4611686018427387904, cdiv(M, BLOCK_M)) + 1, y_sum_parts,
-                      floor_quotient(4611686018427387904, y_sum_parts) + 1, weight_scale.stride[0], weight.stride[0],
-                      weight.stride[1], x_scale.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
+                      tiles_ * y_sum_parts, 256, x, weight, x_scale, weight_scale, y, y_sum_parts2, BLOCK_K, BLOCK_M,
+                      BLOCK_N, K, M, N, cdiv(K, BLOCK_K), cdiv(M, BLOCK_M), inverse_of(cdiv(M, BLOCK_M)), y_sum_parts,
+                      inverse_of(y_sum_parts), weight_scale.stride[0], weight.stride[0], weight.stride[1],
+                      x_scale.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(weight_scale, 0)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(weight_scale, 0), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(M * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -1869,8 +1875,8 @@ struct Call {
         BLOCK_M = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(fp8_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 256, x_scale, weight_scale, y, y_sum_parts2, BLOCK_M, BLOCK_N,
-                     BLOCK_PART, M, N, cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                     y_sum_parts, weight_scale.stride[0], x_scale.stride[0], y.stride[0], y.stride[1]);
+                     BLOCK_PART, M, N, cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts,
+                     weight_scale.stride[0], x_scale.stride[0], y.stride[0], y.stride[1]);
       }
     }
   }

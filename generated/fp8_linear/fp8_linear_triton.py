@@ -49,25 +49,25 @@ def finished(total, WANTED: tl.constexpr = True):
 
 @triton.jit
 def fp8_linear_forward_y_sum_product_boxes(
-    x_ptr, weight_ptr, x_scale_ptr, weight_scale_ptr, y_ptr, descriptors_ptr, K, M, N, device_multiprocessors,
+    x_ptr, weight_ptr, x_scale_ptr, weight_scale_ptr, y_ptr, descriptors_ptr, K, M, N, multiprocessors,
     weight_scale_stride_0, weight_stride_0, x_scale_stride_0, x_stride_0, y_stride_0, BLOCK_K: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # y_sum[m, n] = sum(x[m, k] * weight[n, k] for k in K)
     # y[m, n] = x_scale[m] * weight_scale[n] * y_sum[m, n]
-    K, M, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (K, M, N, device_multiprocessors)]
+    K, M, N, multiprocessors = [tl.cast(each, INDEX) for each in (K, M, N, multiprocessors)]
     weight_stride_0, x_stride_0, y_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0, y_stride_0)]
     K, weight_stride_0, x_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0, x_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(M, BLOCK_M)
-    count2 = tl.cdiv(N, BLOCK_N)
+    m_tile_count = tl.cdiv(M, BLOCK_M)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
     y_tiles = tl.make_tensor_descriptor(y_ptr, [M, N], [y_stride_0, 1], [BLOCK_M, BLOCK_N])
     x_tiles = tl.make_tensor_descriptor(x_ptr.to(tl.pointer_type(tl.float8e4nv)), [M, K], [x_stride_0, 1], [BLOCK_M, BLOCK_K])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr.to(tl.pointer_type(tl.float8e4nv)), [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, m_tile_count * n_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (n_tile_count * 8) * 8
+        in_band = tile % (n_tile_count * 8)
+        band_size = tl.minimum(m_tile_count - band_start, 8)
         m_start = (band_start + in_band % band_size) * BLOCK_M
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
@@ -194,62 +194,100 @@ def check_params(params):
     return {}
 
 
+def product_tiles(card, rows, columns, length, in_vectors, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    count = 128 if in_vectors else 64
+    m_most = max(min(power_above(rows), 64), 16) if is_thin else min(count, max(power_above(rows), 64))
+    depth = (2 if in_vectors else 1) * 32 * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    n_most = max(min(power_above(columns), 64), 16) if is_thin else min(count, max(power_above(columns), 64))
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and m * n >= 16384 and length >= 2048 and columns >= 1024 and tiles >= card.multiprocessors * 7
+        and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = 128 if is_boxed else n_final
+    BLOCK_K = 256 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= 4096
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = ((m * n > 8192 and tiles < card.multiprocessors * 4) or is_wide) and not splits
+    warps = 8 if is_boxed else 8 if is_heavy else min(m * n_final // 256, 4)
+    STAGES = (
+        3 if is_boxed else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * 6 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, M, N):
+    run = max(vector, 2)
+    is_roomy = M * N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(M * N // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_M, BLOCK_N = fill(512 if is_short else min(across, power_below(fewer)), M, N)
+    elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_M, BLOCK_N, BLOCK_PART
+
+
+def y_sum_tiles(card, vector, K, N, M):
+    width = power_above(K)
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * M >= card.multiprocessors * 128
+    blocks = fill(32, N, M)
+    fits = width <= 2048
+    total = N * M * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, M)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+    BLOCK_M = blocks[1] if is_short else blocks2[1] if fits else 1
+    BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(K, BLOCK_K) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_M, BLOCK_K, warps, programs
+
+
 def plan_forward(call):
     K, x, weight, M, N, y, weight_scale, x_scale = call["K x weight M N y weight_scale x_scale"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0])
-        area = M * N
-        part = x.address % 16 == 0 and K > 0 and M > 0 and x.strides[1] == 1 and x.strides[0] % 16 == 0 and x.strides[0] > 0 and (weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 16 == 0 and weight.strides[0] > 0)
-        is_boxed = (
-            call.card.shared_bytes > 196608 and (part and (y.address % 16 == 0 and M > 0 and N > 0 and y.strides[1] == 1
-            and y.strides[0] % 8 == 0 and y.strides[0] > 0)) and (M >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
-        )
         in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(M, N) <= 32 and K >= 1024
-        count = 128 if in_vectors else 64
-        m_most = max(min(power_above(M), 64), 16) if is_thin else min(count, max(power_above(M), 64))
-        count2 = 2 if in_vectors else 1
-        count3 = 2 if is_thin else 1
-        count4 = count2 * 32 * count3
-        is_long = is_thin or K > count4 * 32
-        n_most = max(min(power_above(N), 64), 16) if is_thin else min(count, max(power_above(N), 64))
-        test = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count6 = max(power_below(call.card.shared_bytes // 512), 32)
-        count7 = min(128 if is_long or test else count5, count6)
-        BLOCK_M = 128 if is_boxed else min(m_most, count7)
-        count8 = min(128 if is_thin or K > count2 * count3 * 1024 or test else count5, count6)
-        tiles = cdiv(M, min(m_most, count7)) * cdiv(N, min(n_most, count7))
-        is_wide = (
-            in_vectors and min(m_most, count8) * min(n_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
-            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        suits_boxes = (
+            x.address % 16 == 0 and K > 0 and M > 0 and x.strides[1] == 1 and x.strides[0] % 16 == 0
+            and x.strides[0] > 0 and weight.address % 16 == 0 and N > 0 and weight.strides[1] == 1
+            and weight.strides[0] % 16 == 0 and weight.strides[0] > 0 and y.address % 16 == 0 and y.strides[1] == 1
+            and y.strides[0] % 8 == 0 and y.strides[0] > 0
         )
-        count9 = min(n_most, count7) * (2 if is_wide else 1)
-        BLOCK_N = 128 if is_boxed else count9
-        BLOCK_K = 256 if is_boxed else count4
-        count10 = min(m_most, count7) * count9
-        count11 = call.card.multiprocessors * (4 if not is_thin and count10 <= 4096 else 2)
-        splits = is_long and tiles * 20 < count11 * 7
-        is_heavy = (
-            ((min(m_most, count7) * min(n_most, count7) > 8192 and tiles < call.card.multiprocessors * 4) or is_wide)
-            and not splits
+        is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles(
+            call.card, M, N, K, in_vectors, suits_boxes,
         )
-        warps = 8 if is_boxed else 8 if is_heavy else min(count10 // 256, 4)
-        STAGES = (
-            3 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9)
-            * count4 * 6 <= call.card.shared_bytes else 2
-        )
-        programs = 0 if is_boxed else count11 if splits else 0
-        part2 = x.address % 16 == 0 and K > 0 and M > 0 and x.strides[1] == 1 and x.strides[0] % 16 == 0 and x.strides[0] > 0 and (weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 16 == 0 and weight.strides[0] > 0)
-        is_resident = (
-            call.card.shared_bytes > 196608 and (part2 and (y.address % 16 == 0 and M > 0 and N > 0 and y.strides[1] ==
-            1 and y.strides[0] % 8 == 0 and y.strides[0] > 0)) and (M >= 128 and N >= 128 and K >= 256 and M * N >=
-            call.card.multiprocessors * 12288)
-        )
-        if is_resident:
+        if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 fp8_linear_forward_y_sum_product_boxes,
@@ -260,26 +298,20 @@ def plan_forward(call):
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            tiles = cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N)
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if y_sum_parts > 1:
                 call.allocate("y_sum_parts", y_sum_parts * M * N, call.wide)
             call.launch(
-                fp8_linear_forward_y_sum_product, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x weight x_scale weight_scale y y_sum_parts", K, M, N, y_sum_parts, weight_scale.strides[0],
-                weight.strides[0], weight.strides[1], x_scale.strides[0], x.strides[0], x.strides[1], y.strides[0],
-                y.strides[1], BLOCK_K, BLOCK_M, BLOCK_N, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                fp8_linear_forward_y_sum_product, tiles * y_sum_parts, "x weight x_scale weight_scale y y_sum_parts", K,
+                M, N, y_sum_parts, weight_scale.strides[0], weight.strides[0], weight.strides[1], x_scale.strides[0],
+                x.strides[0], x.strides[1], y.strides[0], y.strides[1], BLOCK_K, BLOCK_M, BLOCK_N, VECTOR, INDEX,
+                num_warps=warps, num_stages=STAGES,
             )
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, y.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = M * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = y_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(M * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_M, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), M, N)
-                elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N)
-                BLOCK_PART = fit(y_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_M, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, M, N)
                 call.launch(
                     fp8_linear_forward_y_sum_product_finish, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
                     "x_scale weight_scale y y_sum_parts", M, N, y_sum_parts, weight_scale.strides[0],
@@ -289,46 +321,21 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0])
         vector = VECTOR if x.strides[1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * M >= call.card.multiprocessors * 128
-        blocks = fill(32, N, M)
-        fits = width <= 2048
-        count = N * M * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, M)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-        BLOCK_M = blocks[1] if is_short else blocks2[1] if fits else 1
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(M, BLOCK_M) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_M, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, M)
+        tiles = cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * M * N, call.wide)
         call.launch(
-            fp8_linear_forward_y_sum, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight x_scale weight_scale y y_sum_parts", K, M, N, y_sum_parts, weight_scale.strides[0],
-            weight.strides[0], weight.strides[1], x_scale.strides[0], x.strides[0], x.strides[1], y.strides[0],
-            y.strides[1], BLOCK_K, BLOCK_M, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+            fp8_linear_forward_y_sum, tiles * y_sum_parts, "x weight x_scale weight_scale y y_sum_parts", K, M, N,
+            y_sum_parts, weight_scale.strides[0], weight.strides[0], weight.strides[1], x_scale.strides[0],
+            x.strides[0], x.strides[1], y.strides[0], y.strides[1], BLOCK_K, BLOCK_M, BLOCK_N, VECTOR, INDEX, call.wide,
+            num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, y.strides[0])
-            count = max(min(VECTOR, 4), 2)
-            test = M * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(M * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_M, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), M, N)
-            elements = 1 if is_short else 1024 // (BLOCK_M * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_M, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, M, N)
             call.launch(
                 fp8_linear_forward_y_sum_product_finish, cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N),
                 "x_scale weight_scale y y_sum_parts", M, N, y_sum_parts, weight_scale.strides[0], x_scale.strides[0],
@@ -737,7 +744,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "eb84913f38a6",
+    "96a93d5ade17",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

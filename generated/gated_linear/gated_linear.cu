@@ -1062,22 +1062,22 @@ struct Channel {
 template <typename Half>
 __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum(
     const Half* __restrict__ x_ptr, const Half* __restrict__ gate_ptr, float* __restrict__ y_sum_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, true>, 5, 0> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int B_count2 = (B + 127) >> 7;
-    const int N_count2 = (N + 127) >> 7;
+    const int b_tile_count = (B + 127) >> 7;
+    const int n_tile_count = (N + 127) >> 7;
     Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 0, 128);
     Boxes<const Half, 1> gate_tiles{gate_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(gate_tiles, descriptors_ptr + program * 640 + 128, 128);
-    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (N_count2 * 8) * 8;
-      const int in_band = tile % (N_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    for (int tile = program; tile < b_tile_count * n_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (n_tile_count * 8) * 8;
+      const int in_band = tile % (n_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int n_start = in_band / band_size * 128;
       for (int k_start = 0; k_start < K; k_start += 64) {
@@ -1088,12 +1088,12 @@ __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum(
     tiles.start_working();
     const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int n_lane = thread % 4;
-    const int B_count2 = (B + 127) >> 7;
-    const int N_count2 = (N + 127) >> 7;
-    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (N_count2 * 8) * 8;
-      const int in_band = tile % (N_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    const int b_tile_count = (B + 127) >> 7;
+    const int n_tile_count = (N + 127) >> 7;
+    for (int tile = program; tile < b_tile_count * n_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (n_tile_count * 8) * 8;
+      const int in_band = tile % (n_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int n_start = in_band / band_size * 128;
       float y_sum_so_far[2][32] = {};
@@ -1119,22 +1119,22 @@ template <typename Half>
 __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum2(
     const Half* __restrict__ x_ptr, const Half* __restrict__ up_ptr, Half* __restrict__ y_ptr,
     const float* __restrict__ y_sum_ptr, float* __restrict__ y_sum2_ptr, unsigned char* __restrict__ descriptors_ptr,
-    int B, int K, int N, int device_multiprocessors) {
+    int B, int K, int N, int multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, true>, 5, 0> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int B_count2 = (B + 127) >> 7;
-    const int N_count2 = (N + 127) >> 7;
+    const int b_tile_count = (B + 127) >> 7;
+    const int n_tile_count = (N + 127) >> 7;
     Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 0, 128);
     Boxes<const Half, 1> up_tiles{up_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(up_tiles, descriptors_ptr + program * 640 + 128, 128);
-    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (N_count2 * 8) * 8;
-      const int in_band = tile % (N_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    for (int tile = program; tile < b_tile_count * n_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (n_tile_count * 8) * 8;
+      const int in_band = tile % (n_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int n_start = in_band / band_size * 128;
       for (int k_start = 0; k_start < K; k_start += 64) {
@@ -1145,12 +1145,12 @@ __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum2(
     tiles.start_working();
     const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int n_lane = thread % 4;
-    const int B_count2 = (B + 127) >> 7;
-    const int N_count2 = (N + 127) >> 7;
-    for (int tile = program; tile < B_count2 * N_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (N_count2 * 8) * 8;
-      const int in_band = tile % (N_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    const int b_tile_count = (B + 127) >> 7;
+    const int n_tile_count = (N + 127) >> 7;
+    for (int tile = program; tile < b_tile_count * n_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (n_tile_count * 8) * 8;
+      const int in_band = tile % (n_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int n_start = in_band / band_size * 128;
       float y_sum2_so_far[2][32] = {};
@@ -1158,12 +1158,12 @@ __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum2(
       tiles.drain(y_sum2_so_far);
       const int b = b_start + b_lane;
       const int n = n_start + n_lane * 2;
-      bool mask3[2][32];
+      bool mask[2][32];
       #pragma unroll
       for (int b_slot = 0; b_slot < 2; ++b_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 32; ++n_slot) {
-          mask3[b_slot][n_slot] = b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N;
+          mask[b_slot][n_slot] = b + (b_slot / 2 * 128 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N;
         }
       }
       float y_sum[2][32];
@@ -1171,7 +1171,7 @@ __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum2(
       for (int b_slot = 0; b_slot < 2; ++b_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-          load<2>(&y_sum[b_slot][n_slot], y_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), mask3[b_slot][n_slot]);
+          load<2>(&y_sum[b_slot][n_slot], y_sum_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), mask[b_slot][n_slot]);
         }
       }
       float y[2][32];
@@ -1186,14 +1186,14 @@ __global__ void __launch_bounds__(384, 1) gated_linear_forward_model_y_sum2(
       for (int b_slot = 0; b_slot < 2; ++b_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-          if (mask3[b_slot][n_slot]) store<2>(y_sum2_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum2_so_far[b_slot][n_slot]);
+          if (mask[b_slot][n_slot]) store<2>(y_sum2_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum2_so_far[b_slot][n_slot]);
         }
       }
       #pragma unroll
       for (int b_slot = 0; b_slot < 2; ++b_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-          if (mask3[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[b_slot][n_slot]);
+          if (mask[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 128 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[b_slot][n_slot]);
         }
       }
     }
@@ -1290,12 +1290,12 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_model_y_sum2_2(
     tiles.end(y_sum2_so_far);
   }
   tiles.finish(y_sum2_so_far);
-  bool mask3[4][32];
+  bool mask[4][32];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 32; ++n_slot) {
-      mask3[b_slot][n_slot] = b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N;
+      mask[b_slot][n_slot] = b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + n_slot / 2 * 8 < N;
     }
   }
   float y_sum[4][32];
@@ -1303,7 +1303,7 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_model_y_sum2_2(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      load<2>(&y_sum[b_slot][n_slot], y_sum_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), mask3[b_slot][n_slot]);
+      load<2>(&y_sum[b_slot][n_slot], y_sum_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), mask[b_slot][n_slot]);
     }
   }
   float y[4][32];
@@ -1318,14 +1318,14 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_model_y_sum2_2(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      if (mask3[b_slot][n_slot]) store<2>(y_sum2_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum2_so_far[b_slot][n_slot]);
+      if (mask[b_slot][n_slot]) store<2>(y_sum2_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y_sum2_so_far[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 32; n_slot += 2) {
-      if (mask3[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[b_slot][n_slot]);
+      if (mask[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 8)), &y[b_slot][n_slot]);
     }
   }
 }
@@ -1562,26 +1562,26 @@ __global__ void __launch_bounds__(128, 1) gated_linear_forward_y_sum2_product(
       store_one(y_sum2_parts_ptr + (part * (B * N) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + (n_slot / 2 * 8 + n_slot % 2))), y_sum2_so_far[b_slot][n_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
-  bool mask5[4][16];
+  bool mask[4][16];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      mask5[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
+      mask[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      store_one(y_sum2_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum2_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum2_stride_1), y_sum2_so_far[b_slot][n_slot], mask5[b_slot][n_slot]);
+      store_one(y_sum2_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum2_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum2_stride_1), y_sum2_so_far[b_slot][n_slot], mask[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
+      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask[b_slot][n_slot]);
     }
   }
 }
@@ -1614,13 +1614,13 @@ __global__ void __launch_bounds__(256) gated_linear_forward_y_sum2_product_finis
   real y_sum2;
   y_sum2 = across_some_threads<Sum, 256>(y_sum2_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-  const bool mask2 = b_inside && n_inside;
+  const bool mask = b_inside && n_inside;
   real y_sum;
-  load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), mask2);
+  load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), mask);
   const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
-  store_one(y_sum2_ptr + (y_sum2_offset + n * unit_stride<VECTOR>(y_sum2_stride_1)), y_sum2, mask2 && part_lane == 0);
+  store_one(y_sum2_ptr + (y_sum2_offset + n * unit_stride<VECTOR>(y_sum2_stride_1)), y_sum2, mask && part_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(maximum(y_sum, real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum)) * y_sum2, mask2 && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(maximum(y_sum, real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum)) * y_sum2, mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1674,10 +1674,10 @@ __global__ void __launch_bounds__(256) gated_linear_forward_y_sum2(
   const real y = maximum(y_sum, real(-1000.0)) / (real(1.0) + maybe_rough_exp<Float>(-y_sum)) * y_sum2;
   store_one(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
-  const bool mask5 = parts == 1 && n_inside && b_inside;
-  store_one(y_sum2_ptr + (y_sum2_offset + n * y_sum2_stride_1), y_sum2, mask5 && k_lane == 0);
+  const bool mask = parts == 1 && n_inside && b_inside;
+  store_one(y_sum2_ptr + (y_sum2_offset + n * y_sum2_stride_1), y_sum2, mask && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask && k_lane == 0);
 }
 
 // factor_packed[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
@@ -1715,8 +1715,8 @@ __global__ void __launch_bounds__(128) gated_linear_backward_model_factor_packed
     const float max_value = maximum(y_sum[b_n_slot], -1000.0f);
     const float total = 1.0f + rough_exp(-y_sum[b_n_slot]);
     factor_packed[b_n_slot] = d_y[b_n_slot] * fast_divide(max_value, total);
-    const float quotient2 = fast_divide(1.0f, total);
-    factor_packed2[b_n_slot] = d_y[b_n_slot] * y_sum2[b_n_slot] * quotient2 * (1.0f + minimum(max_value, 1000.0f) * (1.0f - quotient2));
+    const float quotient = fast_divide(1.0f, total);
+    factor_packed2[b_n_slot] = d_y[b_n_slot] * y_sum2[b_n_slot] * quotient * (1.0f + minimum(max_value, 1000.0f) * (1.0f - quotient));
   }
   #pragma unroll
   for (int b_n_slot = 0; b_n_slot < 8; b_n_slot += 4) {
@@ -1733,22 +1733,22 @@ __global__ void __launch_bounds__(128) gated_linear_backward_model_factor_packed
 template <typename Half>
 __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum(
     const Half* __restrict__ up_ptr, const Half* __restrict__ factor_packed_ptr, float* __restrict__ d_x_sum_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, false>, 5, 0> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int B_count2 = (B + 127) >> 7;
-    const int K_count2 = (K + 127) >> 7;
+    const int b_tile_count = (B + 127) >> 7;
+    const int k_tile_count = (K + 127) >> 7;
     Boxes<const Half, 1> factor_packed_tiles{factor_packed_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
     tiles.describe(factor_packed_tiles, descriptors_ptr + program * 640 + 0, 128);
     Boxes<const Half, 1> up_tiles{up_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(up_tiles, descriptors_ptr + program * 640 + 128, 64);
-    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    for (int tile = program; tile < b_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 128;
       for (int n_start = 0; n_start < N; n_start += 64) {
@@ -1759,12 +1759,12 @@ __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum(
     tiles.start_working();
     const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int k_lane = thread % 4;
-    const int B_count2 = (B + 127) >> 7;
-    const int K_count2 = (K + 127) >> 7;
-    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    const int b_tile_count = (B + 127) >> 7;
+    const int k_tile_count = (K + 127) >> 7;
+    for (int tile = program; tile < b_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 128;
       float d_x_sum_so_far[2][32] = {};
@@ -1792,22 +1792,22 @@ template <typename Half>
 __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum2(
     const Half* __restrict__ gate_ptr, Half* __restrict__ d_x_ptr, const float* __restrict__ d_x_sum_ptr,
     const Half* __restrict__ factor_packed2_ptr, unsigned char* __restrict__ descriptors_ptr, int B, int K, int N,
-    int device_multiprocessors) {
+    int multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, false>, 5, 32768> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int B_count2 = (B + 127) >> 7;
-    const int K_count2 = (K + 127) >> 7;
+    const int b_tile_count = (B + 127) >> 7;
+    const int k_tile_count = (K + 127) >> 7;
     Boxes<const Half, 1> factor_packed2_tiles{factor_packed2_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
     tiles.describe(factor_packed2_tiles, descriptors_ptr + program * 640 + 128, 128);
     Boxes<const Half, 1> gate_tiles{gate_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(gate_tiles, descriptors_ptr + program * 640 + 256, 64);
-    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    for (int tile = program; tile < b_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 128;
       for (int n_start = 0; n_start < N; n_start += 64) {
@@ -1818,14 +1818,14 @@ __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum2(
     tiles.start_working();
     const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int k_lane = thread % 4;
-    const int B_count2 = (B + 127) >> 7;
-    const int K_count2 = (K + 127) >> 7;
+    const int b_tile_count = (B + 127) >> 7;
+    const int k_tile_count = (K + 127) >> 7;
     Boxes<Half, 1> d_x_tiles{d_x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
     tiles.describe(d_x_tiles, descriptors_ptr + program * 640 + 0, 128);
-    for (int tile = program; tile < B_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(B_count2 - band_start, 8);
+    for (int tile = program; tile < b_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(b_tile_count - band_start, 8);
       const int b_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 128;
       float d_x_sum2_so_far[2][32] = {};
@@ -1862,21 +1862,21 @@ __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_x_sum2(
 template <typename Half>
 __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_gate_sum(
     const Half* __restrict__ x_ptr, Half* __restrict__ d_gate_ptr, const Half* __restrict__ factor_packed2_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int multiprocessors) {
   const int program = blockIdx.x;
   Channel<Factor<Half, 128, 64, false>, Factor<Half, 256, 64, false>, 3, 65536> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int N_count2 = (N + 127) >> 7;
-    const int K_count2 = (K + 255) >> 8;
+    const int n_tile_count = (N + 127) >> 7;
+    const int k_tile_count = (K + 255) >> 8;
     Boxes<const Half, 1> factor_packed2_tiles{factor_packed2_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
     tiles.describe(factor_packed2_tiles, descriptors_ptr + program * 640 + 128, 64);
     Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 256, 64);
-    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(N_count2 - band_start, 8);
+    for (int tile = program; tile < n_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(n_tile_count - band_start, 8);
       const int n_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 256;
       for (int b_start = 0; b_start < B; b_start += 64) {
@@ -1885,14 +1885,14 @@ __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_gate_sum
     }
   } else {
     tiles.start_working();
-    const int N_count2 = (N + 127) >> 7;
-    const int K_count2 = (K + 255) >> 8;
+    const int n_tile_count = (N + 127) >> 7;
+    const int k_tile_count = (K + 255) >> 8;
     Boxes<Half, 1> d_gate_tiles{d_gate_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(d_gate_tiles, descriptors_ptr + program * 640 + 0, 128);
-    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(N_count2 - band_start, 8);
+    for (int tile = program; tile < n_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(n_tile_count - band_start, 8);
       const int n_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 256;
       float d_gate_so_far[2][64] = {};
@@ -1910,21 +1910,21 @@ __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_gate_sum
 template <typename Half>
 __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_up_sum(
     const Half* __restrict__ x_ptr, Half* __restrict__ d_up_ptr, const Half* __restrict__ factor_packed_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int device_multiprocessors) {
+    unsigned char* __restrict__ descriptors_ptr, int B, int K, int N, int multiprocessors) {
   const int program = blockIdx.x;
   Channel<Factor<Half, 128, 64, false>, Factor<Half, 256, 64, false>, 3, 65536> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int N_count2 = (N + 127) >> 7;
-    const int K_count2 = (K + 255) >> 8;
+    const int n_tile_count = (N + 127) >> 7;
+    const int k_tile_count = (K + 255) >> 8;
     Boxes<const Half, 1> factor_packed_tiles{factor_packed_ptr, {N, B, 1, 1}, {1, N, 16, 16}};
     tiles.describe(factor_packed_tiles, descriptors_ptr + program * 640 + 128, 64);
     Boxes<const Half, 1> x_tiles{x_ptr, {K, B, 1, 1}, {1, K, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 256, 64);
-    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(N_count2 - band_start, 8);
+    for (int tile = program; tile < n_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(n_tile_count - band_start, 8);
       const int n_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 256;
       for (int b_start = 0; b_start < B; b_start += 64) {
@@ -1933,14 +1933,14 @@ __global__ void __launch_bounds__(384, 1) gated_linear_backward_model_d_up_sum(
     }
   } else {
     tiles.start_working();
-    const int N_count2 = (N + 127) >> 7;
-    const int K_count2 = (K + 255) >> 8;
+    const int n_tile_count = (N + 127) >> 7;
+    const int k_tile_count = (K + 255) >> 8;
     Boxes<Half, 1> d_up_tiles{d_up_ptr, {K, N, 1, 1}, {1, K, 16, 16}};
     tiles.describe(d_up_tiles, descriptors_ptr + program * 640 + 0, 128);
-    for (int tile = program; tile < N_count2 * K_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (K_count2 * 8) * 8;
-      const int in_band = tile % (K_count2 * 8);
-      const int band_size = minimum(N_count2 - band_start, 8);
+    for (int tile = program; tile < n_tile_count * k_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (k_tile_count * 8) * 8;
+      const int in_band = tile % (k_tile_count * 8);
+      const int band_size = minimum(n_tile_count - band_start, 8);
       const int n_start = (band_start + in_band % band_size) * 128;
       const int k_start = in_band / band_size * 256;
       float d_up_so_far[2][64] = {};
@@ -2216,8 +2216,8 @@ __global__ void __launch_bounds__(256) gated_linear_backward_factor_packed(
     const real max_value = maximum(y_sum[n_slot], real(-1000.0));
     const real total = real(1.0) + maybe_rough_exp<Float>(-y_sum[n_slot]);
     factor_packed[n_slot] = d_y[n_slot] * fast_divide(max_value, total);
-    const real quotient2 = fast_divide(real(1.0), total);
-    factor_packed2[n_slot] = d_y[n_slot] * y_sum2[n_slot] * quotient2 * (real(1.0) + minimum(max_value, real(1000.0)) * (real(1.0) - quotient2));
+    const real quotient = fast_divide(real(1.0), total);
+    factor_packed2[n_slot] = d_y[n_slot] * y_sum2[n_slot] * quotient * (real(1.0) + minimum(max_value, real(1000.0)) * (real(1.0) - quotient));
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
@@ -3227,7 +3227,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -3235,8 +3241,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -3275,6 +3281,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3461,68 +3470,64 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y, &y_sum, &y_sum2});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &gate, &up, &y}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) &&
-                             gate.address % 16 == 0 && (gate.stride[0] == K || N <= 1) &&
-                             (gate.stride[1] == 1 || K <= 1) && up.address % 16 == 0 && (up.stride[0] == K || N <= 1) &&
-                             (up.stride[1] == 1 || K <= 1) && y.address % 16 == 0 &&
-                             (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) &&
-                             y_sum.address % 16 == 0 && (y_sum.group_stride[0] == N || B <= 1) &&
-                             (y_sum.stride[1] == 1 || N <= 1) && y_sum2.address % 16 == 0 &&
-                             (y_sum2.group_stride[0] == N || B <= 1) && (y_sum2.stride[1] == 1 || N <= 1) &&
-                             K % 8 == 0 && N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 &&
-                             x.span < 2147483647 && gate.span < 2147483647 && up.span < 2147483647 &&
-                             y.span < 2147483647 && y_sum.span < 2147483647 && y_sum2.span < 2147483647 && B >= 32 &&
-                             N >= 32;
 
-    // model
-    if (may_be_fast && B > 0 && K > 0 && N > 0 && (B + 127) / 128 * ((N + 127) / 128) <= 1073741824 && K >= 16 &&
-        shared_bytes(plan) >= 164864) {
-      Buffer descriptors;
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      launch<164864>(plan, gated_linear_forward_model_y_sum<__nv_bfloat16>,
-                     least((B + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, gate, y_sum, descriptors,
-                     B, K, N, multiprocessors(plan));
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      launch<164864>(plan, gated_linear_forward_model_y_sum2<__nv_bfloat16>,
-                     least((B + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, up, y, y_sum, y_sum2,
-                     descriptors, B, K, N, multiprocessors(plan));
-      return;
-    }
+    if (all_are(CODEGEN_BFLOAT16, {&x, &gate, &up, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) && gate.address % 16 == 0 &&
+        (gate.stride[0] == K || N <= 1) && (gate.stride[1] == 1 || K <= 1) && up.address % 16 == 0 &&
+        (up.stride[0] == K || N <= 1) && (up.stride[1] == 1 || K <= 1) && y.address % 16 == 0 &&
+        (y.group_stride[0] == N || B <= 1) && (y.stride[1] == 1 || N <= 1) && y_sum.address % 16 == 0 &&
+        (y_sum.group_stride[0] == N || B <= 1) && (y_sum.stride[1] == 1 || N <= 1) && y_sum2.address % 16 == 0 &&
+        (y_sum2.group_stride[0] == N || B <= 1) && (y_sum2.stride[1] == 1 || N <= 1) && K % 8 == 0 && N % 8 == 0 &&
+        B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 && gate.span < 2147483647 &&
+        up.span < 2147483647 && y.span < 2147483647 && y_sum.span < 2147483647 && y_sum2.span < 2147483647 && B >= 32 &&
+        N >= 32) {
+      // model
+      if (B > 0 && K > 0 && N > 0 && (B + 127) / 128 * ((N + 127) / 128) <= 1073741824 && K >= 16 &&
+          shared_bytes(plan) >= 164864) {
+        Buffer descriptors;
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        launch<164864>(plan, gated_linear_forward_model_y_sum<__nv_bfloat16>,
+                       least((B + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, gate, y_sum,
+                       descriptors, B, K, N, multiprocessors(plan));
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        launch<164864>(plan, gated_linear_forward_model_y_sum2<__nv_bfloat16>,
+                       least((B + 127) / 128 * ((N + 127) / 128), multiprocessors(plan)), 384, x, up, y, y_sum, y_sum2,
+                       descriptors, B, K, N, multiprocessors(plan));
+        return;
+      }
 
-    // model
-    if (may_be_fast && K >= 8) {
-      launch(plan, gated_linear_forward_model_y_sum3<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x, gate,
-             y_sum, B, K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      launch(plan, gated_linear_forward_model_y_sum2_2<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x, up, y,
-             y_sum, y_sum2, B, K, N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1);
-      return;
+      // model
+      if (K >= 8) {
+        launch(plan, gated_linear_forward_model_y_sum3<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x,
+               gate, y_sum, B, K, N, inverse_of((N + 127) / 128));
+        launch(plan, gated_linear_forward_model_y_sum2_2<__nv_bfloat16>, (B + 127) / 128 * ((N + 127) / 128), 128, x,
+               up, y, y_sum, y_sum2, B, K, N, inverse_of((N + 127) / 128));
+        return;
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
-            BLOCK_B = 0, K_block = 0, BLOCK_K = 0, y_sum2_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0,
+            BLOCK_PART = 0, BLOCK_B = 0, K_block = 0, BLOCK_K = 0, y_sum2_parts = 0;
     bool is_product = 0;
     Buffer y_sum_parts2, y_sum2_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
     if (is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(gate, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(gate, 1)});
       programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
-                    1)), 1);
+      tiles_ = (B + 127) / 128 * ((N + 63) / 64);
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && gate.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, gate, y_sum, y_sum_parts2,
-                     B, K, (K + 31) / 32, N, gate.stride[0], gate.stride[1], (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, x.stride[1], y_sum.stride[1], B.size,
-                     x.group_stride, y_sum.group_stride);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, x, gate, y_sum, y_sum_parts2, B, K, (K + 31) / 32, N,
+                     gate.stride[0], gate.stride[1], (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts,
+                     inverse_of(y_sum_parts), x.stride[1], y_sum.stride[1], B.size, x.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(y_sum, 1));
+        VECTOR_ = gcd({8, N, vector_of(y_sum, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3530,11 +3535,11 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, y_sum, y_sum_parts2, B, BLOCK_B, BLOCK_N, BLOCK_PART, N,
-                     cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                     y_sum.stride[1], B.size, y_sum.group_stride);
+                     cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y_sum.stride[1], B.size,
+                     y_sum.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(gate, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(gate, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
@@ -3542,19 +3547,18 @@ struct Call {
       BLOCK_K = K_block * 8;
       programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum), shared_dtype({&x, &gate, &up, &y}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, gate, y_sum, y_sum_parts2, B,
-                      BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, cdiv(K, BLOCK_K), gate.stride[0],
-                      gate.stride[1], y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, x.stride[1],
-                      y_sum.stride[1], B.size, x.group_stride, y_sum.group_stride);
+                      INDEX, tiles_ * y_sum_parts, 256, x, gate, y_sum, y_sum_parts2, B, BLOCK_B, BLOCK_K, BLOCK_N, K,
+                      N, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(K, BLOCK_K), gate.stride[0],
+                      gate.stride[1], y_sum_parts, inverse_of(y_sum_parts), x.stride[1], y_sum.stride[1], B.size,
+                      x.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(y_sum, 1));
+        VECTOR_ = gcd({8, N, vector_of(y_sum, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3562,28 +3566,26 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, y_sum, y_sum_parts2, B, BLOCK_B, BLOCK_N, BLOCK_PART, N,
-                     cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                     y_sum.stride[1], B.size, y_sum.group_stride);
+                     cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y_sum.stride[1], B.size,
+                     y_sum.group_stride);
       }
     }
     if (is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(up, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(up, 1)});
       programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum2_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64),
-                     1)), 1)), 1);
+      tiles_ = (B + 127) / 128 * ((N + 63) / 64);
+      y_sum2_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum2_parts > 1) {
         y_sum2_parts2 = plan.workspace.take(y_sum2_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum2_product),
                      kItemBytes[x.view.dtype] == 2 && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum2_parts, 128, x, up, y, y_sum, y_sum2,
-                     y_sum2_parts2, B, K, (K + 31) / 32, N, (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum2_parts,
-                     floor_quotient(4611686018427387904, y_sum2_parts) + 1, up.stride[0], up.stride[1], x.stride[1],
-                     y.stride[1], y_sum2.stride[1], y_sum.stride[1], B.size, x.group_stride, y.group_stride,
-                     y_sum2.group_stride, y_sum.group_stride);
+                     VECTOR_, INDEX, tiles_ * y_sum2_parts, 128, x, up, y, y_sum, y_sum2, y_sum2_parts2, B, K,
+                     (K + 31) / 32, N, (N + 63) / 64, inverse_of((N + 63) / 64), y_sum2_parts, inverse_of(y_sum2_parts),
+                     up.stride[0], up.stride[1], x.stride[1], y.stride[1], y_sum2.stride[1], y_sum.stride[1], B.size,
+                     x.group_stride, y.group_stride, y_sum2.group_stride, y_sum.group_stride);
       if (y_sum2_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(y_sum, 1)), vector_of(y_sum2, 1)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(y_sum, 1), vector_of(y_sum2, 1), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3591,12 +3593,12 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum2_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, y, y_sum, y_sum2, y_sum2_parts2, B, BLOCK_B, BLOCK_N,
-                     BLOCK_PART, N, cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                     y_sum2_parts, y.stride[1], y_sum2.stride[1], y_sum.stride[1], B.size, y.group_stride,
-                     y_sum2.group_stride, y_sum.group_stride);
+                     BLOCK_PART, N, cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum2_parts, y.stride[1],
+                     y_sum2.stride[1], y_sum.stride[1], B.size, y.group_stride, y_sum2.group_stride,
+                     y_sum.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(up, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(up, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
@@ -3604,20 +3606,18 @@ struct Call {
       BLOCK_K = K_block * 8;
       programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum2_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N,
-                     BLOCK_N), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N);
+      y_sum2_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum2_parts > 1) {
         y_sum2_parts2 = plan.workspace.take(y_sum2_parts * B * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum2), shared_dtype({&x, &gate, &up, &y}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts, 256, x, up, y, y_sum, y_sum2,
-                      y_sum2_parts2, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, cdiv(K, BLOCK_K), y_sum2_parts,
-                      floor_quotient(4611686018427387904, y_sum2_parts) + 1, up.stride[0], up.stride[1], x.stride[1],
-                      y.stride[1], y_sum2.stride[1], y_sum.stride[1], B.size, x.group_stride, y.group_stride,
-                      y_sum2.group_stride, y_sum.group_stride);
+                      INDEX, tiles_ * y_sum2_parts, 256, x, up, y, y_sum, y_sum2, y_sum2_parts2, B, BLOCK_B, BLOCK_K,
+                      BLOCK_N, K, N, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(K, BLOCK_K), y_sum2_parts,
+                      inverse_of(y_sum2_parts), up.stride[0], up.stride[1], x.stride[1], y.stride[1], y_sum2.stride[1],
+                      y_sum.stride[1], B.size, x.group_stride, y.group_stride, y_sum2.group_stride, y_sum.group_stride);
       if (y_sum2_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(y_sum, 1)), vector_of(y_sum2, 1)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(y_sum, 1), vector_of(y_sum2, 1), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3625,9 +3625,9 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_forward_y_sum2_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, y, y_sum, y_sum2, y_sum2_parts2, B, BLOCK_B, BLOCK_N,
-                     BLOCK_PART, N, cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                     y_sum2_parts, y.stride[1], y_sum2.stride[1], y_sum.stride[1], B.size, y.group_stride,
-                     y_sum2.group_stride, y_sum.group_stride);
+                     BLOCK_PART, N, cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum2_parts, y.stride[1],
+                     y_sum2.stride[1], y_sum.stride[1], B.size, y.group_stride, y_sum2.group_stride,
+                     y_sum.group_stride);
       }
     }
   }
@@ -3646,106 +3646,99 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &y_sum, &y_sum2, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) && B.rank == 1 &&
-                             x.address % 16 == 0 && (x.group_stride[0] == K || B <= 1) &&
-                             (x.stride[1] == 1 || K <= 1) && gate.address % 16 == 0 &&
-                             (gate.stride[0] == K || N <= 1) && (gate.stride[1] == 1 || K <= 1) &&
-                             up.address % 16 == 0 && (up.stride[0] == K || N <= 1) && (up.stride[1] == 1 || K <= 1) &&
-                             d_y.address % 16 == 0 && (d_y.group_stride[0] == N || B <= 1) &&
-                             (d_y.stride[1] == 1 || N <= 1) && y_sum.address % 16 == 0 &&
-                             (y_sum.group_stride[0] == N || B <= 1) && (y_sum.stride[1] == 1 || N <= 1) &&
-                             y_sum2.address % 16 == 0 && (y_sum2.group_stride[0] == N || B <= 1) &&
-                             (y_sum2.stride[1] == 1 || N <= 1) && (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) &&
-                             (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) &&
-                             (!d_gate.present || d_gate.address % 16 == 0) &&
-                             (!d_gate.present || (d_gate.stride[0] == K || N <= 1)) &&
-                             (!d_gate.present || (d_gate.stride[1] == 1 || K <= 1)) &&
-                             (!d_up.present || d_up.address % 16 == 0) &&
-                             (!d_up.present || (d_up.stride[0] == K || N <= 1)) &&
-                             (!d_up.present || (d_up.stride[1] == 1 || K <= 1)) && K % 8 == 0 && N % 8 == 0 &&
-                             B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
-                             gate.span < 2147483647 && up.span < 2147483647 && d_y.span < 2147483647 &&
-                             y_sum.span < 2147483647 && y_sum2.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) && (!d_gate.present || d_gate.span < 2147483647) &&
-                             (!d_up.present || d_up.span < 2147483647) && B * K <= 1073741824 && B * N <= 1073741824 &&
-                             B * N >= 256 && B >= 32 && N >= 32;
 
-    // model
-    if (may_be_fast && B > 0 && N > 0 && K > 0 && (K + 255) / 256 * ((N + 127) / 128) <= 1073741824 &&
-        (K + 127) / 128 * ((B + 127) / 128) <= 1073741824 && K >= 64 && shared_bytes(plan) >= 214016) {
-      Buffer factor_packed, factor_packed2, d_x_sum, descriptors;
-      factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_up.present || d_x.present || d_gate.present) {
-        launch(plan, gated_linear_backward_model_factor_packed<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
-               y_sum2, factor_packed, factor_packed2, B, N);
+    if (all_are(CODEGEN_BFLOAT16, {&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == K || B <= 1) && (x.stride[1] == 1 || K <= 1) && gate.address % 16 == 0 &&
+        (gate.stride[0] == K || N <= 1) && (gate.stride[1] == 1 || K <= 1) && up.address % 16 == 0 &&
+        (up.stride[0] == K || N <= 1) && (up.stride[1] == 1 || K <= 1) && d_y.address % 16 == 0 &&
+        (d_y.group_stride[0] == N || B <= 1) && (d_y.stride[1] == 1 || N <= 1) && y_sum.address % 16 == 0 &&
+        (y_sum.group_stride[0] == N || B <= 1) && (y_sum.stride[1] == 1 || N <= 1) && y_sum2.address % 16 == 0 &&
+        (y_sum2.group_stride[0] == N || B <= 1) && (y_sum2.stride[1] == 1 || N <= 1) &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.group_stride[0] == K || B <= 1)) &&
+        (!d_x.present || (d_x.stride[1] == 1 || K <= 1)) && (!d_gate.present || d_gate.address % 16 == 0) &&
+        (!d_gate.present || (d_gate.stride[0] == K || N <= 1)) &&
+        (!d_gate.present || (d_gate.stride[1] == 1 || K <= 1)) && (!d_up.present || d_up.address % 16 == 0) &&
+        (!d_up.present || (d_up.stride[0] == K || N <= 1)) && (!d_up.present || (d_up.stride[1] == 1 || K <= 1)) &&
+        K % 8 == 0 && N % 8 == 0 && B <= 1073741824 && K <= 1073741824 && N <= 1073741824 && x.span < 2147483647 &&
+        gate.span < 2147483647 && up.span < 2147483647 && d_y.span < 2147483647 && y_sum.span < 2147483647 &&
+        y_sum2.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_gate.present || d_gate.span < 2147483647) && (!d_up.present || d_up.span < 2147483647) &&
+        B * K <= 1073741824 && B * N <= 1073741824 && B * N >= 256 && B >= 32 && N >= 32) {
+      // model
+      if (B > 0 && N > 0 && K > 0 && (K + 255) / 256 * ((N + 127) / 128) <= 1073741824 &&
+          (K + 127) / 128 * ((B + 127) / 128) <= 1073741824 && K >= 64 && shared_bytes(plan) >= 214016) {
+        Buffer factor_packed, factor_packed2, d_x_sum, descriptors;
+        factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
+        factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
+        if (d_up.present || d_x.present || d_gate.present) {
+          launch(plan, gated_linear_backward_model_factor_packed<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
+                 y_sum2, factor_packed, factor_packed2, B, N);
+        }
+        d_x_sum = plan.workspace.take(B * K, CODEGEN_FLOAT32);
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        if (d_x.present) {
+          launch<164864>(plan, gated_linear_backward_model_d_x_sum<__nv_bfloat16>,
+                         least((B + 127) / 128 * ((K + 127) / 128), multiprocessors(plan)), 384, up, factor_packed,
+                         d_x_sum, descriptors, B, K, N, multiprocessors(plan));
+        }
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        if (d_x.present) {
+          launch<197632>(plan, gated_linear_backward_model_d_x_sum2<__nv_bfloat16>,
+                         least((B + 127) / 128 * ((K + 127) / 128), multiprocessors(plan)), 384, gate, d_x, d_x_sum,
+                         factor_packed2, descriptors, B, K, N, multiprocessors(plan));
+        }
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        if (d_gate.present) {
+          launch<214016>(plan, gated_linear_backward_model_d_gate_sum<__nv_bfloat16>,
+                         least((N + 127) / 128 * ((K + 255) / 256), multiprocessors(plan)), 384, x, d_gate,
+                         factor_packed2, descriptors, B, K, N, multiprocessors(plan));
+        }
+        descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+        if (d_up.present) {
+          launch<214016>(plan, gated_linear_backward_model_d_up_sum<__nv_bfloat16>,
+                         least((N + 127) / 128 * ((K + 255) / 256), multiprocessors(plan)), 384, x, d_up, factor_packed,
+                         descriptors, B, K, N, multiprocessors(plan));
+        }
+        return;
       }
-      d_x_sum = plan.workspace.take(B * K, CODEGEN_FLOAT32);
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      if (d_x.present) {
-        launch<164864>(plan, gated_linear_backward_model_d_x_sum<__nv_bfloat16>,
-                       least((B + 127) / 128 * ((K + 127) / 128), multiprocessors(plan)), 384, up, factor_packed, d_x_sum,
-                       descriptors, B, K, N, multiprocessors(plan));
-      }
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      if (d_x.present) {
-        launch<197632>(plan, gated_linear_backward_model_d_x_sum2<__nv_bfloat16>,
-                       least((B + 127) / 128 * ((K + 127) / 128), multiprocessors(plan)), 384, gate, d_x, d_x_sum,
-                       factor_packed2, descriptors, B, K, N, multiprocessors(plan));
-      }
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      if (d_gate.present) {
-        launch<214016>(plan, gated_linear_backward_model_d_gate_sum<__nv_bfloat16>,
-                       least((N + 127) / 128 * ((K + 255) / 256), multiprocessors(plan)), 384, x, d_gate, factor_packed2,
-                       descriptors, B, K, N, multiprocessors(plan));
-      }
-      descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-      if (d_up.present) {
-        launch<214016>(plan, gated_linear_backward_model_d_up_sum<__nv_bfloat16>,
-                       least((N + 127) / 128 * ((K + 255) / 256), multiprocessors(plan)), 384, x, d_up, factor_packed,
-                       descriptors, B, K, N, multiprocessors(plan));
-      }
-      return;
-    }
 
-    // model
-    if (may_be_fast && K >= 32) {
-      Buffer factor_packed, factor_packed2, d_x_sum;
-      factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
-      if (d_up.present || d_x.present || d_gate.present) {
-        launch(plan, gated_linear_backward_model_factor_packed<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
-               y_sum2, factor_packed, factor_packed2, B, N);
+      // model
+      if (K >= 32) {
+        Buffer factor_packed, factor_packed2, d_x_sum;
+        factor_packed = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
+        factor_packed2 = plan.workspace.take(B * N, CODEGEN_BFLOAT16);
+        if (d_up.present || d_x.present || d_gate.present) {
+          launch(plan, gated_linear_backward_model_factor_packed<__nv_bfloat16>, (B * N + 1023) / 1024, 128, d_y, y_sum,
+                 y_sum2, factor_packed, factor_packed2, B, N);
+        }
+        d_x_sum = plan.workspace.take(B * K, CODEGEN_FLOAT32);
+        if (d_x.present) {
+          launch(plan, gated_linear_backward_model_d_x_sum3<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
+                 up, factor_packed, d_x_sum, B, K, N, inverse_of((K + 127) / 128));
+          launch(plan, gated_linear_backward_model_d_x_sum2_2<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
+                 gate, d_x, d_x_sum, factor_packed2, d_x.present, B, K, N, inverse_of((K + 127) / 128));
+        }
+        if (d_gate.present) {
+          launch(plan, gated_linear_backward_model_d_gate_sum2<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128), 128,
+                 x, d_gate, factor_packed2, d_gate.present, B, K, N, inverse_of((K + 127) / 128));
+        }
+        if (d_up.present) {
+          launch(plan, gated_linear_backward_model_d_up_sum2<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128), 128,
+                 x, d_up, factor_packed, d_up.present, B, K, N, inverse_of((K + 127) / 128));
+        }
+        return;
       }
-      d_x_sum = plan.workspace.take(B * K, CODEGEN_FLOAT32);
-      if (d_x.present) {
-        launch(plan, gated_linear_backward_model_d_x_sum3<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128, up,
-               factor_packed, d_x_sum, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-        launch(plan, gated_linear_backward_model_d_x_sum2_2<__nv_bfloat16>, (B + 127) / 128 * ((K + 127) / 128), 128,
-               gate, d_x, d_x_sum, factor_packed2, d_x.present, B, K, N,
-               floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      }
-      if (d_gate.present) {
-        launch(plan, gated_linear_backward_model_d_gate_sum2<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128), 128, x,
-               d_gate, factor_packed2, d_gate.present, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      }
-      if (d_up.present) {
-        launch(plan, gated_linear_backward_model_d_up_sum2<__nv_bfloat16>, (N + 127) / 128 * ((K + 127) / 128), 128, x,
-               d_up, factor_packed, d_up.present, B, K, N, floor_quotient(4611686018427387904, (K + 127) / 128) + 1);
-      }
-      return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_x_sum_parts = 0, count = 0,
-            count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, d_x_sum2_parts = 0, K_block = 0, d_gate_sum_parts = 0,
+    int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, tiles_ = 0, d_x_sum_parts = 0,
+            count = 0, count2 = 0, BLOCK_K = 0, BLOCK_PART = 0, d_x_sum2_parts = 0, K_block = 0, d_gate_sum_parts = 0,
             d_up_sum_parts = 0;
     Buffer factor_packed, factor_packed2, d_x_sum_parts2, d_x_sum, d_x_sum2_parts2, d_gate_sum_parts2, d_up_sum_parts2;
     bool is_product = 0;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(y_sum, 1)), vector_of(y_sum2, 1));
+    VECTOR_ = gcd({8, N, vector_of(d_y, 1), vector_of(y_sum, 1), vector_of(y_sum2, 1)});
     N_block = fit(cdiv(N, 8), 256, 16);
     BLOCK_B = floor_quotient(256, N_block);
     BLOCK_N = N_block * 8;
@@ -3756,28 +3749,27 @@ struct Call {
     launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_factor_packed),
                     shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, d_y, y_sum, y_sum2, factor_packed, factor_packed2, B,
-                    BLOCK_B, BLOCK_N, N, d_y.stride[1], cdiv(N, BLOCK_N),
-                    floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum2.stride[1], y_sum.stride[1],
-                    B.size, d_y.group_stride, y_sum2.group_stride, y_sum.group_stride);
+                    BLOCK_B, BLOCK_N, N, d_y.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                    y_sum2.stride[1], y_sum.stride[1], B.size, d_y.group_stride, y_sum2.group_stride,
+                    y_sum.group_stride);
     is_product = plan.real == CODEGEN_FLOAT32;
     if (d_x.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(up, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(up, 1)});
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
-                        1)), 1)), 1);
+        tiles_ = (B + 127) / 128 * ((K + 63) / 64);
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         d_x_sum = plan.workspace.take(B * K, plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, up, factor_packed,
-                       d_x_sum, d_x_sum_parts2, B, K, N, (N + 31) / 32, (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, up.stride[0], up.stride[1]);
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, up, factor_packed, d_x_sum, d_x_sum_parts2, B, K, N,
+                       (N + 31) / 32, (K + 63) / 64, inverse_of((K + 63) / 64), d_x_sum_parts,
+                       inverse_of(d_x_sum_parts), up.stride[0], up.stride[1]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, K);
+          VECTOR_ = gcd({8, K});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3786,8 +3778,7 @@ struct Call {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_sum, d_x_sum_parts2, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_x_sum_parts);
+                       BLOCK_PART, K, cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts);
         }
       } else {
         VECTOR_ = 8;
@@ -3797,20 +3788,19 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
-                        BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K);
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         d_x_sum = plan.workspace.take(B * K, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, up, factor_packed, d_x_sum,
-                        d_x_sum_parts2, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, up.stride[0], up.stride[1]);
+                        tiles_ * d_x_sum_parts, 256, up, factor_packed, d_x_sum, d_x_sum_parts2, B, BLOCK_B, BLOCK_K,
+                        BLOCK_N, K, N, cdiv(N, BLOCK_N), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                        inverse_of(d_x_sum_parts), up.stride[0], up.stride[1]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(8, K);
+          VECTOR_ = gcd({8, K});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3819,27 +3809,25 @@ struct Call {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x_sum, d_x_sum_parts2, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                       d_x_sum_parts);
+                       BLOCK_PART, K, cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts);
         }
       }
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(gate, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(gate, 1)});
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_x_sum2_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
-                         1)), 1)), 1);
+        tiles_ = (B + 127) / 128 * ((K + 63) / 64);
+        d_x_sum2_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum2_parts > 1) {
           d_x_sum2_parts2 = plan.workspace.take(d_x_sum2_parts * B * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum2_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2}),
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum2_parts, 128, gate, d_x, d_x_sum,
-                       factor_packed2, d_x_sum2_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1],
-                       gate.stride[0], gate.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum2_parts,
-                       floor_quotient(4611686018427387904, d_x_sum2_parts) + 1, B.size, d_x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_x_sum2_parts, 128, gate, d_x, d_x_sum, factor_packed2,
+                       d_x_sum2_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], gate.stride[0],
+                       gate.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64), d_x_sum2_parts,
+                       inverse_of(d_x_sum2_parts), B.size, d_x.group_stride);
         if (d_x_sum2_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3848,9 +3836,8 @@ struct Call {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum2_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum, d_x_sum2_parts2, d_x.present, B, BLOCK_B,
-                       BLOCK_K, BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum2_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_K, BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                       d_x_sum2_parts, B.size, d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3861,20 +3848,19 @@ struct Call {
         BLOCK_K = K_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_x_sum2_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
-                         BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K);
+        d_x_sum2_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum2_parts > 1) {
           d_x_sum2_parts2 = plan.workspace.take(d_x_sum2_parts * B * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum2),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum2_parts, 256, gate, d_x, d_x_sum, factor_packed2,
-                        d_x_sum2_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x.stride[1], gate.stride[0], gate.stride[1], cdiv(K, BLOCK_K),
-                        floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum2_parts,
-                        floor_quotient(4611686018427387904, d_x_sum2_parts) + 1, B.size, d_x.group_stride);
+                        tiles_ * d_x_sum2_parts, 256, gate, d_x, d_x_sum, factor_packed2, d_x_sum2_parts2, d_x.present,
+                        B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], gate.stride[0],
+                        gate.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum2_parts,
+                        inverse_of(d_x_sum2_parts), B.size, d_x.group_stride);
         if (d_x_sum2_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3883,30 +3869,28 @@ struct Call {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_x_sum2_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum, d_x_sum2_parts2, d_x.present, B, BLOCK_B,
-                       BLOCK_K, BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum2_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_K, BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                       d_x_sum2_parts, B.size, d_x.group_stride);
         }
       }
     }
     if (d_gate.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(x, 1)});
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_gate_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
-                           64), 1)), 1)), 1);
+        tiles_ = (N + 127) / 128 * ((K + 63) / 64);
+        d_gate_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_gate_sum_parts > 1) {
           d_gate_sum_parts2 = plan.workspace.take(d_gate_sum_parts * N * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_gate_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2}),
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_gate_sum_parts, 128, x, d_gate,
-                       factor_packed2, d_gate_sum_parts2, d_gate.present, B, (B + 31) / 32, K, N, d_gate.stride[0],
-                       d_gate.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
-                       d_gate_sum_parts, floor_quotient(4611686018427387904, d_gate_sum_parts) + 1, x.stride[1], B.size,
+                       VECTOR_, INDEX, tiles_ * d_gate_sum_parts, 128, x, d_gate, factor_packed2, d_gate_sum_parts2,
+                       d_gate.present, B, (B + 31) / 32, K, N, d_gate.stride[0], d_gate.stride[1], (K + 63) / 64,
+                       inverse_of((K + 63) / 64), d_gate_sum_parts, inverse_of(d_gate_sum_parts), x.stride[1], B.size,
                        x.group_stride);
         if (d_gate_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_gate, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_gate, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3916,10 +3900,10 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_gate_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_gate, d_gate_sum_parts2, d_gate.present, BLOCK_K,
                        BLOCK_N, BLOCK_PART, K, N, d_gate.stride[0], d_gate.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_gate_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_gate_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(8, N);
+        VECTOR_ = gcd({8, N});
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3927,20 +3911,19 @@ struct Call {
         BLOCK_N = N_block * 8;
         programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_gate_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
-                           BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K);
+        d_gate_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_gate_sum_parts > 1) {
           d_gate_sum_parts2 = plan.workspace.take(d_gate_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_gate_sum),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts, 256, x, d_gate, factor_packed2,
-                        d_gate_sum_parts2, d_gate.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_gate.stride[0], d_gate.stride[1], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_gate_sum_parts,
-                        floor_quotient(4611686018427387904, d_gate_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
+                        tiles_ * d_gate_sum_parts, 256, x, d_gate, factor_packed2, d_gate_sum_parts2, d_gate.present, B,
+                        BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_gate.stride[0], d_gate.stride[1],
+                        cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_gate_sum_parts, inverse_of(d_gate_sum_parts),
+                        x.stride[1], B.size, x.group_stride);
         if (d_gate_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_gate, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_gate, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3950,27 +3933,27 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_gate_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_gate, d_gate_sum_parts2, d_gate.present, BLOCK_K,
                        BLOCK_N, BLOCK_PART, K, N, d_gate.stride[0], d_gate.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_gate_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_gate_sum_parts);
         }
       }
     }
     if (d_up.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(x, 1)});
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_up_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) / 64),
-                         1)), 1)), 1);
+        tiles_ = (N + 127) / 128 * ((K + 63) / 64);
+        d_up_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_up_sum_parts > 1) {
           d_up_sum_parts2 = plan.workspace.take(d_up_sum_parts * N * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_up_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && gate.view.dtype == x.view.dtype && up.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_up_sum_parts, 128, x, d_up, factor_packed,
-                       d_up_sum_parts2, d_up.present, B, (B + 31) / 32, K, N, d_up.stride[0], d_up.stride[1],
-                       (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_up_sum_parts,
-                       floor_quotient(4611686018427387904, d_up_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_up_sum_parts, 128, x, d_up, factor_packed, d_up_sum_parts2,
+                       d_up.present, B, (B + 31) / 32, K, N, d_up.stride[0], d_up.stride[1], (K + 63) / 64,
+                       inverse_of((K + 63) / 64), d_up_sum_parts, inverse_of(d_up_sum_parts), x.stride[1], B.size,
+                       x.group_stride);
         if (d_up_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_up, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_up, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3979,11 +3962,11 @@ struct Call {
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_up_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_up, d_up_sum_parts2, d_up.present, BLOCK_K, BLOCK_N,
-                       BLOCK_PART, K, N, d_up.stride[0], d_up.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_up_sum_parts);
+                       BLOCK_PART, K, N, d_up.stride[0], d_up.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                       d_up_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(8, N);
+        VECTOR_ = gcd({8, N});
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3991,20 +3974,19 @@ struct Call {
         BLOCK_N = N_block * 8;
         programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_up_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
-                         BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K);
+        d_up_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_up_sum_parts > 1) {
           d_up_sum_parts2 = plan.workspace.take(d_up_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_up_sum),
                         shared_dtype({&x, &gate, &up, &d_y, &d_x, &d_gate, &d_up}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts, 256, x, d_up, factor_packed,
-                        d_up_sum_parts2, d_up.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_up.stride[0], d_up.stride[1], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_up_sum_parts,
-                        floor_quotient(4611686018427387904, d_up_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
+                        tiles_ * d_up_sum_parts, 256, x, d_up, factor_packed, d_up_sum_parts2, d_up.present, B, BLOCK_B,
+                        BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_up.stride[0], d_up.stride[1], cdiv(N, BLOCK_N),
+                        inverse_of(cdiv(N, BLOCK_N)), d_up_sum_parts, inverse_of(d_up_sum_parts), x.stride[1], B.size,
+                        x.group_stride);
         if (d_up_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_up, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_up, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -4013,8 +3995,8 @@ struct Call {
           BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(gated_linear_backward_d_up_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_up, d_up_sum_parts2, d_up.present, BLOCK_K, BLOCK_N,
-                       BLOCK_PART, K, N, d_up.stride[0], d_up.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_up_sum_parts);
+                       BLOCK_PART, K, N, d_up.stride[0], d_up.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                       d_up_sum_parts);
         }
       }
     }

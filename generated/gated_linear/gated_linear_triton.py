@@ -82,23 +82,23 @@ def finished(total, WANTED: tl.constexpr = True):
 
 @triton.jit
 def gated_linear_forward_y_sum_product_boxes(
-    x_ptr, gate_ptr, y_sum_ptr, descriptors_ptr, B, K, N, device_multiprocessors, gate_stride_0, x_stride_minus_1,
-    y_sum_stride_1, B_sizes, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, gate_ptr, y_sum_ptr, descriptors_ptr, B, K, N, gate_stride_0, multiprocessors, x_row_stride, y_sum_stride_1,
+    B_sizes, y_sum_strides, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * gate[n, k] for k in K)
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    gate_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (gate_stride_0, x_stride_minus_1)]
+    B, K, N, gate_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, gate_stride_0)]
+    multiprocessors, x_row_stride = [tl.cast(each, INDEX) for each in (multiprocessors, x_row_stride)]
     K, gate_stride_0 = [each // VECTOR * VECTOR for each in (K, gate_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(N, BLOCK_N)
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
     gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * n_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (n_tile_count * 8) * 8
+        in_band = tile % (n_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
@@ -108,8 +108,8 @@ def gated_linear_forward_y_sum_product_boxes(
             y_sum_so_far = tl.dot(x, gate, y_sum_so_far)
         b = b_start + tl.arange(0, BLOCK_B)[:, None]
         n = n_start + tl.arange(0, BLOCK_N)[None, :]
-        mask3 = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
-        tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask3)
+        mask = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
+        tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask)
 
 
 @triton.jit
@@ -208,25 +208,25 @@ def gated_linear_forward_y_sum(
 
 @triton.jit
 def gated_linear_forward_y_sum2_product_boxes(
-    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, descriptors_ptr, B, K, N, device_multiprocessors, up_stride_0,
-    x_stride_minus_1, y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum2_strides, y_sum_strides,
+    x_ptr, up_ptr, y_ptr, y_sum_ptr, y_sum2_ptr, descriptors_ptr, B, K, N, multiprocessors, up_stride_0, x_row_stride,
+    y_stride_1, y_sum2_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum2_strides, y_sum_strides,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # y_sum2[*b, n] = sum(x[*b, k] * up[n, k] for k in K)
     # y[*b, n] = silu(y_sum[*b, n]) * y_sum2[*b, n]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    up_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (up_stride_0, x_stride_minus_1)]
+    B, K, N, multiprocessors, up_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, multiprocessors, up_stride_0)]
+    x_row_stride = tl.cast(x_row_stride, INDEX)
     K, up_stride_0 = [each // VECTOR * VECTOR for each in (K, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(N, BLOCK_N)
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
     up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * n_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (n_tile_count * 8) * 8
+        in_band = tile % (n_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
@@ -236,11 +236,11 @@ def gated_linear_forward_y_sum2_product_boxes(
             y_sum2_so_far = tl.dot(x, up, y_sum2_so_far)
         b = b_start + tl.arange(0, BLOCK_B)[:, None]
         n = n_start + tl.arange(0, BLOCK_N)[None, :]
-        mask3 = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
-        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=mask3, other=0)
+        mask = ((b < B) | (BLOCK_B == 1)) & ((n < N) | (BLOCK_N == 1))
+        y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=mask, other=0)
         y = maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
-        tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask3)
-        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask3)
+        tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask)
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -284,9 +284,9 @@ def gated_linear_forward_y_sum2_product(
     y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=b_inside & n_inside, other=0)
     y = maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2_so_far
     tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2_so_far, mask=(parts > 1) & b_inside & n_inside)
-    mask5 = (parts == 1) & b_inside & n_inside
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask5)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    mask = (parts == 1) & b_inside & n_inside
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2_so_far, mask=mask)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -310,10 +310,10 @@ def gated_linear_forward_y_sum2_product_finish(
         y_sum2_parts = tl.load(y_sum2_parts_ptr + (part * (B * N) + b * N + n), mask=b_inside & n_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         y_sum2_so_far += y_sum2_parts
     y_sum2 = tl.sum(y_sum2_so_far, 0, keep_dims=True)
-    mask2 = b_inside & n_inside
-    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask2, other=0)
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), y_sum2, mask=mask2)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2, mask=mask2)
+    mask = b_inside & n_inside
+    y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), mask=mask, other=0)
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides, VECTOR) + n * y_sum2_stride_1), y_sum2, mask=mask)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(y_sum, -1000.0) / (1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2, mask=mask)
 
 
 @triton.jit
@@ -348,9 +348,9 @@ def gated_linear_forward_y_sum2(
     y_sum = tl.load(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), mask=n_inside & b_inside, other=0)
     y = divide(maximum(y_sum, -1000.0), 1.0 + maybe_rough_exp(-y_sum, ROUGH)) * y_sum2
     tl.store(y_sum2_parts_ptr + (part * (B * N) + b * N + n), y_sum2, mask=(parts > 1) & n_inside & b_inside)
-    mask5 = (parts == 1) & n_inside & b_inside
-    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2, mask=mask5)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    mask = (parts == 1) & n_inside & b_inside
+    tl.store(y_sum2_ptr + (locate(b, B_sizes, y_sum2_strides) + n * y_sum2_stride_1), y_sum2, mask=mask)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -374,8 +374,8 @@ def gated_linear_backward_factor_packed(
         max_value = maximum(y_sum, -1000.0)
         total = 1.0 + maybe_rough_exp(-y_sum, ROUGH)
         factor_packed = d_y * (max_value / total)
-        quotient2 = 1.0 / total
-        factor_packed2 = d_y * y_sum2 * quotient2 * (1.0 + minimum(max_value, 1000.0) * (1.0 - quotient2))
+        quotient = 1.0 / total
+        factor_packed2 = d_y * y_sum2 * quotient * (1.0 + minimum(max_value, 1000.0) * (1.0 - quotient))
         tl.store(factor_packed_ptr + b_n, factor_packed)
         tl.store(factor_packed2_ptr + b_n, factor_packed2)
     else:
@@ -387,8 +387,8 @@ def gated_linear_backward_factor_packed(
         max_value_tail = maximum(y_sum_tail, -1000.0)
         total_tail = 1.0 + maybe_rough_exp(-y_sum_tail, ROUGH)
         factor_packed_tail = d_y_tail * (max_value_tail / total_tail)
-        quotient_tail2 = 1.0 / total_tail
-        factor_packed2_tail = d_y_tail * y_sum2_tail * quotient_tail2 * (1.0 + minimum(max_value_tail, 1000.0) * (1.0 - quotient_tail2))
+        quotient_tail = 1.0 / total_tail
+        factor_packed2_tail = d_y_tail * y_sum2_tail * quotient_tail * (1.0 + minimum(max_value_tail, 1000.0) * (1.0 - quotient_tail))
         tl.store(factor_packed_ptr + b_n_tail, factor_packed_tail, mask=b_n_inside_tail)
         tl.store(factor_packed2_ptr + b_n_tail, factor_packed2_tail, mask=b_n_inside_tail)
 
@@ -415,17 +415,17 @@ def gated_linear_backward_factor_packed2(
     max_value = maximum(y_sum, -1000.0)
     total = 1.0 + maybe_rough_exp(-y_sum, ROUGH)
     factor_packed = d_y * (max_value / total)
-    quotient2 = 1.0 / total
-    factor_packed2 = d_y * y_sum2 * quotient2 * (1.0 + minimum(max_value, 1000.0) * (1.0 - quotient2))
+    quotient = 1.0 / total
+    factor_packed2 = d_y * y_sum2 * quotient * (1.0 + minimum(max_value, 1000.0) * (1.0 - quotient))
     tl.store(factor_packed_ptr + (b * N + n), factor_packed, mask=mask)
     tl.store(factor_packed2_ptr + (b * N + n), factor_packed2, mask=mask)
 
 
 @triton.jit
 def gated_linear_backward_d_x_sum_product_boxes(
-    gate_ptr, up_ptr, d_x_ptr, factor_packed_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1,
-    device_multiprocessors, gate_stride_0, up_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    gate_ptr, up_ptr, d_x_ptr, factor_packed_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_x_row_stride,
+    gate_stride_0, multiprocessors, up_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
+    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
     # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
@@ -433,22 +433,21 @@ def gated_linear_backward_d_x_sum_product_boxes(
     # d_x_sum[*b, k] = sum(d_y_sum2[*b, n] * up[n, k] for n in N)
     # d_x_sum2[*b, k] = sum(d_y_sum[*b, n] * gate[n, k] for n in N)
     # d_x[*b, k] = d_x_sum[*b, k] + d_x_sum2[*b, k]
-    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
-    device_multiprocessors, gate_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, gate_stride_0)]
-    up_stride_0 = tl.cast(up_stride_0, INDEX)
+    B, K, N, d_x_row_stride, gate_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_row_stride, gate_stride_0)]
+    multiprocessors, up_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, up_stride_0)]
     K, N, gate_stride_0, up_stride_0 = [each // VECTOR * VECTOR for each in (K, N, gate_stride_0, up_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(K, BLOCK_K)
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     up_tiles = tl.make_tensor_descriptor(up_ptr, [N, K], [up_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed2_tiles = tl.make_tensor_descriptor(factor_packed2_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     gate_tiles = tl.make_tensor_descriptor(gate_ptr, [N, K], [gate_stride_0, 1], [BLOCK_N, BLOCK_K])
-    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    for tile in range(program, count * count2, device_multiprocessors):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    for tile in range(program, b_tile_count * k_tile_count, multiprocessors):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         k_start = in_band // band_size * BLOCK_K
         d_x_sum_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
@@ -591,28 +590,27 @@ def gated_linear_backward_d_x_sum(
 
 @triton.jit
 def gated_linear_backward_d_gate_sum_product_boxes(
-    x_ptr, d_gate_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_gate_stride_0, device_multiprocessors,
-    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    x_ptr, d_gate_ptr, factor_packed2_ptr, descriptors_ptr, B, K, N, d_gate_stride_0, multiprocessors, x_row_stride,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum[*b, n] = d_y[*b, n] * y_sum2[*b, n] * (1.0 / (1.0 + exp(-y_sum[*b, n])) * (1.0 + min(max(y_sum[*b, n],
     #     -1000.0), 1000.0) * (1.0 - 1.0 / (1.0 + exp(-y_sum[*b, n])))))
     # d_gate_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
     # d_gate[n, k] = d_gate_sum[n, k]
     B, K, N, d_gate_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_gate_stride_0)]
-    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
-    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    multiprocessors, x_row_stride = [tl.cast(each, INDEX) for each in (multiprocessors, x_row_stride)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(N, BLOCK_N)
-    count2 = tl.cdiv(K, BLOCK_K)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
     d_gate_tiles = tl.make_tensor_descriptor(d_gate_ptr, [N, K], [d_gate_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed2_tiles = tl.make_tensor_descriptor(factor_packed2_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, n_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(n_tile_count - band_start, 8)
         n_start = (band_start + in_band % band_size) * BLOCK_N
         k_start = in_band // band_size * BLOCK_K
         d_gate_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
@@ -724,27 +722,26 @@ def gated_linear_backward_d_gate_sum(
 
 @triton.jit
 def gated_linear_backward_d_up_sum_product_boxes(
-    x_ptr, d_up_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_up_stride_0, device_multiprocessors,
-    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    x_ptr, d_up_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_up_stride_0, multiprocessors, x_row_stride,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # d_y_sum2[*b, n] = d_y[*b, n] * (max(y_sum[*b, n], -1000.0) / (1.0 + exp(-y_sum[*b, n])))
     # d_up_sum[n, k] = sum(d_y_sum2[*b, n] * x[*b, k] for b in B)
     # d_up[n, k] = d_up_sum[n, k]
     B, K, N, d_up_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_up_stride_0)]
-    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
-    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    multiprocessors, x_row_stride = [tl.cast(each, INDEX) for each in (multiprocessors, x_row_stride)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(N, BLOCK_N)
-    count2 = tl.cdiv(K, BLOCK_K)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
     d_up_tiles = tl.make_tensor_descriptor(d_up_ptr, [N, K], [d_up_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, n_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(n_tile_count - band_start, 8)
         n_start = (band_start + in_band % band_size) * BLOCK_N
         k_start = in_band // band_size * BLOCK_K
         d_up_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
@@ -859,8 +856,305 @@ def check_params(params):
     return {}
 
 
+def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32"
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = 128 if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        4 if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, B, N):
+    run = max(vector, 2)
+    is_roomy = B * N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B * N // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_N = fill(512 if is_short else min(across, power_below(fewer)), B, N)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_N, BLOCK_PART
+
+
+def y_sum_tiles(card, vector, K, N, B):
+    width = power_above(K)
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= card.multiprocessors * 128
+    blocks = fill(32, N, B)
+    fits = width <= 2048
+    total = N * B * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+    BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
+    BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(K, BLOCK_K) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_B, BLOCK_K, warps, programs
+
+
+def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32"
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    n_final = min(n_most, side)
+    BLOCK_N = 128 if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    test = m * n_final > 8192
+    tiles = cdiv(rows, m) * cdiv(columns, n_final)
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and test and tiles < card.multiprocessors * 4) or (is_single and m * n_final > 4096) or test)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        4 if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def y_sum2_tiles(card, vector, K, N, B):
+    width = power_above(K)
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= card.multiprocessors * 128
+    blocks = fill(32, N, B)
+    fits = width <= 2048
+    total = N * B * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, N, B, K)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else blocks3[0]
+    BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_K = 16 if is_short else width if fits else blocks3[2]
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(K, BLOCK_K) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_B, BLOCK_K, warps, programs
+
+
+def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    m_most = min(128 if in_vectors else 64, max(power_above(rows), 64))
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1)
+    is_long = length > depth * 32
+    is_quick = factors != "float32" or is_tf32
+    n_most = min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    n_final = min(n_most, side)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    test = m * n_final > 8192
+    tiles = cdiv(rows, m) * cdiv(columns, n_final)
+    is_heavy = (is_quick and test and tiles < card.multiprocessors * 4) or (not is_quick and m * n_final > 4096) or test
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(m * n_final // (1024 if is_one_turn else 256), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 3
+        if (m + n_final) * depth * (4 if is_single else 2) * 3 + m * depth * 8 + n_final * depth * 8
+        <= card.shared_bytes else 2
+    )
+    is_slight = m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def d_x_sum_tiles(card, N, B, K):
+    width = power_above(N)
+    is_short = width > 16 and width <= 128 and B * K >= card.multiprocessors * 128
+    blocks = fill(32, B, K)
+    fits = width <= 2048
+    total = B * K * N
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    elements = row_warps * (2 if is_small else 8) * 32 // width
+    blocks2 = fill(elements, B, K)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+    BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
+    BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(N, BLOCK_N) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_K, BLOCK_N, warps, programs
+
+
+def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32" or is_tf32
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (not is_quick and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def d_gate_sum_tiles(card, vector, K, N, B):
+    run = max(vector, 2)
+    is_roomy = K * N >= card.multiprocessors * (run * 128) * 4
+    is_short = B <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if K * N <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
+    fewer = max(K * N // (card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
+    BLOCK_K, BLOCK_N = fill(elements, K, N)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+    BLOCK_B = fit(B, elements2)
+    warps = 4 if B * K * N < 1048576 else 2
+    is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_K, BLOCK_N, BLOCK_B, warps, programs
+
+
 def plan_forward(call):
-    K, gate, N, x, y_sum, up, y, y_sum2, B_shape = call["K gate N x y_sum up y y_sum2 *B"]
+    K, gate, x, N, y_sum, up, y, y_sum2, B_shape = call["K gate x N y_sum up y y_sum2 *B"]
     B_sizes, x_strides, y_strides, y_sum_strides, y_sum2_strides = merge_axes(
         B_shape, [x.strides, y.strides, y_sum.strides, y_sum2.strides],
     )
@@ -869,93 +1163,39 @@ def plan_forward(call):
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
-        area = B * N
-        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-        is_boxed = (
-            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
-        )
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-        )
         factors = x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        count = 16 if is_single else 32
-        count2 = 2 if in_vectors else 1
-        count3 = 2 if is_thin else 1
-        count4 = count * count2 * count3
-        is_long = is_thin or K > count4 * 32
-        test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
-        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count6 = max(power_below(call.card.shared_bytes // 512), 32)
-        count7 = min(128 if is_long or test2 else count5, count6)
-        BLOCK_B = 128 if is_boxed else min(m_most, count7)
-        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
-        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
-        is_wide = (
-            test and min(m_most, count8) * min(n_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
-            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        in_vectors = VECTOR > 1
+        suits_boxes = (
+            itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1
+            and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(gate) == 2 and gate.address % 16 == 0
+            and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0
         )
-        count9 = min(n_most, count7) * (2 if is_wide else 1)
-        BLOCK_N = 128 if is_boxed else count9
-        BLOCK_K = 64 if is_boxed else count4
-        count10 = min(m_most, count7) * min(n_most, count7)
-        count11 = min(m_most, count7) * count9
-        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-        count12 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count12 * 7
-        is_heavy = (
-            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide) and not (splits and factors != "float32")
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles(
+            call.card, B, N, K, factors, in_vectors, suits_boxes,
         )
-        is_one_turn = count4 <= 16 and K <= count4
-        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        )
-        programs = 0 if is_boxed else count12 if splits else 0
-        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-        is_resident = (
-            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
-            call.card.multiprocessors * 12288)
-        )
-        if is_resident:
+        if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 gated_linear_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x gate y_sum descriptors.", B, K,
-                N, call.card.multiprocessors, gate.strides[0], x_strides[-1], y_sum.strides[-1], B_sizes, y_sum_strides,
-                BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32", VECTOR,
-                INDEX, num_warps=warps, num_stages=STAGES,
+                N, gate.strides[0], call.card.multiprocessors, x_strides[-1], y_sum.strides[-1], B_sizes, y_sum_strides,
+                BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if y_sum_parts > 1:
                 call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
             call.launch(
-                gated_linear_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x gate y_sum y_sum_parts", B, K, N, gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1],
-                y_sum.strides[-1], B_sizes, x_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and gate.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-                num_stages=STAGES,
+                gated_linear_forward_y_sum_product, tiles * y_sum_parts, "x gate y_sum y_sum_parts", B, K, N,
+                gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1], y_sum.strides[-1], B_sizes, x_strides,
+                y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = y_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-                BLOCK_PART = fit(y_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
                 call.launch(
                     gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts",
                     B, N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR,
@@ -964,45 +1204,20 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
-        blocks = fill(32, N, B)
-        fits = width <= 2048
-        count = N * B * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-        BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            gated_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x gate y_sum y_sum_parts",
-            B, K, N, gate.strides[0], gate.strides[1], y_sum_parts, x.strides[-1], y_sum.strides[-1], B_sizes,
-            x_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+            gated_linear_forward_y_sum, tiles * y_sum_parts, "x gate y_sum y_sum_parts", B, K, N, gate.strides[0],
+            gate.strides[1], y_sum_parts, x.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_sum_strides, BLOCK_B,
+            BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
             call.launch(
                 gated_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y_sum y_sum_parts", B,
                 N, y_sum_parts, y_sum.strides[-1], B_sizes, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
@@ -1010,148 +1225,70 @@ def plan_forward(call):
             )
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
-        area = B * N
-        part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
-        is_boxed = (
-            call.card.shared_bytes > 196608 and part3 and (B >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
-        )
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-        )
         factors = x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-        is_long = is_thin or K > count * 32
-        n_most = (
-            max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors and factors != "float32" else 64,
-            max(power_above(N), 64))
+        in_vectors = VECTOR > 1
+        suits_boxes = (
+            itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1
+            and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(up) == 2 and up.address % 16 == 0 and N > 0
+            and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
+            call.card, B, N, K, factors, in_vectors, suits_boxes,
         )
-        count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_B = 128 if is_boxed else min(m_most, count2)
-        BLOCK_N = 128 if is_boxed else min(n_most, count2)
-        BLOCK_K = 64 if is_boxed else count
-        count3 = min(m_most, count2) * min(n_most, count2)
-        tiles = cdiv(B, min(m_most, count2)) * cdiv(N, min(n_most, count2))
-        is_slight = not is_thin and count3 <= (8192 if is_single else 4096)
-        count4 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count4 * 7
-        is_heavy = (
-            ((factors != "float32" and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count3 > 4096) or count3 > 8192) and not (splits and factors != "float32")
-        )
-        is_one_turn = count <= 16 and K <= count
-        warps = 8 if is_boxed else 8 if is_heavy else min(max(count3 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-            (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-            else 2
-        )
-        programs = 0 if is_boxed else count4 if splits else 0
-        part4 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
-        is_resident = (
-            call.card.shared_bytes > 196608 and part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
-            call.card.multiprocessors * 12288)
-        )
-        if is_resident:
+        if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 gated_linear_forward_y_sum2_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x up y y_sum y_sum2 descriptors.",
                 B, K, N, call.card.multiprocessors, up.strides[0], x_strides[-1], y.strides[-1], y_sum2.strides[-1],
                 y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32", VECTOR, INDEX,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                factors, VECTOR, INDEX, is_product and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum2_parts = (
-                max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
-            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+            y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if y_sum2_parts > 1:
                 call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
             call.launch(
-                gated_linear_forward_y_sum2_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts,
-                "x up y y_sum y_sum2 y_sum2_parts", B, K, N, y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1],
-                y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides,
-                y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and up.dtype == x.dtype else "float32", VECTOR, INDEX,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                gated_linear_forward_y_sum2_product, tiles * y_sum2_parts, "x up y y_sum y_sum2 y_sum2_parts", B, K, N,
+                y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1], y.strides[-1], y_sum2.strides[-1],
+                y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K,
+                BLOCK_N, factors, VECTOR, INDEX, is_product and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
             if y_sum2_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = y_sum2_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if y_sum2_parts >= 128 and (y_sum2_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
-                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-                BLOCK_PART = fit(y_sum2_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum2_parts, vector, B, N)
                 call.launch(
                     gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                     "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1],
                     y_sum.strides[-1], B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART,
-                    VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                    VECTOR, INDEX, call.wide, is_product and itemsize(y) <= 2,
                 )
     else:
         VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
-        blocks = fill(32, N, B)
-        fits = width <= 2048
-        count = N * B * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-        elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-        blocks3 = fill(elements, N, B, K)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else blocks3[0]
-        BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-        BLOCK_K = 16 if is_short else width if fits else blocks3[2]
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum2_tiles(call.card, vector, K, N, B)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum2_parts > 1:
             call.allocate("y_sum2_parts", y_sum2_parts * B * N, call.wide)
         call.launch(
-            gated_linear_forward_y_sum2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum2_parts,
-            "x up y y_sum y_sum2 y_sum2_parts", B, K, N, y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1],
-            y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides,
-            y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
+            gated_linear_forward_y_sum2, tiles * y_sum2_parts, "x up y y_sum y_sum2 y_sum2_parts", B, K, N,
+            y_sum2_parts, up.strides[0], up.strides[1], x.strides[-1], y.strides[-1], y_sum2.strides[-1],
+            y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+            VECTOR, INDEX, call.wide, is_product and itemsize(y) <= 2, num_warps=warps,
         )
         if y_sum2_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_sum2_strides, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum2_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum2_parts >= 128 and (y_sum2_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum2_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum2_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum2_parts, vector, B, N)
             call.launch(
                 gated_linear_forward_y_sum2_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "y y_sum y_sum2 y_sum2_parts", B, N, y_sum2_parts, y.strides[-1], y_sum2.strides[-1], y_sum.strides[-1],
                 B_sizes, y_strides, y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
-                call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                call.wide, is_product and itemsize(y) <= 2,
             )
 
 
@@ -1169,27 +1306,33 @@ def plan_backward(call):
         and y_sum2_strides[-1] == N * y_sum2.strides[-1]
     ):
         VECTOR = math.gcd(8, *d_y_strides, *y_sum_strides, *y_sum2_strides)
+        b_n_count = B * N
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        is_small = B * N < 1048576
+        is_small = b_n_count < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
         elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
         BLOCK_B_N = power_below(elements)
         call.allocate(
-            "factor_packed", B * N,
-            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
+            "factor_packed", b_n_count,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32")
+            if call.wide == "float32" else call.wide,
         )
         call.allocate(
-            "factor_packed2", B * N,
-            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
+            "factor_packed2", b_n_count,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32")
+            if call.wide == "float32" else call.wide,
         )
         call.launch(
-            gated_linear_backward_factor_packed, cdiv(B * N, BLOCK_B_N),
+            gated_linear_backward_factor_packed, cdiv(b_n_count, BLOCK_B_N),
             "d_y y_sum y_sum2 factor_packed factor_packed2", B, N, known(d_y.strides[-1]), y_sum2.strides[-1],
-            y_sum.strides[-1], BLOCK_B_N, INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
+            y_sum.strides[-1], BLOCK_B_N, INDEX, call.wide, call.wide == "float32"
+            and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2)
+            and (not d_up.present or itemsize(d_up) <= 2),
         )
-    part = len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and (len(B_sizes) == 1 and y_sum_strides[-1] == N * y_sum.strides[-1]) and (len(B_sizes) == 1 and y_sum2_strides[-1] == N * y_sum2.strides[-1])
-    if not part:
+    if (
+        not (len(B_sizes) == 1 and d_y_strides[-1] == N * d_y.strides[-1] and y_sum_strides[-1] == N * y_sum.strides[-1]
+        and y_sum2_strides[-1] == N * y_sum2.strides[-1])
+    ):
         VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides, *y_sum2_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         is_small = B * N < 1048576
@@ -1198,158 +1341,89 @@ def plan_backward(call):
         BLOCK_B, BLOCK_N = fill(elements, B, N)
         call.allocate(
             "factor_packed", B * N,
-            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32")
+            if call.wide == "float32" else call.wide,
         )
         call.allocate(
             "factor_packed2", B * N,
-            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide,
+            (x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32")
+            if call.wide == "float32" else call.wide,
         )
         call.launch(
             gated_linear_backward_factor_packed2, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
             "d_y y_sum y_sum2 factor_packed factor_packed2", B, N, known(d_y.strides[-1]), y_sum2.strides[-1],
             y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum2_strides, y_sum_strides, BLOCK_B, BLOCK_N, VECTOR,
-            INDEX, call.wide,
-            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
+            INDEX, call.wide, call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2)
+            and (not d_gate.present or itemsize(d_gate) <= 2) and (not d_up.present or itemsize(d_up) <= 2),
         )
     is_product = call.wide == "float32"
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, up.strides[0], gate.strides[0])
             factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = B * K
-            part2 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0)
-            part3 = part2 and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0) and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and part3 and (B >= 128 and K >= 128 and N >= 256 and area >=
-                call.card.multiprocessors * 12288)
-            )
             in_vectors = VECTOR > 1
-            m_most = min(128 if in_vectors else 64, max(power_above(B), 64))
-            is_single = factors == "float32"
-            count = (16 if is_single else 32) * (2 if in_vectors else 1)
-            is_long = N > count * 32
-            test = factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype)
-            n_most = min(128 if in_vectors and test else 64, max(power_above(K), 64))
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                call.card.multiprocessors // 4 * 4096 else 32
+            is_tf32 = x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and up.strides[1] == 1
+                and up.strides[0] % 8 == 0 and up.strides[0] > 0 and itemsize(gate) == 2 and gate.address % 16 == 0
+                and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0 and itemsize(d_x) == 2
+                and d_x.address % 16 == 0 and len(B_sizes) == 1 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0
+                and d_x_strides[-1] > 0
             )
-            count2 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-            BLOCK_B = 128 if is_boxed else min(m_most, count2)
-            is_wide_box = (
-                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles3(
+                call.card, B, K, N, factors, in_vectors, is_tf32, suits_boxes,
             )
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else min(n_most, count2)
-            BLOCK_N = 64 if is_boxed else count
-            count3 = min(m_most, count2) * min(n_most, count2)
-            tiles = cdiv(B, min(m_most, count2)) * cdiv(K, min(n_most, count2))
-            is_heavy = (
-                (test and (count3 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count3 > 4096) or
-                count3 > 8192
-            )
-            is_one_turn = count <= 16 and N <= count
-            warps = 8 if is_boxed else 8 if is_heavy else min(count3 // (1024 if is_one_turn else 256), 4)
-            part4 = 2 if is_one_turn else 3 if (min(m_most, count2) + min(n_most, count2)) * count * (4 if is_single else 2) * 3 + min(m_most, count2) * count * 8 + min(n_most, count2) * count * 8 <= call.card.shared_bytes else 2
-            STAGES = (3 if is_wide_box else 4) if is_boxed else part4
-            count4 = call.card.multiprocessors * (4 if count3 <= (8192 if is_single else 4096) else 2)
-            splits = is_long and tiles * 20 < count4 * 7
-            programs = 0 if is_boxed else count4 if splits else 0
-            part5 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part6 = part5 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(up) == 2 and up.address % 16 == 0 and K > 0 and N > 0 and up.strides[1] == 1 and up.strides[0] % 8 == 0 and up.strides[0] > 0) and (itemsize(gate) == 2 and gate.address % 16 == 0 and K > 0 and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0)
-            part7 = call.card.shared_bytes > 196608 and (part6 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part7 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     gated_linear_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
-                    "gate up d_x factor_packed factor_packed2 descriptors.", B, K, N, d_x_strides[-1],
-                    call.card.multiprocessors, gate.strides[0], up.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
-                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
-                    num_warps=warps, num_stages=STAGES,
+                    "gate up d_x factor_packed factor_packed2 descriptors.", B, K, N, d_x_strides[-1], gate.strides[0],
+                    call.card.multiprocessors, up.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX,
+                    is_tf32, num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_x_sum_parts = (
-                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+                d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
                     call.allocate("d_x_sum2_parts", d_x_sum_parts * B * K, call.wide)
                 call.launch(
-                    gated_linear_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                    gated_linear_backward_d_x_sum_product, tiles * d_x_sum_parts,
                     "gate up d_x factor_packed factor_packed2 d_x_sum_parts d_x_sum2_parts", B, K, N, d_x.strides[-1],
                     gate.strides[0], gate.strides[1], d_x_sum_parts, up.strides[0], up.strides[1], B_sizes, d_x_strides,
-                    d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
-                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
-                    num_warps=warps, num_stages=STAGES,
+                    d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
-                    count = max(min(VECTOR, 4), 2)
-                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_x_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                    )
-                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                    BLOCK_PART = fit(d_x_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                     call.launch(
                         gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides,
                         d_x.present, BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            width = power_above(N)
-            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
-            blocks = fill(32, B, K)
-            fits = width <= 2048
-            count = B * K * N
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            is_small = count < 1048576
-            elements = row_warps * (2 if is_small else 8) * 32 // width
-            blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
-            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count2 = 2 if is_short else row_warps if fits else 8
-            count3 = count2 if is_small else max(count2 // 2, 1)
-            warps = min(count3, call.card.most_warps)
-            is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
-                BLOCK_N) > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
                 call.allocate("d_x_sum2_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                gated_linear_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                gated_linear_backward_d_x_sum, tiles * d_x_sum_parts,
                 "gate up d_x factor_packed factor_packed2 d_x_sum_parts d_x_sum2_parts", B, K, N, d_x.strides[-1],
                 gate.strides[0], gate.strides[1], d_x_sum_parts, up.strides[0], up.strides[1], B_sizes, d_x_strides,
                 d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                 call.launch(
                     gated_linear_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts d_x_sum2_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides,
@@ -1359,113 +1433,43 @@ def plan_backward(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = N * K
-            part8 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part9 = call.card.shared_bytes > 196608 and (part8 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_boxed = part9 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = (
-                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            is_tf32 = x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and K > 0 and x.strides[-1] == 1
+                and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(d_gate) == 2 and d_gate.address % 16 == 0
+                and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0
             )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or B > count4 * 32
-            test = factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype)
-            n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test else 64,
-                max(power_above(K), 64))
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles4(
+                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes,
             )
-            count5 = call.card.multiprocessors // 4 * 4096
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
-                else 32
-            )
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_N = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
-            )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= n_most * m_most *
-                (call.card.multiprocessors // 4) else 64 if K * N >= count5 else 32, count6)
-            )
-            tiles = cdiv(N, count7) * cdiv(K, count8)
-            is_wide = (
-                in_vectors and test and min(m_most, count9) * min(n_most, count9) == 16384 and B >= 2048 and K >= 1024
-                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
-                count8 > 4096) or is_wide) and not (splits and test)
-            )
-            is_one_turn = count4 <= 16 and B <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
-            part10 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part11 = part10 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part12 = call.card.shared_bytes > 196608 and (part11 and (itemsize(d_gate) == 2 and d_gate.address % 16 == 0 and K > 0 and N > 0 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0))
-            is_resident = part12 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_gate factor_packed2 descriptors.", B, K, N, d_gate.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
-                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
-                    num_warps=warps, num_stages=STAGES,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_gate_sum_parts = (
-                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+                d_gate_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
                 if d_gate_sum_parts > 1:
                     call.allocate("d_gate_sum_parts", d_gate_sum_parts * N * K, call.wide)
                 call.launch(
-                    gated_linear_backward_d_gate_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
+                    gated_linear_backward_d_gate_sum_product, tiles * d_gate_sum_parts,
                     "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
                     d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
-                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
-                    num_warps=warps, num_stages=STAGES,
+                    factors, VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                 )
                 if d_gate_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_gate.strides[0])
-                    count = max(min(VECTOR, 4), 2)
-                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_gate_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_gate_sum_parts >= 128 and (d_gate_sum_parts <= 1024 and wide <= count * 32) else
-                        wide
-                    )
-                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_gate_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                    BLOCK_PART = fit(d_gate_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_gate_sum_parts, vector, N, K)
                     call.launch(
                         gated_linear_backward_d_gate_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_gate d_gate_sum_parts", K, N, d_gate.strides[0], d_gate.strides[1], d_gate_sum_parts,
@@ -1473,47 +1477,20 @@ def plan_backward(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-            is_short = B <= 16 and test
-            wide = (128 if test else 32) * max(VECTOR, 2)
-            wide2 = (
-                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
-                else wide
-            )
-            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-            BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
-            BLOCK_B = fit(B, elements2)
-            warps = 4 if B * K * N < 1048576 else 2
-            is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
-            )
-            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-            d_gate_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_N, BLOCK_B, warps, programs = d_gate_sum_tiles(call.card, VECTOR, K, N, B)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            d_gate_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
             if d_gate_sum_parts > 1:
                 call.allocate("d_gate_sum_parts", d_gate_sum_parts * N * K, call.wide)
             call.launch(
-                gated_linear_backward_d_gate_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_gate_sum_parts,
-                "x d_gate factor_packed2 d_gate_sum_parts", B, K, N, d_gate.strides[0], d_gate.strides[1],
-                d_gate_sum_parts, x.strides[-1], B_sizes, x_strides, d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR,
-                INDEX, call.wide, num_warps=warps,
+                gated_linear_backward_d_gate_sum, tiles * d_gate_sum_parts, "x d_gate factor_packed2 d_gate_sum_parts",
+                B, K, N, d_gate.strides[0], d_gate.strides[1], d_gate_sum_parts, x.strides[-1], B_sizes, x_strides,
+                d_gate.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_gate_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_gate.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_gate_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_gate_sum_parts >= 128 and (d_gate_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_gate_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                BLOCK_PART = fit(d_gate_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_gate_sum_parts, vector, N, K)
                 call.launch(
                     gated_linear_backward_d_gate_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_gate d_gate_sum_parts", K, N, d_gate.strides[0], d_gate.strides[1], d_gate_sum_parts,
@@ -1523,118 +1500,43 @@ def plan_backward(call):
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
             factors = x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32"
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = N * K
-            part13 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_boxed = (
-                call.card.shared_bytes > 196608 and (part13 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
-                0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
-                128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
-            )
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = (
-                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            is_tf32 = x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and K > 0 and x.strides[-1] == 1
+                and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(d_up) == 2 and d_up.address % 16 == 0
+                and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0
             )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or B > count4 * 32
-            test = factors != "float32" or (x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype)
-            n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test else 64,
-                max(power_above(K), 64))
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles4(
+                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes,
             )
-            count5 = call.card.multiprocessors // 4 * 4096
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
-                else 32
-            )
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_N = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
-            )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= n_most * m_most *
-                (call.card.multiprocessors // 4) else 64 if K * N >= count5 else 32, count6)
-            )
-            tiles = cdiv(N, count7) * cdiv(K, count8)
-            is_wide = (
-                in_vectors and test and min(m_most, count9) * min(n_most, count9) == 16384 and B >= 2048 and K >= 1024
-                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((test and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count7 *
-                count8 > 4096) or is_wide) and not (splits and test)
-            )
-            is_one_turn = count4 <= 16 and B <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
-            part14 = ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part15 = part14 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            is_resident = (
-                call.card.shared_bytes > 196608 and (part15 and (itemsize(d_up) == 2 and d_up.address % 16 == 0 and K >
-                0 and N > 0 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0)) and (N >=
-                128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
-            )
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     gated_linear_backward_d_up_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_up factor_packed descriptors.", B, K, N, d_up.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
-                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
-                    num_warps=warps, num_stages=STAGES,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_up_sum_parts = (
-                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+                d_up_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
                 if d_up_sum_parts > 1:
                     call.allocate("d_up_sum_parts", d_up_sum_parts * N * K, call.wide)
                 call.launch(
-                    gated_linear_backward_d_up_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
+                    gated_linear_backward_d_up_sum_product, tiles * d_up_sum_parts,
                     "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
-                    x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and gate.dtype == x.dtype and up.dtype == x.dtype else "float32",
-                    VECTOR, INDEX, x.dtype == "float16" and gate.dtype == x.dtype and up.dtype == x.dtype,
-                    num_warps=warps, num_stages=STAGES,
+                    x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX,
+                    is_tf32, num_warps=warps, num_stages=STAGES,
                 )
                 if d_up_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_up.strides[0])
-                    count = max(min(VECTOR, 4), 2)
-                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_up_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_up_sum_parts >= 128 and (d_up_sum_parts <= 1024 and wide <= count * 32) else wide
-                    )
-                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_up_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                    BLOCK_PART = fit(d_up_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_up_sum_parts, vector, N, K)
                     call.launch(
                         gated_linear_backward_d_up_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_up d_up_sum_parts", K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts, d_up.present,
@@ -1642,45 +1544,20 @@ def plan_backward(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-            is_short = B <= 16 and test
-            wide = (128 if test else 32) * max(VECTOR, 2)
-            wide2 = (
-                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
-                else wide
-            )
-            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-            BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
-            BLOCK_B = fit(B, elements2)
-            warps = 4 if B * K * N < 1048576 else 2
-            is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
-            )
-            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-            d_up_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_N, BLOCK_B, warps, programs = d_gate_sum_tiles(call.card, VECTOR, K, N, B)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            d_up_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
             if d_up_sum_parts > 1:
                 call.allocate("d_up_sum_parts", d_up_sum_parts * N * K, call.wide)
             call.launch(
-                gated_linear_backward_d_up_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_up_sum_parts,
-                "x d_up factor_packed d_up_sum_parts", B, K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts,
-                x.strides[-1], B_sizes, x_strides, d_up.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-                num_warps=warps,
+                gated_linear_backward_d_up_sum, tiles * d_up_sum_parts, "x d_up factor_packed d_up_sum_parts", B, K, N,
+                d_up.strides[0], d_up.strides[1], d_up_sum_parts, x.strides[-1], B_sizes, x_strides, d_up.present,
+                BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_up_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_up.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_up_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_up_sum_parts >= 128 and (d_up_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_up_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                BLOCK_PART = fit(d_up_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_up_sum_parts, vector, N, K)
                 call.launch(
                     gated_linear_backward_d_up_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_up d_up_sum_parts", K, N, d_up.strides[0], d_up.strides[1], d_up_sum_parts, d_up.present,
@@ -2125,7 +2002,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "559e109a3668",
+    "b4ad353285bd",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

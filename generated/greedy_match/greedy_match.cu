@@ -487,28 +487,28 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim(
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_best[g_slot] = real(-infinity());
   Index claim_at[4] = {};
-  bool mask2[4];
+  bool mask[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -526,15 +526,15 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim(
   for (Index p_start = 0; p_start < P; p_start += BLOCK_P) {
     const Index p = p_start + p_lane;
     const bool p_inside = p < P;
-    const bool mask = b_inside && p_inside;
+    const bool mask2 = b_inside && p_inside;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -563,7 +563,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+    if (mask[g_slot] && p_lane == 0) claim_ptr[b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
@@ -612,9 +612,9 @@ __global__ void __launch_bounds__(256) greedy_match_forward_owner(
   owner = across_some_threads<Maximum, 256>(owner_so_far, BLOCK_G / 8 - 1);
   const real obj_targets = owner >= 0 ? real(1.0) : real(0.0);
   if (parts > 1 && b_inside && p_inside && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner;
-  const bool mask5 = parts == 1 && b_inside && p_inside;
-  if (mask5 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
-  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask5 && g_lane == 0);
+  const bool mask3 = parts == 1 && b_inside && p_inside;
+  if (mask3 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
+  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask3 && g_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -644,9 +644,9 @@ __global__ void __launch_bounds__(256) greedy_match_forward_owner_finish(
   }
   long long owner;
   owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
-  const bool mask2 = b_inside && p_inside;
-  if (mask2 && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
-  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner >= 0 ? real(1.0) : real(0.0), mask2 && part_lane == 0);
+  const bool mask = b_inside && p_inside;
+  if (mask && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
+  store_one(obj_targets_ptr + (b * obj_targets_stride_0 + p * unit_stride<VECTOR>(obj_targets_stride_1)), owner >= 0 ? real(1.0) : real(0.0), mask && part_lane == 0);
 }
 
 // box_targets[b, p, k] = truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -717,28 +717,28 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim_top(
   real claim_top_so_far[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_top_so_far[g_slot] = real(-infinity());
-  bool mask2[4];
+  bool mask[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -756,15 +756,15 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim_top(
   for (Index tile = part; tile < count; tile += parts) {
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
-    const bool mask = b_inside && p_inside;
+    const bool mask2 = b_inside && p_inside;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -785,7 +785,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim_top(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(claim_top_parts_ptr + (part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))), claim_top[g_slot], mask2[g_slot] && p_lane == 0);
+    store_one(claim_top_parts_ptr + (part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))), claim_top[g_slot], mask[g_slot] && p_lane == 0);
   }
 }
 
@@ -851,33 +851,33 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim2(
   long long claim_so_far[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) claim_so_far[g_slot] = 9223372036854775806LL;
-  bool mask2[4];
+  bool mask[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) mask2[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
+  for (int g_slot = 0; g_slot < 4; ++g_slot) mask[g_slot] = b_inside && g + g_slot * (BLOCK_G / 4) < G;
   real truth_0[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask2[g_slot]);
+    load_data<1>(&truth_0[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1), mask[g_slot]);
   }
   real truth_2[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_2[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 2 * truth_stride_2), mask[g_slot]);
   }
   real truth_1[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_1[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + truth_stride_2), mask[g_slot]);
   }
   real truth_3[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask2[g_slot]);
+    load_data<1>(&truth_3[g_slot], truth_ptr + (b * truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * truth_stride_1 + 3 * truth_stride_2), mask[g_slot]);
   }
   real claim_top[4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    load<1>(&claim_top[g_slot], claim_top_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), mask2[g_slot]);
+    load<1>(&claim_top[g_slot], claim_top_ptr + (b * G + (g + g_slot * (BLOCK_G / 4))), mask[g_slot]);
   }
   real b_high[4];
   real b_low[4];
@@ -895,15 +895,15 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim2(
   for (Index tile = part; tile < count; tile += parts) {
     const Index p = tile * BLOCK_P + p_lane;
     const bool p_inside = p < P;
-    const bool mask = b_inside && p_inside;
+    const bool mask2 = b_inside && p_inside;
     real boxes_0;
-    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask);
+    load_data<1>(&boxes_0, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2);
     real boxes_2;
-    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask);
+    load_data<1>(&boxes_2, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2);
     real boxes_1;
-    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask);
+    load_data<1>(&boxes_1, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2);
     real boxes_3;
-    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask);
+    load_data<1>(&boxes_3, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2);
     const real a_high = maximum(boxes_0, boxes_2);
     const real a_low = minimum(boxes_0, boxes_2);
     const real a_high2 = maximum(boxes_1, boxes_3);
@@ -925,7 +925,7 @@ __global__ void __launch_bounds__(256) greedy_match_forward_claim2(
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    if (mask2[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
+    if (mask[g_slot] && p_lane == 0) claim_parts_ptr[part * (B * G) + b * G + (g + g_slot * (BLOCK_G / 4))] = claim[g_slot];
   }
 }
 
@@ -1446,7 +1446,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1454,8 +1460,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1486,6 +1492,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1682,17 +1691,17 @@ struct Call {
       Buffer claim;
       claim = plan.workspace.take(B * G, CODEGEN_INT32);
       launch(plan, greedy_match_forward_batch32_claim, B * ((G + 3) / 4), 256, boxes, truth, claim, G, P,
-             floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
+             inverse_of((G + 3) / 4));
       launch(plan, greedy_match_forward_batch32_owner, B * ((P + 63) / 64), 128, mask, obj_targets, owner, claim, G, P,
-             floor_quotient(4611686018427387904, (P + 63) / 64) + 1);
-      launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth, box_targets, box_weights,
-             owner, G, P, floor_quotient(4611686018427387904, (P + 255) / 256) + 1);
+             inverse_of((P + 63) / 64));
+      launch(plan, greedy_match_forward_batch32_box_targets, B * ((P + 255) / 256), 128, truth, box_targets,
+             box_weights, owner, G, P, inverse_of((P + 255) / 256));
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, programs = 0, owner_parts = 0,
-            count = 0, count2 = 0, BLOCK_PART = 0, claim_top_parts = 0, claim_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_P = 0, G_block = 0, BLOCK_B = 0, BLOCK_G = 0, programs = 0, tiles_ = 0,
+            owner_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, claim_top_parts = 0, claim_parts = 0;
     Buffer claim, owner_parts2, claim_top_parts2, claim_top, claim_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(P > 131072 && B * G * 11 < multiprocessors(plan) * 8)) {
@@ -1706,10 +1715,9 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, claim, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P,
-                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, truth.stride[0], truth.stride[1],
-                      truth.stride[2]);
-      VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
+                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      truth.stride[0], truth.stride[1], truth.stride[2]);
+      VECTOR_ = gcd({8, G, vector_of(mask, 1)});
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
@@ -1717,20 +1725,19 @@ struct Call {
       BLOCK_G = G_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P);
+      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (owner_parts > 1) {
         owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner, claim,
-                      owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
-                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
-                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
-                      floor_quotient(4611686018427387904, owner_parts) + 1);
+                      tiles_ * owner_parts, 256, mask, obj_targets, owner, claim, owner_parts2, B, BLOCK_B, BLOCK_G,
+                      BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0], mask.stride[1], obj_targets.stride[0],
+                      obj_targets.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
+                      inverse_of(cdiv(P, BLOCK_P)), owner_parts, inverse_of(owner_parts));
       if (owner_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
+        VECTOR_ = gcd({8, P, vector_of(owner, 1), vector_of(obj_targets, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_P = fit(P, count2, 16);
@@ -1739,10 +1746,9 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
                      BLOCK_PART, P, obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
-                     cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+                     cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), owner_parts);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(truth, 2)), vector_of(box_targets, 2)),
-                vector_of(box_weights, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(truth, 2), vector_of(box_targets, 2), vector_of(box_weights, 2)});
       BLOCK_P = fit(P, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_box_targets),
@@ -1750,8 +1756,8 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner, B, BLOCK_B,
                       BLOCK_P, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
                       box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner.stride[0],
-                      owner.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
-                      truth.stride[0], truth.stride[1], truth.stride[2]);
+                      owner.stride[1], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), truth.stride[0], truth.stride[1],
+                      truth.stride[2]);
     } else {
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
@@ -1760,16 +1766,14 @@ struct Call {
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
       programs = multiprocessors(plan) * 8;
-      claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                        BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G);
+      claim_top_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       claim_top_parts2 = plan.workspace.take(claim_top_parts * B * G, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_top_parts, 256, boxes, truth, claim_top_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_top_parts,
-                   floor_quotient(4611686018427387904, claim_top_parts) + 1, truth.stride[0], truth.stride[1],
-                   truth.stride[2]);
-      VECTOR_ = gcd(8, G);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top), VECTOR_, tiles_ * claim_top_parts, 256,
+                   boxes, truth, claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
+                   boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_top_parts,
+                   inverse_of(claim_top_parts), truth.stride[0], truth.stride[1], truth.stride[2]);
+      VECTOR_ = gcd({8, G});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(G, count2, 16);
@@ -1778,8 +1782,7 @@ struct Call {
       claim_top = plan.workspace.take(B * G, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_top_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim_top, claim_top_parts2, B, BLOCK_B, BLOCK_G,
-                   BLOCK_PART, G, cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                   claim_top_parts);
+                   BLOCK_PART, G, cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_top_parts);
       VECTOR_ = 8;
       BLOCK_P = fit(P, least(most(power_below(most(P / 4, floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G,
                 4), 1)))), 4), 256), 16);
@@ -1787,16 +1790,14 @@ struct Call {
       BLOCK_B = floor_quotient(256, G_block * BLOCK_P);
       BLOCK_G = G_block * 4;
       programs = multiprocessors(plan) * 8;
-      claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G);
+      claim_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       claim_parts2 = plan.workspace.take(claim_parts * B * G, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim2), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * claim_parts, 256, boxes, truth, claim_top, claim_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P),
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts,
-                   floor_quotient(4611686018427387904, claim_parts) + 1, truth.stride[0], truth.stride[1],
-                   truth.stride[2]);
-      VECTOR_ = gcd(8, G);
+      launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim2), VECTOR_, tiles_ * claim_parts, 256, boxes,
+                   truth, claim_top, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
+                   boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_parts,
+                   inverse_of(claim_parts), truth.stride[0], truth.stride[1], truth.stride[2]);
+      VECTOR_ = gcd({8, G});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(G, count2, 16);
@@ -1805,8 +1806,8 @@ struct Call {
       claim = plan.workspace.take(B * G, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_claim_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, claim, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_PART, G,
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, claim_parts);
-      VECTOR_ = gcd(gcd(8, G), vector_of(mask, 1));
+                   cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_parts);
+      VECTOR_ = gcd({8, G, vector_of(mask, 1)});
       G_block = fit(cdiv(G, 8), least(most(power_below(most(cdiv(G, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * P, 1)))), 4), 256), 16);
       BLOCK_P = fit(P, floor_quotient(256, G_block), 16);
@@ -1814,20 +1815,19 @@ struct Call {
       BLOCK_G = G_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) < multiprocessors(plan) * 4 && cdiv(G, BLOCK_G) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P);
+      owner_parts = most(least(cdiv(G, BLOCK_G), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (owner_parts > 1) {
         owner_parts2 = plan.workspace.take(owner_parts * B * P, CODEGEN_INT64);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner),
                       shared_dtype({&boxes, &truth, &mask, &obj_targets, &box_targets, &box_weights}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts, 256, mask, obj_targets, owner, claim,
-                      owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
-                      mask.stride[1], obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
-                      cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts,
-                      floor_quotient(4611686018427387904, owner_parts) + 1);
+                      tiles_ * owner_parts, 256, mask, obj_targets, owner, claim, owner_parts2, B, BLOCK_B, BLOCK_G,
+                      BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0], mask.stride[1], obj_targets.stride[0],
+                      obj_targets.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
+                      inverse_of(cdiv(P, BLOCK_P)), owner_parts, inverse_of(owner_parts));
       if (owner_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, P), vector_of(owner, 1)), vector_of(obj_targets, 1));
+        VECTOR_ = gcd({8, P, vector_of(owner, 1), vector_of(obj_targets, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_P = fit(P, count2, 16);
@@ -1836,10 +1836,9 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_forward_owner_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, obj_targets, owner, owner_parts2, B, BLOCK_B, BLOCK_P,
                      BLOCK_PART, P, obj_targets.stride[0], obj_targets.stride[1], owner.stride[0], owner.stride[1],
-                     cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1, owner_parts);
+                     cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), owner_parts);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(truth, 2)), vector_of(box_targets, 2)),
-                vector_of(box_weights, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(truth, 2), vector_of(box_targets, 2), vector_of(box_weights, 2)});
       BLOCK_P = fit(P, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_forward_box_targets),
@@ -1847,8 +1846,8 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, truth, box_targets, box_weights, owner, B, BLOCK_B,
                       BLOCK_P, G, P, box_targets.stride[0], box_targets.stride[1], box_targets.stride[2],
                       box_weights.stride[0], box_weights.stride[1], box_weights.stride[2], owner.stride[0],
-                      owner.stride[1], cdiv(P, BLOCK_P), floor_quotient(4611686018427387904, cdiv(P, BLOCK_P)) + 1,
-                      truth.stride[0], truth.stride[1], truth.stride[2]);
+                      owner.stride[1], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), truth.stride[0], truth.stride[1],
+                      truth.stride[2]);
     }
   }
 
@@ -1894,24 +1893,23 @@ struct Call {
         G >= 8 && P >= 2) {
       int64_t d_truth_sum_parts = 0;
       Buffer d_truth_sum_parts2;
-      d_truth_sum_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) / 32),
-                          1)), 1)), 1);
+      d_truth_sum_parts = most(least((P + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most(B * ((G + 31) /
+                          32), 1)), 1)), 1);
       d_truth_sum_parts2 = plan.workspace.take(d_truth_sum_parts * B * G * 4, CODEGEN_FLOAT32);
-      launch(plan, greedy_match_backward_batch32_d_truth_sum, B * ((G + 31) / 32) * d_truth_sum_parts, 128, d_box_targets,
-             owner, d_truth_sum_parts2, d_box_targets.present, B, G, P,
-             floor_quotient(4611686018427387904, (G + 31) / 32) + 1, d_truth_sum_parts,
-             floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
-      launch(plan, greedy_match_backward_batch32_d_truth_sum_finish, B * ((G + 7) / 8), 128, d_truth, d_truth_sum_parts2,
-             B, G, floor_quotient(4611686018427387904, (G + 7) / 8) + 1, d_truth_sum_parts);
+      launch(plan, greedy_match_backward_batch32_d_truth_sum, B * ((G + 31) / 32) * d_truth_sum_parts, 128,
+             d_box_targets, owner, d_truth_sum_parts2, d_box_targets.present, B, G, P, inverse_of((G + 31) / 32),
+             d_truth_sum_parts, inverse_of(d_truth_sum_parts));
+      launch(plan, greedy_match_backward_batch32_d_truth_sum_finish, B * ((G + 7) / 8), 128, d_truth,
+             d_truth_sum_parts2, B, G, inverse_of((G + 7) / 8), d_truth_sum_parts);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, d_truth_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
+            programs = 0, tiles_ = 0, d_truth_sum_parts = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_truth_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(d_box_targets, 2)), vector_of(d_truth, 2));
+    VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(d_box_targets, 2), vector_of(d_truth, 2)});
     count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
     BLOCK_K = fit(4, count, 16);
     G_block = fit(cdiv(G, 4), floor_quotient(count, BLOCK_K), 16);
@@ -1921,22 +1919,21 @@ struct Call {
     BLOCK_G = G_block * 4;
     programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P) >
                4 ? multiprocessors(plan) * 8 : 0;
-    d_truth_sum_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                        BLOCK_G) * cdiv(4, BLOCK_K), 1)), 1)), 1);
+    tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K);
+    d_truth_sum_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
     if (d_truth_sum_parts > 1) {
       d_truth_sum_parts2 = plan.workspace.take(d_truth_sum_parts * B * G * 4, plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(greedy_match_backward),
                     shared_dtype({&boxes, &truth, &mask, &d_obj_targets, &d_box_targets, &d_box_weights, &d_truth}),
-                    VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts, 256,
-                    d_box_targets, owner, d_truth, d_truth_sum_parts2, d_box_targets.present, B, BLOCK_B, BLOCK_G,
-                    BLOCK_K, BLOCK_P, G, P, cdiv(P, BLOCK_P), d_box_targets.stride[0], d_box_targets.stride[1],
-                    d_box_targets.stride[2], d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
-                    floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                    floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, owner.stride[0], owner.stride[1],
-                    d_truth_sum_parts, floor_quotient(4611686018427387904, d_truth_sum_parts) + 1);
+                    VECTOR_, INDEX, tiles_ * d_truth_sum_parts, 256, d_box_targets, owner, d_truth, d_truth_sum_parts2,
+                    d_box_targets.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P, cdiv(P, BLOCK_P),
+                    d_box_targets.stride[0], d_box_targets.stride[1], d_box_targets.stride[2], d_truth.stride[0],
+                    d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                    cdiv(4, BLOCK_K), inverse_of(cdiv(4, BLOCK_K)), owner.stride[0], owner.stride[1], d_truth_sum_parts,
+                    inverse_of(d_truth_sum_parts));
     if (d_truth_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(d_truth, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(d_truth, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_K = fit(4, count2, 16);
@@ -1947,8 +1944,8 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(greedy_match_backward_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, d_truth_sum_parts2, B, BLOCK_B,
                    BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1], d_truth.stride[2],
-                   cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(4, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(4, BLOCK_K)) + 1, d_truth_sum_parts);
+                   cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(4, BLOCK_K), inverse_of(cdiv(4, BLOCK_K)),
+                   d_truth_sum_parts);
     }
   }
 };

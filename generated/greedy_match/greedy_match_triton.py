@@ -94,11 +94,11 @@ def greedy_match_forward_claim(
     b_inside = (b < B) | (BLOCK_B == 1)
     claim_best = tl.full([BLOCK_B, BLOCK_G, BLOCK_P], float("-inf"), real)
     claim_at = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_P], INDEX)
-    mask2 = b_inside & ((g < G) | (BLOCK_G == 1))
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask2, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
+    mask = b_inside & ((g < G) | (BLOCK_G == 1))
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
     b_high = maximum(truth_0, truth_2)
     b_low = minimum(truth_0, truth_2)
     b_high2 = maximum(truth_1, truth_3)
@@ -107,11 +107,11 @@ def greedy_match_forward_claim(
     for p_start in range(0, P, BLOCK_P):
         p = p_start + tl.arange(0, BLOCK_P)[None, None, :]
         p_inside = (p < P) | (BLOCK_P == 1)
-        mask = b_inside & p_inside
-        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask).to(real)
-        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask).to(real)
-        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask).to(real)
-        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask).to(real)
+        mask2 = b_inside & p_inside
+        boxes_0 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1), mask2).to(real)
+        boxes_2 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 2 * boxes_stride_2), mask2).to(real)
+        boxes_1 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + boxes_stride_2), mask2).to(real)
+        boxes_3 = load_in_order(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + 3 * boxes_stride_2), mask2).to(real)
         a_high = maximum(boxes_0, boxes_2)
         a_low = minimum(boxes_0, boxes_2)
         a_high2 = maximum(boxes_1, boxes_3)
@@ -126,7 +126,7 @@ def greedy_match_forward_claim(
         claim_at = tl.where(wins, p, claim_at)
     claim_top = tl.reduce(claim_best, 2, maximum, keep_dims=True)
     claim = tl.min(tl.where(claim_best == claim_top, claim_at, P), 2, keep_dims=True)
-    tl.store(claim_ptr + (b * G + g), claim, mask=mask2)
+    tl.store(claim_ptr + (b * G + g), claim, mask=mask)
 
 
 @triton.jit
@@ -159,9 +159,9 @@ def greedy_match_forward_owner(
     owner = tl.max(owner_so_far, 2, keep_dims=True)
     obj_targets = tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real))
     tl.store(owner_parts_ptr + (part * (B * P) + b * P + p), owner, mask=(parts > 1) & b_inside & p_inside)
-    mask5 = (parts == 1) & b_inside & p_inside
-    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask5)
-    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask=mask5)
+    mask3 = (parts == 1) & b_inside & p_inside
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask3)
+    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), obj_targets, mask=mask3)
 
 
 @triton.jit
@@ -187,9 +187,9 @@ def greedy_match_forward_owner_finish(
         owner_parts = tl.load(owner_parts_ptr + (part * (B * P) + b * P + p), mask=b_inside & p_inside & part_inside, other=0)
         owner_so_far = tl.maximum(owner_so_far, tl.where(part_inside, owner_parts, -1))
     owner = tl.max(owner_so_far, 0, keep_dims=True)
-    mask2 = b_inside & p_inside
-    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask2)
-    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)), mask=mask2)
+    mask = b_inside & p_inside
+    tl.store(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), owner, mask=mask)
+    tl.store(obj_targets_ptr + (b * obj_targets_stride_0 + p * obj_targets_stride_1), tl.where(owner >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)), mask=mask)
 
 
 @triton.jit
@@ -220,9 +220,9 @@ def greedy_match_forward_box_targets(
     test = owner >= 0
     truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & p_inside & k_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(real)
     box_weights = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
-    mask3 = b_inside & p_inside & k_inside
-    tl.store(box_targets_ptr + (b * box_targets_stride_0 + p * box_targets_stride_1 + k * box_targets_stride_2), truth, mask=mask3)
-    tl.store(box_weights_ptr + (b * box_weights_stride_0 + p * box_weights_stride_1 + k * box_weights_stride_2), box_weights, mask=mask3)
+    mask = b_inside & p_inside & k_inside
+    tl.store(box_targets_ptr + (b * box_targets_stride_0 + p * box_targets_stride_1 + k * box_targets_stride_2), truth, mask=mask)
+    tl.store(box_weights_ptr + (b * box_weights_stride_0 + p * box_weights_stride_1 + k * box_weights_stride_2), box_weights, mask=mask)
 
 
 @triton.jit
@@ -454,112 +454,165 @@ def check_params(params):
     return {}
 
 
+def claim_tiles(card, P, B, G):
+    width = power_above(P)
+    fits = width <= 2048
+    total = B * G * P
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    elements = row_warps * (2 if is_small else 8) * 32 // width
+    blocks = fill(elements, B, G)
+    BLOCK_B = blocks[0] if fits else 1
+    g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
+    BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
+    BLOCK_P = width if fits else fit(P, 256)
+    warps = min(row_warps if fits else 8, card.most_warps)
+    return BLOCK_B, BLOCK_G, BLOCK_P, warps
+
+
+def owner_tiles(card, vector, G, B, P):
+    width = power_above(G)
+    is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= card.multiprocessors * 128
+    blocks = fill(32, B, P)
+    fits = width <= 2048
+    total = B * P * G
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+    p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
+    BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
+    BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(G, BLOCK_G) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_P, BLOCK_G, warps, programs
+
+
+def finish_tiles(card, parts, B, P):
+    is_roomy = B * P >= card.multiprocessors * 1024
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if parts >= 128 and parts <= 1024 and wide <= 64 else wide
+    fewer = max(B * P // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_P = fill(512 if is_short else min(across, power_below(fewer)), B, P)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_P, BLOCK_PART
+
+
+def box_targets_tiles(card, vector, B, P):
+    is_small = B * P * 4 < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
+    return BLOCK_B, BLOCK_P, BLOCK_K
+
+
+def d_truth_sum_tiles(card, vector, B, G, P):
+    count = B * G * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = P <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count <= wide * 15 or (P >= 128 and P <= 1024 and wide <= run * 32) else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, P), 4)
+    elements = max(vector, 4) * 128 if is_short else across if P > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_P = fit(P, elements2)
+    is_small = B * G * P * 4 < 1048576
+    warps = 4 if is_small else 2
+    tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
+    is_shared = tiles * warps < card.multiprocessors * 8 and cdiv(P, BLOCK_P) > 16
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, warps, programs
+
+
+def finish_tiles2(card, parts, vector, B, G):
+    count = B * G * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), B, G, 4)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART
+
+
 def plan_forward(call):
     P, B, G, boxes, truth, mask, obj_targets, owner, box_targets, box_weights = call[
         "P B G boxes truth mask obj_targets owner box_targets box_weights"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (P > 131072 and B * G * 11 < call.card.multiprocessors * 8):
-        width = power_above(P)
-        fits = width <= 2048
-        count = B * G * P
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        elements = row_warps * (2 if is_small else 8) * 32 // width
-        blocks = fill(elements, B, G)
-        BLOCK_B = blocks[0] if fits else 1
-        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
-        BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
-        BLOCK_P = width if fits else fit(P, 256)
-        warps = min(row_warps if fits else 8, call.card.most_warps)
+        BLOCK_B, BLOCK_G, BLOCK_P, warps = claim_tiles(call.card, P, B, G)
         call.allocate("claim", B * G, "int64")
         call.launch(
             greedy_match_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
-            boxes.strides[0], boxes.strides[1], boxes.strides[2], truth.strides[0], truth.strides[1], truth.strides[2],
-            BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
+            *boxes.strides[:3], *truth.strides[:3], BLOCK_B, BLOCK_G, BLOCK_P, INDEX, call.wide, num_warps=warps,
+            enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
-        width = power_above(G)
-        is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
-        blocks = fill(32, B, P)
-        fits = width <= 2048
-        count = B * P * G
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
-        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-        p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
-        BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
-        BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
+        BLOCK_B, BLOCK_P, BLOCK_G, warps, programs = owner_tiles(call.card, vector, G, B, P)
+        tiles = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P)
+        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            greedy_match_forward_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts,
-            "mask obj_targets owner claim owner_parts", B, G, P, mask.strides[0], mask.strides[1],
-            obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts, BLOCK_B,
-            BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+            greedy_match_forward_owner, tiles * owner_parts, "mask obj_targets owner claim owner_parts", B, G, P,
+            mask.strides[0], mask.strides[1], obj_targets.strides[0], obj_targets.strides[1], owner.strides[0],
+            owner.strides[1], owner_parts, BLOCK_B, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if owner_parts > 1:
             VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
-            test = B * P >= call.card.multiprocessors * 1024
-            is_short = owner_parts <= 16 and test
-            wide = (128 if test else 32) * 2
-            wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
-            fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-            BLOCK_B, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
-            BLOCK_PART = fit(owner_parts, elements)
+            BLOCK_B, BLOCK_P, BLOCK_PART = finish_tiles(call.card, owner_parts, B, P)
             call.launch(
                 greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
                 B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
                 BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
-        VECTOR = (
-            math.gcd(8, 1 * 4, truth.strides[0], truth.strides[1], box_targets.strides[0], box_targets.strides[1],
-            box_weights.strides[0], box_weights.strides[1])
+        VECTOR = math.gcd(
+            8, 1 * 4, truth.strides[0], truth.strides[1], box_targets.strides[0], box_targets.strides[1],
+            box_weights.strides[0], box_weights.strides[1],
         )
         vector = min(VECTOR, 16 // itemsize(box_targets)) if box_targets.strides[2] == 1 else 1
-        is_small = B * P * 4 < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
+        BLOCK_B, BLOCK_P, BLOCK_K = box_targets_tiles(call.card, vector, B, P)
         call.launch(
             greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
-            "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
-            box_targets.strides[2], box_weights.strides[0], box_weights.strides[1], box_weights.strides[2],
-            owner.strides[0], owner.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_K,
-            BLOCK_P, VECTOR, INDEX, call.wide,
+            "truth box_targets box_weights owner", B, G, P, *box_targets.strides[:3], *box_weights.strides[:3],
+            owner.strides[0], owner.strides[1], *truth.strides[:3], BLOCK_B, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
         )
     else:
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
         programs = call.card.multiprocessors * 8
-        claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
+        tiles = B * cdiv(G, BLOCK_G)
+        claim_top_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("claim_top_parts", claim_top_parts * B * G, call.wide)
         call.launch(
-            greedy_match_forward_claim_top, B * cdiv(G, BLOCK_G) * claim_top_parts, "boxes truth claim_top_parts", B, G,
-            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_top_parts, truth.strides[0],
-            truth.strides[1], truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, enable_fp_fusion=False,
+            greedy_match_forward_claim_top, tiles * claim_top_parts, "boxes truth claim_top_parts", B, G, P,
+            *boxes.strides[:3], claim_top_parts, *truth.strides[:3], BLOCK_G, BLOCK_P, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, G)
-        count = max(min(VECTOR, 4), 2)
-        test = B * G >= call.card.multiprocessors * (count * 128) * 4
-        is_short = claim_top_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if claim_top_parts >= 128 and (claim_top_parts <= 1024 and wide <= count * 32) else wide
+        vector = min(VECTOR, 4)
+        run = max(vector, 2)
+        is_roomy = B * G >= call.card.multiprocessors * (run * 128) * 4
+        is_short = claim_top_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if claim_top_parts >= 128 and claim_top_parts <= 1024 and wide <= run * 32 else wide
         fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_top_parts, 4)
-        BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
+        BLOCK_B, BLOCK_G = fill(512 if is_short else min(across, power_below(fewer)), B, G)
         elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
         BLOCK_PART = fit(claim_top_parts, elements)
         call.allocate("claim_top", B * G, call.wide)
@@ -570,147 +623,78 @@ def plan_forward(call):
         BLOCK_G = min(4, power_above(G))
         BLOCK_P = fit(P, 256)
         programs = call.card.multiprocessors * 8
-        claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(B * cdiv(G, BLOCK_G), 1), 1)), 1)
+        tiles = B * cdiv(G, BLOCK_G)
+        claim_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("claim_parts", claim_parts * B * G, "int64")
         call.launch(
-            greedy_match_forward_claim2, B * cdiv(G, BLOCK_G) * claim_parts, "boxes truth claim_top claim_parts", B, G,
-            P, boxes.strides[0], boxes.strides[1], boxes.strides[2], claim_parts, truth.strides[0], truth.strides[1],
-            truth.strides[2], BLOCK_G, BLOCK_P, INDEX, call.wide, enable_fp_fusion=False,
+            greedy_match_forward_claim2, tiles * claim_parts, "boxes truth claim_top claim_parts", B, G, P,
+            *boxes.strides[:3], claim_parts, *truth.strides[:3], BLOCK_G, BLOCK_P, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, G)
-        test = B * G >= call.card.multiprocessors * 1024
-        is_short = claim_parts <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if claim_parts >= 128 and (claim_parts <= 1024 and wide <= 64) else wide
-        fewer = max(B * G // (call.card.multiprocessors * 2), 512 // claim_parts, 4)
-        BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
-        BLOCK_PART = fit(claim_parts, elements)
+        BLOCK_B, BLOCK_G, BLOCK_PART = finish_tiles(call.card, claim_parts, B, G)
         call.allocate("claim", B * G, "int64")
         call.launch(
             greedy_match_forward_claim_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "claim claim_parts", B, G,
             claim_parts, BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, G, mask.strides[0])
+        VECTOR = math.gcd(VECTOR, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
-        width = power_above(G)
-        is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= call.card.multiprocessors * 128
-        blocks = fill(32, B, P)
-        fits = width <= 2048
-        count = B * P * G
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
-        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-        p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
-        BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
-        BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(G, BLOCK_G) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 1), 1)), 1)
+        BLOCK_B, BLOCK_P, BLOCK_G, warps, programs = owner_tiles(call.card, vector, G, B, P)
+        tiles = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P)
+        owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if owner_parts > 1:
             call.allocate("owner_parts", owner_parts * B * P, "int64")
         call.launch(
-            greedy_match_forward_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * owner_parts,
-            "mask obj_targets owner claim owner_parts", B, G, P, mask.strides[0], mask.strides[1],
-            obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts, BLOCK_B,
-            BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+            greedy_match_forward_owner, tiles * owner_parts, "mask obj_targets owner claim owner_parts", B, G, P,
+            mask.strides[0], mask.strides[1], obj_targets.strides[0], obj_targets.strides[1], owner.strides[0],
+            owner.strides[1], owner_parts, BLOCK_B, BLOCK_G, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if owner_parts > 1:
             VECTOR = math.gcd(8, P, owner.strides[0], obj_targets.strides[0])
-            test = B * P >= call.card.multiprocessors * 1024
-            is_short = owner_parts <= 16 and test
-            wide = (128 if test else 32) * 2
-            wide2 = 16 if owner_parts >= 128 and (owner_parts <= 1024 and wide <= 64) else wide
-            fewer = max(B * P // (call.card.multiprocessors * 2), 512 // owner_parts, 4)
-            BLOCK_B, BLOCK_P = fill(512 if is_short else min(wide2, power_below(fewer)), B, P)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_P)
-            BLOCK_PART = fit(owner_parts, elements)
+            BLOCK_B, BLOCK_P, BLOCK_PART = finish_tiles(call.card, owner_parts, B, P)
             call.launch(
                 greedy_match_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "obj_targets owner owner_parts",
                 B, P, obj_targets.strides[0], obj_targets.strides[1], owner.strides[0], owner.strides[1], owner_parts,
                 BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
-        VECTOR = (
-            math.gcd(8, 1 * 4, truth.strides[0], truth.strides[1], box_targets.strides[0], box_targets.strides[1],
-            box_weights.strides[0], box_weights.strides[1])
+        VECTOR = math.gcd(
+            8, 1 * 4, truth.strides[0], truth.strides[1], box_targets.strides[0], box_targets.strides[1],
+            box_weights.strides[0], box_weights.strides[1],
         )
         vector = min(VECTOR, 16 // itemsize(box_targets)) if box_targets.strides[2] == 1 else 1
-        is_small = B * P * 4 < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
+        BLOCK_B, BLOCK_P, BLOCK_K = box_targets_tiles(call.card, vector, B, P)
         call.launch(
             greedy_match_forward_box_targets, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
-            "truth box_targets box_weights owner", B, G, P, box_targets.strides[0], box_targets.strides[1],
-            box_targets.strides[2], box_weights.strides[0], box_weights.strides[1], box_weights.strides[2],
-            owner.strides[0], owner.strides[1], truth.strides[0], truth.strides[1], truth.strides[2], BLOCK_B, BLOCK_K,
-            BLOCK_P, VECTOR, INDEX, call.wide,
+            "truth box_targets box_weights owner", B, G, P, *box_targets.strides[:3], *box_weights.strides[:3],
+            owner.strides[0], owner.strides[1], *truth.strides[:3], BLOCK_B, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
         )
 
 
 def plan_backward(call):
     d_box_targets, d_truth, B, G, P, owner = call["d_box_targets d_truth B G P owner"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    VECTOR = (
-        math.gcd(8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1])
+    VECTOR = math.gcd(
+        8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1],
     )
-    count = B * G * 4
     vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
-    test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-    is_short = P <= 16 and test
-    wide = (128 if test else 32) * max(vector, 2)
-    wide2 = (
-        max(vector, 2) * 8 if count <= wide * 15 or (P >= 128 and (P <= 1024 and wide <= max(vector, 2) * 32)) else wide
-    )
-    fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, P), 4)
-    elements = max(vector, 4) * 128 if is_short else wide2 if P > 1024 else min(wide2, power_below(fewer))
-    BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
-    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_G * BLOCK_K)
-    BLOCK_P = fit(P, elements2)
-    is_small = B * G * P * 4 < 1048576
-    warps = 4 if is_small else 2
-    is_shared = (
-        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * warps < call.card.multiprocessors * 8 and cdiv(P,
-        BLOCK_P) > 16
-    )
-    programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-    d_truth_sum_parts = (
-        max(min(cdiv(P, BLOCK_P), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 1), 1)),
-        1)
-    )
+    BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, warps, programs = d_truth_sum_tiles(call.card, vector, B, G, P)
+    tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
+    d_truth_sum_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
     if d_truth_sum_parts > 1:
         call.allocate("d_truth_sum_parts", d_truth_sum_parts * B * G * 4, call.wide)
     call.launch(
-        greedy_match_backward, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) * d_truth_sum_parts,
-        "d_box_targets owner d_truth d_truth_sum_parts", B, G, P, known(d_box_targets.strides[0]),
-        known(d_box_targets.strides[1]), known(d_box_targets.strides[2]), d_truth.strides[0], d_truth.strides[1],
-        d_truth.strides[2], owner.strides[0], owner.strides[1], d_truth_sum_parts, d_box_targets.present, BLOCK_B,
-        BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
+        greedy_match_backward, tiles * d_truth_sum_parts, "d_box_targets owner d_truth d_truth_sum_parts", B, G, P,
+        *known(d_box_targets.strides[:3]), *d_truth.strides[:3], owner.strides[0], owner.strides[1], d_truth_sum_parts,
+        d_box_targets.present, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
     )
     if d_truth_sum_parts > 1:
         VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
-        count = B * G * 4
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = d_truth_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if d_truth_sum_parts >= 128 and (d_truth_sum_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_truth_sum_parts, 4)
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, 4)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_PART = fit(d_truth_sum_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, d_truth_sum_parts, vector, B, G)
         call.launch(
             greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
-            "d_truth d_truth_sum_parts", B, G, d_truth.strides[0], d_truth.strides[1], d_truth.strides[2],
-            d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
+            "d_truth d_truth_sum_parts", B, G, *d_truth.strides[:3], d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K,
+            BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -1105,7 +1089,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "85252afaac2e",
+    "83b9ad19a514",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

@@ -363,20 +363,20 @@ __global__ void __launch_bounds__(1024) group_norm_silu_forward_unet(
   const float rsqrt_value = rsqrtf(scale_sum / float_value + eps);
   #pragma unroll 2
   for (int j3 = 0; j3 < 10; ++j3) {
-    const int index3 = g_index + j3;
+    const int c = g_index + j3;
     float weight;
-    load<1>(&weight, weight_ptr + index3, weight_present);
+    load<1>(&weight, weight_ptr + c, weight_present);
     float bias;
-    load<1>(&bias, bias_ptr + index3, bias_present);
+    load<1>(&bias, bias_ptr + c, bias_present);
     float x3[4];
-    load<4>(&x3[0], x_ptr + (n * (S * 320) + index3 * S + s), s < S);
+    load<4>(&x3[0], x_ptr + (n * (S * 320) + c * S + s), s < S);
     float y[4];
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      const float total2 = (x3[s_slot] - centre) * rsqrt_value * (weight_present ? weight : 1.0f) + bias;
-      y[s_slot] = total2 * fast_divide(1.0f, 1.0f + expf(-total2));
+      const float total = (x3[s_slot] - centre) * rsqrt_value * (weight_present ? weight : 1.0f) + bias;
+      y[s_slot] = total * fast_divide(1.0f, 1.0f + expf(-total));
     }
-    if (s < S) store<4>(y_ptr + (n * (S * 320) + index3 * S + s), &y[0]);
+    if (s < S) store<4>(y_ptr + (n * (S * 320) + c * S + s), &y[0]);
   }
 }
 
@@ -411,14 +411,14 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward(
   for (Index j_start = 0; j_start < CG; j_start += BLOCK_J) {
     const Index j = j_start + j_lane;
     const bool j_inside = j < CG;
-    const Index index = g_index + j;
-    const bool test = index < C;
+    const Index c = g_index + j;
+    const bool test = c < C;
     for (Index s_start = 0; s_start < S; s_start += BLOCK_S) {
       const Index s = s_start + s_lane * VECTOR;
       real x[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-        load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test);
+        load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test);
       }
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; ++s_slot) centre_sum_so_far += x[s_slot];
@@ -432,14 +432,14 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward(
   for (Index j_start2 = 0; j_start2 < CG; j_start2 += BLOCK_J) {
     const Index j2 = j_start2 + j_lane;
     const bool j_inside2 = j2 < CG;
-    const Index index2 = g_index + j2;
-    const bool test2 = index2 < C;
+    const Index c2 = g_index + j2;
+    const bool test2 = c2 < C;
     for (Index s_start2 = 0; s_start2 < S; s_start2 += BLOCK_S) {
       const Index s2 = s_start2 + s_lane * VECTOR;
       real x2[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-        load_data<VECTOR>(&x2[s_slot], x_ptr + (n * x_stride_0 + index2 * x_stride_1 + (VECTOR > 1 ? s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside2 && s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test2);
+        load_data<VECTOR>(&x2[s_slot], x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (VECTOR > 1 ? s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside2 && s2 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test2);
       }
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; ++s_slot) {
@@ -450,41 +450,41 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
-  const bool mask4 = n_inside && g_inside;
-  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask4 && j_lane == 0 && s_lane == 0);
-  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask4 && j_lane == 0 && s_lane == 0);
-  const real rsqrt_value = rsqrt(scale_sum / float_value + real(eps));
+  const bool mask = n_inside && g_inside;
+  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask && j_lane == 0 && s_lane == 0);
+  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask && j_lane == 0 && s_lane == 0);
+  const real scale = rsqrt(scale_sum / float_value + real(eps));
   for (Index j_start3 = 0; j_start3 < CG; j_start3 += BLOCK_J) {
     const Index j3 = j_start3 + j_lane;
     const bool j_inside3 = j3 < CG;
-    const Index index3 = g_index + j3;
-    const bool test3 = index3 < C;
+    const Index c3 = g_index + j3;
+    const bool test3 = c3 < C;
     real weight;
-    load_data<1>(&weight, weight_ptr + index3 * weight_stride_0, weight_present && g_inside && j_inside3 && test3);
+    load_data<1>(&weight, weight_ptr + c3 * weight_stride_0, weight_present && g_inside && j_inside3 && test3);
     real bias;
-    load_data<1>(&bias, bias_ptr + index3 * bias_stride_0, bias_present && g_inside && j_inside3 && test3);
+    load_data<1>(&bias, bias_ptr + c3 * bias_stride_0, bias_present && g_inside && j_inside3 && test3);
     const real weight_or_default = weight_present ? weight : real(1.0);
     for (Index s_start3 = 0; s_start3 < S; s_start3 += BLOCK_S) {
       const Index s3 = s_start3 + s_lane * VECTOR;
-      bool mask5[8];
+      bool mask2[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; ++s_slot) {
-        mask5[s_slot] = n_inside && g_inside && j_inside3 && s3 + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && test3;
+        mask2[s_slot] = n_inside && g_inside && j_inside3 && s3 + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && test3;
       }
       real x3[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-        load_data<VECTOR>(&x3[s_slot], x_ptr + (n * x_stride_0 + index3 * x_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask5[s_slot]);
+        load_data<VECTOR>(&x3[s_slot], x_ptr + (n * x_stride_0 + c3 * x_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask2[s_slot]);
       }
       real y[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; ++s_slot) {
-        const real total2 = (x3[s_slot] - centre) * rsqrt_value * weight_or_default + bias;
-        y[s_slot] = total2 * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2));
+        const real z = (x3[s_slot] - centre) * scale * weight_or_default + bias;
+        y[s_slot] = z * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
       }
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-        store_data<VECTOR>(y_ptr + (n * y_stride_0 + index3 * y_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y[s_slot], mask5[s_slot]);
+        store_data<VECTOR>(y_ptr + (n * y_stride_0 + c3 * y_stride_1 + (VECTOR > 1 ? s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s3 + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y[s_slot], mask2[s_slot]);
       }
     }
   }
@@ -518,16 +518,16 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum(
   for (Index tile = part; tile < count * count2; tile += parts) {
     const Index j = tile / by_count2 * BLOCK_J + j_lane;
     const Index s = tile % by_count2 * BLOCK_S + s_lane * VECTOR;
-    const Index index = g_index + j;
+    const Index c = g_index + j;
     bool mask[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      mask[s_slot] = n_inside && g_inside && j < CG && s + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && index < C;
+      mask[s_slot] = n_inside && g_inside && j < CG && s + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && c < C;
     }
     real x[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) centre_sum_so_far += x[s_slot];
@@ -590,9 +590,9 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum(
   const bool n_inside = n < N;
   const bool g_inside = g < groups;
   real scale_sum_so_far = real(0.0);
-  const bool mask2 = n_inside && g_inside;
+  const bool mask = n_inside && g_inside;
   real centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask2);
+  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Index g_index = g * CG;
   const real centre = centre_sum / real(CG * S);
@@ -600,11 +600,11 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum(
     const Index j = tile / by_count2 * BLOCK_J + j_lane;
     const bool j_inside = j < CG;
     const Index s = tile % by_count2 * BLOCK_S + s_lane * VECTOR;
-    const Index index = g_index + j;
+    const Index c = g_index + j;
     real x[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && index < C);
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), n_inside && g_inside && j_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && c < C);
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
@@ -614,7 +614,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, BLOCK_S / 8 - 1 + (BLOCK_J - 1) * (BLOCK_S / 8));
-  store_one(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask2 && j_lane == 0 && s_lane == 0);
+  store_one(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask && j_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -675,43 +675,39 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_y(
   const Index c_inner = program / by_s_tiles % by_c_inner_tiles * BLOCK_C_INNER + c_inner_lane;
   const bool c_inner_inside = c_inner < CG;
   const Index s = program % by_s_tiles * BLOCK_S + s_lane * VECTOR;
-  const Index index = c_outer * CG + c_inner;
-  const bool test = index < C;
-  const bool mask2 = n_inside && c_outer_inside && c_outer < groups;
-  bool mask[8];
+  const Index c = c_outer * CG + c_inner;
+  const bool test = c < C;
+  const bool mask = n_inside && c_outer_inside && c_outer < groups;
+  bool mask2[8];
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; ++s_slot) {
-    mask[s_slot] = n_inside && c_outer_inside && c_inner_inside && s + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && test;
+    mask2[s_slot] = n_inside && c_outer_inside && c_inner_inside && s + (s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) + s_slot % VECTOR) < S && test;
   }
   real centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask2);
+  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask);
   real scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask2);
+  load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask);
   real weight;
-  load_data<1>(&weight, weight_ptr + index * weight_stride_0, weight_present && c_outer_inside && c_inner_inside && test);
+  load_data<1>(&weight, weight_ptr + c * weight_stride_0, weight_present && c_outer_inside && c_inner_inside && test);
   real bias;
-  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && c_outer_inside && c_inner_inside && test);
+  load_data<1>(&bias, bias_ptr + c * bias_stride_0, bias_present && c_outer_inside && c_inner_inside && test);
   real x[8];
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-    load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
+    load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask2[s_slot]);
   }
   const real float_value = real(CG * S);
   const real centre = centre_sum / float_value;
-  real total2[8];
+  const real scale = rsqrt(scale_sum / float_value + real(eps));
+  real y[8];
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; ++s_slot) {
-    const real product2 = (x[s_slot] - centre) * rsqrt(scale_sum / float_value + real(eps)) * (weight_present ? weight : real(1.0));
-    total2[s_slot] = product2 + bias;
-  }
-  real y_out[8];
-  #pragma unroll
-  for (int s_slot = 0; s_slot < 8; ++s_slot) {
-    y_out[s_slot] = total2[s_slot] * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2[s_slot]));
+    const real z = (x[s_slot] - centre) * scale * (weight_present ? weight : real(1.0)) + bias;
+    y[s_slot] = z * fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
   }
   #pragma unroll
   for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-    store_data<VECTOR>(y_ptr + (n * y_stride_0 + index * y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y_out[s_slot], mask[s_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + c * y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, y_strides))), &y[s_slot], mask2[s_slot]);
   }
 }
 
@@ -746,33 +742,33 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_unet_d_scale(
   const float centre = centre_sum / float_value;
   const float scale = rsqrtf(scale_sum / float_value + eps);
   for (int c = 0; c < 10; ++c) {
-    const int index = g_index + c;
+    const int c2 = g_index + c;
     float weight;
-    load<1>(&weight, weight_ptr + index, weight_present);
+    load<1>(&weight, weight_ptr + c2, weight_present);
     float bias;
-    load<1>(&bias, bias_ptr + index, bias_present);
+    load<1>(&bias, bias_ptr + c2, bias_present);
     const float weight_or_default = weight_present ? weight : 1.0f;
     for (int s_start = 0; s_start < S; s_start += 2048) {
       const int s = s_start + thread * 4;
       float d_y[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-        load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
+        load<4>(&d_y[s_slot], d_y_ptr + (n * (S * 320) + c2 * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
       }
       float x[8];
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; s_slot += 4) {
-        load<4>(&x[s_slot], x_ptr + (n * (S * 320) + index * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
+        load<4>(&x[s_slot], x_ptr + (n * (S * 320) + c2 * S + (s + s_slot / 4 * 1024)), s + s_slot / 4 * 1024 < S);
       }
       #pragma unroll
       for (int s_slot = 0; s_slot < 8; ++s_slot) {
         const float difference = x[s_slot] - centre;
-        const float total2 = difference * scale * weight_or_default + bias;
-        const float quotient2 = fast_divide(1.0f, 1.0f + expf(-total2));
-        const float d_z = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (1.0f - quotient2));
-        const float product7 = d_z * weight_or_default;
-        d_scale_so_far = s + s_slot / 4 * 1024 < S ? d_scale_so_far + product7 * difference : d_scale_so_far;
-        d_centre_sum2_so_far = s + s_slot / 4 * 1024 < S ? d_centre_sum2_so_far + -(product7 * scale) : d_centre_sum2_so_far;
+        const float total = difference * scale * weight_or_default + bias;
+        const float quotient = fast_divide(1.0f, 1.0f + expf(-total));
+        const float d_z = d_y[s_slot] * quotient + d_y[s_slot] * total * (quotient * (1.0f - quotient));
+        const float product = d_z * weight_or_default;
+        d_scale_so_far = s + s_slot / 4 * 1024 < S ? d_scale_so_far + product * difference : d_scale_so_far;
+        d_centre_sum2_so_far = s + s_slot / 4 * 1024 < S ? d_centre_sum2_so_far + -(product * scale) : d_centre_sum2_so_far;
         d_centre_sum3_so_far = s + s_slot / 4 * 1024 < S ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
       }
     }
@@ -824,17 +820,17 @@ __global__ void __launch_bounds__(128) group_norm_silu_backward_unet_d_weight_su
   const int c_inner = cell % 10;
   float d_weight_sum_so_far = 0.0f;
   float d_bias_sum_so_far = 0.0f;
-  const int index = c_outer * 10 + c_inner;
+  const int c = c_outer * 10 + c_inner;
   float weight;
-  load<1>(&weight, weight_ptr + index, weight_present);
+  load<1>(&weight, weight_ptr + c, weight_present);
   float bias;
-  load<1>(&bias, bias_ptr + index, bias_present);
-  const int S_count2 = (S + 511) >> 9;
-  const Divisor<int> by_S_count2 = {S_count2, S_count2_inverse};
+  load<1>(&bias, bias_ptr + c, bias_present);
+  const int S_count = (S + 511) >> 9;
+  const Divisor<int> by_S_count2 = {S_count, S_count2_inverse};
   const float float_value = float(S * 10);
   const float weight_or_default = weight_present ? weight : 1.0f;
-  const bool test3 = S > 0;
-  for (int tile = part; tile < N * S_count2; tile += parts) {
+  const bool test = S > 0;
+  for (int tile = part; tile < N * S_count; tile += parts) {
     const int n = tile / by_S_count2;
     const int s = tile % by_S_count2 * 512 + thread * 4;
     float centre_sum;
@@ -848,31 +844,31 @@ __global__ void __launch_bounds__(128) group_norm_silu_backward_unet_d_weight_su
     float d_centre_sum3;
     load<1>(&d_centre_sum3, d_centre_sum3_ptr + (n * 32 + c_outer));
     float d_y[4];
-    load<4>(&d_y[0], d_y_ptr + (n * (S * 320) + index * S + s), s < S);
+    load<4>(&d_y[0], d_y_ptr + (n * (S * 320) + c * S + s), s < S);
     float x[4];
-    load<4>(&x[0], x_ptr + (n * (S * 320) + index * S + s), s < S);
+    load<4>(&x[0], x_ptr + (n * (S * 320) + c * S + s), s < S);
     const float centre = centre_sum / float_value;
     const float scale = rsqrtf(scale_sum / float_value + eps);
     const float d_scale_sum = choose(d_scale != 0.0f, -0.5f * d_scale * scale * scale * scale / float_value, 0.0f);
     const bool test2 = d_scale_sum != 0.0f;
-    const float d_centre = d_centre_sum2 + (test2 && test3 ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
+    const float d_centre = d_centre_sum2 + (test2 && test ? -(d_scale_sum * 2.0f * d_centre_sum3) : 0.0f);
     float difference[4];
     float d_z[4];
-    float total4[4];
+    float total2[4];
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
       difference[s_slot] = x[s_slot] - centre;
-      const float total2 = difference[s_slot] * scale * weight_or_default + bias;
-      const float quotient2 = fast_divide(1.0f, 1.0f + expf(-total2));
-      d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (1.0f - quotient2));
-      total4[s_slot] = d_z[s_slot] * weight_or_default * scale + (test2 ? d_scale_sum * (2.0f * difference[s_slot]) : 0.0f);
+      const float total = difference[s_slot] * scale * weight_or_default + bias;
+      const float quotient = fast_divide(1.0f, 1.0f + expf(-total));
+      d_z[s_slot] = d_y[s_slot] * quotient + d_y[s_slot] * total * (quotient * (1.0f - quotient));
+      total2[s_slot] = d_z[s_slot] * weight_or_default * scale + (test2 ? d_scale_sum * (2.0f * difference[s_slot]) : 0.0f);
     }
     float d_x_out[4];
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
-      d_x_out[s_slot] = total4[s_slot] + choose(d_centre != 0.0f, d_centre / float_value, 0.0f);
+      d_x_out[s_slot] = total2[s_slot] + choose(d_centre != 0.0f, d_centre / float_value, 0.0f);
     }
-    if (d_x_present && s < S) store<4>(d_x_ptr + (n * (S * 320) + index * S + s), &d_x_out[0]);
+    if (d_x_present && s < S) store<4>(d_x_ptr + (n * (S * 320) + c * S + s), &d_x_out[0]);
     #pragma unroll
     for (int s_slot = 0; s_slot < 4; ++s_slot) {
       d_weight_sum_so_far = s < S ? d_weight_sum_so_far + d_z[s_slot] * difference[s_slot] * scale : d_weight_sum_so_far;
@@ -930,13 +926,13 @@ __global__ void __launch_bounds__(128) group_norm_silu_backward_unet_d_weight_su
   for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
     d_bias[c_inner_slot] = across_threads<Sum, 96, 128>(d_bias_so_far[c_inner_slot]);
   }
-  int index[2];
+  int c[2];
   #pragma unroll
   for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
-    index[c_inner_slot] = c_outer * 10 + (c_inner + c_inner_slot);
+    c[c_inner_slot] = c_outer * 10 + (c_inner + c_inner_slot);
   }
-  if (d_weight_present && c_inner < 10 && part_lane == 0) store<2>(d_weight_ptr + index[0], &d_weight[0]);
-  if (d_bias_present && c_inner < 10 && part_lane == 0) store<2>(d_bias_ptr + index[0], &d_bias[0]);
+  if (d_weight_present && c_inner < 10 && part_lane == 0) store<2>(d_weight_ptr + c[0], &d_weight[0]);
+  if (d_bias_present && c_inner < 10 && part_lane == 0) store<2>(d_bias_ptr + c[0], &d_bias[0]);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -979,11 +975,11 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale(
   real d_scale_so_far = real(0.0);
   real d_centre_sum2_so_far = real(0.0);
   real d_centre_sum3_so_far = real(0.0);
-  const bool mask2 = n_inside && g_inside;
+  const bool mask = n_inside && g_inside;
   real centre_sum;
-  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask2);
+  load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask);
   real scale_sum;
-  load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), mask2);
+  load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), mask);
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const real float_value = real(CG * S);
   const Index g_index = g * CG;
@@ -993,38 +989,38 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale(
     const Index c = tile / by_count2 * BLOCK_C + c_lane;
     const bool c_inside = c < CG;
     const Index s = tile % by_count2 * BLOCK_S + s_lane * VECTOR;
-    const Index index = g_index + c;
-    const bool test = index < C;
-    bool mask[8];
+    const Index c2 = g_index + c;
+    const bool test = c2 < C;
+    bool mask2[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      mask[s_slot] = n_inside && g_inside && c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
+      mask2[s_slot] = n_inside && g_inside && c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
     }
     real weight;
-    load_data<1>(&weight, weight_ptr + index * weight_stride_0, weight_present && g_inside && c_inside && test);
+    load_data<1>(&weight, weight_ptr + c2 * weight_stride_0, weight_present && g_inside && c_inside && test);
     real bias;
-    load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && g_inside && c_inside && test);
+    load_data<1>(&bias, bias_ptr + c2 * bias_stride_0, bias_present && g_inside && c_inside && test);
     real d_y[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[s_slot], d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_y_strides))), mask[s_slot]);
+      load_data<VECTOR>(&d_y[s_slot], d_y_ptr + (n * d_y_stride_0 + c2 * d_y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_y_strides))), mask2[s_slot]);
     }
     real x[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask2[s_slot]);
     }
     const real weight_or_default = weight_present ? weight : real(1.0);
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      const bool mask5 = c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
+      const bool mask3 = c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
       const real difference = x[s_slot] - centre;
-      const real total2 = difference * scale * weight_or_default + bias;
-      const real quotient2 = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2));
-      const real d_z = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (real(1.0) - quotient2));
-      const real product7 = d_z * weight_or_default;
-      d_scale_so_far = mask5 ? d_scale_so_far + product7 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = mask5 ? d_centre_sum2_so_far + -(product7 * scale) : d_centre_sum2_so_far;
+      const real z = difference * scale * weight_or_default + bias;
+      const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
+      const real d_z = d_y[s_slot] * quotient + d_y[s_slot] * z * (quotient * (real(1.0) - quotient));
+      const real product = d_z * weight_or_default;
+      d_scale_so_far = mask3 ? d_scale_so_far + product * difference : d_scale_so_far;
+      d_centre_sum2_so_far = mask3 ? d_centre_sum2_so_far + -(product * scale) : d_centre_sum2_so_far;
       d_centre_sum3_so_far = c_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
     }
   }
@@ -1034,14 +1030,14 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_scale(
   d_centre_sum2 = across_some_threads<Sum, 256>(d_centre_sum2_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
   real d_centre_sum3;
   d_centre_sum3 = across_some_threads<Sum, 256>(d_centre_sum3_so_far, BLOCK_S / 8 - 1 + (BLOCK_C - 1) * (BLOCK_S / 8));
-  const bool mask7 = parts > 1 && n_inside && g_inside;
-  store_one(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask7 && c_lane == 0 && s_lane == 0);
-  store_one(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask7 && c_lane == 0 && s_lane == 0);
-  store_one(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask7 && c_lane == 0 && s_lane == 0);
-  const bool mask8 = parts == 1 && n_inside && g_inside;
-  store_one(d_scale_ptr + (n * groups + g), d_scale, mask8 && c_lane == 0 && s_lane == 0);
-  store_one(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask8 && c_lane == 0 && s_lane == 0);
-  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask8 && c_lane == 0 && s_lane == 0);
+  const bool mask4 = parts > 1 && n_inside && g_inside;
+  store_one(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask4 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask4 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask4 && c_lane == 0 && s_lane == 0);
+  const bool mask5 = parts == 1 && n_inside && g_inside;
+  store_one(d_scale_ptr + (n * groups + g), d_scale, mask5 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask5 && c_lane == 0 && s_lane == 0);
+  store_one(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask5 && c_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1139,79 +1135,80 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum(
   const bool c_inner_inside = c_inner < CG;
   real d_weight_so_far = real(0.0);
   real d_bias_so_far = real(0.0);
-  const Index index = c_outer * CG + c_inner;
-  const bool test = index < C;
+  const Index c = c_outer * CG + c_inner;
+  const bool test = c < C;
   real weight;
-  load_data<1>(&weight, weight_ptr + index * weight_stride_0, weight_present && c_outer_inside && c_inner_inside && test);
+  load_data<1>(&weight, weight_ptr + c * weight_stride_0, weight_present && c_outer_inside && c_inner_inside && test);
   real bias;
-  load_data<1>(&bias, bias_ptr + index * bias_stride_0, bias_present && c_outer_inside && c_inner_inside && test);
+  load_data<1>(&bias, bias_ptr + c * bias_stride_0, bias_present && c_outer_inside && c_inner_inside && test);
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const real float_value = real(CG * S);
-  const bool test5 = S > 0;
+  const bool test2 = S > 0;
   const bool c_outer_test = c_outer < groups;
   const real weight_or_default = weight_present ? weight : real(1.0);
   for (Index tile = part; tile < count2 * count3; tile += parts) {
     const Index n = tile / by_count3 * BLOCK_N + n_lane;
     const bool n_inside = n < N;
     const Index s = tile % by_count3 * BLOCK_S + s_lane * VECTOR;
-    const bool mask2 = c_outer_inside && n_inside && c_outer_test;
-    bool mask[8];
+    const bool mask = c_outer_inside && n_inside && c_outer_test;
+    bool mask2[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      mask[s_slot] = c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
+      mask2[s_slot] = c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test;
     }
     real centre_sum;
-    load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask2);
+    load<1>(&centre_sum, centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask);
     real scale_sum;
-    load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask2);
+    load<1>(&scale_sum, scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask);
     real d_scale;
-    load<1>(&d_scale, d_scale_ptr + (n * groups + c_outer), mask2);
+    load<1>(&d_scale, d_scale_ptr + (n * groups + c_outer), mask);
     real d_centre_sum2;
-    load<1>(&d_centre_sum2, d_centre_sum2_ptr + (n * groups + c_outer), mask2);
+    load<1>(&d_centre_sum2, d_centre_sum2_ptr + (n * groups + c_outer), mask);
     real d_centre_sum3;
-    load<1>(&d_centre_sum3, d_centre_sum3_ptr + (n * groups + c_outer), mask2);
+    load<1>(&d_centre_sum3, d_centre_sum3_ptr + (n * groups + c_outer), mask);
     real d_y[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[s_slot], d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_y_strides))), mask[s_slot]);
+      load_data<VECTOR>(&d_y[s_slot], d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_y_strides))), mask2[s_slot]);
     }
     real x[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + index * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask[s_slot]);
+      load_data<VECTOR>(&x[s_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, x_strides))), mask2[s_slot]);
     }
     const real centre = centre_sum / float_value;
     const real scale = rsqrt(scale_sum / float_value + real(eps));
     const real d_scale_sum = choose(d_scale != real(0.0), real(-0.5) * d_scale * scale * scale * scale / float_value, real(0.0));
     const bool test3 = d_scale_sum != real(0.0);
-    const real d_centre = d_centre_sum2 + (test3 && test5 ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
-    const bool test7 = d_centre != real(0.0);
-    const real quotient4 = d_centre / float_value;
+    const real d_centre = d_centre_sum2 + (test3 && test2 ? -(d_scale_sum * real(2.0) * d_centre_sum3) : real(0.0));
+    const bool test4 = d_centre != real(0.0);
+    const real quotient = d_centre / float_value;
+    const real d_centre_sum = test4 ? quotient : real(0.0);
     real difference[8];
     real d_z[8];
-    real total4[8];
+    real total[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
       difference[s_slot] = x[s_slot] - centre;
-      const real total2 = difference[s_slot] * scale * weight_or_default + bias;
-      const real quotient2 = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total2));
-      d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * total2 * (quotient2 * (real(1.0) - quotient2));
-      total4[s_slot] = d_z[s_slot] * weight_or_default * scale + (c_outer_test && test3 ? d_scale_sum * (real(2.0) * difference[s_slot]) : real(0.0));
+      const real z = difference[s_slot] * scale * weight_or_default + bias;
+      const real quotient2 = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-z));
+      d_z[s_slot] = d_y[s_slot] * quotient2 + d_y[s_slot] * z * (quotient2 * (real(1.0) - quotient2));
+      total[s_slot] = d_z[s_slot] * weight_or_default * scale + (c_outer_test && test3 ? d_scale_sum * (real(2.0) * difference[s_slot]) : real(0.0));
     }
     real d_x_out[8];
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      d_x_out[s_slot] = total4[s_slot] + (c_outer_test & ((test7 ? quotient4 : real(0.0)) != real(0.0)) && test7 ? quotient4 : real(0.0));
+      d_x_out[s_slot] = total[s_slot] + (c_outer_test & (d_centre_sum != real(0.0)) && test4 ? quotient : real(0.0));
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; s_slot += VECTOR) {
-      store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_x_strides))), &d_x_out[s_slot], d_x_present && c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test);
+      store_data<VECTOR>(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + (VECTOR > 1 ? s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) : find<Index>(s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR), S_sizes, d_x_strides))), &d_x_out[s_slot], d_x_present && c_outer_inside && c_inner_inside && n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S && test);
     }
     #pragma unroll
     for (int s_slot = 0; s_slot < 8; ++s_slot) {
-      const bool mask6 = n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S;
-      d_weight_so_far = mask6 ? d_weight_so_far + d_z[s_slot] * difference[s_slot] * scale : d_weight_so_far;
-      d_bias_so_far = mask6 ? d_bias_so_far + d_z[s_slot] : d_bias_so_far;
+      const bool mask3 = n_inside && s + s_slot / VECTOR * (BLOCK_S / 8 * VECTOR) < S;
+      d_weight_so_far = mask3 ? d_weight_so_far + d_z[s_slot] * difference[s_slot] * scale : d_weight_so_far;
+      d_bias_so_far = mask3 ? d_bias_so_far + d_z[s_slot] : d_bias_so_far;
     }
   }
   real d_weight;
@@ -1219,12 +1216,12 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum(
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, BLOCK_S / 8 - 1 + (BLOCK_N - 1) * (BLOCK_S / 8 * BLOCK_C_INNER * BLOCK_C_OUTER));
   const Index d_weight_sum_parts_stride = count * CG;
-  const bool mask7 = parts > 1 && c_outer_inside && c_inner_inside;
-  store_one(d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_weight, mask7 && n_lane == 0 && s_lane == 0);
-  store_one(d_bias_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_bias, mask7 && n_lane == 0 && s_lane == 0);
-  const bool test12 = parts == 1;
-  store_one(d_weight_ptr + index * d_weight_stride_0, d_weight, d_weight_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
-  store_one(d_bias_ptr + index * d_bias_stride_0, d_bias, d_bias_present && test12 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
+  const bool mask4 = parts > 1 && c_outer_inside && c_inner_inside;
+  store_one(d_weight_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_weight, mask4 && n_lane == 0 && s_lane == 0);
+  store_one(d_bias_sum_parts_ptr + (part * d_weight_sum_parts_stride + c_outer * CG + c_inner), d_bias, mask4 && n_lane == 0 && s_lane == 0);
+  const bool test5 = parts == 1;
+  store_one(d_weight_ptr + c * d_weight_stride_0, d_weight, d_weight_present && test5 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
+  store_one(d_bias_ptr + c * d_bias_stride_0, d_bias, d_bias_present && test5 && c_outer_inside && c_inner_inside && test && n_lane == 0 && s_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1261,10 +1258,10 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum_fin
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
-  const Index index = c_outer * CG + c_inner;
-  const bool test = index < C;
-  store_one(d_weight_ptr + index * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
-  store_one(d_bias_ptr + index * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
+  const Index c = c_outer * CG + c_inner;
+  const bool test = c < C;
+  store_one(d_weight_ptr + c * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
+  store_one(d_bias_ptr + c * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1631,7 +1628,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1639,8 +1642,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1677,6 +1680,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1884,12 +1890,12 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_J = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
-            programs = 0, centre_sum_parts = 0, count2 = 0, BLOCK_PART = 0, scale_sum_parts = 0, BLOCK_C_INNER = 0,
-            BLOCK_C_OUTER = 0;
+            programs = 0, tiles_ = 0, centre_sum_parts = 0, count2 = 0, BLOCK_PART = 0, scale_sum_parts = 0,
+            c_outer_count = 0, BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0;
     Buffer centre_sum_parts2, scale_sum_parts2;
     if (!(CG * S > 131072 && N * params.groups * 11 < multiprocessors(plan) * 8)) {
       INDEX = largest({plan.reach, CG * params.groups + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
+      VECTOR_ = gcd({8, S, vector_of(x, 2), vector_of(y, 2)});
       count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
               params.groups, 1)))), 4), 256);
       S_block = fit(cdiv(S, 8), count, 16);
@@ -1901,13 +1907,13 @@ struct Call {
                       INDEX, cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, x, weight, bias, y, centre_sum,
                       scale_sum, bias.present, weight.present, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S,
                       bias.stride[0], centre_sum.stride[0], centre_sum.stride[1], cdiv(params.groups, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
-                      scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], y.stride[0],
-                      y.stride[1], params.eps, S.size, x.group_stride, y.group_stride);
+                      inverse_of(cdiv(params.groups, BLOCK_G)), params.groups, scale_sum.stride[0], scale_sum.stride[1],
+                      weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1], params.eps, S.size,
+                      x.group_stride, y.group_stride);
     } else {
       INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ?
               CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
+      VECTOR_ = gcd({8, S, vector_of(x, 2)});
       count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
               params.groups, 1)))), 4), 256);
       S_block = fit(cdiv(S, 8), count, 16);
@@ -1916,17 +1922,16 @@ struct Call {
       BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_J * S_block);
       BLOCK_S = S_block * 8;
       programs = multiprocessors(plan) * 8;
-      centre_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N,
-                         BLOCK_N) * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G);
+      centre_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(tiles_,
+                         1)), 1)), 1);
       centre_sum_parts2 = plan.workspace.take(centre_sum_parts * N * params.groups, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * centre_sum_parts, 256, x, centre_sum_parts2,
-                   BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, cdiv(params.groups, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
-                   centre_sum_parts, floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[0],
-                   x.stride[1], S.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, params.groups), vector_of(centre_sum, 1));
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum), VECTOR_, tiles_ * centre_sum_parts, 256,
+                   x, centre_sum_parts2, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, cdiv(CG, BLOCK_J),
+                   cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), cdiv(params.groups, BLOCK_G),
+                   inverse_of(cdiv(params.groups, BLOCK_G)), params.groups, centre_sum_parts,
+                   inverse_of(centre_sum_parts), x.stride[0], x.stride[1], S.size, x.group_stride);
+      VECTOR_ = gcd({8, params.groups, vector_of(centre_sum, 1)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
@@ -1936,9 +1941,8 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_centre_sum_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, centre_sum, centre_sum_parts2, BLOCK_G,
                    BLOCK_N, BLOCK_PART, N, centre_sum.stride[0], centre_sum.stride[1], cdiv(params.groups, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
-                   centre_sum_parts);
-      VECTOR_ = gcd(gcd(8, S), vector_of(x, 2));
+                   inverse_of(cdiv(params.groups, BLOCK_G)), params.groups, centre_sum_parts);
+      VECTOR_ = gcd({8, S, vector_of(x, 2)});
       count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
               params.groups, 1)))), 4), 256);
       S_block = fit(cdiv(S, 8), count, 16);
@@ -1947,18 +1951,16 @@ struct Call {
       BLOCK_N = floor_quotient(256, BLOCK_G * BLOCK_J * S_block);
       BLOCK_S = S_block * 8;
       programs = multiprocessors(plan) * 8;
-      scale_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N,
-                        BLOCK_N) * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G);
+      scale_sum_parts = most(least(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(tiles_, 1)),
+                        1)), 1);
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * N * params.groups, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * scale_sum_parts, 256, x, centre_sum,
-                   scale_sum_parts2, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, centre_sum.stride[0],
-                   centre_sum.stride[1], cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, cdiv(params.groups, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
-                   scale_sum_parts, floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[0], x.stride[1],
-                   S.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, params.groups), vector_of(scale_sum, 1));
+      launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum), VECTOR_, tiles_ * scale_sum_parts, 256, x,
+                   centre_sum, scale_sum_parts2, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, N, S, centre_sum.stride[0],
+                   centre_sum.stride[1], cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)),
+                   cdiv(params.groups, BLOCK_G), inverse_of(cdiv(params.groups, BLOCK_G)), params.groups,
+                   scale_sum_parts, inverse_of(scale_sum_parts), x.stride[0], x.stride[1], S.size, x.group_stride);
+      VECTOR_ = gcd({8, params.groups, vector_of(scale_sum, 1)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
@@ -1966,25 +1968,24 @@ struct Call {
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_G);
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_scale_sum_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, scale_sum, scale_sum_parts2, BLOCK_G, BLOCK_N,
-                   BLOCK_PART, N, cdiv(params.groups, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1, params.groups,
+                   BLOCK_PART, N, cdiv(params.groups, BLOCK_G), inverse_of(cdiv(params.groups, BLOCK_G)), params.groups,
                    scale_sum_parts, scale_sum.stride[0], scale_sum.stride[1]);
-      VECTOR_ = gcd(gcd(gcd(8, S), vector_of(x, 2)), vector_of(y, 2));
+      VECTOR_ = gcd({8, S, vector_of(x, 2), vector_of(y, 2)});
+      c_outer_count = cdiv(C, CG);
       S_block = fit(cdiv(S, 8), 256, 16);
       BLOCK_C_INNER = fit(CG, floor_quotient(256, S_block), 16);
-      BLOCK_C_OUTER = fit(cdiv(C, CG), floor_quotient(floor_quotient(256, S_block), BLOCK_C_INNER), 16);
+      BLOCK_C_OUTER = fit(c_outer_count, floor_quotient(floor_quotient(256, S_block), BLOCK_C_INNER), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C_OUTER * BLOCK_C_INNER * S_block);
       BLOCK_S = S_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_forward_y), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * cdiv(S, BLOCK_S),
                    256, x, weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, BLOCK_C_INNER,
                    BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0], cdiv(CG, BLOCK_C_INNER),
-                   floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(cdiv(C, CG), BLOCK_C_OUTER),
-                   floor_quotient(4611686018427387904, cdiv(cdiv(C, CG), BLOCK_C_OUTER)) + 1, centre_sum.stride[0],
-                   centre_sum.stride[1], cdiv(C, CG), params.groups, cdiv(S, BLOCK_S),
-                   floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, scale_sum.stride[0], scale_sum.stride[1],
-                   weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1], params.eps, S.size,
-                   x.group_stride, y.group_stride);
+                   inverse_of(cdiv(CG, BLOCK_C_INNER)), cdiv(cdiv(C, CG), BLOCK_C_OUTER),
+                   inverse_of(cdiv(cdiv(C, CG), BLOCK_C_OUTER)), centre_sum.stride[0], centre_sum.stride[1],
+                   cdiv(C, CG), params.groups, cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), scale_sum.stride[0],
+                   scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1],
+                   params.eps, S.size, x.group_stride, y.group_stride);
     }
   }
 
@@ -2036,9 +2037,8 @@ struct Call {
       if (d_x.present || d_weight.present || d_bias.present) {
         launch(plan, group_norm_silu_backward_unet_d_weight_sum, int64_t(32) * 10 * d_weight_sum_parts, 128, x, weight,
                bias, d_y, centre_sum, scale_sum, d_x, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2,
-               d_bias_sum_parts, bias.present, d_x.present, weight.present, N, S,
-               floor_quotient(4611686018427387904, (S + 511) / 512) + 1, d_weight_sum_parts,
-               floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, params.eps);
+               d_bias_sum_parts, bias.present, d_x.present, weight.present, N, S, inverse_of((S + 511) / 512),
+               d_weight_sum_parts, inverse_of(d_weight_sum_parts), params.eps);
       }
       if (d_weight.present || d_bias.present) {
         launch(plan, group_norm_silu_backward_unet_d_weight_sum_finish, 8, 128, d_weight, d_bias, d_weight_sum_parts2,
@@ -2049,13 +2049,13 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, S_block = 0, BLOCK_C = 0, BLOCK_G = 0, BLOCK_N = 0, BLOCK_S = 0,
-            programs = 0, d_scale_parts = 0, count2 = 0, BLOCK_PART = 0, BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0,
-            d_weight_sum_parts = 0;
+            programs = 0, tiles_ = 0, d_scale_parts = 0, count2 = 0, BLOCK_PART = 0, c_outer_count = 0,
+            BLOCK_C_INNER = 0, BLOCK_C_OUTER = 0, d_weight_sum_parts = 0;
     Buffer d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, d_scale, d_centre_sum2, d_centre_sum3,
            d_weight_sum_parts2, d_bias_sum_parts;
     INDEX = largest({plan.reach, CG * params.groups + CG, cdiv(C, CG) * CG + CG, CG * S}) <= 1073741824 ? CODEGEN_INT32
             : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2));
+    VECTOR_ = gcd({8, S, vector_of(d_y, 2), vector_of(x, 2)});
     count = least(most(power_below(most(CG * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, most(N *
             params.groups, 1)))), 4), 256);
     S_block = fit(cdiv(S, 8), count, 16);
@@ -2065,8 +2065,9 @@ struct Call {
     BLOCK_S = S_block * 8;
     programs = cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(CG, BLOCK_C) *
                cdiv(S, BLOCK_S) > 4 ? multiprocessors(plan) * 8 : 0;
-    d_scale_parts = most(least(cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(cdiv(N, BLOCK_N)
-                    * cdiv(params.groups, BLOCK_G), 1)), 1)), 1);
+    tiles_ = cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G);
+    d_scale_parts = most(least(cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S), most(floor_quotient(programs, most(tiles_, 1)),
+                    1)), 1);
     if (d_scale_parts > 1) {
       d_scale_parts2 = plan.workspace.take(d_scale_parts * N * params.groups, plan.real);
       d_centre_sum2_parts = plan.workspace.take(d_scale_parts * N * params.groups, plan.real);
@@ -2077,17 +2078,16 @@ struct Call {
     d_centre_sum3 = plan.workspace.take(N * params.groups, plan.real);
     launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale),
                     shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G) * d_scale_parts, 256, x, weight, bias, d_y,
-                    centre_sum, scale_sum, d_scale, d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts,
-                    d_centre_sum3_parts, bias.present, weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, N, S,
-                    bias.stride[0], centre_sum.stride[0], centre_sum.stride[1], cdiv(CG, BLOCK_C), cdiv(S, BLOCK_S),
-                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_y.stride[0], d_y.stride[1],
-                    cdiv(params.groups, BLOCK_G), floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1,
-                    params.groups, d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1,
+                    tiles_ * d_scale_parts, 256, x, weight, bias, d_y, centre_sum, scale_sum, d_scale, d_centre_sum2,
+                    d_centre_sum3, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, bias.present,
+                    weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0],
+                    centre_sum.stride[0], centre_sum.stride[1], cdiv(CG, BLOCK_C), cdiv(S, BLOCK_S),
+                    inverse_of(cdiv(S, BLOCK_S)), d_y.stride[0], d_y.stride[1], cdiv(params.groups, BLOCK_G),
+                    inverse_of(cdiv(params.groups, BLOCK_G)), params.groups, d_scale_parts, inverse_of(d_scale_parts),
                     scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps,
                     S.size, d_y.group_stride, x.group_stride);
     if (d_scale_parts > 1) {
-      VECTOR_ = gcd(8, params.groups);
+      VECTOR_ = gcd({8, params.groups});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
@@ -2096,11 +2096,12 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_scale_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.groups, BLOCK_G), 256, d_scale, d_centre_sum2, d_centre_sum3,
                    d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, BLOCK_G, BLOCK_N, BLOCK_PART, N,
-                   cdiv(params.groups, BLOCK_G), floor_quotient(4611686018427387904, cdiv(params.groups, BLOCK_G)) + 1,
-                   params.groups, d_scale_parts);
+                   cdiv(params.groups, BLOCK_G), inverse_of(cdiv(params.groups, BLOCK_G)), params.groups,
+                   d_scale_parts);
     }
-    VECTOR_ = gcd(gcd(gcd(gcd(8, S), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_x, 2));
-    count = least(most(power_below(most(N * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, cdiv(C, CG) *
+    VECTOR_ = gcd({8, S, vector_of(d_y, 2), vector_of(x, 2), vector_of(d_x, 2)});
+    c_outer_count = cdiv(C, CG);
+    count = least(most(power_below(most(N * cdiv(S, 8) / 4, floor_quotient(multiprocessors(plan) * 1024, c_outer_count *
             CG))), 4), 256);
     S_block = fit(cdiv(S, 8), count, 16);
     BLOCK_N = fit(N, floor_quotient(count, S_block), 16);
@@ -2108,39 +2109,38 @@ struct Call {
     BLOCK_C_OUTER = floor_quotient(256, BLOCK_N * BLOCK_C_INNER * S_block);
     BLOCK_S = S_block * 8;
     programs = multiprocessors(plan) * 8;
-    d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), most(floor_quotient(programs, cdiv(cdiv(C, CG),
-                         BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)), 1)), 1);
+    tiles_ = cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER);
+    d_weight_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), most(floor_quotient(programs, tiles_), 1)), 1);
     if (d_weight_sum_parts > 1) {
       d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * cdiv(C, CG) * CG, plan.real);
       d_bias_sum_parts = plan.workspace.take(d_weight_sum_parts * cdiv(C, CG) * CG, plan.real);
     }
     launch_instance(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum),
                     shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                    cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts, 256, x, weight,
-                    bias, d_y, centre_sum, scale_sum, d_x, d_weight, d_bias, d_scale, d_centre_sum2, d_centre_sum3,
-                    d_weight_sum_parts2, d_bias_sum_parts, bias.present, d_bias.present, d_weight.present, d_x.present,
-                    weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0],
-                    cdiv(CG, BLOCK_C_INNER), floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1,
-                    centre_sum.stride[0], centre_sum.stride[1], cdiv(C, CG), cdiv(N, BLOCK_N), cdiv(S, BLOCK_S),
-                    floor_quotient(4611686018427387904, cdiv(S, BLOCK_S)) + 1, d_bias.stride[0], d_weight.stride[0],
-                    d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups, d_weight_sum_parts,
-                    floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, scale_sum.stride[0],
-                    scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size,
-                    d_x.group_stride, d_y.group_stride, x.group_stride);
+                    tiles_ * d_weight_sum_parts, 256, x, weight, bias, d_y, centre_sum, scale_sum, d_x, d_weight,
+                    d_bias, d_scale, d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, bias.present,
+                    d_bias.present, d_weight.present, d_x.present, weight.present, BLOCK_C_INNER, BLOCK_C_OUTER,
+                    BLOCK_N, BLOCK_S, C, CG, N, S, bias.stride[0], cdiv(CG, BLOCK_C_INNER),
+                    inverse_of(cdiv(CG, BLOCK_C_INNER)), centre_sum.stride[0], centre_sum.stride[1], cdiv(C, CG),
+                    cdiv(N, BLOCK_N), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), d_bias.stride[0],
+                    d_weight.stride[0], d_x.stride[0], d_x.stride[1], d_y.stride[0], d_y.stride[1], params.groups,
+                    d_weight_sum_parts, inverse_of(d_weight_sum_parts), scale_sum.stride[0], scale_sum.stride[1],
+                    weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size, d_x.group_stride, d_y.group_stride,
+                    x.group_stride);
     if (d_weight_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, CG), C), vector_of(d_weight, 0)), vector_of(d_bias, 0));
-      count = floor_quotient(multiprocessors(plan) * 1024, cdiv(C, CG) * CG);
+      VECTOR_ = gcd({8, CG, C, vector_of(d_weight, 0), vector_of(d_bias, 0)});
+      c_outer_count = cdiv(C, CG);
+      count = floor_quotient(multiprocessors(plan) * 1024, c_outer_count * CG);
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_C_INNER = fit(CG, count2, 16);
-      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(cdiv(C, CG), floor_quotient(count2, BLOCK_C_INNER),
+      BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(c_outer_count, floor_quotient(count2, BLOCK_C_INNER),
                    16) * BLOCK_C_INNER), 16);
       BLOCK_C_OUTER = floor_quotient(256, BLOCK_PART * BLOCK_C_INNER);
       launch_plain(plan, CODEGEN_TEMPLATE(group_norm_silu_backward_d_weight_sum_finish), VECTOR_,
                    cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER), 256, d_weight, d_bias,
                    d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, BLOCK_C_INNER,
-                   BLOCK_C_OUTER, BLOCK_PART, C, CG, cdiv(CG, BLOCK_C_INNER),
-                   floor_quotient(4611686018427387904, cdiv(CG, BLOCK_C_INNER)) + 1, cdiv(C, CG), d_bias.stride[0],
-                   d_weight.stride[0], d_weight_sum_parts);
+                   BLOCK_C_OUTER, BLOCK_PART, C, CG, cdiv(CG, BLOCK_C_INNER), inverse_of(cdiv(CG, BLOCK_C_INNER)),
+                   cdiv(C, CG), d_bias.stride[0], d_weight.stride[0], d_weight_sum_parts);
     }
   }
 };

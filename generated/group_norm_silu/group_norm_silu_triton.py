@@ -101,24 +101,24 @@ def group_norm_silu_forward(
     n_inside = (n < N) | (BLOCK_N == 1)
     g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
     g_inside = (g < groups) | (groups % BLOCK_G == 0)
-    index = g * CG + j
-    test = index < C
+    c = g * CG + j
+    test = c < C
     mask = j_inside & s_inside & n_inside & g_inside & test
-    x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
     centre_sum = tl.sum(tl.sum(x, 3, keep_dims=True), 2, keep_dims=True)
     float_value = (CG * S).to(real)
     centre = divide(centre_sum, float_value)
     difference = x - centre
     scale_sum = tl.sum(tl.sum(tl.where(j_inside & s_inside, difference * difference, 0.0), 3, keep_dims=True), 2, keep_dims=True)
-    mask3 = n_inside & g_inside
-    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask3)
-    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask3)
-    weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & j_inside & g_inside & test, other=0).to(real)
-    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & j_inside & g_inside & test, other=0).to(real)
-    product3 = difference * libdevice.rsqrt(divide(scale_sum, float_value) + eps) * tl.where(weight_present, weight, 1.0)
-    total2 = product3 + bias
-    y = total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH)))
-    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + locate(s, S_sizes, y_strides)), y, mask=mask)
+    mask2 = n_inside & g_inside
+    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask2)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask2)
+    weight = tl.load(weight_ptr + c * weight_stride_0, mask=weight_present & j_inside & g_inside & test, other=0).to(real)
+    bias = tl.load(bias_ptr + c * bias_stride_0, mask=bias_present & j_inside & g_inside & test, other=0).to(real)
+    scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
+    z = difference * scale * tl.where(weight_present, weight, 1.0) + bias
+    y = z * (1.0 / (1.0 + maybe_rough_exp(-z, ROUGH)))
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + locate(s, S_sizes, y_strides)), y, mask=mask)
 
 
 @triton.jit
@@ -153,12 +153,12 @@ def group_norm_silu_forward_looped(
     for j_start in range(0, CG, BLOCK_J):
         j = j_start + tl.arange(0, BLOCK_J)[None, None, :, None]
         j_inside = (j < CG) | (CG % BLOCK_J == 0)
-        index = g_index + j
-        test = index < C
+        c = g_index + j
+        test = c < C
         for s_start in range(0, S, BLOCK_S):
             s = s_start + tl.arange(0, BLOCK_S)[None, None, None, :]
             mask = n_inside & g_inside & j_inside & ((s < S) | (BLOCK_S == 1)) & test
-            x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+            x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
             centre_sum_so_far += x
     centre_sum = tl.sum(tl.sum(centre_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
     scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
@@ -167,34 +167,34 @@ def group_norm_silu_forward_looped(
     for j_start2 in range(0, CG, BLOCK_J):
         j2 = j_start2 + tl.arange(0, BLOCK_J)[None, None, :, None]
         j_inside2 = (j2 < CG) | (CG % BLOCK_J == 0)
-        index2 = g_index + j2
-        test2 = index2 < C
+        c2 = g_index + j2
+        test2 = c2 < C
         for s_start2 in range(0, S, BLOCK_S):
             s2 = s_start2 + tl.arange(0, BLOCK_S)[None, None, None, :]
             s_inside2 = (s2 < S) | (BLOCK_S == 1)
-            x2 = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + locate(s2, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside2 & s_inside2 & test2, other=0).to(real)
+            x2 = tl.load(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + locate(s2, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside2 & s_inside2 & test2, other=0).to(real)
             difference = x2 - centre
             scale_sum_so_far = tl.where(j_inside2 & s_inside2, scale_sum_so_far + difference * difference, scale_sum_so_far)
     scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
-    mask4 = n_inside & g_inside
-    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask4)
-    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask4)
-    rsqrt_value = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
+    mask2 = n_inside & g_inside
+    tl.store(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, mask=mask2)
+    tl.store(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, mask=mask2)
+    scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
     for j_start3 in range(0, CG, BLOCK_J):
         j3 = j_start3 + tl.arange(0, BLOCK_J)[None, None, :, None]
         j_inside3 = (j3 < CG) | (CG % BLOCK_J == 0)
-        index3 = g_index + j3
-        test3 = index3 < C
-        weight = tl.load(weight_ptr + index3 * weight_stride_0, mask=weight_present & g_inside & j_inside3 & test3, other=0).to(real)
-        bias = tl.load(bias_ptr + index3 * bias_stride_0, mask=bias_present & g_inside & j_inside3 & test3, other=0).to(real)
+        c3 = g_index + j3
+        test3 = c3 < C
+        weight = tl.load(weight_ptr + c3 * weight_stride_0, mask=weight_present & g_inside & j_inside3 & test3, other=0).to(real)
+        bias = tl.load(bias_ptr + c3 * bias_stride_0, mask=bias_present & g_inside & j_inside3 & test3, other=0).to(real)
         weight_or_default = tl.where(weight_present, weight, 1.0)
         for s_start3 in range(0, S, BLOCK_S):
             s3 = s_start3 + tl.arange(0, BLOCK_S)[None, None, None, :]
-            mask5 = n_inside & g_inside & j_inside3 & ((s3 < S) | (BLOCK_S == 1)) & test3
-            x3 = tl.load(x_ptr + (n * x_stride_0 + index3 * x_stride_1 + locate(s3, S_sizes, x_strides)), mask=mask5, other=0).to(real)
-            total2 = (x3 - centre) * rsqrt_value * weight_or_default + bias
-            y = total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH)))
-            tl.store(y_ptr + (n * y_stride_0 + index3 * y_stride_1 + locate(s3, S_sizes, y_strides)), y, mask=mask5)
+            mask3 = n_inside & g_inside & j_inside3 & ((s3 < S) | (BLOCK_S == 1)) & test3
+            x3 = tl.load(x_ptr + (n * x_stride_0 + c3 * x_stride_1 + locate(s3, S_sizes, x_strides)), mask=mask3, other=0).to(real)
+            z = (x3 - centre) * scale * weight_or_default + bias
+            y = z * (1.0 / (1.0 + maybe_rough_exp(-z, ROUGH)))
+            tl.store(y_ptr + (n * y_stride_0 + c3 * y_stride_1 + locate(s3, S_sizes, y_strides)), y, mask=mask3)
 
 
 @triton.jit
@@ -216,14 +216,14 @@ def group_norm_silu_forward_centre_sum(
     n_inside = (n < N) | (BLOCK_N == 1)
     g_inside = (g < groups) | (groups % BLOCK_G == 0)
     centre_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
-    count2 = tl.cdiv(S, BLOCK_S)
+    count = tl.cdiv(S, BLOCK_S)
     g_index = g * CG
-    for tile in range(part, tl.cdiv(CG, BLOCK_J) * count2, parts):
-        j = tile // count2 * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
-        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
-        index = g_index + j
-        mask = n_inside & g_inside & ((j < CG) | (CG % BLOCK_J == 0)) & ((s < S) | (BLOCK_S == 1)) & (index < C)
-        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+    for tile in range(part, tl.cdiv(CG, BLOCK_J) * count, parts):
+        j = tile // count * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
+        s = tile % count * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        c = g_index + j
+        mask = n_inside & g_inside & ((j < CG) | (CG % BLOCK_J == 0)) & ((s < S) | (BLOCK_S == 1)) & (c < C)
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
         centre_sum_so_far += x
     centre_sum = tl.sum(tl.sum(centre_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
     tl.store(centre_sum_parts_ptr + (part * (N * groups) + n * groups + g), centre_sum, mask=n_inside & g_inside)
@@ -273,22 +273,22 @@ def group_norm_silu_forward_scale_sum(
     n_inside = (n < N) | (BLOCK_N == 1)
     g_inside = (g < groups) | (groups % BLOCK_G == 0)
     scale_sum_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S], real)
-    mask2 = n_inside & g_inside
-    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask2, other=0)
-    count2 = tl.cdiv(S, BLOCK_S)
+    mask = n_inside & g_inside
+    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask, other=0)
+    count = tl.cdiv(S, BLOCK_S)
     g_index = g * CG
     centre = divide(centre_sum, (CG * S).to(real))
-    for tile in range(part, tl.cdiv(CG, BLOCK_J) * count2, parts):
-        j = tile // count2 * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
+    for tile in range(part, tl.cdiv(CG, BLOCK_J) * count, parts):
+        j = tile // count * BLOCK_J + tl.arange(0, BLOCK_J)[None, None, :, None]
         j_inside = (j < CG) | (CG % BLOCK_J == 0)
-        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        s = tile % count * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
         s_inside = (s < S) | (BLOCK_S == 1)
-        index = g_index + j
-        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & s_inside & (index < C), other=0).to(real)
+        c = g_index + j
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_sizes, x_strides)), mask=n_inside & g_inside & j_inside & s_inside & (c < C), other=0).to(real)
         difference = x - centre
         scale_sum_so_far = tl.where(j_inside & s_inside, scale_sum_so_far + difference * difference, scale_sum_so_far)
     scale_sum = tl.sum(tl.sum(scale_sum_so_far, 3, keep_dims=True), 2, keep_dims=True)
-    tl.store(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask=mask2)
+    tl.store(scale_sum_parts_ptr + (part * (N * groups) + n * groups + g), scale_sum, mask=mask)
 
 
 @triton.jit
@@ -345,20 +345,21 @@ def group_norm_silu_forward_y(
     c_inner = program // s_tiles % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, :, None]
     c_inner_inside = (c_inner < CG) | (CG % BLOCK_C_INNER == 0)
     s = program % s_tiles * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
-    index = c_outer * CG + c_inner
-    test = index < C
-    mask2 = n_inside & c_outer_inside & (c_outer < groups)
-    mask = n_inside & c_outer_inside & c_inner_inside & ((s < S) | (BLOCK_S == 1)) & test
-    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask2, other=0)
-    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask2, other=0)
-    weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
-    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
-    x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+    c = c_outer * CG + c_inner
+    test = c < C
+    mask = n_inside & c_outer_inside & (c_outer < groups)
+    mask2 = n_inside & c_outer_inside & c_inner_inside & ((s < S) | (BLOCK_S == 1)) & test
+    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask, other=0)
+    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask, other=0)
+    weight = tl.load(weight_ptr + c * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    bias = tl.load(bias_ptr + c * bias_stride_0, mask=bias_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask2, other=0).to(real)
     float_value = (CG * S).to(real)
     centre = divide(centre_sum, float_value)
-    product2 = (x - centre) * libdevice.rsqrt(divide(scale_sum, float_value) + eps) * tl.where(weight_present, weight, 1.0)
-    total2 = product2 + bias
-    tl.store(y_ptr + (n * y_stride_0 + index * y_stride_1 + locate(s, S_sizes, y_strides)), total2 * (1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))), mask=mask)
+    scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
+    z = (x - centre) * scale * tl.where(weight_present, weight, 1.0) + bias
+    y = z * (1.0 / (1.0 + maybe_rough_exp(-z, ROUGH)))
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + locate(s, S_sizes, y_strides)), y, mask=mask2)
 
 
 @triton.jit
@@ -399,47 +400,47 @@ def group_norm_silu_backward_d_scale(
     d_scale_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
     d_centre_sum2_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
     d_centre_sum3_so_far = tl.zeros([BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S], real)
-    mask2 = n_inside & g_inside
-    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask2, other=0)
-    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), mask=mask2, other=0)
-    count2 = tl.cdiv(S, BLOCK_S)
+    mask = n_inside & g_inside
+    centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), mask=mask, other=0)
+    scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), mask=mask, other=0)
+    count = tl.cdiv(S, BLOCK_S)
     float_value = (CG * S).to(real)
     g_index = g * CG
     centre = divide(centre_sum, float_value)
     scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
-    for tile in range(part, tl.cdiv(CG, BLOCK_C) * count2, parts):
-        c = tile // count2 * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None]
+    for tile in range(part, tl.cdiv(CG, BLOCK_C) * count, parts):
+        c = tile // count * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None]
         c_inside = (c < CG) | (CG % BLOCK_C == 0)
-        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        s = tile % count * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
         s_inside = (s < S) | (BLOCK_S == 1)
-        index = g_index + c
-        test = index < C
-        mask = n_inside & g_inside & c_inside & s_inside & test
-        weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & g_inside & c_inside & test, other=0).to(real)
-        bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & g_inside & c_inside & test, other=0).to(real)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + locate(s, S_sizes, d_y_strides)), mask=mask, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+        c2 = g_index + c
+        test = c2 < C
+        mask2 = n_inside & g_inside & c_inside & s_inside & test
+        weight = tl.load(weight_ptr + c2 * weight_stride_0, mask=weight_present & g_inside & c_inside & test, other=0).to(real)
+        bias = tl.load(bias_ptr + c2 * bias_stride_0, mask=bias_present & g_inside & c_inside & test, other=0).to(real)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2 * d_y_stride_1 + locate(s, S_sizes, d_y_strides)), mask=mask2, other=0).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask2, other=0).to(real)
         weight_or_default = tl.where(weight_present, weight, 1.0)
-        mask5 = c_inside & s_inside & test
+        mask3 = c_inside & s_inside & test
         difference = x - centre
-        total2 = difference * scale * weight_or_default + bias
-        quotient2 = 1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))
-        d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-        product7 = d_z * weight_or_default
-        d_scale_so_far = tl.where(mask5, d_scale_so_far + product7 * difference, d_scale_so_far)
-        d_centre_sum2_so_far += tl.where(mask5, -(product7 * scale), 0.0)
+        z = difference * scale * weight_or_default + bias
+        quotient = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
+        d_z = d_y * quotient + d_y * z * (quotient * (1.0 - quotient))
+        product = d_z * weight_or_default
+        d_scale_so_far = tl.where(mask3, d_scale_so_far + product * difference, d_scale_so_far)
+        d_centre_sum2_so_far += tl.where(mask3, -(product * scale), 0.0)
         d_centre_sum3_so_far += tl.where(c_inside & s_inside, difference, 0.0)
     d_scale = tl.sum(tl.sum(d_scale_so_far, 3, keep_dims=True), 2, keep_dims=True)
     d_centre_sum2 = tl.sum(tl.sum(d_centre_sum2_so_far, 3, keep_dims=True), 2, keep_dims=True)
     d_centre_sum3 = tl.sum(tl.sum(d_centre_sum3_so_far, 3, keep_dims=True), 2, keep_dims=True)
-    mask7 = (parts > 1) & n_inside & g_inside
-    tl.store(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask=mask7)
-    tl.store(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask=mask7)
-    tl.store(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask=mask7)
-    mask8 = (parts == 1) & n_inside & g_inside
-    tl.store(d_scale_ptr + (n * groups + g), d_scale, mask=mask8)
-    tl.store(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask=mask8)
-    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask=mask8)
+    mask4 = (parts > 1) & n_inside & g_inside
+    tl.store(d_scale_parts_ptr + (part * (N * groups) + n * groups + g), d_scale, mask=mask4)
+    tl.store(d_centre_sum2_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum2, mask=mask4)
+    tl.store(d_centre_sum3_parts_ptr + (part * (N * groups) + n * groups + g), d_centre_sum3, mask=mask4)
+    mask5 = (parts == 1) & n_inside & g_inside
+    tl.store(d_scale_ptr + (n * groups + g), d_scale, mask=mask5)
+    tl.store(d_centre_sum2_ptr + (n * groups + g), d_centre_sum2, mask=mask5)
+    tl.store(d_centre_sum3_ptr + (n * groups + g), d_centre_sum3, mask=mask5)
 
 
 @triton.jit
@@ -524,53 +525,54 @@ def group_norm_silu_backward_d_weight_sum(
     c_inner_inside = (c_inner < CG) | (CG % BLOCK_C_INNER == 0)
     d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S], real)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S], real)
-    index = c_outer * CG + c_inner
-    test = index < C
-    weight = tl.load(weight_ptr + index * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
-    bias = tl.load(bias_ptr + index * bias_stride_0, mask=bias_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
-    count3 = tl.cdiv(S, BLOCK_S)
+    c = c_outer * CG + c_inner
+    test = c < C
+    weight = tl.load(weight_ptr + c * weight_stride_0, mask=weight_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    bias = tl.load(bias_ptr + c * bias_stride_0, mask=bias_present & c_outer_inside & c_inner_inside & test, other=0).to(real)
+    count2 = tl.cdiv(S, BLOCK_S)
     float_value = (CG * S).to(real)
-    test5 = S > 0
+    test2 = S > 0
     c_outer_test = c_outer < groups
     weight_or_default = tl.where(weight_present, weight, 1.0)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count3, parts):
-        n = tile // count3 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
+        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        s = tile % count3 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
+        s = tile % count2 * BLOCK_S + tl.arange(0, BLOCK_S)[None, None, None, :]
         s_inside = (s < S) | (BLOCK_S == 1)
-        mask2 = c_outer_inside & n_inside & c_outer_test
-        mask = c_outer_inside & c_inner_inside & n_inside & s_inside & test
-        centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask2, other=0)
-        scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask2, other=0)
-        d_scale = tl.load(d_scale_ptr + (n * groups + c_outer), mask=mask2, other=0)
-        d_centre_sum2 = tl.load(d_centre_sum2_ptr + (n * groups + c_outer), mask=mask2, other=0)
-        d_centre_sum3 = tl.load(d_centre_sum3_ptr + (n * groups + c_outer), mask=mask2, other=0)
-        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index * d_y_stride_1 + locate(s, S_sizes, d_y_strides)), mask=mask, other=0).to(real)
-        x = tl.load(x_ptr + (n * x_stride_0 + index * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask, other=0).to(real)
+        mask = c_outer_inside & n_inside & c_outer_test
+        mask2 = c_outer_inside & c_inner_inside & n_inside & s_inside & test
+        centre_sum = tl.load(centre_sum_ptr + (n * centre_sum_stride_0 + c_outer * centre_sum_stride_1), mask=mask, other=0)
+        scale_sum = tl.load(scale_sum_ptr + (n * scale_sum_stride_0 + c_outer * scale_sum_stride_1), mask=mask, other=0)
+        d_scale = tl.load(d_scale_ptr + (n * groups + c_outer), mask=mask, other=0)
+        d_centre_sum2 = tl.load(d_centre_sum2_ptr + (n * groups + c_outer), mask=mask, other=0)
+        d_centre_sum3 = tl.load(d_centre_sum3_ptr + (n * groups + c_outer), mask=mask, other=0)
+        d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + locate(s, S_sizes, d_y_strides)), mask=mask2, other=0).to(real)
+        x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + locate(s, S_sizes, x_strides)), mask=mask2, other=0).to(real)
         centre = divide(centre_sum, float_value)
         scale = libdevice.rsqrt(divide(scale_sum, float_value) + eps)
         d_scale_sum = tl.where(d_scale != 0.0, divide(-0.5 * d_scale * scale * scale * scale, float_value), 0.0)
         test3 = d_scale_sum != 0.0
-        d_centre = d_centre_sum2 + tl.where(test3 & test5, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
-        test7 = d_centre != 0.0
-        quotient4 = divide(d_centre, float_value)
+        d_centre = d_centre_sum2 + tl.where(test3 & test2, -(d_scale_sum * 2.0 * d_centre_sum3), 0.0)
+        test4 = d_centre != 0.0
+        quotient = divide(d_centre, float_value)
+        d_centre_sum = tl.where(test4, quotient, 0.0)
         difference = x - centre
-        total2 = difference * scale * weight_or_default + bias
-        quotient2 = 1.0 / (1.0 + maybe_rough_exp(-total2, ROUGH))
-        d_z = d_y * quotient2 + d_y * total2 * (quotient2 * (1.0 - quotient2))
-        total4 = d_z * weight_or_default * scale + tl.where(c_outer_test & test3, d_scale_sum * (2.0 * difference), 0.0)
-        tl.store(d_x_ptr + (n * d_x_stride_0 + index * d_x_stride_1 + locate(s, S_sizes, d_x_strides)), total4 + tl.where(c_outer_test & (tl.where(test7, quotient4, 0.0) != 0.0) & test7, quotient4, 0.0), mask=d_x_present & c_outer_inside & c_inner_inside & n_inside & s_inside & test)
-        mask6 = n_inside & s_inside
-        d_weight_so_far = tl.where(mask6, d_weight_so_far + d_z * difference * scale, d_weight_so_far)
-        d_bias_so_far += tl.where(mask6, d_z, 0.0)
+        z = difference * scale * weight_or_default + bias
+        quotient2 = 1.0 / (1.0 + maybe_rough_exp(-z, ROUGH))
+        d_z = d_y * quotient2 + d_y * z * (quotient2 * (1.0 - quotient2))
+        total = d_z * weight_or_default * scale + tl.where(c_outer_test & test3, d_scale_sum * (2.0 * difference), 0.0)
+        tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + locate(s, S_sizes, d_x_strides)), total + tl.where(c_outer_test & (d_centre_sum != 0.0) & test4, quotient, 0.0), mask=d_x_present & c_outer_inside & c_inner_inside & n_inside & s_inside & test)
+        mask3 = n_inside & s_inside
+        d_weight_so_far = tl.where(mask3, d_weight_so_far + d_z * difference * scale, d_weight_so_far)
+        d_bias_so_far += tl.where(mask3, d_z, 0.0)
     d_weight = tl.sum(tl.sum(d_weight_so_far, 3, keep_dims=True), 0, keep_dims=True)
     d_bias = tl.sum(tl.sum(d_bias_so_far, 3, keep_dims=True), 0, keep_dims=True)
-    mask7 = (parts > 1) & c_outer_inside & c_inner_inside
-    tl.store(d_weight_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), d_weight, mask=mask7)
-    tl.store(d_bias_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), d_bias, mask=mask7)
-    test12 = parts == 1
-    tl.store(d_weight_ptr + index * d_weight_stride_0, d_weight, mask=d_weight_present & test12 & c_outer_inside & c_inner_inside & test)
-    tl.store(d_bias_ptr + index * d_bias_stride_0, d_bias, mask=d_bias_present & test12 & c_outer_inside & c_inner_inside & test)
+    mask4 = (parts > 1) & c_outer_inside & c_inner_inside
+    tl.store(d_weight_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), d_weight, mask=mask4)
+    tl.store(d_bias_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), d_bias, mask=mask4)
+    test5 = parts == 1
+    tl.store(d_weight_ptr + c * d_weight_stride_0, d_weight, mask=d_weight_present & test5 & c_outer_inside & c_inner_inside & test)
+    tl.store(d_bias_ptr + c * d_bias_stride_0, d_bias, mask=d_bias_present & test5 & c_outer_inside & c_inner_inside & test)
 
 
 @triton.jit
@@ -599,10 +601,10 @@ def group_norm_silu_backward_d_weight_sum_finish(
         d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * (count * CG) + c_outer * CG + c_inner), mask=mask, other=0)
         d_bias_so_far += d_bias_sum_parts
     d_weight, d_bias = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
-    index = c_outer * CG + c_inner
-    test = index < C
-    tl.store(d_weight_ptr + index * d_weight_stride_0, d_weight, mask=d_weight_present & c_outer_inside & c_inner_inside & test)
-    tl.store(d_bias_ptr + index * d_bias_stride_0, d_bias, mask=d_bias_present & c_outer_inside & c_inner_inside & test)
+    c = c_outer * CG + c_inner
+    test = c < C
+    tl.store(d_weight_ptr + c * d_weight_stride_0, d_weight, mask=d_weight_present & c_outer_inside & c_inner_inside & test)
+    tl.store(d_bias_ptr + c * d_bias_stride_0, d_bias, mask=d_bias_present & c_outer_inside & c_inner_inside & test)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -621,6 +623,108 @@ def check_params(params):
     return {"groups": groups, "eps": eps}
 
 
+def centre_sum_tiles(card, vector, S, CG, N, groups):
+    width = power_above(S)
+    count = power_above(CG) * width
+    test = count <= 32768 and (count <= 2048 or count * 2 <= CG * S * 3)
+    count2 = max(min(count // 512, 32), 4)
+    blocks = fill(count2 * 256 // count, N, groups)
+    BLOCK_N = blocks[0] if test else 1
+    BLOCK_G = blocks[1] if test else 1
+    count3 = 4 if count <= 32768 else 32
+    elements = count3 * (8 if count <= 32768 else vector) * 32
+    blocks2 = fill(elements, CG, S)
+    BLOCK_J = power_above(CG) if test else blocks2[0]
+    BLOCK_S = width if test else blocks2[1]
+    warps = min(count2 if test else count3, card.most_warps)
+    return BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps
+
+
+def centre_sum_tiles2(card, vector, S, N, groups, CG):
+    width = power_above(S)
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= card.multiprocessors * 128
+    blocks = fill(32, N, groups)
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    per_thread = max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
+    blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_J = 1 if is_short else blocks2[2] if fits else blocks3[2]
+    BLOCK_S = 16 if is_short else width if fits else blocks3[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    programs = card.multiprocessors * max(32 // chosen_warps, 2)
+    return BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs
+
+
+def finish_tiles(card, parts, vector, N, groups):
+    run = max(vector, 2)
+    is_roomy = N * groups >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(N * groups // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_N, BLOCK_G = fill(512 if is_short else min(across, power_below(fewer)), N, groups)
+    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_N, BLOCK_G, BLOCK_PART
+
+
+def d_scale_tiles(card, vector, S, N, groups, CG):
+    width = power_above(S)
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= card.multiprocessors * 128
+    blocks = fill(32, N, groups)
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * groups * CG * S
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, N, groups, CG, S)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_C = 1 if is_short else blocks2[2] if fits else blocks3[2]
+    BLOCK_S = 16 if is_short else width if fits else blocks3[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
+    turns = cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs
+
+
+def d_weight_sum_tiles(card, vector, S, c_outer_count, CG, N):
+    width = power_above(S)
+    is_short = vector <= 2 and width > 16 and width <= 128 and c_outer_count * CG >= card.multiprocessors * 128
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = N * c_outer_count * CG * S
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, c_outer_count, CG, N)
+    blocks2 = fill(max(vector, 4) * 128, c_outer_count, CG, N, S)
+    BLOCK_N = 1 if is_short else blocks[2] if fits else blocks2[2]
+    blocks3 = fill(32, c_outer_count, CG)
+    BLOCK_C_OUTER = blocks3[0] if is_short else blocks[0] if fits else blocks2[0]
+    BLOCK_C_INNER = blocks3[1] if is_short else blocks[1] if fits else blocks2[1]
+    BLOCK_S = 16 if is_short else width if fits else blocks2[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 4
+    warps = min(chosen_warps, card.most_warps)
+    turns = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
+    tiles = cdiv(c_outer_count, BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)
+    is_shared = (
+        (total >= 1048576 and turns > 1) or ((tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16)
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S, warps, programs
+
+
 def plan_forward(call):
     CG, N, groups, x, y, bias, weight, eps, C, centre_sum, scale_sum, S_shape = call[
         "CG N groups x y bias weight eps C centre_sum scale_sum *S"
@@ -630,20 +734,8 @@ def plan_forward(call):
     if not (CG * S > 131072 and N * groups * 11 < call.card.multiprocessors * 8):
         INDEX = "int32" if max(call.reach, CG * groups + CG, CG * S) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
-        width = power_above(S)
-        count = power_above(CG) * width
-        test = count <= 32768 and (count <= 2048 or count * 2 <= CG * S * 3)
-        count2 = max(min(count // 512, 32), 4)
-        blocks = fill(count2 * 256 // count, N, groups)
-        BLOCK_N = blocks[0] if test else 1
-        BLOCK_G = blocks[1] if test else 1
-        count3 = 4 if count <= 32768 else 32
         vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
-        elements = count3 * (8 if count <= 32768 else vector) * 32
-        blocks2 = fill(elements, CG, S)
-        BLOCK_J = power_above(CG) if test else blocks2[0]
-        BLOCK_S = width if test else blocks2[1]
-        warps = min(count2 if test else count3, call.card.most_warps)
+        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps = centre_sum_tiles(call.card, vector, S, CG, N, groups)
         if CG <= BLOCK_J and BLOCK_S >= S:
             call.launch(
                 group_norm_silu_forward, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
@@ -666,41 +758,18 @@ def plan_forward(call):
         INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-        width = power_above(S)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
-        blocks = fill(32, N, groups)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        per_thread = max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
-        blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-        BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-        BLOCK_J = 1 if is_short else blocks2[2] if fits else blocks3[2]
-        BLOCK_S = 16 if is_short else width if fits else blocks3[3]
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count, 2)
-        centre_sum_parts = (
-            max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
-            1), 1)), 1)
-        )
+        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs = centre_sum_tiles2(call.card, vector, S, N, groups, CG)
+        tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
+        centre_sum_parts = max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("centre_sum_parts", centre_sum_parts * N * groups, call.wide)
         call.launch(
-            group_norm_silu_forward_centre_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * centre_sum_parts,
-            "x centre_sum_parts", N, S, centre_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G,
-            BLOCK_J, BLOCK_N, BLOCK_S, C, CG, groups, VECTOR, INDEX, call.wide, num_warps=warps,
+            group_norm_silu_forward_centre_sum, tiles * centre_sum_parts, "x centre_sum_parts", N, S, centre_sum_parts,
+            x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, groups, VECTOR,
+            INDEX, call.wide, num_warps=warps,
         )
         VECTOR = math.gcd(8, groups, centre_sum.strides[0])
-        count = max(min(VECTOR, 4), 2)
-        test = N * groups >= call.card.multiprocessors * (count * 128) * 4
-        is_short = centre_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if centre_sum_parts >= 128 and (centre_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
-        BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), N, groups)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
-        BLOCK_PART = fit(centre_sum_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_G, BLOCK_PART = finish_tiles(call.card, centre_sum_parts, vector, N, groups)
         call.launch(
             group_norm_silu_forward_centre_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "centre_sum centre_sum_parts", N, centre_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, centre_sum.strides[0],
@@ -708,52 +777,29 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-        width = power_above(S)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
-        blocks = fill(32, N, groups)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        per_thread = max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
-        blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-        BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-        BLOCK_J = 1 if is_short else blocks2[2] if fits else blocks3[2]
-        BLOCK_S = 16 if is_short else width if fits else blocks3[3]
-        count = 2 if is_short else row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count, 2)
-        scale_sum_parts = (
-            max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
-            1), 1)), 1)
-        )
+        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs = centre_sum_tiles2(call.card, vector, S, N, groups, CG)
+        tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
+        scale_sum_parts = max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("scale_sum_parts", scale_sum_parts * N * groups, call.wide)
         call.launch(
-            group_norm_silu_forward_scale_sum, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * scale_sum_parts,
-            "x centre_sum scale_sum_parts", N, S, scale_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides,
-            BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups, VECTOR,
-            INDEX, call.wide, num_warps=warps,
+            group_norm_silu_forward_scale_sum, tiles * scale_sum_parts, "x centre_sum scale_sum_parts", N, S,
+            scale_sum_parts, x.strides[0], x.strides[1], S_sizes, x_strides, BLOCK_G, BLOCK_J, BLOCK_N, BLOCK_S, C, CG,
+            centre_sum.strides[0], centre_sum.strides[1], groups, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         VECTOR = math.gcd(8, groups, scale_sum.strides[0])
-        count = max(min(VECTOR, 4), 2)
-        test = N * groups >= call.card.multiprocessors * (count * 128) * 4
-        is_short = scale_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), N, groups)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
-        BLOCK_PART = fit(scale_sum_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_G, BLOCK_PART = finish_tiles(call.card, scale_sum_parts, vector, N, groups)
         call.launch(
             group_norm_silu_forward_scale_sum_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "scale_sum scale_sum_parts", N, scale_sum_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, scale_sum.strides[0],
             scale_sum.strides[1], INDEX, call.wide,
         )
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
+        c_outer_count = cdiv(C, CG)
         vector = min(VECTOR, 16 // itemsize(y)) if y_strides[-1] == 1 else 1
         factor = 1 if vector != 4 else 2 if vector > 1 else 4
         elements = vector * max(factor, 512 // (vector * 128)) * 128
-        blocks = fill(elements, N, cdiv(C, CG), CG, S)
+        blocks = fill(elements, N, c_outer_count, CG, S)
         BLOCK_N = blocks[0]
         BLOCK_C_OUTER = blocks[1]
         BLOCK_S = blocks[3]
@@ -762,7 +808,7 @@ def plan_forward(call):
         BLOCK_C_INNER = blocks[2] * c_inner_factor
         call.launch(
             group_norm_silu_forward_y,
-            cdiv(N, BLOCK_N) * cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * cdiv(S, BLOCK_S),
+            cdiv(N, BLOCK_N) * cdiv(c_outer_count, BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * cdiv(S, BLOCK_S),
             "x weight bias y centre_sum scale_sum eps", N, S, bias.strides[0], weight.strides[0], x.strides[0],
             x.strides[1], y.strides[0], y.strides[1], eps, S_sizes, x_strides, y_strides, bias.present,
             ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
@@ -782,35 +828,11 @@ def plan_backward(call):
     INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
     VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y_strides[-1] == 1 else 1
-    width = power_above(S)
-    is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= call.card.multiprocessors * 128
-    blocks = fill(32, N, groups)
-    fits = width <= 2048
-    row_warps = max(min(width // 512, 32), 4)
-    count = N * groups * CG * S
-    per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
-    elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, N, groups, CG, S)
-    BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-    BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-    BLOCK_C = 1 if is_short else blocks2[2] if fits else blocks3[2]
-    BLOCK_S = 16 if is_short else width if fits else blocks3[3]
-    count2 = 2 if is_short else row_warps if fits else 8
-    warps = min(count2, call.card.most_warps)
-    count3 = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
-    count4 = cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S)
-    is_shared = (
-        (count3 * min(count2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2, 8) < call.card.multiprocessors
-        * 16 and count4 > 64)) and count4 > 16
-    )
-    programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
+    BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs = d_scale_tiles(call.card, vector, S, N, groups, CG)
     if found := tuned(TUNED_BACKWARD_D_SCALE, (call.card.name, itemsize(x), C, groups), (N, S)):
         BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs = found
-    d_scale_parts = (
-        max(min(cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S), max(programs // max(cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G), 1),
-        1)), 1)
-    )
+    tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
+    d_scale_parts = max(min(cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S), max(programs // max(tiles, 1), 1)), 1)
     if d_scale_parts > 1:
         call.allocate("d_scale_parts", d_scale_parts * N * groups, call.wide)
         call.allocate("d_centre_sum2_parts", d_scale_parts * N * groups, call.wide)
@@ -819,93 +841,57 @@ def plan_backward(call):
     call.allocate("d_centre_sum2", N * groups, call.wide)
     call.allocate("d_centre_sum3", N * groups, call.wide)
     call.launch(
-        group_norm_silu_backward_d_scale, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G) * d_scale_parts,
+        group_norm_silu_backward_d_scale, tiles * d_scale_parts,
         "x weight bias d_y centre_sum scale_sum d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts eps",
         N, S, bias.strides[0], known(d_y.strides[0]), known(d_y.strides[1]), d_scale_parts, weight.strides[0],
         x.strides[0], x.strides[1], eps, S_sizes, known(d_y_strides), x_strides, bias.present, ("eps" in call.views),
         weight.present, BLOCK_C, BLOCK_G, BLOCK_N, BLOCK_S, C, CG, centre_sum.strides[0], centre_sum.strides[1], groups,
-        scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
-        num_warps=warps,
+        scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+        and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2)
+        and (not d_bias.present or itemsize(d_bias) <= 2), num_warps=warps,
     )
     if d_scale_parts > 1:
         VECTOR = math.gcd(8, groups)
-        count = max(min(VECTOR, 4), 2)
-        test = N * groups >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_scale_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(N * groups // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_N, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), N, groups)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_G)
-        BLOCK_PART = fit(d_scale_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_G, BLOCK_PART = finish_tiles(call.card, d_scale_parts, vector, N, groups)
         call.launch(
             group_norm_silu_backward_d_scale_finish, cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G),
             "d_scale d_centre_sum2 d_centre_sum3 d_scale_parts d_centre_sum2_parts d_centre_sum3_parts", N,
             d_scale_parts, BLOCK_G, BLOCK_N, BLOCK_PART, groups, INDEX, call.wide,
         )
     VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1], d_x.strides[0], d_x.strides[1])
+    c_outer_count = cdiv(C, CG)
     vector = min(VECTOR, 16 // itemsize(d_x)) if d_x_strides[-1] == 1 else 1
-    width = power_above(S)
-    is_short = vector <= 2 and width > 16 and width <= 128 and cdiv(C, CG) * CG >= call.card.multiprocessors * 128
-    fits = width <= 2048
-    row_warps = max(min(width // 512, 32), 4)
-    count = N * cdiv(C, CG) * CG * S
-    per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, cdiv(C, CG), CG, N)
-    blocks2 = fill(max(vector, 4) * 128, cdiv(C, CG), CG, N, S)
-    BLOCK_N = 1 if is_short else blocks[2] if fits else blocks2[2]
-    blocks3 = fill(32, cdiv(C, CG), CG)
-    BLOCK_C_OUTER = blocks3[0] if is_short else blocks[0] if fits else blocks2[0]
-    BLOCK_C_INNER = blocks3[1] if is_short else blocks[1] if fits else blocks2[1]
-    BLOCK_S = 16 if is_short else width if fits else blocks2[3]
-    count2 = 2 if is_short else row_warps if fits else 4
-    warps = min(count2, call.card.most_warps)
-    count3 = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
-    count4 = cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)
-    is_shared = (
-        (count >= 1048576 and count3 > 1) or ((count4 * min(count2, 4) < call.card.multiprocessors * 8 or (count4 *
-        min(count2, 8) < call.card.multiprocessors * 16 and count3 > 64)) and count3 > 16)
+    BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S, warps, programs = d_weight_sum_tiles(
+        call.card, vector, S, c_outer_count, CG, N,
     )
-    programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
     if found := tuned(TUNED_BACKWARD_D_WEIGHT_SUM, (call.card.name, itemsize(x), C, groups), (N, S)):
         BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S, warps, programs = found
-    d_weight_sum_parts = (
-        max(min(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), max(floordiv(programs, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG,
-        BLOCK_C_INNER)), 1)), 1)
-    )
+    tiles = cdiv(c_outer_count, BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)
+    d_weight_sum_parts = max(min(cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S), max(floordiv(programs, tiles), 1)), 1)
     if d_weight_sum_parts > 1:
-        call.allocate("d_weight_sum_parts", d_weight_sum_parts * cdiv(C, CG) * CG, call.wide)
-        call.allocate("d_bias_sum_parts", d_weight_sum_parts * cdiv(C, CG) * CG, call.wide)
+        call.allocate("d_weight_sum_parts", d_weight_sum_parts * c_outer_count * CG, call.wide)
+        call.allocate("d_bias_sum_parts", d_weight_sum_parts * c_outer_count * CG, call.wide)
     call.launch(
-        group_norm_silu_backward_d_weight_sum,
-        cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER) * d_weight_sum_parts,
+        group_norm_silu_backward_d_weight_sum, tiles * d_weight_sum_parts,
         "x weight bias d_y centre_sum scale_sum d_x d_weight d_bias d_scale d_centre_sum2 d_centre_sum3 d_weight_sum_parts d_bias_sum_parts eps",
         N, S, bias.strides[0], d_bias.strides[0], d_weight.strides[0], d_x.strides[0], d_x.strides[1],
         known(d_y.strides[0]), known(d_y.strides[1]), d_weight_sum_parts, weight.strides[0], x.strides[0], x.strides[1],
         eps, S_sizes, d_x_strides, known(d_y_strides), x_strides, bias.present, d_bias.present, d_weight.present,
         d_x.present, ("eps" in call.views), weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_N, BLOCK_S, C, CG,
         centre_sum.strides[0], centre_sum.strides[1], groups, scale_sum.strides[0], scale_sum.strides[1], VECTOR, INDEX,
-        call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
+        call.wide, call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2)
+        and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
         num_warps=warps,
     )
     if d_weight_sum_parts > 1:
         VECTOR = math.gcd(8, CG, C)
-        count = cdiv(C, CG) * CG
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = d_weight_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = (
-            count2 * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count2 * 32) else wide
+        vector = min(VECTOR, 4)
+        BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_PART = finish_tiles(
+            call.card, d_weight_sum_parts, vector, c_outer_count, CG,
         )
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_C_OUTER, BLOCK_C_INNER = fill(512 if is_short else min(wide2, power_below(fewer)), cdiv(C, CG), CG)
-        elements = 1 if is_short else 1024 // (BLOCK_C_OUTER * BLOCK_C_INNER)
-        BLOCK_PART = fit(d_weight_sum_parts, elements)
         call.launch(
-            group_norm_silu_backward_d_weight_sum_finish, cdiv(cdiv(C, CG), BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
+            group_norm_silu_backward_d_weight_sum_finish, cdiv(c_outer_count, BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER),
             "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", d_bias.strides[0], d_weight.strides[0],
             d_weight_sum_parts, d_bias.present, d_weight.present, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_PART, C, CG,
             INDEX, call.wide,
@@ -1375,7 +1361,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "75858cc0eaad",
+    "ff1207435a68",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

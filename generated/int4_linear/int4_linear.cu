@@ -706,8 +706,8 @@ __global__ void __launch_bounds__(128, 4) int4_linear_forward_rows16_y_sum(
   const int b = b_start + b_lane * 2;
   const int part = program % by_parts;
   float y_sum_so_far[2][4] = {};
-  const int K_count3 = K >> 1;
-  const int K_count4 = K >> 7;
+  const int K_count = K >> 1;
+  const int K_count2 = K >> 7;
   Pipeline<Half, 64, 16, 128, true, true, 4, 1, 2, true> tiles;
   for (int tile = part; tile < ((K + 127) >> 7) + parts * tiles.ahead; tile += parts) {
     tiles.begin(y_sum_so_far);
@@ -715,28 +715,28 @@ __global__ void __launch_bounds__(128, 4) int4_linear_forward_rows16_y_sum(
       const int k_start = tile * 128;
       const int k_left = k_start + k_left_lane * 8;
       const int k_right = k_start + k_right_lane * 8;
-      bool mask2[8][8];
+      bool mask[8][8];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
         #pragma unroll
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
-          mask2[n_left_slot][k_left_slot] = n_left + n_left_slot * 8 < N && ((k_left + k_left_slot) >> 7) < K_count4;
+          mask[n_left_slot][k_left_slot] = n_left + n_left_slot * 8 < N && ((k_left + k_left_slot) >> 7) < K_count2;
         }
       }
       int packed[8][4];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
-        load<4>(&packed[n_left_slot][0], packed_ptr + ((n_left + n_left_slot * 8) * K_count3 + (k_left >> 1)), n_left + n_left_slot * 8 < N && (k_left >> 1) < K_count3);
+        load<4>(&packed[n_left_slot][0], packed_ptr + ((n_left + n_left_slot * 8) * K_count + (k_left >> 1)), n_left + n_left_slot * 8 < N && (k_left >> 1) < K_count);
       }
       float zero[8][1];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
-        load_halves<1>(&zero[n_left_slot][0], zero_ptr + ((n_left + n_left_slot * 8) * K_count4 + (k_left >> 7)), mask2[n_left_slot][0]);
+        load_halves<1>(&zero[n_left_slot][0], zero_ptr + ((n_left + n_left_slot * 8) * K_count2 + (k_left >> 7)), mask[n_left_slot][0]);
       }
       float scale[8][1];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 8; ++n_left_slot) {
-        load_halves<1>(&scale[n_left_slot][0], scale_ptr + ((n_left + n_left_slot * 8) * K_count4 + (k_left >> 7)), mask2[n_left_slot][0]);
+        load_halves<1>(&scale[n_left_slot][0], scale_ptr + ((n_left + n_left_slot * 8) * K_count2 + (k_left >> 7)), mask[n_left_slot][0]);
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
@@ -810,10 +810,10 @@ __global__ void __launch_bounds__(256) int4_linear_forward_factor_packed(
   const Index n = program / by_k_tiles * BLOCK_N + n_lane;
   const bool n_inside = n < N;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
-  bool mask2[8];
+  bool mask[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask2[k_slot] = n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group < count;
+    mask[k_slot] = n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group < count;
   }
   Index packed[8];
   #pragma unroll
@@ -823,12 +823,12 @@ __global__ void __launch_bounds__(256) int4_linear_forward_factor_packed(
   real zero[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    load_data<1>(&zero[k_slot], zero_ptr + (n * zero_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * zero_stride_1), mask2[k_slot]);
+    load_data<1>(&zero[k_slot], zero_ptr + (n * zero_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * zero_stride_1), mask[k_slot]);
   }
   real scale[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    load_data<1>(&scale[k_slot], scale_ptr + (n * scale_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * scale_stride_1), mask2[k_slot]);
+    load_data<1>(&scale[k_slot], scale_ptr + (n * scale_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * scale_stride_1), mask[k_slot]);
   }
   real weight[8];
   #pragma unroll
@@ -978,10 +978,10 @@ __global__ void __launch_bounds__(256) int4_linear_forward_y_sum(
   const Index x_offset = find<Index>(b, B_sizes, x_strides);
   for (Index tile = part; tile < count; tile += parts) {
     const Index k = tile * BLOCK_K + k_lane * VECTOR;
-    bool mask3[8];
+    bool mask[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask3[k_slot] = n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group < count2;
+      mask[k_slot] = n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group < count2;
     }
     real x[8];
     #pragma unroll
@@ -996,12 +996,12 @@ __global__ void __launch_bounds__(256) int4_linear_forward_y_sum(
     real zero[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load_data<1>(&zero[k_slot], zero_ptr + (n * zero_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * zero_stride_1), mask3[k_slot]);
+      load_data<1>(&zero[k_slot], zero_ptr + (n * zero_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * zero_stride_1), mask[k_slot]);
     }
     real scale[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      load_data<1>(&scale[k_slot], scale_ptr + (n * scale_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * scale_stride_1), mask3[k_slot]);
+      load_data<1>(&scale[k_slot], scale_ptr + (n * scale_stride_0 + (k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR)) / by_group * scale_stride_1), mask[k_slot]);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
@@ -1092,18 +1092,18 @@ __global__ void __launch_bounds__(128, 4) int4_linear_backward_rows16_d_x_sum(
   const int b_right = b_start + b_right_lane;
   const int b = b_start + b_lane * 2;
   const int part = program % by_parts;
-  const int K_count2 = (K + 1) >> 1;
-  const int K_count3 = K_count2 * 2;
-  const bool m_left_inside = m_left < K_count3;
+  const int K_count = (K + 1) >> 1;
+  const int K_count2 = K_count * 2;
+  const bool m_left_inside = m_left < K_count2;
   float d_x_sum_so_far[2][16] = {};
-  const int K_count4 = K >> 1;
-  const Divisor<int> by_K_count2 = {K_count2, K_count2_inverse};
+  const int K_count3 = K >> 1;
+  const Divisor<int> by_K_count2 = {K_count, K_count2_inverse};
   const int m_left_index = m_left % by_K_count2;
-  const bool m_left_test = m_left_index < K_count4;
+  const bool m_left_test = m_left_index < K_count3;
   const int m_left_index2 = m_left / by_K_count2;
   const int m_left_index3 = m_left_index2 * 4;
-  const int m_left_index6 = (m_left_index * 2 + m_left_index2) >> 7;
-  const bool m_left_test2 = m_left_index6 < (K >> 7);
+  const int m_left_index4 = (m_left_index * 2 + m_left_index2) >> 7;
+  const bool m_left_test2 = m_left_index4 < (K >> 7);
   Pipeline<Half, 64, 64, 32, false, true, 4, 1, 3, true> tiles;
   for (int tile = part; tile < ((N + 31) >> 5) + parts * tiles.ahead; tile += parts) {
     tiles.begin(d_x_sum_so_far);
@@ -1111,38 +1111,38 @@ __global__ void __launch_bounds__(128, 4) int4_linear_backward_rows16_d_x_sum(
       const int n_start = tile * 32;
       const int n_left = n_start + n_left_lane;
       const int n_right = n_start + n_right_lane * 8;
-      bool mask2[16];
+      bool mask[16];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        mask2[n_left_slot] = m_left_inside && n_left + n_left_slot * 2 < N && m_left_test2;
+        mask[n_left_slot] = m_left_inside && n_left + n_left_slot * 2 < N && m_left_test2;
       }
       int packed[16];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        load<1>(&packed[n_left_slot], packed_ptr + ((n_left + n_left_slot * 2) * K_count4 + m_left_index), m_left_inside && n_left + n_left_slot * 2 < N && m_left_test);
+        load<1>(&packed[n_left_slot], packed_ptr + ((n_left + n_left_slot * 2) * K_count3 + m_left_index), m_left_inside && n_left + n_left_slot * 2 < N && m_left_test);
       }
       float zero_packed[16];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        load_halves<1>(&zero_packed[n_left_slot], zero_packed_ptr + (m_left_index6 * N + (n_left + n_left_slot * 2)), mask2[n_left_slot]);
+        load_halves<1>(&zero_packed[n_left_slot], zero_packed_ptr + (m_left_index4 * N + (n_left + n_left_slot * 2)), mask[n_left_slot]);
       }
       float scale_packed[16];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        load_halves<1>(&scale_packed[n_left_slot], scale_packed_ptr + (m_left_index6 * N + (n_left + n_left_slot * 2)), mask2[n_left_slot]);
+        load_halves<1>(&scale_packed[n_left_slot], scale_packed_ptr + (m_left_index4 * N + (n_left + n_left_slot * 2)), mask[n_left_slot]);
       }
       #pragma unroll
       for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
         copy_async<8>(tiles.right(n_right_lane * 8, b_right_lane + b_right_slot * 32), d_y_ptr + ((b_right + b_right_slot * 32) * N + n_right), b_right + b_right_slot * 32 < B && n_right < N);
       }
-      int index2[16];
+      int index[16];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        index2[n_left_slot] = shift_right(static_cast<long long>(packed[n_left_slot]), m_left_index3 >= 0 && m_left_index3 < 64 ? m_left_index3 : 63) & 15;
+        index[n_left_slot] = shift_right(static_cast<long long>(packed[n_left_slot]), m_left_index3 >= 0 && m_left_index3 < 64 ? m_left_index3 : 63) & 15;
       }
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 16; ++n_left_slot) {
-        tiles.left(m_left_lane, n_left_lane + n_left_slot * 2) = n_left + n_left_slot * 2 < N ? (float(index2[n_left_slot]) - zero_packed[n_left_slot]) * scale_packed[n_left_slot] : 0.0f;
+        tiles.left(m_left_lane, n_left_lane + n_left_slot * 2) = n_left + n_left_slot * 2 < N ? (float(index[n_left_slot]) - zero_packed[n_left_slot]) * scale_packed[n_left_slot] : 0.0f;
       }
     }
     tiles.end(d_x_sum_so_far);
@@ -1152,7 +1152,7 @@ __global__ void __launch_bounds__(128, 4) int4_linear_backward_rows16_d_x_sum(
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int b_slot = 0; b_slot < 16; ++b_slot) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count3 && b + (b_slot / 2 * 8 + b_slot % 2) < B) d_x_sum_parts_ptr[part * (K_count2 * B * 2) + (b + (b_slot / 2 * 8 + b_slot % 2)) * (K_count2 * 2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_x_sum_so_far[m_slot][b_slot];
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count2 && b + (b_slot / 2 * 8 + b_slot % 2) < B) d_x_sum_parts_ptr[part * (K_count * B * 2) + (b + (b_slot / 2 * 8 + b_slot % 2)) * (K_count * 2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))] = d_x_sum_so_far[m_slot][b_slot];
     }
   }
 }
@@ -1166,9 +1166,9 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_d_x_sum_finis
   const int thread = threadIdx.x;
   const int part_lane = thread / 32;
   const int m_lane = thread % 32;
-  const int K_count2 = (K + 1) >> 1;
-  const int K_count3 = K_count2 * 2;
-  const Divisor<int> by_m_tiles = {(K_count3 + 63) >> 6, m_tiles_inverse};
+  const int K_count = (K + 1) >> 1;
+  const int K_count2 = K_count * 2;
+  const Divisor<int> by_m_tiles = {(K_count2 + 63) >> 6, m_tiles_inverse};
   const int m = program % by_m_tiles * 64 + m_lane * 2;
   const int b = program / by_m_tiles;
   float d_x_so_far[2] = {};
@@ -1177,7 +1177,7 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_d_x_sum_finis
     float d_x_sum_parts[2][2];
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
-      load<2>(&d_x_sum_parts[part_slot][0], d_x_sum_parts_ptr + ((part + part_slot * 4) * (K_count2 * B * 2) + b * (K_count2 * 2) + m), m < K_count3 && part + part_slot * 4 < parts);
+      load<2>(&d_x_sum_parts[part_slot][0], d_x_sum_parts_ptr + ((part + part_slot * 4) * (K_count * B * 2) + b * (K_count * 2) + m), m < K_count2 && part + part_slot * 4 < parts);
     }
     #pragma unroll
     for (int part_slot = 0; part_slot < 2; ++part_slot) {
@@ -1188,15 +1188,15 @@ __global__ void __launch_bounds__(128) int4_linear_backward_rows16_d_x_sum_finis
   float d_x[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) d_x[m_slot] = across_threads<Sum, 96, 128>(d_x_so_far[m_slot]);
-  const Divisor<int> by_K_count2 = {K_count2, K_count2_inverse};
-  int m_index4[2];
+  const Divisor<int> by_K_count2 = {K_count, K_count2_inverse};
+  int k[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    m_index4[m_slot] = (m + m_slot) % by_K_count2 * 2 + (m + m_slot) / by_K_count2;
+    k[m_slot] = (m + m_slot) % by_K_count2 * 2 + (m + m_slot) / by_K_count2;
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (m < K_count3 && m_index4[m_slot] < K && part_lane == 0) d_x_ptr[b * K + m_index4[m_slot]] = convert<Half>(d_x[m_slot]);
+    if (m < K_count2 && k[m_slot] < K && part_lane == 0) d_x_ptr[b * K + k[m_slot]] = convert<Half>(d_x[m_slot]);
   }
 }
 
@@ -1288,12 +1288,12 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
   const Divisor<Index> by_K_count = {K_count, K_count_inverse};
   const Divisor<Index> by_group = {group, group_inverse};
   Index m_left_index3[8];
-  Index m_left_index6[8];
+  Index m_left_index4[8];
   #pragma unroll
   for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
     const Index m_left_index2 = (m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) / by_K_count;
     m_left_index3[m_left_slot] = m_left_index2 * 4;
-    m_left_index6[m_left_slot] = ((m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_K_count * 2 + m_left_index2) / by_group;
+    m_left_index4[m_left_slot] = ((m_left + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR)) % by_K_count * 2 + m_left_index2) / by_group;
   }
   Index d_y_offset[2];
   #pragma unroll
@@ -1307,12 +1307,12 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
       const Index n_start = tile * 32;
       const Index n_left = n_start + n_left_lane;
       const Index n_right = n_start + n_right_lane * VECTOR;
-      bool mask2[4][8];
+      bool mask[4][8];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          mask2[n_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < K_count2 && n_left + n_left_slot * 8 < N && m_left_index6[m_left_slot] < count;
+          mask[n_left_slot][m_left_slot] = m_left + m_left_slot / VECTOR * (VECTOR * 16) < K_count2 && n_left + n_left_slot * 8 < N && m_left_index4[m_left_slot] < count;
         }
       }
       Index packed[4][8];
@@ -1328,7 +1328,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
       for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          load_data<1>(&zero_packed[n_left_slot][m_left_slot], zero_packed_ptr + (m_left_index6[m_left_slot] * N + (n_left + n_left_slot * 8)), mask2[n_left_slot][m_left_slot]);
+          load_data<1>(&zero_packed[n_left_slot][m_left_slot], zero_packed_ptr + (m_left_index4[m_left_slot] * N + (n_left + n_left_slot * 8)), mask[n_left_slot][m_left_slot]);
         }
       }
       float scale_packed[4][8];
@@ -1336,7 +1336,7 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
       for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          load_data<1>(&scale_packed[n_left_slot][m_left_slot], scale_packed_ptr + (m_left_index6[m_left_slot] * N + (n_left + n_left_slot * 8)), mask2[n_left_slot][m_left_slot]);
+          load_data<1>(&scale_packed[n_left_slot][m_left_slot], scale_packed_ptr + (m_left_index4[m_left_slot] * N + (n_left + n_left_slot * 8)), mask[n_left_slot][m_left_slot]);
         }
       }
       #pragma unroll
@@ -1346,19 +1346,19 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
           copy_factor<VECTOR>(tiles.right(n_right_lane * VECTOR + n_right_slot / VECTOR * (VECTOR * 4), b_right_lane + b_right_slot * 32), d_y_ptr + (d_y_offset[b_right_slot] + (n_right + n_right_slot / VECTOR * (VECTOR * 4)) * unit_stride<VECTOR>(d_y_stride_1)), b_right + b_right_slot * 32 < B && n_right + n_right_slot / VECTOR * (VECTOR * 4) < N);
         }
       }
-      Index index2[4][8];
+      Index index[4][8];
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          index2[n_left_slot][m_left_slot] = shift_right(static_cast<long long>(packed[n_left_slot][m_left_slot]), m_left_index3[m_left_slot] >= 0 && m_left_index3[m_left_slot] < 64 ? m_left_index3[m_left_slot] : 63) & 15;
+          index[n_left_slot][m_left_slot] = shift_right(static_cast<long long>(packed[n_left_slot][m_left_slot]), m_left_index3[m_left_slot] >= 0 && m_left_index3[m_left_slot] < 64 ? m_left_index3[m_left_slot] : 63) & 15;
         }
       }
       #pragma unroll
       for (int n_left_slot = 0; n_left_slot < 4; ++n_left_slot) {
         #pragma unroll
         for (int m_left_slot = 0; m_left_slot < 8; ++m_left_slot) {
-          tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR), n_left_lane + n_left_slot * 8) = n_left + n_left_slot * 8 < N ? (float(index2[n_left_slot][m_left_slot]) - zero_packed[n_left_slot][m_left_slot]) * scale_packed[n_left_slot][m_left_slot] : 0.0f;
+          tiles.left(m_left_lane * VECTOR + (m_left_slot / VECTOR * (VECTOR * 16) + m_left_slot % VECTOR), n_left_lane + n_left_slot * 8) = n_left + n_left_slot * 8 < N ? (float(index[n_left_slot][m_left_slot]) - zero_packed[n_left_slot][m_left_slot]) * scale_packed[n_left_slot][m_left_slot] : 0.0f;
         }
       }
     }
@@ -1372,16 +1372,16 @@ __global__ void __launch_bounds__(128, 1) int4_linear_backward_d_x_sum_product(
       store_one(d_x_sum_parts_ptr + (part * (K_count * B * 2) + (b + (b_slot / 2 * 8 + b_slot % 2)) * (K_count * 2) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8))), d_x_so_far[m_slot][b_slot], parts > 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count2 && b + (b_slot / 2 * 8 + b_slot % 2) < B);
     }
   }
-  Index m_index4[4];
+  Index k[4];
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
-    m_index4[m_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_K_count * 2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_K_count;
+    k[m_slot] = (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_K_count * 2 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_K_count;
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int b_slot = 0; b_slot < 16; ++b_slot) {
-      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 8 + b_slot % 2), B_sizes, d_x_strides) + m_index4[m_slot] * d_x_stride_1), d_x_so_far[m_slot][b_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count2 && b + (b_slot / 2 * 8 + b_slot % 2) < B && m_index4[m_slot] < K);
+      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 8 + b_slot % 2), B_sizes, d_x_strides) + k[m_slot] * d_x_stride_1), d_x_so_far[m_slot][b_slot], parts == 1 && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < K_count2 && b + (b_slot / 2 * 8 + b_slot % 2) < B && k[m_slot] < K);
     }
   }
 }
@@ -1415,8 +1415,8 @@ __global__ void __launch_bounds__(256) int4_linear_backward_d_x_sum_product_fini
   d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_M * BLOCK_B));
   const Divisor<Index> by_K_count = {K_count, K_count_inverse};
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-  const Index m_index4 = m % by_K_count * 2 + m / by_K_count;
-  store_one(d_x_ptr + (d_x_offset + m_index4 * d_x_stride_1), d_x, b_inside && m_inside && m_index4 < K && part_lane == 0);
+  const Index k = m % by_K_count * 2 + m / by_K_count;
+  store_one(d_x_ptr + (d_x_offset + k * d_x_stride_1), d_x, b_inside && m_inside && k < K && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1459,13 +1459,13 @@ __global__ void __launch_bounds__(256) int4_linear_backward_d_x_sum(
   }
   const bool k_outer_test = k_outer < K_count2;
   const Index k_inner_index = k_inner * 4;
-  const Index index3 = k_outer * 2 + k_inner;
-  const Index index4 = index3 / by_group;
-  const bool test = index4 < count2;
+  const Index k = k_outer * 2 + k_inner;
+  const Index index = k / by_group;
+  const bool test = index < count2;
   for (Index tile = part; tile < count; tile += parts) {
     const Index n = tile * BLOCK_N + n_lane;
     const bool n_inside = n < N;
-    const bool mask3 = k_outer_inside && k_inner_inside && n_inside && test;
+    const bool mask = k_outer_inside && k_inner_inside && n_inside && test;
     real d_y[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
@@ -1474,9 +1474,9 @@ __global__ void __launch_bounds__(256) int4_linear_backward_d_x_sum(
     Index packed;
     load<1>(&packed, packed_ptr + (n * packed_stride_0 + k_outer * packed_stride_1), k_outer_inside && n_inside && k_outer_test);
     real zero;
-    load_data<1>(&zero, zero_ptr + (n * zero_stride_0 + index4 * zero_stride_1), mask3);
+    load_data<1>(&zero, zero_ptr + (n * zero_stride_0 + index * zero_stride_1), mask);
     real scale;
-    load_data<1>(&scale, scale_ptr + (n * scale_stride_0 + index4 * scale_stride_1), mask3);
+    load_data<1>(&scale, scale_ptr + (n * scale_stride_0 + index * scale_stride_1), mask);
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       d_x_so_far[b_slot] = n_inside ? d_x_so_far[b_slot] + d_y[b_slot] * ((real(shift_right(packed, k_inner_index) & 15) - zero) * scale) : d_x_so_far[b_slot];
@@ -1491,14 +1491,14 @@ __global__ void __launch_bounds__(256) int4_linear_backward_d_x_sum(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     store_one(d_x_sum_parts_ptr + (part * (K_count * B * 2) + (b + b_slot * (BLOCK_B / 4)) * (K_count * 2) + k_outer * 2 + k_inner), d_x[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_outer_inside && k_inner_inside && n_lane == 0);
   }
-  bool mask5[4];
+  bool mask2[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    mask5[b_slot] = parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_outer_inside && k_inner_inside && index3 < K;
+    mask2[b_slot] = parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_outer_inside && k_inner_inside && k < K;
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + index3 * d_x_stride_1), d_x[b_slot], mask5[b_slot] && n_lane == 0);
+    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x[b_slot], mask2[b_slot] && n_lane == 0);
   }
 }
 
@@ -1535,8 +1535,8 @@ __global__ void __launch_bounds__(256) int4_linear_backward_d_x_sum_finish(
   real d_x;
   d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_K_INNER * BLOCK_K_OUTER * BLOCK_B));
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-  const Index index = k_outer * 2 + k_inner;
-  store_one(d_x_ptr + (d_x_offset + index * unit_stride<VECTOR>(d_x_stride_1)), d_x, b_inside && k_outer_inside && k_inner_inside && index < K && part_lane == 0);
+  const Index k = k_outer * 2 + k_inner;
+  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x, b_inside && k_outer_inside && k_inner_inside && k < K && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1912,7 +1912,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1920,8 +1926,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1958,6 +1964,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2166,27 +2175,27 @@ struct Call {
         N >= 32 && B >= 4 && K >= 32) {
       int64_t y_sum_parts = 0;
       Buffer y_sum_parts2;
-      y_sum_parts = most(least((K + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((N + 63) / 64 * ((B +
-                    15) / 16), 1)), 1)), 1);
+      y_sum_parts = most(least((K + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((N + 63) / 64 * ((B
+                    + 15) / 16), 1)), 1)), 1);
       y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, CODEGEN_FLOAT32);
-      launch(plan, int4_linear_forward_rows16_y_sum<__nv_bfloat16>, (N + 63) / 64 * ((B + 15) / 16) * y_sum_parts, 128, x,
-             packed, scale, zero, y_sum_parts2, B, K, N, floor_quotient(4611686018427387904, (B + 15) / 16) + 1,
-             y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1);
+      launch(plan, int4_linear_forward_rows16_y_sum<__nv_bfloat16>, (N + 63) / 64 * ((B + 15) / 16) * y_sum_parts, 128,
+             x, packed, scale, zero, y_sum_parts2, B, K, N, inverse_of((B + 15) / 16), y_sum_parts,
+             inverse_of(y_sum_parts));
       launch(plan, int4_linear_forward_rows16_y_sum_finish<__nv_bfloat16>, (N + 127) / 128 * B, 128, y, y_sum_parts2, B,
-             N, floor_quotient(4611686018427387904, (N + 127) / 128) + 1, y_sum_parts);
+             N, inverse_of((N + 127) / 128), y_sum_parts);
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0, y_sum_parts = 0, count = 0,
-            count2 = 0, BLOCK_PART = 0, BLOCK_B = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0, tiles_ = 0, y_sum_parts = 0,
+            count = 0, count2 = 0, BLOCK_PART = 0, BLOCK_B = 0;
     bool is_product = 0;
     Buffer factor_packed, y_sum_parts2;
     INDEX = largest({plan.reach, K * N, (K + 31) / 32, params.group, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
     if (is_product) {
-      VECTOR_ = gcd(8, K);
+      VECTOR_ = gcd({8, K});
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_N = floor_quotient(256, K_block);
       BLOCK_K = K_block * 8;
@@ -2195,25 +2204,22 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_forward_factor_packed), shared_dtype({&x, &scale, &zero, &y}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, packed, scale, zero, factor_packed,
                       BLOCK_K, BLOCK_N, K, K / 2, N, floor_quotient(K, params.group), params.group,
-                      floor_quotient(4611686018427387904, params.group) + 1, cdiv(K, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, packed.stride[0], packed.stride[1],
-                      scale.stride[0], scale.stride[1], zero.stride[0], zero.stride[1]);
-      VECTOR_ = gcd(gcd(8, K), vector_of(x, 1));
+                      inverse_of(params.group), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), packed.stride[0],
+                      packed.stride[1], scale.stride[0], scale.stride[1], zero.stride[0], zero.stride[1]);
+      VECTOR_ = gcd({8, K, vector_of(x, 1)});
       programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
-                    1)), 1);
+      tiles_ = (B + 127) / 128 * ((N + 63) / 64);
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(int4_linear_forward_y_sum_product),
                      shared_with(x.view.dtype == CODEGEN_BFLOAT16 && scale.view.dtype == x.view.dtype && zero.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &scale, &zero, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, y, factor_packed,
-                     y_sum_parts2, B, K, (K + 31) / 32, N, (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, x.stride[1], y.stride[1], B.size,
-                     x.group_stride, y.group_stride);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, x, y, factor_packed, y_sum_parts2, B, K, (K + 31) / 32,
+                     N, (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts, inverse_of(y_sum_parts), x.stride[1],
+                     y.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -2221,11 +2227,10 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(int4_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, y, y_sum_parts2, B, BLOCK_B, BLOCK_N, BLOCK_PART, N,
-                     cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                     y.stride[1], B.size, y.group_stride);
+                     cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y.stride[1], B.size, y.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(8, K), vector_of(x, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * N, 1)))), 4), 256), 16);
       BLOCK_N = fit(N, floor_quotient(256, K_block), 16);
@@ -2233,22 +2238,19 @@ struct Call {
       BLOCK_K = K_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_forward_y_sum), shared_dtype({&x, &scale, &zero, &y}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, packed, scale, zero, y,
-                      y_sum_parts2, B, BLOCK_B, BLOCK_K, BLOCK_N, K, K / 2, N, cdiv(K, BLOCK_K),
-                      floor_quotient(K, params.group), params.group,
-                      floor_quotient(4611686018427387904, params.group) + 1, cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, packed.stride[0], packed.stride[1],
-                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, scale.stride[0],
-                      scale.stride[1], x.stride[1], y.stride[1], zero.stride[0], zero.stride[1], B.size, x.group_stride,
-                      y.group_stride);
+                      INDEX, tiles_ * y_sum_parts, 256, x, packed, scale, zero, y, y_sum_parts2, B, BLOCK_B, BLOCK_K,
+                      BLOCK_N, K, K / 2, N, cdiv(K, BLOCK_K), floor_quotient(K, params.group), params.group,
+                      inverse_of(params.group), cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), packed.stride[0],
+                      packed.stride[1], y_sum_parts, inverse_of(y_sum_parts), scale.stride[0], scale.stride[1],
+                      x.stride[1], y.stride[1], zero.stride[0], zero.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -2256,8 +2258,7 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(int4_linear_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, y, y_sum_parts2, B, BLOCK_B, BLOCK_N, BLOCK_PART, N,
-                     cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts,
-                     y.stride[1], B.size, y.group_stride);
+                     cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts, y.stride[1], B.size, y.group_stride);
       }
     }
   }
@@ -2290,27 +2291,26 @@ struct Call {
       int64_t d_x_sum_parts = 0;
       zero_packed = plan.workspace.take(K / 128 * N, CODEGEN_BFLOAT16);
       launch(plan, int4_linear_backward_rows16_zero_packed<__nv_bfloat16>, (K / 128 + 15) / 16 * ((N + 31) / 32), 128,
-             zero, zero_packed, K, N, floor_quotient(4611686018427387904, (K / 128 + 15) / 16) + 1);
+             zero, zero_packed, K, N, inverse_of((K / 128 + 15) / 16));
       scale_packed = plan.workspace.take(K / 128 * N, CODEGEN_BFLOAT16);
       launch(plan, int4_linear_backward_rows16_scale_packed<__nv_bfloat16>, (K / 128 + 15) / 16 * ((N + 31) / 32), 128,
-             scale, scale_packed, K, N, floor_quotient(4611686018427387904, (K / 128 + 15) / 16) + 1);
-      d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 4, most(((K + 1) / 2 * 2 + 63)
-                      / 64 * ((B + 63) / 64), 1)), 1)), 1);
+             scale, scale_packed, K, N, inverse_of((K / 128 + 15) / 16));
+      d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(multiprocessors(plan) * 4, most(((K + 1) / 2 * 2 +
+                      63) / 64 * ((B + 63) / 64), 1)), 1)), 1);
       d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * ((K + 1) / 2 * 2), CODEGEN_FLOAT32);
       launch(plan, int4_linear_backward_rows16_d_x_sum<__nv_bfloat16>,
              ((K + 1) / 2 * 2 + 63) / 64 * ((B + 63) / 64) * d_x_sum_parts, 128, packed, d_y, zero_packed, scale_packed,
-             d_x_sum_parts2, B, K, floor_quotient(4611686018427387904, (K + 1) / 2) + 1, N,
-             floor_quotient(4611686018427387904, (B + 63) / 64) + 1, d_x_sum_parts,
-             floor_quotient(4611686018427387904, d_x_sum_parts) + 1);
+             d_x_sum_parts2, B, K, inverse_of((K + 1) / 2), N, inverse_of((B + 63) / 64), d_x_sum_parts,
+             inverse_of(d_x_sum_parts));
       launch(plan, int4_linear_backward_rows16_d_x_sum_finish<__nv_bfloat16>, ((K + 1) / 2 * 2 + 63) / 64 * B, 128, d_x,
-             d_x_sum_parts2, B, K, floor_quotient(4611686018427387904, (K + 1) / 2) + 1,
-             floor_quotient(4611686018427387904, ((K + 1) / 2 * 2 + 63) / 64) + 1, d_x_sum_parts);
+             d_x_sum_parts2, B, K, inverse_of((K + 1) / 2), inverse_of(((K + 1) / 2 * 2 + 63) / 64), d_x_sum_parts);
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0,
-            count3 = 0, BLOCK_M = 0, BLOCK_PART = 0, BLOCK_B = 0, BLOCK_K_INNER = 0, BLOCK_K_OUTER = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, i1_count = 0, BLOCK_I1 = 0, BLOCK_I0 = 0, m_count = 0, programs = 0, tiles_ = 0,
+            d_x_sum_parts = 0, count = 0, count2 = 0, BLOCK_M = 0, BLOCK_PART = 0, BLOCK_B = 0, k_outer_count = 0,
+            BLOCK_K_INNER = 0, BLOCK_K_OUTER = 0, BLOCK_N = 0;
     bool is_product = 0;
     Buffer zero_packed, scale_packed, d_x_sum_parts2;
     INDEX = largest({plan.reach, (K + 1) / 2 * 8, (K + 1) / 2 * B * 2, (N + 31) / 32, (B + 63) / 64, params.group}) <=
@@ -2321,7 +2321,8 @@ struct Call {
         zero_packed = {zero.view.data, zero.view.dtype};
       } else {
         VECTOR_ = 8;
-        BLOCK_I1 = fit(floor_quotient(K, params.group), 256, 16);
+        i1_count = floor_quotient(K, params.group);
+        BLOCK_I1 = fit(i1_count, 256, 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1) * 4;
         zero_packed = plan.workspace.take(floor_quotient(K, params.group) * N, zero.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_backward_zero_packed),
@@ -2329,14 +2330,14 @@ struct Call {
                         cdiv(floor_quotient(K, params.group), BLOCK_I1) * cdiv(N, BLOCK_I0), 256, zero, zero_packed,
                         BLOCK_I0, BLOCK_I1, N, floor_quotient(K, params.group),
                         cdiv(floor_quotient(K, params.group), BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(K, params.group), BLOCK_I1)) + 1,
-                        zero.stride[0], zero.stride[1]);
+                        inverse_of(cdiv(floor_quotient(K, params.group), BLOCK_I1)), zero.stride[0], zero.stride[1]);
       }
       if (is_packed(scale, {1, 0})) {
         scale_packed = {scale.view.data, scale.view.dtype};
       } else {
         VECTOR_ = 8;
-        BLOCK_I1 = fit(floor_quotient(K, params.group), 256, 16);
+        i1_count = floor_quotient(K, params.group);
+        BLOCK_I1 = fit(i1_count, 256, 16);
         BLOCK_I0 = floor_quotient(256, BLOCK_I1) * 4;
         scale_packed = plan.workspace.take(floor_quotient(K, params.group) * N, scale.view.dtype);
         launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_backward_scale_packed),
@@ -2344,87 +2345,78 @@ struct Call {
                         cdiv(floor_quotient(K, params.group), BLOCK_I1) * cdiv(N, BLOCK_I0), 256, scale, scale_packed,
                         BLOCK_I0, BLOCK_I1, N, floor_quotient(K, params.group),
                         cdiv(floor_quotient(K, params.group), BLOCK_I1),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(K, params.group), BLOCK_I1)) + 1,
-                        scale.stride[0], scale.stride[1]);
+                        inverse_of(cdiv(floor_quotient(K, params.group), BLOCK_I1)), scale.stride[0], scale.stride[1]);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K / 2), (K + 1) / 2), N), vector_of(packed, 1)), vector_of(d_y, 1));
-      programs = cdiv((K + 1) / 2 * 2, 128) * cdiv(B, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) *
-                 4 : 0;
-      d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(((K + 1) / 2 * 2 + 127) / 128 * ((B +
-                      63) / 64), 1)), 1)), 1);
+      VECTOR_ = gcd({8, K / 2, (K + 1) / 2, N, vector_of(packed, 1), vector_of(d_y, 1)});
+      m_count = (K + 1) / 2 * 2;
+      programs = cdiv(m_count, 128) * cdiv(B, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
+      tiles_ = ((K + 1) / 2 * 2 + 127) / 128 * ((B + 63) / 64);
+      d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_x_sum_parts > 1) {
         d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * ((K + 1) / 2 * 2), plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(int4_linear_backward_d_x_sum_product),
                      shared_with(scale.view.dtype == CODEGEN_BFLOAT16 && zero.view.dtype == scale.view.dtype && x.view.dtype == scale.view.dtype ? scale.view.dtype : shared_dtype({&x, &scale, &zero, &d_y, &d_x}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {zero_packed, scale_packed}),
-                     VECTOR_, INDEX, ((K + 1) / 2 * 2 + 127) / 128 * ((B + 63) / 64) * d_x_sum_parts, 128, packed, d_y,
-                     d_x, zero_packed, scale_packed, d_x_sum_parts2, B, K, (K + 1) / 2, K / 2,
-                     floor_quotient(4611686018427387904, (K + 1) / 2) + 1, N, (N + 31) / 32, (B + 63) / 64,
-                     floor_quotient(4611686018427387904, (B + 63) / 64) + 1, floor_quotient(K, params.group),
-                     d_x.stride[1], d_y.stride[1], params.group, floor_quotient(4611686018427387904, params.group) + 1,
-                     packed.stride[0], packed.stride[1], d_x_sum_parts,
-                     floor_quotient(4611686018427387904, d_x_sum_parts) + 1, B.size, d_x.group_stride,
-                     d_y.group_stride);
+                     VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, packed, d_y, d_x, zero_packed, scale_packed,
+                     d_x_sum_parts2, B, K, (K + 1) / 2, K / 2, inverse_of((K + 1) / 2), N, (N + 31) / 32, (B + 63) / 64,
+                     inverse_of((B + 63) / 64), floor_quotient(K, params.group), d_x.stride[1], d_y.stride[1],
+                     params.group, inverse_of(params.group), packed.stride[0], packed.stride[1], d_x_sum_parts,
+                     inverse_of(d_x_sum_parts), B.size, d_x.group_stride, d_y.group_stride);
       if (d_x_sum_parts > 1) {
-        VECTOR_ = gcd(8, (K + 1) / 2);
-        count = (K + 1) / 2 * 2;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(B * count, 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_M = fit(count, count3, 16);
-        BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count3, BLOCK_M), 16) * BLOCK_M), 16);
+        VECTOR_ = gcd({8, (K + 1) / 2});
+        m_count = (K + 1) / 2 * 2;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * m_count, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_M = fit(m_count, count2, 16);
+        BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(count2, BLOCK_M), 16) * BLOCK_M), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_M);
         launch_plain(plan, CODEGEN_TEMPLATE(int4_linear_backward_d_x_sum_product_finish), VECTOR_,
                      cdiv((K + 1) / 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B), 256, d_x, d_x_sum_parts2, B, BLOCK_B, BLOCK_M,
-                     BLOCK_PART, K, (K + 1) / 2, floor_quotient(4611686018427387904, (K + 1) / 2) + 1, d_x.stride[1],
-                     cdiv((K + 1) / 2 * 2, BLOCK_M),
-                     floor_quotient(4611686018427387904, cdiv((K + 1) / 2 * 2, BLOCK_M)) + 1, d_x_sum_parts, B.size,
-                     d_x.group_stride);
+                     BLOCK_PART, K, (K + 1) / 2, inverse_of((K + 1) / 2), d_x.stride[1], cdiv((K + 1) / 2 * 2, BLOCK_M),
+                     inverse_of(cdiv((K + 1) / 2 * 2, BLOCK_M)), d_x_sum_parts, B.size, d_x.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(8, N), vector_of(d_y, 1));
-      count = (K + 1) / 2;
-      count2 = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4) * count * 2, 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_K_INNER = fit(2, count2, 16);
-      BLOCK_K_OUTER = fit(count, floor_quotient(count2, BLOCK_K_INNER), 16);
-      BLOCK_N = fit(N, floor_quotient(256, fit(cdiv(B, 4), floor_quotient(floor_quotient(count2, BLOCK_K_INNER),
+      VECTOR_ = gcd({8, N, vector_of(d_y, 1)});
+      k_outer_count = (K + 1) / 2;
+      count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(B, 4) * k_outer_count * 2, 1)) <= 1 ? int64_t(256)
+              : 32;
+      BLOCK_K_INNER = fit(2, count, 16);
+      BLOCK_K_OUTER = fit(k_outer_count, floor_quotient(count, BLOCK_K_INNER), 16);
+      BLOCK_N = fit(N, floor_quotient(256, fit(cdiv(B, 4), floor_quotient(floor_quotient(count, BLOCK_K_INNER),
                 BLOCK_K_OUTER), 16) * BLOCK_K_OUTER * BLOCK_K_INNER), 16);
       BLOCK_B = floor_quotient(256, BLOCK_K_OUTER * BLOCK_N * BLOCK_K_INNER) * 4;
-      programs = cdiv(B, BLOCK_B) * cdiv(count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) < multiprocessors(plan) * 4 &&
-                 cdiv(N, BLOCK_N) > 4 ? multiprocessors(plan) * 8 : 0;
-      d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv((K + 1) /
-                      2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER), 1)), 1)), 1);
+      programs = cdiv(B, BLOCK_B) * cdiv(k_outer_count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) < multiprocessors(plan)
+                 * 4 && cdiv(N, BLOCK_N) > 4 ? multiprocessors(plan) * 8 : 0;
+      tiles_ = cdiv(B, BLOCK_B) * cdiv((K + 1) / 2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER);
+      d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (d_x_sum_parts > 1) {
         d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * ((K + 1) / 2) * 2, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(int4_linear_backward_d_x_sum),
-                      shared_dtype({&x, &scale, &zero, &d_y, &d_x}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv((K + 1) / 2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) * d_x_sum_parts, 256,
+                      shared_dtype({&x, &scale, &zero, &d_y, &d_x}), VECTOR_, INDEX, tiles_ * d_x_sum_parts, 256,
                       packed, scale, zero, d_y, d_x, d_x_sum_parts2, B, BLOCK_B, BLOCK_K_INNER, BLOCK_K_OUTER, BLOCK_N,
                       K, (K + 1) / 2, K / 2, N, cdiv(N, BLOCK_N), floor_quotient(K, params.group), d_x.stride[1],
-                      d_y.stride[1], params.group, floor_quotient(4611686018427387904, params.group) + 1,
-                      cdiv(2, BLOCK_K_INNER), floor_quotient(4611686018427387904, cdiv(2, BLOCK_K_INNER)) + 1,
-                      cdiv((K + 1) / 2, BLOCK_K_OUTER),
-                      floor_quotient(4611686018427387904, cdiv((K + 1) / 2, BLOCK_K_OUTER)) + 1, packed.stride[0],
-                      packed.stride[1], d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1,
-                      scale.stride[0], scale.stride[1], zero.stride[0], zero.stride[1], B.size, d_x.group_stride,
-                      d_y.group_stride);
+                      d_y.stride[1], params.group, inverse_of(params.group), cdiv(2, BLOCK_K_INNER),
+                      inverse_of(cdiv(2, BLOCK_K_INNER)), cdiv((K + 1) / 2, BLOCK_K_OUTER),
+                      inverse_of(cdiv((K + 1) / 2, BLOCK_K_OUTER)), packed.stride[0], packed.stride[1], d_x_sum_parts,
+                      inverse_of(d_x_sum_parts), scale.stride[0], scale.stride[1], zero.stride[0], zero.stride[1],
+                      B.size, d_x.group_stride, d_y.group_stride);
       if (d_x_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 2), K), vector_of(d_x, 1));
-        count = (K + 1) / 2;
-        count2 = floor_quotient(multiprocessors(plan) * 1024, most(B * count * 2, 1));
-        count3 = count2 <= 1 ? 256 : count2 > 64 ? int64_t(4) : 32;
-        BLOCK_K_INNER = fit(2, count3, 16);
-        BLOCK_K_OUTER = fit(count, floor_quotient(count3, BLOCK_K_INNER), 16);
-        BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count3, BLOCK_K_INNER),
+        VECTOR_ = gcd({8, int64_t(1) * 2, K, vector_of(d_x, 1)});
+        k_outer_count = (K + 1) / 2;
+        count = floor_quotient(multiprocessors(plan) * 1024, most(B * k_outer_count * 2, 1));
+        count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
+        BLOCK_K_INNER = fit(2, count2, 16);
+        BLOCK_K_OUTER = fit(k_outer_count, floor_quotient(count2, BLOCK_K_INNER), 16);
+        BLOCK_PART = fit(d_x_sum_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2, BLOCK_K_INNER),
                      BLOCK_K_OUTER), 16) * BLOCK_K_OUTER * BLOCK_K_INNER), 16);
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K_OUTER * BLOCK_K_INNER);
         launch_plain(plan, CODEGEN_TEMPLATE(int4_linear_backward_d_x_sum_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv((K + 1) / 2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER), 256, d_x,
                      d_x_sum_parts2, B, BLOCK_B, BLOCK_K_INNER, BLOCK_K_OUTER, BLOCK_PART, K, (K + 1) / 2,
-                     d_x.stride[1], cdiv(2, BLOCK_K_INNER),
-                     floor_quotient(4611686018427387904, cdiv(2, BLOCK_K_INNER)) + 1, cdiv((K + 1) / 2, BLOCK_K_OUTER),
-                     floor_quotient(4611686018427387904, cdiv((K + 1) / 2, BLOCK_K_OUTER)) + 1, d_x_sum_parts, B.size,
-                     d_x.group_stride);
+                     d_x.stride[1], cdiv(2, BLOCK_K_INNER), inverse_of(cdiv(2, BLOCK_K_INNER)),
+                     cdiv((K + 1) / 2, BLOCK_K_OUTER), inverse_of(cdiv((K + 1) / 2, BLOCK_K_OUTER)), d_x_sum_parts,
+                     B.size, d_x.group_stride);
       }
     }
   }

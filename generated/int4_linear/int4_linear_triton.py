@@ -113,7 +113,7 @@ def int4_linear_forward_y_sum_product(
     b_inside = (b < B) | (BLOCK_B == 1)
     y_so_far = tl.zeros([BLOCK_N, BLOCK_B], tl.float32)
     K_count = K >> 1
-    count3 = K // group
+    count = K // group
     x_offset = locate(b_right, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k_start = tile * BLOCK_K
@@ -121,11 +121,11 @@ def int4_linear_forward_y_sum_product(
         k_right = k_start + tl.arange(0, BLOCK_K)[:, None]
         k_left_run = k_start // 2 + tl.arange(0, PACKED_RUNS)[None, :]
         k_left_run1 = k_start // count2 + tl.arange(0, ZERO_RUNS)[None, :]
-        k_left_run1_index2 = k_left_run1 * count2 // group
-        mask2 = n_left_inside & ((k_left_run1 < K) | (ZERO_RUNS == 1)) & (k_left_run1_index2 < count3)
+        k_left_run1_index = k_left_run1 * count2 // group
+        mask = n_left_inside & ((k_left_run1 < K) | (ZERO_RUNS == 1)) & (k_left_run1_index < count)
         packed = tl.load(packed_ptr + (n_left * packed_stride_0 + k_left_run * packed_stride_1), mask=n_left_inside & ((k_left_run < K) | (PACKED_RUNS == 1)) & (k_left_run < K_count), other=0).to(INDEX)
-        zero = tl.load(zero_ptr + (n_left * zero_stride_0 + k_left_run1_index2 * zero_stride_1), mask=mask2, other=0).to(tl.float32)
-        scale = tl.load(scale_ptr + (n_left * scale_stride_0 + k_left_run1_index2 * scale_stride_1), mask=mask2, other=0).to(tl.float32)
+        zero = tl.load(zero_ptr + (n_left * zero_stride_0 + k_left_run1_index * zero_stride_1), mask=mask, other=0).to(tl.float32)
+        scale = tl.load(scale_ptr + (n_left * scale_stride_0 + k_left_run1_index * scale_stride_1), mask=mask, other=0).to(tl.float32)
         x = tl.load(x_ptr + (x_offset + k_right * x_stride_1), mask=b_right_inside & ((k_right < K) | (BLOCK_K == 1)), other=0)
         packed2 = repeated(packed, 2)
         zero2 = repeated(zero, count2)
@@ -184,18 +184,18 @@ def int4_linear_forward_y_sum(
     n_inside = (n < N) | (BLOCK_N == 1)
     y_so_far = tl.zeros([BLOCK_B, BLOCK_N, BLOCK_K], real)
     K_count = K >> 1
-    count2 = K // group
+    count = K // group
     x_offset = locate(b, B_sizes, x_strides, VECTOR)
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
         k_index = k >> 1
-        k_index4 = k // group
-        mask3 = n_inside & k_inside & (k_index4 < count2)
+        k_index2 = k // group
+        mask = n_inside & k_inside & (k_index2 < count)
         x = tl.load(x_ptr + (x_offset + k * x_stride_1), mask=b_inside & k_inside, other=0).to(real)
         packed = load_in_order(packed_ptr + (n * packed_stride_0 + k_index * packed_stride_1), n_inside & k_inside & (k_index < K_count)).to(INDEX)
-        zero = load_in_order(zero_ptr + (n * zero_stride_0 + k_index4 * zero_stride_1), mask3).to(real)
-        scale = load_in_order(scale_ptr + (n * scale_stride_0 + k_index4 * scale_stride_1), mask3).to(real)
+        zero = load_in_order(zero_ptr + (n * zero_stride_0 + k_index2 * zero_stride_1), mask).to(real)
+        scale = load_in_order(scale_ptr + (n * scale_stride_0 + k_index2 * scale_stride_1), mask).to(real)
         code = (packed >> ((k & 1) * 4)) & 15
         weight = (code.to(real) - zero) * scale
         y_so_far = tl.where(k_inside, y_so_far + x * weight, y_so_far)
@@ -276,24 +276,24 @@ def int4_linear_backward_d_x_sum_product(
     m_left_test = m_left_index < K_count3
     m_left_index2 = m_left // K_count
     m_left_index3 = m_left_index2 * 4
-    m_left_index6 = (m_left_index * 2 + m_left_index2) // group
-    m_left_test2 = m_left_index6 < K // group
+    m_left_index4 = (m_left_index * 2 + m_left_index2) // group
+    m_left_test2 = m_left_index4 < K // group
     d_y_offset = locate(b_right, B_sizes, d_y_strides, VECTOR)
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n_start = tile * BLOCK_N
         n_left = n_start + tl.arange(0, BLOCK_N)[None, :]
         n_left_inside = (n_left < N) | (BLOCK_N == 1)
         n_right = n_start + tl.arange(0, BLOCK_N)[:, None]
-        mask2 = m_left_inside & n_left_inside & m_left_test2
+        mask = m_left_inside & n_left_inside & m_left_test2
         packed = tl.load(packed_ptr + (n_left * packed_stride_0 + m_left_index * packed_stride_1), mask=m_left_inside & n_left_inside & m_left_test, other=0).to(INDEX)
-        zero_packed = tl.load(zero_packed_ptr + (m_left_index6 * N + n_left), mask=mask2, other=0).to(tl.float32)
-        scale_packed = tl.load(scale_packed_ptr + (m_left_index6 * N + n_left), mask=mask2, other=0).to(tl.float32)
+        zero_packed = tl.load(zero_packed_ptr + (m_left_index4 * N + n_left), mask=mask, other=0).to(tl.float32)
+        scale_packed = tl.load(scale_packed_ptr + (m_left_index4 * N + n_left), mask=mask, other=0).to(tl.float32)
         d_y = tl.load(d_y_ptr + (d_y_offset + n_right * d_y_stride_1), mask=b_right_inside & ((n_right < N) | (BLOCK_N == 1)), other=0)
-        index2 = (tl.cast(packed, tl.int64) >> tl.where((m_left_index3 >= 0) & (m_left_index3 < 64), m_left_index3, 63)) & 15
-        d_x_so_far = finished(tl.dot(tl.where(n_left_inside, (index2.to(tl.float32) - zero_packed) * scale_packed, 0.0).to(FLOAT), d_y.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6"))
+        index = (tl.cast(packed, tl.int64) >> tl.where((m_left_index3 >= 0) & (m_left_index3 < 64), m_left_index3, 63)) & 15
+        d_x_so_far = finished(tl.dot(tl.where(n_left_inside, (index.to(tl.float32) - zero_packed) * scale_packed, 0.0).to(FLOAT), d_y.to(FLOAT), d_x_so_far, input_precision="tf32" if TF32 else "bf16x6"))
     tl.store(d_x_sum_parts_ptr + (part * (K_count * B * 2) + b * (K_count * 2) + m), d_x_so_far, mask=(parts > 1) & m_inside & b_inside)
-    m_index4 = m % K_count * 2 + m // K_count
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + m_index4 * d_x_stride_1), d_x_so_far, mask=(parts == 1) & m_inside & b_inside & (m_index4 < K))
+    k = m % K_count * 2 + m // K_count
+    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x_so_far, mask=(parts == 1) & m_inside & b_inside & (k < K))
 
 
 @triton.jit
@@ -319,8 +319,8 @@ def int4_linear_backward_d_x_sum_product_finish(
         d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * d_x_sum_parts_stride + b * d_x_sum_parts_stride2 + m), mask=b_inside & m_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    m_index4 = m % K_count * 2 + m // K_count
-    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides) + m_index4 * d_x_stride_1), d_x, b_inside & m_inside & (m_index4 < K))
+    k = m % K_count * 2 + m // K_count
+    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, b_inside & m_inside & (k < K))
 
 
 @triton.jit
@@ -339,36 +339,36 @@ def int4_linear_backward_d_x_sum(
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    K_count2 = (K + 1) >> 1
-    k_outer_tiles = tl.cdiv(K_count2, BLOCK_K_OUTER)
+    K_count = (K + 1) >> 1
+    k_outer_tiles = tl.cdiv(K_count, BLOCK_K_OUTER)
     k_inner_tiles = tl.cdiv(2, BLOCK_K_INNER)
     b = cell // k_inner_tiles // k_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     k_outer = cell // k_inner_tiles % k_outer_tiles * BLOCK_K_OUTER + tl.arange(0, BLOCK_K_OUTER)[None, :, None, None]
     k_inner = cell % k_inner_tiles * BLOCK_K_INNER + tl.arange(0, BLOCK_K_INNER).to(INDEX)[None, None, None, :]
     part = program % parts
     b_inside = (b < B) | (BLOCK_B == 1)
-    k_outer_inside = (k_outer < K_count2) | (BLOCK_K_OUTER == 1)
+    k_outer_inside = (k_outer < K_count) | (BLOCK_K_OUTER == 1)
     k_inner_inside = (k_inner < 2) | (2 % BLOCK_K_INNER == 0)
     d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K_OUTER, BLOCK_N, BLOCK_K_INNER], real)
     d_y_offset = locate(b, B_sizes, d_y_strides, VECTOR)
     k_outer_test = k_outer < (K >> 1)
     k_inner_index = k_inner * 4
-    index3 = k_outer * 2 + k_inner
-    index4 = index3 // group
-    test = index4 < K // group
+    k = k_outer * 2 + k_inner
+    index = k // group
+    test = index < K // group
     for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
         n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        mask3 = k_outer_inside & k_inner_inside & n_inside & test
+        mask = k_outer_inside & k_inner_inside & n_inside & test
         d_y = tl.load(d_y_ptr + (d_y_offset + n * d_y_stride_1), mask=b_inside & n_inside, other=0).to(real)
         packed = tl.load(packed_ptr + (n * packed_stride_0 + k_outer * packed_stride_1), mask=k_outer_inside & n_inside & k_outer_test, other=0).to(INDEX)
-        zero = load_in_order(zero_ptr + (n * zero_stride_0 + index4 * zero_stride_1), mask3).to(real)
-        scale = load_in_order(scale_ptr + (n * scale_stride_0 + index4 * scale_stride_1), mask3).to(real)
+        zero = load_in_order(zero_ptr + (n * zero_stride_0 + index * zero_stride_1), mask).to(real)
+        scale = load_in_order(scale_ptr + (n * scale_stride_0 + index * scale_stride_1), mask).to(real)
         d_x_so_far = tl.where(n_inside, d_x_so_far + d_y * ((((packed >> k_inner_index) & 15).to(real) - zero) * scale), d_x_so_far)
     d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
-    store_in_order(d_x_sum_parts_ptr + (part * (K_count2 * B * 2) + b * (K_count2 * 2) + k_outer * 2 + k_inner), d_x, (parts > 1) & b_inside & k_outer_inside & k_inner_inside)
-    mask5 = (parts == 1) & b_inside & k_outer_inside & k_inner_inside & (index3 < K)
-    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides) + index3 * d_x_stride_1), d_x, mask5)
+    store_in_order(d_x_sum_parts_ptr + (part * (K_count * B * 2) + b * (K_count * 2) + k_outer * 2 + k_inner), d_x, (parts > 1) & b_inside & k_outer_inside & k_inner_inside)
+    mask2 = (parts == 1) & b_inside & k_outer_inside & k_inner_inside & (k < K)
+    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask2)
 
 
 @triton.jit
@@ -381,24 +381,24 @@ def int4_linear_backward_d_x_sum_finish(
     B, K, parts = [tl.cast(each, INDEX) for each in (B, K, parts)]
     K = K // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    K_count2 = (K + 1) >> 1
-    k_outer_tiles = tl.cdiv(K_count2, BLOCK_K_OUTER)
+    K_count = (K + 1) >> 1
+    k_outer_tiles = tl.cdiv(K_count, BLOCK_K_OUTER)
     k_inner_tiles = tl.cdiv(2, BLOCK_K_INNER)
     b = program // k_inner_tiles // k_outer_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None]
     k_outer = program // k_inner_tiles % k_outer_tiles * BLOCK_K_OUTER + tl.arange(0, BLOCK_K_OUTER)[None, None, :, None]
     k_inner = program % k_inner_tiles * BLOCK_K_INNER + tl.arange(0, BLOCK_K_INNER).to(INDEX)[None, None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
-    k_outer_inside = (k_outer < K_count2) | (BLOCK_K_OUTER == 1)
+    k_outer_inside = (k_outer < K_count) | (BLOCK_K_OUTER == 1)
     k_inner_inside = (k_inner < 2) | (2 % BLOCK_K_INNER == 0)
     d_x_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
         mask = b_inside & k_outer_inside & k_inner_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = load_in_order(d_x_sum_parts_ptr + (part * (K_count2 * B * 2) + b * (K_count2 * 2) + k_outer * 2 + k_inner), mask)
+        d_x_sum_parts = load_in_order(d_x_sum_parts_ptr + (part * (K_count * B * 2) + b * (K_count * 2) + k_outer * 2 + k_inner), mask)
         d_x_so_far += d_x_sum_parts
     d_x = tl.sum(d_x_so_far, 0, keep_dims=True)
-    index = k_outer * 2 + k_inner
-    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + index * d_x_stride_1), d_x, b_inside & k_outer_inside & k_inner_inside & (index < K))
+    k = k_outer * 2 + k_inner
+    store_in_order(d_x_ptr + (locate(b, B_sizes, d_x_strides, VECTOR) + k * d_x_stride_1), d_x, b_inside & k_outer_inside & k_inner_inside & (k < K))
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -409,73 +409,164 @@ def check_params(params):
     return {"group": group}
 
 
+def product_tiles(card, rows, columns, length, factors, in_vectors, is_tf32):
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > BLOCK_K * 32
+    area = rows * columns
+    is_quick = factors != "float32" or is_tf32
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(m_most, side)
+    BLOCK_N = min(n_most, side)
+    tiles = cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_N)
+    wanted = card.multiprocessors * 8
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and BLOCK_M * BLOCK_N > 8192 and tiles < card.multiprocessors * 4)
+        or (not is_quick and BLOCK_M * BLOCK_N > 4096)) and not (splits and is_quick)
+    )
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = 8 if is_heavy else min(max(BLOCK_M * BLOCK_N // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        2 if is_one_turn else 2 if is_thin and card.shared_bytes > 131072
+        else 3 if (BLOCK_M + BLOCK_N) * BLOCK_K * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, B, N):
+    run = max(vector, 2)
+    is_roomy = B * N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B * N // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_N = fill(512 if is_short else min(across, power_below(fewer)), B, N)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_N, BLOCK_PART
+
+
+def y_sum_tiles(card, vector, K, B, N):
+    width = power_above(K)
+    is_short = vector <= 2 and width > 16 and width <= 128 and B * N >= card.multiprocessors * 128
+    blocks = fill(32, B, N)
+    fits = width <= 2048
+    total = B * N * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, B, N)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+    BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else 1
+    BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(K, BLOCK_K) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_N, BLOCK_K, warps, programs
+
+
+def product_tiles2(card, rows, columns, length, factors):
+    is_single = factors == "float32"
+    BLOCK_K = 16 if is_single else 32
+    is_long = length > BLOCK_K * 32
+    test = rows * columns >= card.multiprocessors // 4 * 4096
+    largest = 128 if is_long or test else 64 if test else 32
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    BLOCK_M = min(64, side)
+    BLOCK_N = BLOCK_M
+    is_one_turn = BLOCK_K <= 16 and length <= BLOCK_K
+    warps = min(BLOCK_M * BLOCK_M // (1024 if is_one_turn else 256), 4)
+    STAGES = (
+        2 if is_one_turn else 3
+        if (BLOCK_M + BLOCK_M) * BLOCK_K * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_K * 16 <= card.shared_bytes
+        else 2
+    )
+    wanted = card.multiprocessors * 4
+    splits = is_long and cdiv(rows, BLOCK_M) * cdiv(columns, BLOCK_M) * 20 < wanted * 7
+    programs = wanted if splits else 0
+    return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
+
+
+def d_x_sum_tiles(card, vector, B, k_outer_count, N):
+    count = B * k_outer_count * 2
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = N <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count <= wide * 15 or (N >= 128 and N <= 1024 and wide <= run * 32) else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // max(N, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if N > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(elements, B, k_outer_count, 2)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
+    BLOCK_N = fit(N, elements2)
+    tiles = cdiv(B, BLOCK_B) * cdiv(k_outer_count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER)
+    is_shared = tiles * 4 < card.multiprocessors * 8 and cdiv(N, BLOCK_N) > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER, BLOCK_N, programs
+
+
+def finish_tiles2(card, parts, vector, B, k_outer_count):
+    count = B * k_outer_count * 2
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(
+        512 if is_short else min(across, power_below(fewer)), B, k_outer_count, 2,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER, BLOCK_PART
+
+
 def plan_forward(call):
-    group, K, N, x, scale, zero, packed, y, B_shape = call["group K N x scale zero packed y *B"]
+    group, K, x, scale, zero, N, packed, y, B_shape = call["group K x scale zero N packed y *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if max(call.reach, math.gcd(group, 1) * K, group) <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides)
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(N, B) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
-        )
         factors = x.dtype if x.dtype == "bfloat16" and scale.dtype == x.dtype and zero.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        BLOCK_K = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-        is_long = is_thin or K > BLOCK_K * 32
-        area = N * B
-        test = factors != "float32" or (x.dtype == "float16" and scale.dtype == x.dtype and zero.dtype == x.dtype)
-        n_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors and test else 64, max(power_above(B),
-            64))
+        in_vectors = VECTOR > 1
+        is_tf32 = x.dtype == "float16" and scale.dtype == x.dtype and zero.dtype == x.dtype
+        BLOCK_K, BLOCK_N, BLOCK_B, warps, STAGES, programs = product_tiles(
+            call.card, N, B, K, factors, in_vectors, is_tf32,
         )
-        side = (
-            128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-            call.card.multiprocessors // 4 * 4096 else 32
-        )
-        count = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_N = min(m_most, count)
-        BLOCK_B = min(n_most, count)
         tiles = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B)
-        splits = is_long and tiles * 20 < call.card.multiprocessors * 8 * 7
-        is_heavy = (
-            ((test and (BLOCK_N * BLOCK_B > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and BLOCK_N *
-            BLOCK_B > 4096)) and not (splits and test)
-        )
-        is_one_turn = BLOCK_K <= 16 and K <= BLOCK_K
-        warps = 8 if is_heavy else min(max(BLOCK_N * BLOCK_B // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            2 if is_one_turn else 2 if is_thin and call.card.shared_bytes > 131072 else 3 if (BLOCK_N + BLOCK_B) *
-            BLOCK_K * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        )
-        programs = call.card.multiprocessors * 8 if splits else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), 1), 1)), 1)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            int4_linear_forward_y_sum_product, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * y_sum_parts,
-            "x packed scale zero y y_sum_parts", B, K, N, packed.strides[0], packed.strides[1], y_sum_parts,
-            scale.strides[0], scale.strides[1], x.strides[-1], y.strides[-1], zero.strides[0], zero.strides[1], B_sizes,
-            x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N, BLOCK_K // 2, floordiv(BLOCK_K, math.gcd(group, BLOCK_K)),
-            math.gcd(group, BLOCK_K), group,
-            x.dtype if x.dtype == "bfloat16" and scale.dtype == x.dtype and zero.dtype == x.dtype else "float32",
-            VECTOR, INDEX, x.dtype == "float16" and scale.dtype == x.dtype and zero.dtype == x.dtype, num_warps=warps,
-            num_stages=STAGES,
+            int4_linear_forward_y_sum_product, tiles * y_sum_parts, "x packed scale zero y y_sum_parts", B, K, N,
+            packed.strides[0], packed.strides[1], y_sum_parts, scale.strides[0], scale.strides[1], x.strides[-1],
+            y.strides[-1], zero.strides[0], zero.strides[1], B_sizes, x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+            BLOCK_K // 2, floordiv(BLOCK_K, math.gcd(group, BLOCK_K)), math.gcd(group, BLOCK_K), group, factors, VECTOR,
+            INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
             call.launch(
                 int4_linear_forward_y_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B), "y y_sum_parts", B, N,
                 y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -483,45 +574,21 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and B * N >= call.card.multiprocessors * 128
-        blocks = fill(32, B, N)
-        fits = width <= 2048
-        count = B * N * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, B, N)
-        BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-        BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else 1
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        warps = min(count2, call.card.most_warps)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * min(count2, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count2, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_B, BLOCK_N, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, B, N)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            int4_linear_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x packed scale zero y y_sum_parts", B, K, N, packed.strides[0], packed.strides[1], y_sum_parts,
-            scale.strides[0], scale.strides[1], x.strides[-1], y.strides[-1], zero.strides[0], zero.strides[1], B_sizes,
-            x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N, group, VECTOR, INDEX, call.wide, num_warps=warps,
+            int4_linear_forward_y_sum, tiles * y_sum_parts, "x packed scale zero y y_sum_parts", B, K, N,
+            packed.strides[0], packed.strides[1], y_sum_parts, scale.strides[0], scale.strides[1], x.strides[-1],
+            y.strides[-1], zero.strides[0], zero.strides[1], B_sizes, x_strides, y_strides, BLOCK_B, BLOCK_K, BLOCK_N,
+            group, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
             call.launch(
                 int4_linear_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "y y_sum_parts", B, N,
                 y_sum_parts, y.strides[-1], B_sizes, y_strides, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -538,127 +605,76 @@ def plan_backward(call):
         if is_packed(zero, (1, 0)):
             call.slots["zero_packed"] = call.slots["zero"]
         else:
-            BLOCK_I1 = fit(floordiv(K, group), 16)
-            call.allocate("zero_packed", floordiv(K, group) * N, zero.dtype)
+            i1_count = floordiv(K, group)
+            BLOCK_I1 = fit(i1_count, 16)
+            call.allocate("zero_packed", i1_count * N, zero.dtype)
             call.launch(
-                int4_linear_backward_zero_packed, cdiv(floordiv(K, group), BLOCK_I1) * ((N + 31) // 32),
-                "zero zero_packed", K, N, zero.strides[0], zero.strides[1], BLOCK_I1, group, INDEX, call.wide,
+                int4_linear_backward_zero_packed, cdiv(i1_count, BLOCK_I1) * ((N + 31) // 32), "zero zero_packed", K, N,
+                zero.strides[0], zero.strides[1], BLOCK_I1, group, INDEX, call.wide,
             )
         if is_packed(scale, (1, 0)):
             call.slots["scale_packed"] = call.slots["scale"]
         else:
-            BLOCK_I1 = fit(floordiv(K, group), 16)
-            call.allocate("scale_packed", floordiv(K, group) * N, scale.dtype)
+            i1_count = floordiv(K, group)
+            BLOCK_I1 = fit(i1_count, 16)
+            call.allocate("scale_packed", i1_count * N, scale.dtype)
             call.launch(
-                int4_linear_backward_scale_packed, cdiv(floordiv(K, group), BLOCK_I1) * ((N + 31) // 32),
-                "scale scale_packed", K, N, scale.strides[0], scale.strides[1], BLOCK_I1, group, INDEX, call.wide,
+                int4_linear_backward_scale_packed, cdiv(i1_count, BLOCK_I1) * ((N + 31) // 32), "scale scale_packed", K,
+                N, scale.strides[0], scale.strides[1], BLOCK_I1, group, INDEX, call.wide,
             )
         VECTOR = math.gcd(8, K // 2, (K + 1) // 2, N, packed.strides[0], *d_y_strides)
-        is_single = (
-            (scale.dtype if scale.dtype == "bfloat16" and zero.dtype == scale.dtype and x.dtype == scale.dtype else
-            "float32") == "float32"
+        rows = (K + 1) // 2 * 2
+        factors = (
+            scale.dtype if scale.dtype == "bfloat16" and zero.dtype == scale.dtype and x.dtype == scale.dtype
+            else "float32"
         )
-        BLOCK_N = 16 if is_single else 32
-        is_long = N > BLOCK_N * 32
-        count = (K + 1) // 2 * 2
-        test = count * B >= call.card.multiprocessors // 4 * 4096
-        side = 128 if is_long or test else 64 if test else 32
-        BLOCK_M = min(64, side, max(power_below(call.card.shared_bytes // 512), 32))
-        BLOCK_B = BLOCK_M
-        is_one_turn = BLOCK_N <= 16 and N <= BLOCK_N
-        warps = min(BLOCK_M * BLOCK_M // (1024 if is_one_turn else 256), 4)
-        STAGES = (
-            2 if is_one_turn else 3 if (BLOCK_M + BLOCK_M) * BLOCK_N * (4 if is_single else 2) * 3 + BLOCK_M * BLOCK_N *
-            16 <= call.card.shared_bytes else 2
-        )
-        splits = is_long and cdiv(count, BLOCK_M) * cdiv(B, BLOCK_M) * 20 < call.card.multiprocessors * 4 * 7
-        programs = call.card.multiprocessors * 4 if splits else 0
-        d_x_sum_parts = (
-            max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B), 1), 1)),
-            1)
-        )
+        BLOCK_N, BLOCK_M, BLOCK_B, warps, STAGES, programs = product_tiles2(call.card, rows, B, N, factors)
+        tiles = cdiv(rows, BLOCK_M) * cdiv(B, BLOCK_B)
+        d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
         if d_x_sum_parts > 1:
-            call.allocate("d_x_sum_parts", d_x_sum_parts * B * ((K + 1) // 2 * 2), call.wide)
+            call.allocate("d_x_sum_parts", d_x_sum_parts * B * rows, call.wide)
         call.launch(
-            int4_linear_backward_d_x_sum_product, cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B) * d_x_sum_parts,
+            int4_linear_backward_d_x_sum_product, tiles * d_x_sum_parts,
             "packed d_y d_x zero_packed scale_packed d_x_sum_parts", B, K, (K + 1) // 2, K // 2, N, d_x.strides[-1],
             known(d_y.strides[-1]), packed.strides[0], packed.strides[1], d_x_sum_parts, B_sizes, d_x_strides,
-            known(d_y_strides), BLOCK_B, BLOCK_M, BLOCK_N, group,
-            scale.dtype if scale.dtype == "bfloat16" and zero.dtype == scale.dtype and x.dtype == scale.dtype else "float32",
-            VECTOR, INDEX, scale.dtype == "float16" and zero.dtype == scale.dtype and x.dtype == scale.dtype,
-            num_warps=warps, num_stages=STAGES,
+            known(d_y_strides), BLOCK_B, BLOCK_M, BLOCK_N, group, factors, VECTOR, INDEX,
+            scale.dtype == "float16" and zero.dtype == scale.dtype and x.dtype == scale.dtype, num_warps=warps,
+            num_stages=STAGES,
         )
         if d_x_sum_parts > 1:
             VECTOR = math.gcd(8, (K + 1) // 2)
-            count = (K + 1) // 2 * 2
-            count2 = max(min(VECTOR, 4), 2)
-            test = B * count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = d_x_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(B * count // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-            BLOCK_B, BLOCK_M = fill(512 if is_short else min(wide2, power_below(fewer)), B, count)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_M)
-            BLOCK_PART = fit(d_x_sum_parts, elements)
+            m_count = rows
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_M, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, m_count)
             call.launch(
-                int4_linear_backward_d_x_sum_product_finish, cdiv((K + 1) // 2 * 2, BLOCK_M) * cdiv(B, BLOCK_B),
+                int4_linear_backward_d_x_sum_product_finish, cdiv(rows, BLOCK_M) * cdiv(B, BLOCK_B),
                 "d_x d_x_sum_parts", B, K, (K + 1) // 2, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, BLOCK_B,
                 BLOCK_M, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
     else:
         VECTOR = math.gcd(8, N, *d_y_strides)
-        count = (K + 1) // 2
-        count2 = B * count * 2
+        k_outer_count = (K + 1) // 2
         vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[-1] == 1 else 1
-        test = count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = N <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if count2 <= wide * 15 or (N >= 128 and (N <= 1024 and wide <= max(vector, 2) * 32)) else
-            wide
-        )
-        fewer = max(count2 // (call.card.multiprocessors * 2), 512 // max(N, 1), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if N > 1024 else min(wide2, power_below(fewer))
-        BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = fill(elements, B, count, 2)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
-        BLOCK_N = fit(N, elements2)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) * 4 < call.card.multiprocessors * 8
-            and cdiv(N, BLOCK_N) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        d_x_sum_parts = (
-            max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv((K + 1) // 2, BLOCK_K_OUTER) * cdiv(2,
-            BLOCK_K_INNER), 1), 1)), 1)
-        )
+        BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER, BLOCK_N, programs = d_x_sum_tiles(call.card, vector, B, k_outer_count, N)
+        tiles = cdiv(B, BLOCK_B) * cdiv(k_outer_count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER)
+        d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
         if d_x_sum_parts > 1:
-            call.allocate("d_x_sum_parts", d_x_sum_parts * B * ((K + 1) // 2) * 2, call.wide)
+            call.allocate("d_x_sum_parts", d_x_sum_parts * B * k_outer_count * 2, call.wide)
         call.launch(
-            int4_linear_backward_d_x_sum,
-            cdiv(B, BLOCK_B) * cdiv((K + 1) // 2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER) * d_x_sum_parts,
-            "packed scale zero d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]),
-            packed.strides[0], packed.strides[1], d_x_sum_parts, scale.strides[0], scale.strides[1], zero.strides[0],
-            zero.strides[1], B_sizes, d_x_strides, known(d_y_strides), BLOCK_B, BLOCK_K_INNER, BLOCK_K_OUTER, BLOCK_N,
-            group, VECTOR, INDEX, call.wide,
+            int4_linear_backward_d_x_sum, tiles * d_x_sum_parts, "packed scale zero d_y d_x d_x_sum_parts", B, K, N,
+            d_x.strides[-1], known(d_y.strides[-1]), packed.strides[0], packed.strides[1], d_x_sum_parts,
+            scale.strides[0], scale.strides[1], zero.strides[0], zero.strides[1], B_sizes, d_x_strides,
+            known(d_y_strides), BLOCK_B, BLOCK_K_INNER, BLOCK_K_OUTER, BLOCK_N, group, VECTOR, INDEX, call.wide,
         )
         if d_x_sum_parts > 1:
             VECTOR = math.gcd(8, 1 * 2, K, *d_x_strides)
-            count = (K + 1) // 2
-            count2 = B * count * 2
-            count3 = max(min(VECTOR, 4), 2)
-            test = count2 >= call.card.multiprocessors * (count3 * 128) * 4
-            is_short = d_x_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count3
-            wide2 = count3 * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count3 * 32) else wide
-            fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-            BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER = (
-                fill(512 if is_short else min(wide2, power_below(fewer)), B, count, 2)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_K_OUTER, BLOCK_K_INNER, BLOCK_PART = finish_tiles2(
+                call.card, d_x_sum_parts, vector, B, k_outer_count,
             )
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K_OUTER * BLOCK_K_INNER)
-            BLOCK_PART = fit(d_x_sum_parts, elements)
             call.launch(
                 int4_linear_backward_d_x_sum_finish,
-                cdiv(B, BLOCK_B) * cdiv((K + 1) // 2, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER), "d_x d_x_sum_parts", B,
+                cdiv(B, BLOCK_B) * cdiv(k_outer_count, BLOCK_K_OUTER) * cdiv(2, BLOCK_K_INNER), "d_x d_x_sum_parts", B,
                 K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, BLOCK_B, BLOCK_K_INNER, BLOCK_K_OUTER,
                 BLOCK_PART, VECTOR, INDEX, call.wide,
             )
@@ -1161,7 +1177,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "bc44fa6cb6b1",
+    "bb6c1b147d8f",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

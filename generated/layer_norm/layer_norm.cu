@@ -812,10 +812,10 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real product3 = d_y2[d_slot] * (weight_present ? weight2[d_slot] : real(1.0));
+      const real product = d_y2[d_slot] * (weight_present ? weight2[d_slot] : real(1.0));
       const real difference = x[d_slot] - centre;
-      d_scale_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_scale_so_far + product3 * difference : d_scale_so_far;
-      d_centre_sum2_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum2_so_far + product3 : d_centre_sum2_so_far;
+      d_scale_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_scale_so_far + product * difference : d_scale_so_far;
+      d_centre_sum2_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum2_so_far + product : d_centre_sum2_so_far;
       d_centre_sum3_so_far = d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D ? d_centre_sum3_so_far + difference : d_centre_sum3_so_far;
     }
   }
@@ -850,8 +850,8 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_scale(
     real d_x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real total2 = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale + d_scale_sum * (real(2.0) * (x2[d_slot] - centre));
-      d_x[d_slot] = total2 + d_centre_sum;
+      const real total = d_y[d_slot] * (weight_present ? weight[d_slot] : real(1.0)) * scale + d_scale_sum * (real(2.0) * (x2[d_slot] - centre));
+      d_x[d_slot] = total + d_centre_sum;
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
@@ -936,14 +936,14 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum(
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
     store_data<VECTOR>(d_bias_sum_parts_ptr + (part * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_bias[d_slot], mask2[d_slot] && b_lane == 0);
   }
-  const bool test2 = parts == 1;
+  const bool test = parts == 1;
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight[d_slot], d_weight_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_weight_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_0), &d_weight[d_slot], d_weight_present && test && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[d_slot], d_bias_present && test2 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
+    store_data<VECTOR>(d_bias_ptr + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[d_slot], d_bias_present && test && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && b_lane == 0);
   }
 }
 
@@ -1548,7 +1548,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1556,8 +1562,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1588,6 +1594,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1781,8 +1790,7 @@ struct Call {
     Buffer centre_sum_parts2, scale_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
-                1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 0), vector_of(bias, 0), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1793,7 +1801,7 @@ struct Call {
                       y.stride[1], params.eps, B.size, centre_sum.group_stride, scale_sum.group_stride, x.group_stride,
                       y.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1803,8 +1811,8 @@ struct Call {
       centre_sum_parts2 = plan.workspace.take(centre_sum_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts,
                    256, x, centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
-                   floor_quotient(4611686018427387904, centre_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(centre_sum, 0));
+                   inverse_of(centre_sum_parts), x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(centre_sum, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1812,7 +1820,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    centre_sum, centre_sum_parts2, B, BLOCK_B, BLOCK_PART, centre_sum_parts, B.size,
                    centre_sum.group_stride);
-      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1822,9 +1830,8 @@ struct Call {
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
                    256, x, centre_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
-                   floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size,
-                   centre_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
+                   inverse_of(scale_sum_parts), x.stride[1], B.size, centre_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(scale_sum, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1832,16 +1839,15 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    scale_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size,
                    scale_sum.group_stride);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(bias, 0)), vector_of(y,
-                1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 0), vector_of(bias, 0), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
                    weight, bias, y, centre_sum, scale_sum, bias.present, weight.present, B, BLOCK_B, BLOCK_D, D,
-                   bias.stride[0], cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                   weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, centre_sum.group_stride,
-                   scale_sum.group_stride, x.group_stride, y.group_stride);
+                   bias.stride[0], cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), weight.stride[0], x.stride[1],
+                   y.stride[1], params.eps, B.size, centre_sum.group_stride, scale_sum.group_stride, x.group_stride,
+                   y.group_stride);
     }
   }
 
@@ -1901,8 +1907,7 @@ struct Call {
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
-                  1));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1), vector_of(d_x, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B, 1)))), 4), 256), 16);
         BLOCK_B = floor_quotient(256, D_block);
@@ -1915,8 +1920,7 @@ struct Call {
                         x.group_stride);
       }
       if (d_weight.present || d_bias.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0)),
-                  vector_of(d_bias, 0));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1), vector_of(d_weight, 0), vector_of(d_bias, 0)});
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1932,10 +1936,10 @@ struct Call {
                         cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, centre_sum, scale_sum, d_weight, d_bias,
                         d_weight_sum_parts2, d_bias_sum_parts, d_bias.present, d_weight.present, B, BLOCK_B, BLOCK_D, D,
                         cdiv(B, BLOCK_B), d_bias.stride[0], d_weight.stride[0], d_y.stride[1], d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], params.eps, B.size,
-                        centre_sum.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
+                        inverse_of(d_weight_sum_parts), x.stride[1], params.eps, B.size, centre_sum.group_stride,
+                        d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 0), vector_of(d_bias, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -1946,7 +1950,7 @@ struct Call {
         }
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1958,10 +1962,9 @@ struct Call {
       d_centre_sum3_parts = plan.workspace.take(d_scale_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256,
                    x, weight, d_y, centre_sum, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present,
-                   B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts,
-                   floor_quotient(4611686018427387904, d_scale_parts) + 1, weight.stride[0], x.stride[1], B.size,
-                   centre_sum.group_stride, d_y.group_stride, x.group_stride);
-      VECTOR_ = gcd(8, B);
+                   B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts, inverse_of(d_scale_parts),
+                   weight.stride[0], x.stride[1], B.size, centre_sum.group_stride, d_y.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1972,8 +1975,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale,
                    d_centre_sum2, d_centre_sum3, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, B, BLOCK_B,
                    BLOCK_PART, d_scale_parts);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
-                1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1), vector_of(d_x, 1)});
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1986,10 +1988,9 @@ struct Call {
                    cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight, d_y, centre_sum, scale_sum, d_x, d_scale,
                    d_centre_sum2, d_centre_sum3, d_weight_sum_parts2, d_bias_sum_parts, d_x.present, weight.present, B,
                    BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
-                   floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], x.stride[1],
-                   params.eps, B.size, centre_sum.group_stride, d_x.group_stride, d_y.group_stride,
-                   scale_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_weight, 0)), vector_of(d_bias, 0));
+                   inverse_of(d_weight_sum_parts), weight.stride[0], x.stride[1], params.eps, B.size,
+                   centre_sum.group_stride, d_x.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, D, vector_of(d_weight, 0), vector_of(d_bias, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

@@ -143,12 +143,12 @@ def layer_norm_forward_looped(
     for d_start3 in range(0, D, BLOCK_D):
         d3 = d_start3 + tl.arange(0, BLOCK_D)[None, :]
         d_inside3 = (d3 < D) | (BLOCK_D == 1)
-        mask3 = b_inside & d_inside3
+        mask = b_inside & d_inside3
         weight = tl.load(weight_ptr + d3 * weight_stride_0, mask=weight_present & d_inside3, other=0).to(real)
         bias = tl.load(bias_ptr + d3 * bias_stride_0, mask=bias_present & d_inside3, other=0).to(real)
-        x3 = tl.load(x_ptr + (x_offset + d3 * x_stride_1), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        x3 = tl.load(x_ptr + (x_offset + d3 * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         y = (x3 - centre) * scale * tl.where(weight_present, weight, 1.0) + bias
-        tl.store(y_ptr + (y_offset + d3 * y_stride_1), y, mask=mask3)
+        tl.store(y_ptr + (y_offset + d3 * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -533,6 +533,18 @@ def check_params(params):
     return {"eps": eps}
 
 
+def finish_tiles(card, parts, vector, B):
+    run = max(vector, 2)
+    is_roomy = B >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B = fit(B, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_B)
+    return BLOCK_B, BLOCK_PART
+
+
 def plan_forward(call):
     D, x, bias, weight, y, eps, centre_sum, scale_sum, B_shape = call["D x bias weight y eps centre_sum scale_sum *B"]
     B_sizes, x_strides, y_strides, centre_sum_strides, scale_sum_strides = merge_axes(
@@ -542,11 +554,12 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(D)
         fits = width <= 32768
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        total = B * D
+        row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+        per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
         BLOCK_B = b_block if fits else 1
         BLOCK_D = width if fits else vector * 1024
@@ -578,14 +591,8 @@ def plan_forward(call):
             num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = centre_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if centre_sum_parts >= 128 and (centre_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // centre_sum_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(centre_sum_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, centre_sum_parts, vector, B)
         call.launch(
             layer_norm_forward_centre_sum_finish, cdiv(B, BLOCK_B), "centre_sum centre_sum_parts", B, centre_sum_parts,
             B_sizes, centre_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -602,14 +609,8 @@ def plan_forward(call):
             call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = scale_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if scale_sum_parts >= 128 and (scale_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_sum_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_sum_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, scale_sum_parts, vector, B)
         call.launch(
             layer_norm_forward_scale_sum_finish, cdiv(B, BLOCK_B), "scale_sum scale_sum_parts", B, scale_sum_parts,
             B_sizes, scale_sum_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -641,14 +642,14 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8) and D <= 8192:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
-        BLOCK_D = power_above(D)
-        count = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        BLOCK_D = power_above(D)
+        chosen_warps = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if BLOCK_D <= 2048 else 8
-        BLOCK_B = power_below(count * per_thread * 32 // BLOCK_D)
-        warps = min(count, call.card.most_warps)
+        BLOCK_B = power_below(chosen_warps * per_thread * 32 // BLOCK_D)
+        warps = min(chosen_warps, call.card.most_warps)
         STAGES = 4 if BLOCK_D == 4096 and call.card.shared_bytes >= itemsize(d_y) * 36864 else 1
-        programs = call.card.multiprocessors * (max(32 // count, 2) // 2)
+        programs = call.card.multiprocessors * (max(32 // chosen_warps, 2) // 2)
         d_scale_parts = max(min(cdiv(B, BLOCK_B), programs), 1)
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.allocate("d_bias_sum_parts", d_scale_parts * D, call.wide)
@@ -661,14 +662,8 @@ def plan_backward(call):
         )
         if d_weight.present or d_bias.present:
             VECTOR = math.gcd(8, D)
-            count = max(min(VECTOR, 4), 2)
-            test = D >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_scale_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(D // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-            BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(d_scale_parts, 1 if is_short else 1024 // BLOCK_D)
+            vector = min(VECTOR, 4)
+            BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_scale_parts, vector, D)
             call.launch(
                 layer_norm_backward_d_weight_sum, cdiv(D, BLOCK_D),
                 "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias.strides[0], d_weight.strides[0],
@@ -690,14 +685,8 @@ def plan_backward(call):
             known(d_y_strides), x_strides, weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_scale_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_scale_parts >= 128 and (d_scale_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // d_scale_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_scale_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, d_scale_parts, vector, B)
         call.allocate("d_scale", B, call.wide)
         call.allocate("d_centre_sum2", B, call.wide)
         call.allocate("d_centre_sum3", B, call.wide)
@@ -708,14 +697,13 @@ def plan_backward(call):
         )
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = B <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if D <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
-        )
+        run = max(vector, 2)
+        is_roomy = D >= call.card.multiprocessors * (run * 128) * 4
+        is_short = B <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if D <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
         fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
+        elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
         BLOCK_D = fit(D, elements)
         elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
         BLOCK_B = fit(B, elements2)
@@ -731,14 +719,8 @@ def plan_backward(call):
             ("eps" in call.views), weight.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide,
         )
         VECTOR = math.gcd(8, D)
-        count = max(min(VECTOR, 4), 2)
-        test = D >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_weight_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-        BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_weight_sum_parts, 1 if is_short else 1024 // BLOCK_D)
+        vector = min(VECTOR, 4)
+        BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, D)
         call.launch(
             layer_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D),
             "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias.strides[0], d_weight.strides[0],
@@ -1154,7 +1136,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ad3041ad2c8f",
+    "54bd5d4913f5",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

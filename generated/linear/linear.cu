@@ -1317,7 +1317,7 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
   tiles.finish(y_sum_so_far);
   float y[8][8];
   bool y_sum_test[8][8];
-  bool mask4[8][8];
+  bool mask[8][8];
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
@@ -1325,21 +1325,21 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_square(
       const float total = bias[n_slot] + y_sum_so_far[b_slot][n_slot];
       y[b_slot][n_slot] = maximum(total, 0.0f);
       y_sum_test[b_slot][n_slot] = total <= 0.0f;
-      mask4[b_slot][n_slot] = b + (b_slot / 2 * 32 + b_slot % 2 * 8) < B && n + n_slot / 2 * 16 < N;
+      mask[b_slot][n_slot] = b + (b_slot / 2 * 32 + b_slot % 2 * 8) < B && n + n_slot / 2 * 16 < N;
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
+      if (mask[b_slot][n_slot]) store<2>(y_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 16)), &y[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 8; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 8; n_slot += 2) {
-      if (mask4[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
+      if (mask[b_slot][n_slot]) store<2>(y_sum_test_ptr + ((b + (b_slot / 2 * 32 + b_slot % 2 * 8)) * N + (n + n_slot / 2 * 16)), &y_sum_test[b_slot][n_slot]);
     }
   }
 }
@@ -1428,26 +1428,26 @@ __global__ void __launch_bounds__(128, 1) linear_relu_forward_y_sum_product(
       store_one(y_sum_parts_ptr + (part * (B * N) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + (n_slot / 2 * 8 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
-  bool mask5[4][16];
+  bool mask[4][16];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      mask5[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
+      mask[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
+      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      if (mask5[b_slot][n_slot]) y_sum_test_ptr[find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum_test_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum_test_stride_1] = y_sum_test[b_slot][n_slot];
+      if (mask[b_slot][n_slot]) y_sum_test_ptr[find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum_test_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum_test_stride_1] = y_sum_test[b_slot][n_slot];
     }
   }
 }
@@ -1483,10 +1483,10 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum_product_finish(
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   const real total = bias + y_sum;
-  const bool mask3 = b_inside && n_inside;
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), maximum(total, real(0.0)), mask3 && part_lane == 0);
+  const bool mask = b_inside && n_inside;
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), maximum(total, real(0.0)), mask && part_lane == 0);
   const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-  if (mask3 && part_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * unit_stride<VECTOR>(y_sum_test_stride_1)] = total <= real(0.0);
+  if (mask && part_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * unit_stride<VECTOR>(y_sum_test_stride_1)] = total <= real(0.0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1542,10 +1542,10 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum(
   const bool y_sum_test = total <= real(0.0);
   store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  const bool mask5 = parts == 1 && n_inside && b_inside;
-  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
+  const bool mask = parts == 1 && n_inside && b_inside;
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask && k_lane == 0);
   const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-  if (mask5 && k_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * y_sum_test_stride_1] = y_sum_test;
+  if (mask && k_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * y_sum_test_stride_1] = y_sum_test;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2122,26 +2122,26 @@ __global__ void __launch_bounds__(128, 1) linear_sigmoid_forward_y_sum_product(
       store_one(y_sum_parts_ptr + (part * (B * N) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * N + (n + (n_slot / 2 * 8 + n_slot % 2))), y_sum_so_far[b_slot][n_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N);
     }
   }
-  bool mask5[4][16];
+  bool mask[4][16];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      mask5[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
+      mask[b_slot][n_slot] = parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && n + (n_slot / 2 * 8 + n_slot % 2) < N;
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      store_one(y_sum_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum_stride_1), y_sum_so_far[b_slot][n_slot], mask5[b_slot][n_slot]);
+      store_one(y_sum_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_sum_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_sum_stride_1), y_sum_so_far[b_slot][n_slot], mask[b_slot][n_slot]);
     }
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     #pragma unroll
     for (int n_slot = 0; n_slot < 16; ++n_slot) {
-      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask5[b_slot][n_slot]);
+      store_one(y_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, y_strides) + (n + (n_slot / 2 * 8 + n_slot % 2)) * y_stride_1), y[b_slot][n_slot], mask[b_slot][n_slot]);
     }
   }
 }
@@ -2175,10 +2175,10 @@ __global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum_product_fini
   real bias;
   load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-  const bool mask3 = b_inside && n_inside;
-  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum, mask3 && part_lane == 0);
+  const bool mask = b_inside && n_inside;
+  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum, mask && part_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))), mask3 && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2231,18 +2231,18 @@ __global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum(
   const real y = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum)));
   store_one(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, parts > 1 && n_inside && b_inside && k_lane == 0);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-  const bool mask5 = parts == 1 && n_inside && b_inside;
-  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum, mask5 && k_lane == 0);
+  const bool mask = parts == 1 && n_inside && b_inside;
+  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum, mask && k_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask5 && k_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, mask && k_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
 // d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
 // d_bias[n] = d_bias_sum[n]
-// part[*b, n] = 1.0 / (1.0 + exp(-((bias[n] if bias.present else 0.0) + y_sum[*b, n])))
-// factor_packed[*b, n] = d_y[*b, n] * part[*b, n] * (1.0 - part[*b, n])
+// y2[*b, n] = 1.0 / (1.0 + exp(-((bias[n] if bias.present else 0.0) + y_sum[*b, n])))
+// factor_packed[*b, n] = d_y[*b, n] * y2[*b, n] * (1.0 - y2[*b, n])
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
     Data<Float> bias_ptr, Data<Float> d_y_ptr, const real* __restrict__ y_sum_ptr, Data<Float> d_bias_ptr,
@@ -2930,7 +2930,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2938,8 +2944,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2976,6 +2982,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -3158,29 +3167,28 @@ struct CallNone {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
-            BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0,
+            BLOCK_PART = 0, BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
     if (is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
-                    1)), 1);
+      tiles_ = (B + 127) / 128 * ((N + 63) / 64);
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y,
-                     y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                     x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, x, weight, bias, y, y_sum_parts2, bias.present, B, K,
+                     (K + 31) / 32, N, bias.stride[0], (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts,
+                     inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], B.size,
+                     x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3188,12 +3196,11 @@ struct CallNone {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N,
-                     BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1], B.size,
-                     y.group_stride);
+                     BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts,
+                     y.stride[1], B.size, y.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
@@ -3201,19 +3208,18 @@ struct CallNone {
       BLOCK_K = K_block * 8;
       programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y,
-                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
-                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
-                      weight.stride[1], x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
+                      VECTOR_, INDEX, tiles_ * y_sum_parts, 256, x, weight, bias, y, y_sum_parts2, bias.present, B,
+                      BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), bias.stride[0],
+                      cdiv(K, BLOCK_K), y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1],
+                      x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3221,9 +3227,8 @@ struct CallNone {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_none_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_N,
-                     BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1], B.size,
-                     y.group_stride);
+                     BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), y_sum_parts,
+                     y.stride[1], B.size, y.group_stride);
       }
     }
   }
@@ -3244,8 +3249,8 @@ struct CallNone {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0, BLOCK_K = 0, BLOCK_PART = 0,
-            BLOCK_B = 0, BLOCK_N = 0, d_weight_sum_parts = 0, N_block = 0, d_bias_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, tiles_ = 0, d_x_sum_parts = 0, count = 0, count2 = 0, BLOCK_K = 0,
+            BLOCK_PART = 0, BLOCK_B = 0, BLOCK_N = 0, d_weight_sum_parts = 0, N_block = 0, d_bias_sum_parts = 0;
     bool is_product = 0;
     Buffer d_x_sum_parts2, d_weight_sum_parts2, d_bias_sum_parts2;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
@@ -3253,22 +3258,21 @@ struct CallNone {
     is_product = plan.real == CODEGEN_FLOAT32;
     if (d_x.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), K), vector_of(d_y, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(d_y, 1), vector_of(weight, 1)});
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
-                        1)), 1)), 1);
+        tiles_ = (B + 127) / 128 * ((K + 63) / 64);
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product),
                        kItemBytes[weight.view.dtype] == 2 && x.view.dtype == weight.view.dtype ? weight.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_y, d_x,
-                       d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], d_y.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                       B.size, d_x.group_stride, d_y.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, d_y, d_x, d_x_sum_parts2, d_x.present, B, K,
+                       N, (N + 31) / 32, d_x.stride[1], d_y.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64),
+                       d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0], weight.stride[1], B.size,
+                       d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3277,9 +3281,8 @@ struct CallNone {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                       B.size, d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3289,20 +3292,19 @@ struct CallNone {
         BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
-                        BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K);
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_y, d_x, d_x_sum_parts2,
-                        d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1],
-                        cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        B.size, d_x.group_stride, d_y.group_stride);
+                        tiles_ * d_x_sum_parts, 256, weight, d_y, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
+                        BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], d_y.stride[1], cdiv(K, BLOCK_K),
+                        inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0],
+                        weight.stride[1], B.size, d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3311,31 +3313,28 @@ struct CallNone {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                       B.size, d_x.group_stride);
         }
       }
     }
     if (d_weight.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), K), vector_of(d_y, 1)), vector_of(x, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(d_y, 1), vector_of(x, 1)});
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
-                             64), 1)), 1)), 1);
+        tiles_ = (N + 127) / 128 * ((K + 63) / 64);
+        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product),
                        kItemBytes[x.view.dtype] == 2 ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_y, d_weight,
-                       d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
-                       d_weight.stride[1], d_y.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_weight_sum_parts,
-                       floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
-                       d_y.group_stride, x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, x, d_y, d_weight, d_weight_sum_parts2,
+                       d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0], d_weight.stride[1], d_y.stride[1],
+                       (K + 63) / 64, inverse_of((K + 63) / 64), d_weight_sum_parts, inverse_of(d_weight_sum_parts),
+                       x.stride[1], B.size, d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3345,10 +3344,10 @@ struct CallNone {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_y, 1));
+        VECTOR_ = gcd({8, N, vector_of(d_y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3356,21 +3355,19 @@ struct CallNone {
         BLOCK_N = N_block * 8;
         programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
-                             BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K);
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_y, d_weight,
-                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight.stride[0], d_weight.stride[1], d_y.stride[1], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
-                        d_y.group_stride, x.group_stride);
+                        tiles_ * d_weight_sum_parts, 256, x, d_y, d_weight, d_weight_sum_parts2, d_weight.present, B,
+                        BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_weight.stride[0], d_weight.stride[1],
+                        d_y.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts,
+                        inverse_of(d_weight_sum_parts), x.stride[1], B.size, d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3380,12 +3377,12 @@ struct CallNone {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_weight_sum_parts);
         }
       }
     }
     if (d_bias.present) {
-      VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(d_bias, 0));
+      VECTOR_ = gcd({8, N, vector_of(d_y, 1), vector_of(d_bias, 0)});
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
@@ -3398,9 +3395,9 @@ struct CallNone {
                       shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, d_bias, d_bias_sum_parts2, d_bias.present, B,
                       BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
-                      floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, B.size, d_y.group_stride);
+                      inverse_of(d_bias_sum_parts), B.size, d_y.group_stride);
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+        VECTOR_ = gcd({8, N, vector_of(d_bias, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -3459,35 +3456,33 @@ struct CallRelu {
         (!bias.present || bias.span < 2147483647) && y.span < 2147483647 && y_sum_test.span < 2147483647 && B >= 32 &&
         N >= 16 && K >= 4) {
       launch(plan, linear_relu_forward_square, (B + 127) / 128 * ((N + 63) / 64), 128, x, weight, bias, y, y_sum_test,
-             bias.present, B, K, N, floor_quotient(4611686018427387904, (N + 63) / 64) + 1);
+             bias.present, B, K, N, inverse_of((N + 63) / 64));
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
-            BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0,
+            BLOCK_PART = 0, BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
     if (is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
-                    1)), 1);
+      tiles_ = (B + 127) / 128 * ((N + 63) / 64);
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y,
-                     y_sum_test, y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                     x.stride[1], y.stride[1], y_sum_test.stride[1], B.size, x.group_stride, y.group_stride,
-                     y_sum_test.group_stride);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, x, weight, bias, y, y_sum_test, y_sum_parts2,
+                     bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64, inverse_of((N + 63) / 64),
+                     y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], x.stride[1], y.stride[1],
+                     y_sum_test.stride[1], B.size, x.group_stride, y.group_stride, y_sum_test.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1)), vector_of(y_sum_test, 1));
+        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1), vector_of(y_sum_test, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3495,12 +3490,11 @@ struct CallRelu {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_test, y_sum_parts2, bias.present, B,
-                     BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
-                     y_sum_test.stride[1], B.size, y.group_stride, y_sum_test.group_stride);
+                     BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                     y_sum_parts, y.stride[1], y_sum_test.stride[1], B.size, y.group_stride, y_sum_test.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
@@ -3508,20 +3502,19 @@ struct CallRelu {
       BLOCK_K = K_block * 8;
       programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y,
-                      y_sum_test, y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
-                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
+                      VECTOR_, INDEX, tiles_ * y_sum_parts, 256, x, weight, bias, y, y_sum_test, y_sum_parts2,
+                      bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)),
+                      bias.stride[0], cdiv(K, BLOCK_K), y_sum_parts, inverse_of(y_sum_parts), weight.stride[0],
                       weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1], B.size, x.group_stride,
                       y.group_stride, y_sum_test.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y, 1)), vector_of(y_sum_test, 1));
+        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1), vector_of(y_sum_test, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3529,9 +3522,8 @@ struct CallRelu {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_relu_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum_test, y_sum_parts2, bias.present, B,
-                     BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
-                     y_sum_test.stride[1], B.size, y.group_stride, y_sum_test.group_stride);
+                     BLOCK_B, BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                     y_sum_parts, y.stride[1], y_sum_test.stride[1], B.size, y.group_stride, y_sum_test.group_stride);
       }
     }
   }
@@ -3572,14 +3564,13 @@ struct CallRelu {
         B * N <= 1073741824 && B >= 32 && N >= 32 && K >= 16) {
       int64_t d_bias_sum_parts = 0;
       Buffer factor_packed, d_bias_sum_parts2;
-      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128, 1)),
-                         1)), 1);
+      d_bias_sum_parts = most(least((B + 7) / 8, most(floor_quotient(multiprocessors(plan) * 8, most((N + 127) / 128,
+                         1)), 1)), 1);
       factor_packed = plan.workspace.take(B * N, CODEGEN_FLOAT32);
       d_bias_sum_parts2 = plan.workspace.take(d_bias_sum_parts * N, CODEGEN_FLOAT32);
       if (d_weight.present || d_x.present || d_bias.present) {
         launch(plan, linear_relu_backward_square_d_bias_sum, (N + 127) / 128 * d_bias_sum_parts, 128, d_y, y_sum_test,
-               factor_packed, d_bias_sum_parts2, B, N, d_bias_sum_parts,
-               floor_quotient(4611686018427387904, d_bias_sum_parts) + 1);
+               factor_packed, d_bias_sum_parts2, B, N, d_bias_sum_parts, inverse_of(d_bias_sum_parts));
       }
       if (d_bias.present) {
         launch(plan, linear_relu_backward_square_d_bias_sum_finish, (N + 7) / 8, 32, d_bias, d_bias_sum_parts2,
@@ -3587,23 +3578,23 @@ struct CallRelu {
       }
       if (d_x.present) {
         launch(plan, linear_relu_backward_square_d_x_sum, (B + 127) / 128 * ((K + 63) / 64), 128, weight, d_x,
-               factor_packed, d_x.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
+               factor_packed, d_x.present, B, K, N, inverse_of((K + 63) / 64));
       }
       if (d_weight.present) {
         launch(plan, linear_relu_backward_square_d_weight_sum, (N + 127) / 128 * ((K + 63) / 64), 128, x, d_weight,
-               factor_packed, d_weight.present, B, K, N, floor_quotient(4611686018427387904, (K + 63) / 64) + 1);
+               factor_packed, d_weight.present, B, K, N, inverse_of((K + 63) / 64));
       }
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_bias_sum_parts = 0, count = 0,
-            BLOCK_PART = 0, d_x_sum_parts = 0, count2 = 0, BLOCK_K = 0, d_weight_sum_parts = 0, N_block = 0;
+            BLOCK_PART = 0, tiles_ = 0, d_x_sum_parts = 0, count2 = 0, BLOCK_K = 0, d_weight_sum_parts = 0, N_block = 0;
     Buffer factor_packed, d_bias_sum_parts2, d_x_sum_parts2, d_weight_sum_parts2;
     bool is_product = 0;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(y_sum_test, 1)), vector_of(d_y, 1)), vector_of(d_bias, 0));
+    VECTOR_ = gcd({8, N, vector_of(y_sum_test, 1), vector_of(d_y, 1), vector_of(d_bias, 0)});
     BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
@@ -3618,10 +3609,10 @@ struct CallRelu {
                     shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, d_y, y_sum_test, d_bias, factor_packed, d_bias_sum_parts2,
                     d_bias.present, B, BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1],
-                    d_bias_sum_parts, floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum_test.stride[1],
-                    B.size, d_y.group_stride, y_sum_test.group_stride);
+                    d_bias_sum_parts, inverse_of(d_bias_sum_parts), y_sum_test.stride[1], B.size, d_y.group_stride,
+                    y_sum_test.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+      VECTOR_ = gcd({8, N, vector_of(d_bias, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -3633,22 +3624,21 @@ struct CallRelu {
     is_product = plan.real == CODEGEN_FLOAT32;
     if (d_x.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(weight, 1)});
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
-                        1)), 1)), 1);
+        tiles_ = (B + 127) / 128 * ((K + 63) / 64);
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum_product),
                        shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
-                       factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                       B.size, d_x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, d_x, factor_packed, d_x_sum_parts2,
+                       d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64),
+                       d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0], weight.stride[1], B.size,
+                       d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3657,9 +3647,8 @@ struct CallRelu {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                       B.size, d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3669,20 +3658,19 @@ struct CallRelu {
         BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
-                        BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K);
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x, factor_packed,
-                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
+                        tiles_ * d_x_sum_parts, 256, weight, d_x, factor_packed, d_x_sum_parts2, d_x.present, B,
+                        BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], cdiv(K, BLOCK_K),
+                        inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0],
                         weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3691,30 +3679,28 @@ struct CallRelu {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                       B.size, d_x.group_stride);
         }
       }
     }
     if (d_weight.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(x, 1)});
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
-                             64), 1)), 1)), 1);
+        tiles_ = (N + 127) / 128 * ((K + 63) / 64);
+        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum_product),
                        shared_with(kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
-                       factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
-                       d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
-                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
-                       B.size, x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, x, d_weight, factor_packed,
+                       d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64), d_weight_sum_parts,
+                       inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3724,10 +3710,10 @@ struct CallRelu {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(8, N);
+        VECTOR_ = gcd({8, N});
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -3735,21 +3721,19 @@ struct CallRelu {
         BLOCK_N = N_block * 8;
         programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
-                             BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K);
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight, factor_packed,
-                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
-                        x.group_stride);
+                        tiles_ * d_weight_sum_parts, 256, x, d_weight, factor_packed, d_weight_sum_parts2,
+                        d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_weight.stride[0],
+                        d_weight.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts,
+                        inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3759,7 +3743,7 @@ struct CallRelu {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_weight_sum_parts);
         }
       }
     }
@@ -3801,30 +3785,28 @@ struct CallSigmoid {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0, BLOCK_PART = 0,
-            BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, programs = 0, tiles_ = 0, y_sum_parts = 0, count = 0, count2 = 0, BLOCK_N = 0,
+            BLOCK_PART = 0, BLOCK_B = 0, K_block = 0, BLOCK_K = 0;
     bool is_product = 0;
     Buffer y_sum_parts2;
     INDEX = largest({plan.reach, (K + 31) / 32, (N + 63) / 64}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     is_product = plan.real == CODEGEN_FLOAT32;
     if (is_product) {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       programs = cdiv(B, 128) * cdiv(N, 64) < multiprocessors(plan) && K > 1024 ? multiprocessors(plan) * 4 : 0;
-      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((N + 63) / 64), 1)),
-                    1)), 1);
+      tiles_ = (B + 127) / 128 * ((N + 63) / 64);
+      y_sum_parts = most(least((K + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product),
                      kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &bias, &y}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                     VECTOR_, INDEX, (B + 127) / 128 * ((N + 63) / 64) * y_sum_parts, 128, x, weight, bias, y, y_sum,
-                     y_sum_parts2, bias.present, B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64,
-                     floor_quotient(4611686018427387904, (N + 63) / 64) + 1, y_sum_parts,
-                     floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                     x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride, y.group_stride,
-                     y_sum.group_stride);
+                     VECTOR_, INDEX, tiles_ * y_sum_parts, 128, x, weight, bias, y, y_sum, y_sum_parts2, bias.present,
+                     B, K, (K + 31) / 32, N, bias.stride[0], (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts,
+                     inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], x.stride[1], y.stride[1],
+                     y_sum.stride[1], B.size, x.group_stride, y.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y_sum, 1), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3832,12 +3814,11 @@ struct CallSigmoid {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
-                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
-                     y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
+                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                     y_sum_parts, y.stride[1], y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(x, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, K, vector_of(x, 1), vector_of(weight, 1)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * B, 1)))), 4), 256), 16);
       BLOCK_B = fit(B, floor_quotient(256, K_block), 16);
@@ -3845,20 +3826,19 @@ struct CallSigmoid {
       BLOCK_K = K_block * 8;
       programs = cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) < multiprocessors(plan) * 4 && cdiv(K, BLOCK_K) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
-                    1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N);
+      y_sum_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (y_sum_parts > 1) {
         y_sum_parts2 = plan.workspace.take(y_sum_parts * B * N, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum), shared_dtype({&x, &weight, &bias, &y}),
-                      VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, 256, x, weight, bias, y, y_sum,
-                      y_sum_parts2, bias.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                      floor_quotient(4611686018427387904, cdiv(B, BLOCK_B)) + 1, bias.stride[0], cdiv(K, BLOCK_K),
-                      y_sum_parts, floor_quotient(4611686018427387904, y_sum_parts) + 1, weight.stride[0],
+                      VECTOR_, INDEX, tiles_ * y_sum_parts, 256, x, weight, bias, y, y_sum, y_sum_parts2, bias.present,
+                      B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)),
+                      bias.stride[0], cdiv(K, BLOCK_K), y_sum_parts, inverse_of(y_sum_parts), weight.stride[0],
                       weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride,
                       y.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(bias, 0)), vector_of(y_sum, 1)), vector_of(y, 1));
+        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y_sum, 1), vector_of(y, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3866,9 +3846,8 @@ struct CallSigmoid {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_N);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_sigmoid_forward_y_sum_product_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 256, bias, y, y_sum, y_sum_parts2, bias.present, B, BLOCK_B,
-                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, y_sum_parts, y.stride[1],
-                     y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
+                     BLOCK_N, BLOCK_PART, N, bias.stride[0], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                     y_sum_parts, y.stride[1], y_sum.stride[1], B.size, y.group_stride, y_sum.group_stride);
       }
     }
   }
@@ -3890,13 +3869,12 @@ struct CallSigmoid {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, BLOCK_B = 0, BLOCK_N = 0, programs = 0, d_bias_sum_parts = 0, count = 0,
-            BLOCK_PART = 0, d_x_sum_parts = 0, count2 = 0, BLOCK_K = 0, d_weight_sum_parts = 0, N_block = 0;
+            BLOCK_PART = 0, tiles_ = 0, d_x_sum_parts = 0, count2 = 0, BLOCK_K = 0, d_weight_sum_parts = 0, N_block = 0;
     Buffer factor_packed, d_bias_sum_parts2, d_x_sum_parts2, d_weight_sum_parts2;
     bool is_product = 0;
     INDEX = largest({plan.reach, (N + 31) / 32, (K + 63) / 64, (B + 31) / 32}) <= 1073741824 ? CODEGEN_INT32 :
             CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_y, 1)), vector_of(bias, 0)), vector_of(y_sum, 1)),
-              vector_of(d_bias, 0));
+    VECTOR_ = gcd({8, N, vector_of(d_y, 1), vector_of(bias, 0), vector_of(y_sum, 1), vector_of(d_bias, 0)});
     BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_N = floor_quotient(256, BLOCK_B) * 8;
@@ -3911,11 +3889,10 @@ struct CallSigmoid {
                     shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * d_bias_sum_parts, 256, bias, d_y, y_sum, d_bias, factor_packed,
                     d_bias_sum_parts2, bias.present, d_bias.present, B, BLOCK_B, BLOCK_N, N, bias.stride[0],
-                    cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
-                    floor_quotient(4611686018427387904, d_bias_sum_parts) + 1, y_sum.stride[1], B.size,
-                    d_y.group_stride, y_sum.group_stride);
+                    cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts, inverse_of(d_bias_sum_parts),
+                    y_sum.stride[1], B.size, d_y.group_stride, y_sum.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, N), vector_of(d_bias, 0));
+      VECTOR_ = gcd({8, N, vector_of(d_bias, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -3927,22 +3904,21 @@ struct CallSigmoid {
     is_product = plan.real == CODEGEN_FLOAT32;
     if (d_x.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(weight, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(weight, 1)});
         programs = cdiv(B, 128) * cdiv(K, 64) < multiprocessors(plan) && N > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most((B + 127) / 128 * ((K + 63) / 64),
-                        1)), 1)), 1);
+        tiles_ = (B + 127) / 128 * ((K + 63) / 64);
+        d_x_sum_parts = most(least((N + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (B + 127) / 128 * ((K + 63) / 64) * d_x_sum_parts, 128, weight, d_x,
-                       factor_packed, d_x_sum_parts2, d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64,
-                       floor_quotient(4611686018427387904, (K + 63) / 64) + 1, d_x_sum_parts,
-                       floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                       B.size, d_x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, d_x, factor_packed, d_x_sum_parts2,
+                       d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64),
+                       d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0], weight.stride[1], B.size,
+                       d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3951,9 +3927,8 @@ struct CallSigmoid {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                       B.size, d_x.group_stride);
         }
       } else {
         VECTOR_ = 8;
@@ -3963,20 +3938,19 @@ struct CallSigmoid {
         BLOCK_B = floor_quotient(256, BLOCK_K * BLOCK_N) * 4;
         programs = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(K,
-                        BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K);
+        d_x_sum_parts = most(least(cdiv(N, BLOCK_N), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts, 256, weight, d_x, factor_packed,
-                        d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N),
-                        d_x.stride[1], cdiv(K, BLOCK_K), floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1,
-                        d_x_sum_parts, floor_quotient(4611686018427387904, d_x_sum_parts) + 1, weight.stride[0],
+                        tiles_ * d_x_sum_parts, 256, weight, d_x, factor_packed, d_x_sum_parts2, d_x.present, B,
+                        BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], cdiv(K, BLOCK_K),
+                        inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0],
                         weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3985,30 +3959,28 @@ struct CallSigmoid {
           BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_K);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_x_sum_product_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 256, d_x, d_x_sum_parts2, d_x.present, B, BLOCK_B, BLOCK_K,
-                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_x_sum_parts, B.size,
-                       d_x.group_stride);
+                       BLOCK_PART, K, d_x.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
+                       B.size, d_x.group_stride);
         }
       }
     }
     if (d_weight.present) {
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, N), K), vector_of(x, 1));
+        VECTOR_ = gcd({8, N, K, vector_of(x, 1)});
         programs = cdiv(N, 128) * cdiv(K, 64) < multiprocessors(plan) && B > 1024 ? multiprocessors(plan) * 4 : 0;
-        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most((N + 127) / 128 * ((K + 63) /
-                             64), 1)), 1)), 1);
+        tiles_ = (N + 127) / 128 * ((K + 63) / 64);
+        d_weight_sum_parts = most(least((B + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                       VECTOR_, INDEX, (N + 127) / 128 * ((K + 63) / 64) * d_weight_sum_parts, 128, x, d_weight,
-                       factor_packed, d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
-                       d_weight.stride[1], (K + 63) / 64, floor_quotient(4611686018427387904, (K + 63) / 64) + 1,
-                       d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
-                       B.size, x.group_stride);
+                       VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, x, d_weight, factor_packed,
+                       d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
+                       d_weight.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64), d_weight_sum_parts,
+                       inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -4018,10 +3990,10 @@ struct CallSigmoid {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_weight_sum_parts);
         }
       } else {
-        VECTOR_ = gcd(8, N);
+        VECTOR_ = gcd({8, N});
         count = floor_quotient(multiprocessors(plan) * 1024, most(K * cdiv(N, 8), 1)) <= 1 ? int64_t(256) : 32;
         N_block = fit(cdiv(N, 8), count, 16);
         BLOCK_B = fit(B, floor_quotient(256, fit(K, floor_quotient(count, N_block), 16) * N_block), 16);
@@ -4029,21 +4001,19 @@ struct CallSigmoid {
         BLOCK_N = N_block * 8;
         programs = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) < multiprocessors(plan) * 4 && cdiv(B, BLOCK_B) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(K,
-                             BLOCK_K), 1)), 1)), 1);
+        tiles_ = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K);
+        d_weight_sum_parts = most(least(cdiv(B, BLOCK_B), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
         launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
-                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts, 256, x, d_weight, factor_packed,
-                        d_weight_sum_parts2, d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B),
-                        d_weight.stride[0], d_weight.stride[1], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1], B.size,
-                        x.group_stride);
+                        tiles_ * d_weight_sum_parts, 256, x, d_weight, factor_packed, d_weight_sum_parts2,
+                        d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_weight.stride[0],
+                        d_weight.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts,
+                        inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, K), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -4053,7 +4023,7 @@ struct CallSigmoid {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_none_backward_d_weight_sum_product_finish), VECTOR_,
                        cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight, d_weight_sum_parts2, d_weight.present,
                        BLOCK_K, BLOCK_N, BLOCK_PART, K, N, d_weight.stride[0], d_weight.stride[1], cdiv(K, BLOCK_K),
-                       floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, d_weight_sum_parts);
+                       inverse_of(cdiv(K, BLOCK_K)), d_weight_sum_parts);
         }
       }
     }

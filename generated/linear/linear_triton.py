@@ -79,26 +79,26 @@ def finished(total, WANTED: tl.constexpr = True):
 
 @triton.jit
 def linear_none_forward_y_sum_product_boxes(
-    x_ptr, weight_ptr, bias_ptr, y_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
-    weight_stride_0, x_stride_minus_1, y_stride_minus_1, bias_present: tl.constexpr, BLOCK_B: tl.constexpr,
-    BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, weight_ptr, bias_ptr, y_ptr, descriptors_ptr, B, K, N, bias_stride_0, multiprocessors, weight_stride_0,
+    x_row_stride, y_row_stride, bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
+    BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = bias[n] + y_sum[*b, n]
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    weight_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_minus_1)]
-    y_stride_minus_1 = tl.cast(y_stride_minus_1, INDEX)
+    B, K, N, multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, multiprocessors)]
+    weight_stride_0, x_row_stride = [tl.cast(each, INDEX) for each in (weight_stride_0, x_row_stride)]
+    y_row_stride = tl.cast(y_row_stride, INDEX)
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(N, BLOCK_N)
-    y_tiles = tl.make_tensor_descriptor(y_ptr, [B, N], [y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    y_tiles = tl.make_tensor_descriptor(y_ptr, [B, N], [y_row_stride, 1], [BLOCK_B, BLOCK_N])
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * n_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (n_tile_count * 8) * 8
+        in_band = tile % (n_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
@@ -218,26 +218,26 @@ def linear_none_forward_y_sum(
 
 @triton.jit
 def linear_none_backward_d_x_sum_product_boxes(
-    weight_ptr, d_y_ptr, d_x_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1, d_y_stride_minus_1,
-    device_multiprocessors, weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    weight_ptr, d_y_ptr, d_x_ptr, descriptors_ptr, B, K, N, d_x_row_stride, d_y_row_stride, multiprocessors,
+    weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # d_x_sum[*b, k] = sum(d_y[*b, n] * weight[n, k] for n in N)
     # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
-    d_y_stride_minus_1 = tl.cast(d_y_stride_minus_1, INDEX)
-    device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
+    B, K, N, d_x_row_stride = [tl.cast(each, INDEX) for each in (B, K, N, d_x_row_stride)]
+    d_y_row_stride, multiprocessors = [tl.cast(each, INDEX) for each in (d_y_row_stride, multiprocessors)]
+    weight_stride_0 = tl.cast(weight_stride_0, INDEX)
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(K, BLOCK_K)
-    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_row_stride, 1], [BLOCK_B, BLOCK_N])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         k_start = in_band // band_size * BLOCK_K
         d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
@@ -346,27 +346,26 @@ def linear_none_backward_d_x_sum(
 
 @triton.jit
 def linear_none_backward_d_weight_sum_product_boxes(
-    x_ptr, d_y_ptr, d_weight_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_y_stride_minus_1,
-    device_multiprocessors, x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
-    FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, d_y_ptr, d_weight_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, d_y_row_stride, multiprocessors,
+    x_row_stride, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # d_weight_sum[n, k] = sum(d_y[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_weight_stride_0)]
-    d_y_stride_minus_1 = tl.cast(d_y_stride_minus_1, INDEX)
-    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
-    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    d_y_row_stride, multiprocessors = [tl.cast(each, INDEX) for each in (d_y_row_stride, multiprocessors)]
+    x_row_stride = tl.cast(x_row_stride, INDEX)
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(N, BLOCK_N)
-    count2 = tl.cdiv(K, BLOCK_K)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
     d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [N, K], [d_weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_stride_minus_1, 1], [BLOCK_B, BLOCK_N])
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    d_y_tiles = tl.make_tensor_descriptor(d_y_ptr, [B, N], [d_y_row_stride, 1], [BLOCK_B, BLOCK_N])
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, n_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(n_tile_count - band_start, 8)
         n_start = (band_start + in_band % band_size) * BLOCK_N
         k_start = in_band // band_size * BLOCK_K
         d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
@@ -519,26 +518,26 @@ def linear_none_backward_d_bias_sum_finish(
 
 @triton.jit
 def linear_relu_forward_y_sum_product_boxes(
-    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
-    weight_stride_0, x_stride_minus_1, y_stride_1, y_sum_test_stride_1, B_sizes, y_strides, y_sum_test_strides,
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_test_ptr, descriptors_ptr, B, K, N, bias_stride_0, multiprocessors,
+    weight_stride_0, x_row_stride, y_stride_1, y_sum_test_stride_1, B_sizes, y_strides, y_sum_test_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = relu(bias[n] + y_sum[*b, n])
     # y_sum_test[*b, n] = bias[n] + y_sum[*b, n] <= 0.0
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    weight_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_minus_1)]
+    B, K, N, multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, multiprocessors)]
+    weight_stride_0, x_row_stride = [tl.cast(each, INDEX) for each in (weight_stride_0, x_row_stride)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(N, BLOCK_N)
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * n_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (n_tile_count * 8) * 8
+        in_band = tile % (n_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
@@ -553,9 +552,9 @@ def linear_relu_forward_y_sum_product_boxes(
         total = bias + y_sum_so_far
         y = maximum(total, 0.0)
         y_sum_test = total <= 0.0
-        mask4 = ((b < B) | (BLOCK_B == 1)) & n_inside
-        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
-        tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask4)
+        mask = ((b < B) | (BLOCK_B == 1)) & n_inside
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
+        tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask)
 
 
 @triton.jit
@@ -602,9 +601,9 @@ def linear_relu_forward_y_sum_product(
     y = maximum(total, 0.0)
     y_sum_test = total <= 0.0
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
-    mask5 = (parts == 1) & b_inside & n_inside
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
-    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask5)
+    mask = (parts == 1) & b_inside & n_inside
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
+    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask)
 
 
 @triton.jit
@@ -630,9 +629,9 @@ def linear_relu_forward_y_sum_product_finish(
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     total = bias + y_sum
-    mask3 = b_inside & n_inside
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(total, 0.0), mask=mask3)
-    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), total <= 0.0, mask=mask3)
+    mask = b_inside & n_inside
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), maximum(total, 0.0), mask=mask)
+    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides, VECTOR) + n * y_sum_test_stride_1), total <= 0.0, mask=mask)
 
 
 @triton.jit
@@ -670,9 +669,9 @@ def linear_relu_forward_y_sum(
     y = maximum(total, 0.0)
     y_sum_test = total <= 0.0
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
-    mask5 = (parts == 1) & n_inside & b_inside
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
-    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask5)
+    mask = (parts == 1) & n_inside & b_inside
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
+    tl.store(y_sum_test_ptr + (locate(b, B_sizes, y_sum_test_strides) + n * y_sum_test_stride_1), y_sum_test, mask=mask)
 
 
 @triton.jit
@@ -709,26 +708,26 @@ def linear_relu_backward_d_bias_sum(
 
 @triton.jit
 def linear_relu_backward_d_x_sum_product_boxes(
-    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1, device_multiprocessors,
-    weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_row_stride, multiprocessors, weight_stride_0,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr,
 ):
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N if d_y_sum[*b, n] != 0.0)
     # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
-    device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
+    B, K, N, d_x_row_stride = [tl.cast(each, INDEX) for each in (B, K, N, d_x_row_stride)]
+    multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, weight_stride_0)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(K, BLOCK_K)
-    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_row_stride, 1], [BLOCK_B, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         k_start = in_band // band_size * BLOCK_K
         d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
@@ -813,27 +812,26 @@ def linear_relu_backward_d_x_sum(
 
 @triton.jit
 def linear_relu_backward_d_weight_sum_product_boxes(
-    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, device_multiprocessors,
-    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, multiprocessors, x_row_stride,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr,
 ):
     # d_y_sum[*b, n] = 0.0 if y_sum_test[*b, n] else d_y[*b, n]
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B if d_y_sum[*b, n] != 0.0)
     # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_weight_stride_0)]
-    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
-    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    multiprocessors, x_row_stride = [tl.cast(each, INDEX) for each in (multiprocessors, x_row_stride)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(N, BLOCK_N)
-    count2 = tl.cdiv(K, BLOCK_K)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
     d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [N, K], [d_weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, n_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(n_tile_count - band_start, 8)
         n_start = (band_start + in_band % band_size) * BLOCK_N
         k_start = in_band // band_size * BLOCK_K
         d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
@@ -919,25 +917,25 @@ def linear_relu_backward_d_weight_sum(
 
 @triton.jit
 def linear_sigmoid_forward_y_sum_product_boxes(
-    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, descriptors_ptr, B, K, N, bias_stride_0, device_multiprocessors,
-    weight_stride_0, x_stride_minus_1, y_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum_strides,
+    x_ptr, weight_ptr, bias_ptr, y_ptr, y_sum_ptr, descriptors_ptr, B, K, N, bias_stride_0, multiprocessors,
+    weight_stride_0, x_row_stride, y_stride_1, y_sum_stride_1, B_sizes, y_strides, y_sum_strides,
     bias_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr,
     FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    B, K, N, device_multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, device_multiprocessors)]
-    weight_stride_0, x_stride_minus_1 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_minus_1)]
+    B, K, N, multiprocessors = [tl.cast(each, INDEX) for each in (B, K, N, multiprocessors)]
+    weight_stride_0, x_row_stride = [tl.cast(each, INDEX) for each in (weight_stride_0, x_row_stride)]
     K, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(N, BLOCK_N)
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * n_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (n_tile_count * 8) * 8
+        in_band = tile % (n_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         n_start = in_band // band_size * BLOCK_N
         y_sum_so_far = tl.zeros([BLOCK_B, BLOCK_N], tl.float32)
@@ -950,9 +948,9 @@ def linear_sigmoid_forward_y_sum_product_boxes(
         n_inside = (n < N) | (BLOCK_N == 1)
         bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
         y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
-        mask4 = ((b < B) | (BLOCK_B == 1)) & n_inside
-        tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask4)
-        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask4)
+        mask = ((b < B) | (BLOCK_B == 1)) & n_inside
+        tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask)
+        tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -996,9 +994,9 @@ def linear_sigmoid_forward_y_sum_product(
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(tl.float32)
     y = 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum_so_far), ROUGH))
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum_so_far, mask=(parts > 1) & b_inside & n_inside)
-    mask5 = (parts == 1) & b_inside & n_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask5)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    mask = (parts == 1) & b_inside & n_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum_so_far, mask=mask)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -1023,9 +1021,9 @@ def linear_sigmoid_forward_y_sum_product_finish(
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
-    mask3 = b_inside & n_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask3)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH)), mask=mask3)
+    mask = b_inside & n_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides, VECTOR) + n * y_sum_stride_1), y_sum, mask=mask)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides, VECTOR) + n * y_stride_1), 1.0 / (1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH)), mask=mask)
 
 
 @triton.jit
@@ -1060,9 +1058,9 @@ def linear_sigmoid_forward_y_sum(
     bias = tl.load(bias_ptr + n * bias_stride_0, mask=bias_present & n_inside, other=0).to(real)
     y = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-(bias + y_sum), ROUGH))
     tl.store(y_sum_parts_ptr + (part * (B * N) + b * N + n), y_sum, mask=(parts > 1) & n_inside & b_inside)
-    mask5 = (parts == 1) & n_inside & b_inside
-    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask5)
-    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask5)
+    mask = (parts == 1) & n_inside & b_inside
+    tl.store(y_sum_ptr + (locate(b, B_sizes, y_sum_strides) + n * y_sum_stride_1), y_sum, mask=mask)
+    tl.store(y_ptr + (locate(b, B_sizes, y_strides) + n * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -1076,8 +1074,8 @@ def linear_sigmoid_backward_d_bias_sum(
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_bias_sum[n] = sum(d_y[*b, n] * y[*b, n] * (1.0 - y[*b, n]) for b in B)
     # d_bias[n] = d_bias_sum[n]
-    # part[*b, n] = 1.0 / (1.0 + exp(-((bias[n] if bias.present else 0.0) + y_sum[*b, n])))
-    # factor_packed[*b, n] = d_y[*b, n] * part[*b, n] * (1.0 - part[*b, n])
+    # y2[*b, n] = 1.0 / (1.0 + exp(-((bias[n] if bias.present else 0.0) + y_sum[*b, n])))
+    # factor_packed[*b, n] = d_y[*b, n] * y2[*b, n] * (1.0 - y2[*b, n])
     B, N, parts = [tl.cast(each, INDEX) for each in (B, N, parts)]
     N = N // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -1103,27 +1101,27 @@ def linear_sigmoid_backward_d_bias_sum(
 
 @triton.jit
 def linear_sigmoid_backward_d_x_sum_product_boxes(
-    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_stride_minus_1, device_multiprocessors,
-    weight_stride_0, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    weight_ptr, d_x_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_x_row_stride, multiprocessors, weight_stride_0,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
     # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, d_x_stride_minus_1 = [tl.cast(each, INDEX) for each in (B, K, N, d_x_stride_minus_1)]
-    device_multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, weight_stride_0)]
+    B, K, N, d_x_row_stride = [tl.cast(each, INDEX) for each in (B, K, N, d_x_row_stride)]
+    multiprocessors, weight_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, weight_stride_0)]
     K, N, weight_stride_0 = [each // VECTOR * VECTOR for each in (K, N, weight_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(B, BLOCK_B)
-    count2 = tl.cdiv(K, BLOCK_K)
-    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
+    b_tile_count = tl.cdiv(B, BLOCK_B)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
+    d_x_tiles = tl.make_tensor_descriptor(d_x_ptr, [B, K], [d_x_row_stride, 1], [BLOCK_B, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [N, K], [weight_stride_0, 1], [BLOCK_N, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, b_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(b_tile_count - band_start, 8)
         b_start = (band_start + in_band % band_size) * BLOCK_B
         k_start = in_band // band_size * BLOCK_K
         d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K], tl.float32)
@@ -1210,28 +1208,27 @@ def linear_sigmoid_backward_d_x_sum(
 
 @triton.jit
 def linear_sigmoid_backward_d_weight_sum_product_boxes(
-    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, device_multiprocessors,
-    x_stride_minus_1, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
+    x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, multiprocessors, x_row_stride,
+    BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
     # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
     # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
     # d_weight[n, k] = d_weight_sum[n, k]
     B, K, N, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (B, K, N, d_weight_stride_0)]
-    device_multiprocessors = tl.cast(device_multiprocessors, INDEX)
-    x_stride_minus_1 = tl.cast(x_stride_minus_1, INDEX)
+    multiprocessors, x_row_stride = [tl.cast(each, INDEX) for each in (multiprocessors, x_row_stride)]
     K, N = [each // VECTOR * VECTOR for each in (K, N)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(N, BLOCK_N)
-    count2 = tl.cdiv(K, BLOCK_K)
+    n_tile_count = tl.cdiv(N, BLOCK_N)
+    k_tile_count = tl.cdiv(K, BLOCK_K)
     d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [N, K], [d_weight_stride_0, 1], [BLOCK_N, BLOCK_K])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [B, N], [N, 1], [BLOCK_B, BLOCK_N])
-    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_stride_minus_1, 1], [BLOCK_B, BLOCK_K])
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    x_tiles = tl.make_tensor_descriptor(x_ptr, [B, K], [x_row_stride, 1], [BLOCK_B, BLOCK_K])
+    for tile in tl.range(program, n_tile_count * k_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (k_tile_count * 8) * 8
+        in_band = tile % (k_tile_count * 8)
+        band_size = tl.minimum(n_tile_count - band_start, 8)
         n_start = (band_start + in_band % band_size) * BLOCK_N
         k_start = in_band // band_size * BLOCK_K
         d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_K], tl.float32)
@@ -1335,6 +1332,318 @@ def check_params(params):
     return {"activation": activation}
 
 
+def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32"
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, B, N):
+    run = max(vector, 2)
+    is_roomy = B * N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B * N // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_N = fill(512 if is_short else min(across, power_below(fewer)), B, N)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_N, BLOCK_PART
+
+
+def y_sum_tiles(card, vector, K, N, B):
+    width = power_above(K)
+    is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= card.multiprocessors * 128
+    blocks = fill(32, N, B)
+    fits = width <= 2048
+    total = N * B * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+    BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
+    b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
+    BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
+    BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(K, BLOCK_K) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_N, BLOCK_B, BLOCK_K, warps, programs
+
+
+def d_x_sum_tiles(card, N, B, K):
+    width = power_above(N)
+    is_short = width > 16 and width <= 128 and B * K >= card.multiprocessors * 128
+    blocks = fill(32, B, K)
+    fits = width <= 2048
+    total = B * K * N
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    elements = row_warps * (2 if is_small else 8) * 32 // width
+    blocks2 = fill(elements, B, K)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+    BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
+    BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(N, BLOCK_N) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_K, BLOCK_N, warps, programs
+
+
+def d_weight_sum_tiles(card, vector, K, N, B):
+    run = max(vector, 2)
+    is_roomy = K * N >= card.multiprocessors * (run * 128) * 4
+    is_short = B <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if K * N <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
+    fewer = max(K * N // (card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
+    BLOCK_K, BLOCK_N = fill(elements, K, N)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
+    BLOCK_B = fit(B, elements2)
+    warps = 4 if B * K * N < 1048576 else 2
+    is_shared = cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_K, BLOCK_N, BLOCK_B, warps, programs
+
+
+def d_bias_sum_tiles(card, vector, N, B):
+    run = max(vector, 2)
+    is_roomy = N >= card.multiprocessors * (run * 128) * 4
+    is_short = B <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if N <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
+    fewer = max(N // (card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
+    BLOCK_N = fit(N, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
+    BLOCK_B = fit(B, elements2)
+    count = cdiv(N, BLOCK_N) * 4
+    turns = cdiv(B, BLOCK_B)
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_N, BLOCK_B, programs
+
+
+def finish_tiles2(card, parts, vector, N):
+    run = max(vector, 2)
+    is_roomy = N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(N // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_N = fit(N, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_N)
+    return BLOCK_N, BLOCK_PART
+
+
+def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32"
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = 128 if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        4 if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def d_bias_sum_tiles2(card, vector, N, B):
+    run = max(vector, 2)
+    warps = 4
+    is_roomy = N >= card.multiprocessors * (run * 128) * 4
+    is_short = B <= 16 and is_roomy
+    STAGES = 1
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if N <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
+    fewer = max(N // (card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
+    BLOCK_N = fit(N, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
+    BLOCK_B = fit(B, elements2)
+    turns = cdiv(B, BLOCK_B)
+    count = cdiv(N, BLOCK_N) * 4
+    is_shared = (
+        (B * N >= 1048576 and turns > 1)
+        or ((count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16)
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return warps, STAGES, BLOCK_N, BLOCK_B, programs
+
+
+def d_bias_sum_tiles3(card, vector, N, B):
+    run = max(vector, 2)
+    is_roomy = N >= card.multiprocessors * (run * 128) * 4
+    is_short = B <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if N <= wide * 15 or (B >= 128 and B <= 1024 and wide <= run * 32) else wide
+    fewer = max(N // (card.multiprocessors * 2), 512 // max(B, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B > 1024 else min(across, power_below(fewer))
+    BLOCK_N = fit(N, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
+    BLOCK_B = fit(B, elements2)
+    turns = cdiv(B, BLOCK_B)
+    count = cdiv(N, BLOCK_N) * 4
+    is_shared = (
+        (B * N >= 1048576 and turns > 1)
+        or ((count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16)
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_N, BLOCK_B, programs
+
+
+def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32" or is_tf32
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (not is_quick and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
 def check_none(call):
     x = call.match("x", FLOATS, "*B", "K")
     weight = call.match("weight", FLOATS, "N", "K")
@@ -1349,102 +1658,49 @@ def check_none(call):
 
 
 def plan_forward_none(call):
-    K, weight, N, x, y, bias, B_shape = call["K weight N x y bias *B"]
+    K, weight, x, N, y, bias, B_shape = call["K weight x N y bias *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
-        area = B * N
-        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-        part2 = call.card.shared_bytes > 196608 and (part and (itemsize(y) == 2 and y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0 and y_strides[-1] > 0))
-        is_boxed = part2 and (B >= 128 and N >= 128 and K >= 256 and area >= call.card.multiprocessors * 12288)
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        count = 16 if is_single else 32
-        count2 = 2 if in_vectors else 1
-        count3 = 2 if is_thin else 1
-        count4 = count * count2 * count3
-        is_long = is_thin or K > count4 * 32
-        test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
-        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count6 = max(power_below(call.card.shared_bytes // 512), 32)
-        count7 = min(128 if is_long or test2 else count5, count6)
-        BLOCK_B = 128 if is_boxed else min(m_most, count7)
-        is_wide_box = (
-            cdiv(cdiv(B, 128) * cdiv(N, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(N, 128),
-            call.card.multiprocessors) * 10
+        in_vectors = VECTOR > 1
+        suits_boxes = (
+            itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1
+            and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(weight) == 2 and weight.address % 16 == 0
+            and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
+            and itemsize(y) == 2 and y.address % 16 == 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0
+            and y_strides[-1] > 0
         )
-        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
-        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
-        is_wide = (
-            test and min(n_most, count8) * min(m_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
-            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles(
+            call.card, B, N, K, factors, in_vectors, suits_boxes,
         )
-        count9 = min(n_most, count7) * (2 if is_wide else 1)
-        BLOCK_N = (256 if is_wide_box else 128) if is_boxed else count9
-        BLOCK_K = 64 if is_boxed else count4
-        count10 = min(m_most, count7) * min(n_most, count7)
-        count11 = min(m_most, count7) * count9
-        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-        count12 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count12 * 7
-        is_heavy = (
-            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide) and not (splits and factors != "float32")
-        )
-        is_one_turn = count4 <= 16 and K <= count4
-        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes >
-            131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <=
-            call.card.shared_bytes else 2
-        )
-        programs = 0 if is_boxed else count12 if splits else 0
-        part3 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-        part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(y) == 2 and y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and y.strides[-1] == 1 and y_strides[-1] % 8 == 0 and y_strides[-1] > 0))
-        is_resident = part4 and (B >= 128 and N >= 128 and K >= 256 and B * N >= call.card.multiprocessors * 12288)
-        if is_resident:
+        if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 linear_none_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors), "x weight bias y descriptors.", B,
                 K, N, bias.strides[0], call.card.multiprocessors, weight.strides[0], x_strides[-1], y_strides[-1],
-                bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-                num_stages=STAGES,
+                bias.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if y_sum_parts > 1:
                 call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
             call.launch(
-                linear_none_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x weight bias y y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-                weight.strides[1], x.strides[-1], y.strides[-1], B_sizes, x_strides, y_strides, bias.present, BLOCK_B,
-                BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
+                linear_none_forward_y_sum_product, tiles * y_sum_parts, "x weight bias y y_sum_parts", B, K, N,
+                bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+                B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX,
                 num_warps=warps, num_stages=STAGES,
             )
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = y_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-                BLOCK_PART = fit(y_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
                 call.launch(
                     linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts",
                     B, N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B,
@@ -1453,47 +1709,20 @@ def plan_forward_none(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
-        blocks = fill(32, N, B)
-        fits = width <= 2048
-        count = N * B * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
-        b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
-        BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_none_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts, "x weight bias y y_sum_parts",
-            B, K, N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
-            B_sizes, x_strides, y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-            num_warps=warps,
+            linear_none_forward_y_sum, tiles * y_sum_parts, "x weight bias y y_sum_parts", B, K, N, bias.strides[0],
+            y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1], B_sizes, x_strides,
+            y_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
             call.launch(
                 linear_none_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), "bias y y_sum_parts", B,
                 N, bias.strides[0], y_sum_parts, y.strides[-1], B_sizes, y_strides, bias.present, BLOCK_B, BLOCK_N,
@@ -1502,7 +1731,7 @@ def plan_forward_none(call):
 
 
 def plan_backward_none(call):
-    d_x, N, K, weight, d_y, x, d_weight, d_bias, B_shape = call["d_x N K weight d_y x d_weight d_bias *B"]
+    d_x, N, K, weight, x, d_y, d_weight, d_bias, B_shape = call["d_x N K weight x d_y d_weight d_bias *B"]
     B_sizes, x_strides, d_y_strides, d_x_strides = merge_axes(B_shape, [x.strides, d_y.strides, d_x.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
@@ -1510,152 +1739,63 @@ def plan_backward_none(call):
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, weight.strides[0])
-            area = B * K
-            part = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part2 = call.card.shared_bytes > 196608 and (part and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part2 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
-            in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = (
-                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-            )
             factors = weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32"
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or N > count4 * 32
-            test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_B = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
+            in_vectors = VECTOR > 1
+            suits_boxes = (
+                itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0
+                and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and itemsize(weight) == 2
+                and weight.address % 16 == 0 and K > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0
+                and weight.strides[0] > 0 and itemsize(d_x) == 2 and d_x.address % 16 == 0 and d_x.strides[-1] == 1
+                and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0
             )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or N > count2 * count * count3 * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count5, count6)
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles(
+                call.card, B, K, N, factors, in_vectors, suits_boxes,
             )
-            tiles = cdiv(B, count7) * cdiv(K, count8)
-            is_wide = (
-                test and min(n_most, count9) * min(m_most, count9) == 16384 and N >= 2048 and K >= 1024 and tiles >=
-                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_N = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
-            )
-            is_one_turn = count4 <= 16 and N <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
-            part3 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part4 = call.card.shared_bytes > 196608 and (part3 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part4 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_none_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors), "weight d_y d_x descriptors.",
                     B, K, N, d_x_strides[-1], known(d_y_strides[-1]), call.card.multiprocessors, weight.strides[0],
-                    BLOCK_B, BLOCK_K, BLOCK_N,
-                    weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
-                    num_warps=warps, num_stages=STAGES,
+                    BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_x_sum_parts = (
-                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+                d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
                 call.launch(
-                    linear_none_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                    "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
-                    weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present,
-                    BLOCK_B, BLOCK_K, BLOCK_N,
-                    weight.dtype if itemsize(weight) == 2 and x.dtype == weight.dtype else "float32", VECTOR, INDEX,
-                    num_warps=warps, num_stages=STAGES,
+                    linear_none_backward_d_x_sum_product, tiles * d_x_sum_parts, "weight d_y d_x d_x_sum_parts", B, K,
+                    N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1],
+                    B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR,
+                    INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
-                    count = max(min(VECTOR, 4), 2)
-                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_x_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                    )
-                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                    BLOCK_PART = fit(d_x_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
                         BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            width = power_above(N)
-            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
-            blocks = fill(32, B, K)
-            fits = width <= 2048
-            count = B * K * N
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            is_small = count < 1048576
-            elements = row_warps * (2 if is_small else 8) * 32 // width
-            blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
-            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count2 = 2 if is_short else row_warps if fits else 8
-            count3 = count2 if is_small else max(count2 // 2, 1)
-            warps = min(count3, call.card.most_warps)
-            is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
-                BLOCK_N) > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_none_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_y d_x d_x_sum_parts", B, K, N, d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts,
-                weight.strides[0], weight.strides[1], B_sizes, d_x_strides, known(d_y_strides), d_x.present, BLOCK_B,
-                BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
+                linear_none_backward_d_x_sum, tiles * d_x_sum_parts, "weight d_y d_x d_x_sum_parts", B, K, N,
+                d_x.strides[-1], known(d_y.strides[-1]), d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes,
+                d_x_strides, known(d_y_strides), d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
+                num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -1664,106 +1804,43 @@ def plan_backward_none(call):
     if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *d_y_strides, *x_strides)
-            area = N * K
-            part5 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part6 = call.card.shared_bytes > 196608 and (part5 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_boxed = part6 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
-            in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = (
-                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
-            )
             factors = x.dtype if itemsize(x) == 2 else "float32"
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or B > count4 * 32
-            test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count5 = call.card.multiprocessors // 4 * 4096
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
-                else 32
+            in_vectors = VECTOR > 1
+            suits_boxes = (
+                itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0
+                and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and itemsize(x) == 2
+                and x.address % 16 == 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0
+                and x_strides[-1] > 0 and itemsize(d_weight) == 2 and d_weight.address % 16 == 0
+                and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
             )
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_N = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles(
+                call.card, N, K, B, factors, in_vectors, suits_boxes,
             )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or B > count2 * count3 * count * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
-            )
-            tiles = cdiv(N, count7) * cdiv(K, count8)
-            is_wide = (
-                test and min(m_most, count9) * min(n_most, count9) == 16384 and B >= 2048 and K >= 1024 and tiles >=
-                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
-            )
-            is_one_turn = count4 <= 16 and B <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
-            part7 = itemsize(d_y) == 2 and d_y.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and N > 0 and d_y.strides[-1] == 1 and d_y_strides[-1] % 8 == 0 and d_y_strides[-1] > 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part8 = call.card.shared_bytes > 196608 and (part7 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_resident = part8 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_none_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors), "x d_y d_weight descriptors.",
                     B, K, N, d_weight.strides[0], known(d_y_strides[-1]), call.card.multiprocessors, x_strides[-1],
-                    BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR, INDEX,
-                    num_warps=warps, num_stages=STAGES,
+                    BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_weight_sum_parts = (
-                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+                d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
                 call.launch(
-                    linear_none_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                    linear_none_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
                     "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                    d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, x.dtype if itemsize(x) == 2 else "float32", VECTOR,
-                    INDEX, num_warps=warps, num_stages=STAGES,
+                    d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
-                    count = max(min(VECTOR, 4), 2)
-                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_weight_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
-                        else wide
-                    )
-                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                    BLOCK_PART = fit(d_weight_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, N, K)
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
@@ -1772,48 +1849,21 @@ def plan_backward_none(call):
         else:
             VECTOR = math.gcd(8, N, *d_y_strides)
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-            test = K * N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = B <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
-            )
-            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-            BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_K * BLOCK_N)
-            BLOCK_B = fit(B, elements2)
-            warps = 4 if B * K * N < 1048576 else 2
-            is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
-            )
-            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_N, BLOCK_B, warps, programs = d_weight_sum_tiles(call.card, vector, K, N, B)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_none_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
-                "x d_y d_weight d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
-                known(d_y.strides[-1]), d_weight_sum_parts, x.strides[-1], B_sizes, known(d_y_strides), x_strides,
-                d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+                linear_none_backward_d_weight_sum, tiles * d_weight_sum_parts, "x d_y d_weight d_weight_sum_parts", B,
+                K, N, d_weight.strides[0], d_weight.strides[1], known(d_y.strides[-1]), d_weight_sum_parts,
+                x.strides[-1], B_sizes, known(d_y_strides), x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
+                VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, N, K)
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
@@ -1822,23 +1872,7 @@ def plan_backward_none(call):
     if d_bias.present:
         VECTOR = math.gcd(8, N, *d_y_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        test = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = B <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
-        )
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-        BLOCK_N = fit(N, elements)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
-        BLOCK_B = fit(B, elements2)
-        count = cdiv(N, BLOCK_N) * 4
-        is_shared = (
-            (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) >
-            64)) and cdiv(B, BLOCK_B) > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
+        BLOCK_N, BLOCK_B, programs = d_bias_sum_tiles(call.card, vector, N, B)
         d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
         if d_bias_sum_parts > 1:
             call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
@@ -1849,14 +1883,8 @@ def plan_backward_none(call):
         )
         if d_bias_sum_parts > 1:
             VECTOR = math.gcd(8, N)
-            count = max(min(VECTOR, 4), 2)
-            test = N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_bias_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-            BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_N)
+            vector = min(VECTOR, 4)
+            BLOCK_N, BLOCK_PART = finish_tiles2(call.card, d_bias_sum_parts, vector, N)
             call.launch(
                 linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N,
                 d_bias.strides[0], d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -1878,103 +1906,49 @@ def check_relu(call):
 
 
 def plan_forward_relu(call):
-    K, weight, N, x, bias, y, y_sum_test, B_shape = call["K weight N x bias y y_sum_test *B"]
+    K, weight, x, N, bias, y, y_sum_test, B_shape = call["K weight x N bias y y_sum_test *B"]
     B_sizes, x_strides, y_strides, y_sum_test_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum_test.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
-        area = B * N
-        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-        is_boxed = (
-            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
-        )
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        count = 16 if is_single else 32
-        count2 = 2 if in_vectors else 1
-        count3 = 2 if is_thin else 1
-        count4 = count * count2 * count3
-        is_long = is_thin or K > count4 * 32
-        test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
-        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count6 = max(power_below(call.card.shared_bytes // 512), 32)
-        count7 = min(128 if is_long or test2 else count5, count6)
-        BLOCK_B = 128 if is_boxed else min(m_most, count7)
-        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
-        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
-        is_wide = (
-            test and min(n_most, count8) * min(m_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
-            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        in_vectors = VECTOR > 1
+        suits_boxes = (
+            itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1
+            and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(weight) == 2 and weight.address % 16 == 0
+            and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
         )
-        count9 = min(n_most, count7) * (2 if is_wide else 1)
-        BLOCK_N = 128 if is_boxed else count9
-        BLOCK_K = 64 if is_boxed else count4
-        count10 = min(m_most, count7) * min(n_most, count7)
-        count11 = min(m_most, count7) * count9
-        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-        count12 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count12 * 7
-        is_heavy = (
-            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide) and not (splits and factors != "float32")
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
+            call.card, B, N, K, factors, in_vectors, suits_boxes,
         )
-        is_one_turn = count4 <= 16 and K <= count4
-        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        )
-        programs = 0 if is_boxed else count12 if splits else 0
-        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-        is_resident = (
-            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
-            call.card.multiprocessors * 12288)
-        )
-        if is_resident:
+        if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 linear_relu_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
                 "x weight bias y y_sum_test descriptors.", B, K, N, bias.strides[0], call.card.multiprocessors,
                 weight.strides[0], x_strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, y_strides,
-                y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
+                y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps,
                 num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if y_sum_parts > 1:
                 call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
             call.launch(
-                linear_relu_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-                weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
-                y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX, num_warps=warps,
-                num_stages=STAGES,
+                linear_relu_forward_y_sum_product, tiles * y_sum_parts, "x weight bias y y_sum_test y_sum_parts", B, K,
+                N, bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+                y_sum_test.strides[-1], B_sizes, x_strides, y_strides, y_sum_test_strides, bias.present, BLOCK_B,
+                BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
             )
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = y_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-                BLOCK_PART = fit(y_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
                 call.launch(
                     linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                     "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
@@ -1984,47 +1958,21 @@ def plan_forward_relu(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
-        blocks = fill(32, N, B)
-        fits = width <= 2048
-        count = N * B * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
-        b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
-        BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_relu_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum_test y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum_test.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
+            linear_relu_forward_y_sum, tiles * y_sum_parts, "x weight bias y y_sum_test y_sum_parts", B, K, N,
+            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            y_sum_test.strides[-1], B_sizes, x_strides, y_strides, y_sum_test_strides, bias.present, BLOCK_B, BLOCK_K,
+            BLOCK_N, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_strides, *y_sum_test_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
             call.launch(
                 linear_relu_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "bias y y_sum_test y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1],
@@ -2043,30 +1991,15 @@ def plan_backward_relu(call):
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, N, *y_sum_test_strides, *d_y_strides)
-    STAGES = 1
     vector = VECTOR if y_sum_test.strides[-1] == 1 else 1
-    warps = 4
-    test = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-    is_short = B <= 16 and test
-    wide = (128 if test else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
-    fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-    elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-    BLOCK_N = fit(N, elements)
-    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
-    BLOCK_B = fit(B, elements2)
-    count = cdiv(N, BLOCK_N) * 4
-    is_shared = (
-        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
-        call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
-    )
-    programs = call.card.multiprocessors * 8 if is_shared else 0
+    warps, STAGES, BLOCK_N, BLOCK_B, programs = d_bias_sum_tiles2(call.card, vector, N, B)
     if found := tuned(TUNED_RELU_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x)), (B, K, N)):
         BLOCK_B, BLOCK_N, warps, STAGES, programs = found
     d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
     call.allocate(
         "factor_packed", B * N,
-        (x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide,
+        (x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+        else "float32") if call.wide == "float32" else call.wide,
     )
     if d_bias_sum_parts > 1:
         call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
@@ -2078,14 +2011,8 @@ def plan_backward_relu(call):
     )
     if d_bias_sum_parts > 1:
         VECTOR = math.gcd(8, N)
-        count = max(min(VECTOR, 4), 2)
-        test = N >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_bias_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_N)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_PART = finish_tiles2(call.card, d_bias_sum_parts, vector, N)
         call.launch(
             linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias.strides[0],
             d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -2098,154 +2025,65 @@ def plan_backward_relu(call):
                 x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
                 else "float32"
             )
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = B * K
-            part = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part2 = call.card.shared_bytes > 196608 and (part and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part2 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = (
-                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and weight.strides[1] == 1
+                and weight.strides[0] % 8 == 0 and weight.strides[0] > 0 and itemsize(d_x) == 2
+                and d_x.address % 16 == 0 and len(B_sizes) == 1 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0
+                and d_x_strides[-1] > 0
             )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or N > count4 * 32
-            test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_B = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles(
+                call.card, B, K, N, factors, in_vectors, suits_boxes,
             )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count5, count6)
-            )
-            tiles = cdiv(B, count7) * cdiv(K, count8)
-            is_wide = (
-                test and min(m_most, count9) * min(n_most, count9) == 16384 and N >= 2048 and K >= 1024 and tiles >=
-                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_N = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
-            )
-            is_one_turn = count4 <= 16 and N <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
-            part3 = ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part4 = part3 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part5 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_relu_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
-                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_x_sum_parts = (
-                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+                d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
                 call.launch(
-                    linear_relu_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                    linear_relu_backward_d_x_sum_product, tiles * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
-                    count = max(min(VECTOR, 4), 2)
-                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_x_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                    )
-                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                    BLOCK_PART = fit(d_x_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
                         BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            width = power_above(N)
-            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
-            blocks = fill(32, B, K)
-            fits = width <= 2048
-            count = B * K * N
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            is_small = count < 1048576
-            elements = row_warps * (2 if is_small else 8) * 32 // width
-            blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
-            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count2 = 2 if is_short else row_warps if fits else 8
-            count3 = count2 if is_small else max(count2 // 2, 1)
-            warps = min(count3, call.card.most_warps)
-            is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
-                BLOCK_N) > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_relu_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
-                num_warps=warps,
+                linear_relu_backward_d_x_sum, tiles * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B, K, N,
+                d_x.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present,
+                BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -2258,110 +2096,45 @@ def plan_backward_relu(call):
                 x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
                 else "float32"
             )
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = N * K
-            part6 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part7 = call.card.shared_bytes > 196608 and (part6 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_boxed = part7 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = (
-                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and K > 0 and x.strides[-1] == 1
+                and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(d_weight) == 2
+                and d_weight.address % 16 == 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0
+                and d_weight.strides[0] > 0
             )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or B > count4 * 32
-            test = in_vectors and factors != "float32"
-            n_most = max(min(power_above(K), 64), 16) if is_thin else min(128 if test else 64, max(power_above(K), 64))
-            count5 = call.card.multiprocessors // 4 * 4096
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
-                else 32
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles(
+                call.card, N, K, B, factors, in_vectors, suits_boxes,
             )
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_N = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
-            )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
-            )
-            tiles = cdiv(N, count7) * cdiv(K, count8)
-            is_wide = (
-                test and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024 and tiles >=
-                call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((factors != "float32" and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or
-                (is_single and count7 * count8 > 4096) or is_wide) and not (splits and factors != "float32")
-            )
-            is_one_turn = count4 <= 16 and B <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
-            part8 = ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part9 = part8 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_resident = part10 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_relu_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_weight_sum_parts = (
-                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+                d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
                 call.launch(
-                    linear_relu_backward_d_weight_sum_product, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                    linear_relu_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
+                    factors, VECTOR, INDEX, num_warps=warps, num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
-                    count = max(min(VECTOR, 4), 2)
-                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_weight_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
-                        else wide
-                    )
-                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                    BLOCK_PART = fit(d_weight_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, N, K)
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
@@ -2369,48 +2142,21 @@ def plan_backward_relu(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-            is_short = B <= 16 and test
-            wide = (128 if test else 32) * max(VECTOR, 2)
-            wide2 = (
-                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
-                else wide
-            )
-            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-            BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
-            BLOCK_B = fit(B, elements2)
-            warps = 4 if B * K * N < 1048576 else 2
-            is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
-            )
-            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_N, BLOCK_B, warps, programs = d_weight_sum_tiles(call.card, VECTOR, K, N, B)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_relu_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                linear_relu_backward_d_weight_sum, tiles * d_weight_sum_parts,
                 "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
                 VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, N, K)
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
@@ -2433,159 +2179,78 @@ def check_sigmoid(call):
 
 
 def plan_forward_sigmoid(call):
-    K, weight, N, x, bias, y, y_sum, B_shape = call["K weight N x bias y y_sum *B"]
+    K, weight, x, N, bias, y, y_sum, B_shape = call["K weight x N bias y y_sum *B"]
     B_sizes, x_strides, y_strides, y_sum_strides = merge_axes(B_shape, [x.strides, y.strides, y_sum.strides])
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     is_product = call.wide == "float32"
     if is_product:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
-        area = B * N
-        part = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-        is_boxed = (
-            call.card.shared_bytes > 196608 and part and (B >= 128 and N >= 128 and K >= 256 and area >=
-            call.card.multiprocessors * 12288)
-        )
-        in_vectors = VECTOR > 1
-        is_thin = in_vectors and min(B, N) <= 32 and K >= 1024
-        m_most = (
-            max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
-        )
         factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-        is_single = factors == "float32"
-        count = 16 if is_single else 32
-        count2 = 2 if in_vectors else 1
-        count3 = 2 if is_thin else 1
-        count4 = count * count2 * count3
-        is_long = is_thin or K > count4 * 32
-        test = in_vectors and factors != "float32"
-        n_most = max(min(power_above(N), 64), 16) if is_thin else min(128 if test else 64, max(power_above(N), 64))
-        test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-        count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-        count6 = max(power_below(call.card.shared_bytes // 512), 32)
-        count7 = min(128 if is_long or test2 else count5, count6)
-        BLOCK_B = 128 if is_boxed else min(m_most, count7)
-        count8 = min(128 if is_thin or K > count2 * count * count3 * 32 or test2 else count5, count6)
-        tiles = cdiv(B, min(m_most, count7)) * cdiv(N, min(n_most, count7))
-        is_wide = (
-            test and min(n_most, count8) * min(m_most, count8) == 16384 and K >= 2048 and N >= 1024 and tiles >=
-            call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
+        in_vectors = VECTOR > 1
+        suits_boxes = (
+            itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1
+            and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(weight) == 2 and weight.address % 16 == 0
+            and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
         )
-        count9 = min(n_most, count7) * (2 if is_wide else 1)
-        BLOCK_N = 128 if is_boxed else count9
-        BLOCK_K = 64 if is_boxed else count4
-        count10 = min(m_most, count7) * min(n_most, count7)
-        count11 = min(m_most, count7) * count9
-        is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-        count12 = call.card.multiprocessors * (4 if is_slight else 2)
-        splits = is_long and tiles * 20 < count12 * 7
-        is_heavy = (
-            ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single and
-            count10 > 4096) or is_wide) and not (splits and factors != "float32")
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
+            call.card, B, N, K, factors, in_vectors, suits_boxes,
         )
-        is_one_turn = count4 <= 16 and K <= count4
-        warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-        STAGES = (
-            4 if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if
-            (min(m_most, count7) + count9) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes else 2
-        )
-        programs = 0 if is_boxed else count12 if splits else 0
-        part2 = itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-        is_resident = (
-            call.card.shared_bytes > 196608 and part2 and (B >= 128 and N >= 128 and K >= 256 and B * N >=
-            call.card.multiprocessors * 12288)
-        )
-        if is_resident:
+        if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
             call.launch(
                 linear_sigmoid_forward_y_sum_product_boxes,
                 min(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), call.card.multiprocessors),
                 "x weight bias y y_sum descriptors.", B, K, N, bias.strides[0], call.card.multiprocessors,
                 weight.strides[0], x_strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, y_strides, y_sum_strides,
-                bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                bias.present, BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, is_product and itemsize(y) <= 2,
+                num_warps=warps, num_stages=STAGES,
             )
             lend_scratch(call, "descriptors.")
         else:
-            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+            tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+            y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
             if y_sum_parts > 1:
                 call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
             call.launch(
-                linear_sigmoid_forward_y_sum_product, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-                "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-                weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
-                y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
+                linear_sigmoid_forward_y_sum_product, tiles * y_sum_parts, "x weight bias y y_sum y_sum_parts", B, K, N,
+                bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+                y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_K,
+                BLOCK_N, factors, VECTOR, INDEX, is_product and itemsize(y) <= 2, num_warps=warps, num_stages=STAGES,
             )
             if y_sum_parts > 1:
                 VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = y_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-                BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-                BLOCK_PART = fit(y_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
                 call.launch(
                     linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                     "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
                     B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX,
-                    call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                    call.wide, is_product and itemsize(y) <= 2,
                 )
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        width = power_above(K)
-        is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= call.card.multiprocessors * 128
-        blocks = fill(32, N, B)
-        fits = width <= 2048
-        count = N * B * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-        blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-        BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
-        b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
-        BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
-        BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-        count2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2 if is_small else max(count2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(N, BLOCK_N) * cdiv(B, BLOCK_B) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(K, BLOCK_K) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N), 1), 1)), 1)
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
+        y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
             call.allocate("y_sum_parts", y_sum_parts * B * N, call.wide)
         call.launch(
-            linear_sigmoid_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * y_sum_parts,
-            "x weight bias y y_sum y_sum_parts", B, K, N, bias.strides[0], y_sum_parts, weight.strides[0],
-            weight.strides[1], x.strides[-1], y.strides[-1], y_sum.strides[-1], B_sizes, x_strides, y_strides,
-            y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N, VECTOR, INDEX, call.wide,
-            call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
+            linear_sigmoid_forward_y_sum, tiles * y_sum_parts, "x weight bias y y_sum y_sum_parts", B, K, N,
+            bias.strides[0], y_sum_parts, weight.strides[0], weight.strides[1], x.strides[-1], y.strides[-1],
+            y_sum.strides[-1], B_sizes, x_strides, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_K, BLOCK_N,
+            VECTOR, INDEX, call.wide, is_product and itemsize(y) <= 2, num_warps=warps,
         )
         if y_sum_parts > 1:
             VECTOR = math.gcd(8, N, *y_sum_strides, *y_strides)
-            count = max(min(VECTOR, 4), 2)
-            test = B * N >= call.card.multiprocessors * (count * 128) * 4
-            is_short = y_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if y_sum_parts >= 128 and (y_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(B * N // (call.card.multiprocessors * 2), 512 // y_sum_parts, 4)
-            BLOCK_B, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, N)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_N)
-            BLOCK_PART = fit(y_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_N, BLOCK_PART = finish_tiles(call.card, y_sum_parts, vector, B, N)
             call.launch(
                 linear_sigmoid_forward_y_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N),
                 "bias y y_sum y_sum_parts", B, N, bias.strides[0], y_sum_parts, y.strides[-1], y_sum.strides[-1],
                 B_sizes, y_strides, y_sum_strides, bias.present, BLOCK_B, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) <= 2,
+                is_product and itemsize(y) <= 2,
             )
 
 
@@ -2600,25 +2265,12 @@ def plan_backward_sigmoid(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, N, *d_y_strides, *y_sum_strides)
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-    test = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-    is_short = B <= 16 and test
-    wide = (128 if test else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(vector, 2) * 32)) else wide
-    fewer = max(N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-    elements = max(vector, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-    BLOCK_N = fit(N, elements)
-    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_N
-    BLOCK_B = fit(B, elements2)
-    count = cdiv(N, BLOCK_N) * 4
-    is_shared = (
-        (B * N >= 1048576 and cdiv(B, BLOCK_B) > 1) or ((count < call.card.multiprocessors * 8 or (count <
-        call.card.multiprocessors * 16 and cdiv(B, BLOCK_B) > 64)) and cdiv(B, BLOCK_B) > 16)
-    )
-    programs = call.card.multiprocessors * 8 if is_shared else 0
+    BLOCK_N, BLOCK_B, programs = d_bias_sum_tiles3(call.card, vector, N, B)
     d_bias_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
     call.allocate(
         "factor_packed", B * N,
-        (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide,
+        (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+        else "float32") if call.wide == "float32" else call.wide,
     )
     if d_bias_sum_parts > 1:
         call.allocate("d_bias_sum_parts", d_bias_sum_parts * N, call.wide)
@@ -2626,19 +2278,14 @@ def plan_backward_sigmoid(call):
         linear_sigmoid_backward_d_bias_sum, cdiv(N, BLOCK_N) * d_bias_sum_parts,
         "bias d_y y_sum d_bias factor_packed d_bias_sum_parts", B, N, bias.strides[0], d_bias.strides[0],
         known(d_y.strides[-1]), d_bias_sum_parts, y_sum.strides[-1], B_sizes, known(d_y_strides), y_sum_strides,
-        bias.present, d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide,
-        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2) and (not d_bias.present or itemsize(d_bias) <= 2),
+        bias.present, d_bias.present, BLOCK_B, BLOCK_N, VECTOR, INDEX, call.wide, call.wide == "float32"
+        and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2)
+        and (not d_bias.present or itemsize(d_bias) <= 2),
     )
     if d_bias_sum_parts > 1:
         VECTOR = math.gcd(8, N)
-        count = max(min(VECTOR, 4), 2)
-        test = N >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_bias_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_bias_sum_parts >= 128 and (d_bias_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(N // (call.card.multiprocessors * 2), 512 // d_bias_sum_parts, 4)
-        BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_bias_sum_parts, 1 if is_short else 1024 // BLOCK_N)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_PART = finish_tiles2(call.card, d_bias_sum_parts, vector, N)
         call.launch(
             linear_none_backward_d_bias_sum_finish, cdiv(N, BLOCK_N), "d_bias d_bias_sum_parts", N, d_bias.strides[0],
             d_bias_sum_parts, d_bias.present, BLOCK_N, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -2647,161 +2294,69 @@ def plan_backward_sigmoid(call):
     if d_x.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, weight.strides[0])
-            test = not bias.present or bias.dtype == x.dtype
-            factors = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test else "float32"
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = B * K
-            part = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part2 = call.card.shared_bytes > 196608 and (part and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_boxed = part2 and (B >= 128 and K >= 128 and N >= 256 and area >= call.card.multiprocessors * 12288)
+            factors = (
+                x.dtype
+                if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+                else "float32"
+            )
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(B, K) <= 32 and N >= 1024
-            m_most = (
-                max(min(power_above(B), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(B), 64))
+            is_tf32 = x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and weight.strides[1] == 1
+                and weight.strides[0] % 8 == 0 and weight.strides[0] > 0 and itemsize(d_x) == 2
+                and d_x.address % 16 == 0 and len(B_sizes) == 1 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0
+                and d_x_strides[-1] > 0
             )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or N > count4 * 32
-            test2 = factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test)
-            n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test2 else 64,
-                max(power_above(K), 64))
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles3(
+                call.card, B, K, N, factors, in_vectors, is_tf32, suits_boxes,
             )
-            count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-            side = 128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else count5
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_B = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(B, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(B, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
-            )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or N > count2 * count3 * count * 32 or area >= m_most * (call.card.multiprocessors //
-                4) * n_most else count5, count6)
-            )
-            tiles = cdiv(B, count7) * cdiv(K, count8)
-            is_wide = (
-                in_vectors and test2 and min(m_most, count9) * min(n_most, count9) == 16384 and N >= 2048 and K >= 1024
-                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_N = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
-                * count8 > 4096) or is_wide) and not (splits and test2)
-            )
-            is_one_turn = count4 <= 16 and N <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
-            part3 = ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part4 = part3 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and K > 0 and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-            part5 = call.card.shared_bytes > 196608 and (part4 and (itemsize(d_x) == 2 and d_x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0))
-            is_resident = part5 and (B >= 128 and K >= 128 and N >= 256 and B * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_sigmoid_backward_d_x_sum_product_boxes,
                     min(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "weight d_x factor_packed descriptors.", B, K, N, d_x_strides[-1], call.card.multiprocessors,
-                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
-                    num_warps=warps, num_stages=STAGES,
+                    weight.strides[0], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_x_sum_parts = (
-                    max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+                d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
                 if d_x_sum_parts > 1:
                     call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
                 call.launch(
-                    linear_sigmoid_backward_d_x_sum_product, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
+                    linear_sigmoid_backward_d_x_sum_product, tiles * d_x_sum_parts,
                     "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts,
                     weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
-                    num_warps=warps, num_stages=STAGES,
+                    factors, VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                 )
                 if d_x_sum_parts > 1:
                     VECTOR = math.gcd(8, K, *d_x_strides)
-                    count = max(min(VECTOR, 4), 2)
-                    test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_x_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                    )
-                    fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                    BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                    BLOCK_PART = fit(d_x_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                     call.launch(
                         linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                         "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
                         BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            width = power_above(N)
-            is_short = width > 16 and width <= 128 and B * K >= call.card.multiprocessors * 128
-            blocks = fill(32, B, K)
-            fits = width <= 2048
-            count = B * K * N
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            is_small = count < 1048576
-            elements = row_warps * (2 if is_small else 8) * 32 // width
-            blocks2 = fill(elements, B, K)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
-            BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
-            BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-            count2 = 2 if is_short else row_warps if fits else 8
-            count3 = count2 if is_small else max(count2 // 2, 1)
-            warps = min(count3, call.card.most_warps)
-            is_shared = (
-                cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(N,
-                BLOCK_N) > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-            d_x_sum_parts = (
-                max(min(cdiv(N, BLOCK_N), max(programs // max(cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
+            d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_sigmoid_backward_d_x_sum, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * d_x_sum_parts,
-                "weight d_x factor_packed d_x_sum_parts", B, K, N, d_x.strides[-1], d_x_sum_parts, weight.strides[0],
-                weight.strides[1], B_sizes, d_x_strides, d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide,
-                num_warps=warps,
+                linear_sigmoid_backward_d_x_sum, tiles * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B, K,
+                N, d_x.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides,
+                d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
-                count = max(min(VECTOR, 4), 2)
-                test = B * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(B * K // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_B, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, K)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_K)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_x_sum_parts, vector, B, K)
                 call.launch(
                     linear_none_backward_d_x_sum_product_finish, cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K),
                     "d_x d_x_sum_parts", B, K, d_x.strides[-1], d_x_sum_parts, B_sizes, d_x_strides, d_x.present,
@@ -2810,118 +2365,49 @@ def plan_backward_sigmoid(call):
     if d_weight.present:
         if is_product:
             VECTOR = math.gcd(8, N, K, *x_strides)
-            test = not bias.present or bias.dtype == x.dtype
-            factors = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and test else "float32"
-            factors2 = factors if call.wide == "float32" else call.wide
-            area = N * K
-            part6 = factors2 != "float32" and factors2 != "float64" and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part7 = call.card.shared_bytes > 196608 and (part6 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_boxed = part7 and (N >= 128 and K >= 128 and B >= 256 and area >= call.card.multiprocessors * 12288)
+            factors = (
+                x.dtype
+                if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+                else "float32"
+            )
             in_vectors = VECTOR > 1
-            is_thin = in_vectors and min(N, K) <= 32 and B >= 1024
-            m_most = (
-                max(min(power_above(N), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(N), 64))
+            is_tf32 = x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype)
+            suits_boxes = (
+                (factors if is_product else call.wide) != "float32"
+                and (factors if is_product else call.wide) != "float64" and B > 0 and N > 0 and N % 8 == 0
+                and itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and K > 0 and x.strides[-1] == 1
+                and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(d_weight) == 2
+                and d_weight.address % 16 == 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0
+                and d_weight.strides[0] > 0
             )
-            is_single = factors == "float32"
-            count = 16 if is_single else 32
-            count2 = 2 if in_vectors else 1
-            count3 = 2 if is_thin else 1
-            count4 = count * count2 * count3
-            is_long = is_thin or B > count4 * 32
-            test2 = factors != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype and test)
-            n_most = (
-                max(min(power_above(K), 64), 16) if is_thin else min(128 if in_vectors and test2 else 64,
-                max(power_above(K), 64))
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles3(
+                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes,
             )
-            count5 = call.card.multiprocessors // 4 * 4096
-            side = (
-                128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >= count5
-                else 32
-            )
-            count6 = max(power_below(call.card.shared_bytes // 512), 32)
-            count7 = min(m_most, side, count6)
-            BLOCK_N = 128 if is_boxed else count7
-            is_wide_box = (
-                cdiv(cdiv(N, 128) * cdiv(K, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(N, 128) * cdiv(K, 128),
-                call.card.multiprocessors) * 10
-            )
-            count8 = min(n_most, side, count6)
-            count9 = (
-                min(128 if is_thin or B > count2 * count * count3 * 32 or K * N >= m_most * (call.card.multiprocessors
-                // 4) * n_most else 64 if K * N >= count5 else 32, count6)
-            )
-            tiles = cdiv(N, count7) * cdiv(K, count8)
-            is_wide = (
-                in_vectors and test2 and min(n_most, count9) * min(m_most, count9) == 16384 and B >= 2048 and K >= 1024
-                and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-            )
-            count10 = count8 * (2 if is_wide else 1)
-            BLOCK_K = (256 if is_wide_box else 128) if is_boxed else count10
-            BLOCK_B = 64 if is_boxed else count4
-            is_slight = not is_thin and count7 * count10 <= (8192 if is_single else 4096)
-            count11 = call.card.multiprocessors * (4 if is_slight else 2)
-            splits = is_long and tiles * 20 < count11 * 7
-            is_heavy = (
-                ((test2 and (count7 * count8 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test2 and count7
-                * count8 > 4096) or is_wide) and not (splits and test2)
-            )
-            is_one_turn = count4 <= 16 and B <= count4
-            warps = (
-                8 if is_boxed else 8 if is_heavy else min(max(count7 * count10 // (1024 if is_one_turn else 256), 1), 4)
-            )
-            STAGES = (
-                (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and call.card.shared_bytes
-                > 131072 else 3 if (count7 + count10) * count4 * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                else 2
-            )
-            programs = 0 if is_boxed else count11 if splits else 0
-            part8 = ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float32" and ((x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32") if call.wide == "float32" else call.wide) != "float64"
-            part9 = part8 and B > 0 and N > 0 and N % 8 == 0 and (itemsize(x) == 2 and x.address % 16 == 0 and len(B_sizes) == 1 and B > 0 and K > 0 and x.strides[-1] == 1 and x_strides[-1] % 8 == 0 and x_strides[-1] > 0)
-            part10 = call.card.shared_bytes > 196608 and (part9 and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and K > 0 and N > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0))
-            is_resident = part10 and (N >= 128 and K >= 128 and B >= 256 and N * K >= call.card.multiprocessors * 12288)
-            if is_resident:
+            if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                 call.launch(
                     linear_sigmoid_backward_d_weight_sum_product_boxes,
                     min(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), call.card.multiprocessors),
                     "x d_weight factor_packed descriptors.", B, K, N, d_weight.strides[0], call.card.multiprocessors,
-                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
-                    num_warps=warps, num_stages=STAGES,
+                    x_strides[-1], BLOCK_B, BLOCK_K, BLOCK_N, factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                    num_stages=STAGES,
                 )
                 lend_scratch(call, "descriptors.")
             else:
-                d_weight_sum_parts = (
-                    max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-                )
+                tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+                d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
                 if d_weight_sum_parts > 1:
                     call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
                 call.launch(
-                    linear_sigmoid_backward_d_weight_sum_product,
-                    cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                    linear_sigmoid_backward_d_weight_sum_product, tiles * d_weight_sum_parts,
                     "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                     d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
-                    x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype) else "float32",
-                    VECTOR, INDEX,
-                    x.dtype == "float16" and weight.dtype == x.dtype and (not bias.present or bias.dtype == x.dtype),
-                    num_warps=warps, num_stages=STAGES,
+                    factors, VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                 )
                 if d_weight_sum_parts > 1:
                     VECTOR = math.gcd(8, K, d_weight.strides[0])
-                    count = max(min(VECTOR, 4), 2)
-                    test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = d_weight_sum_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32)
-                        else wide
-                    )
-                    fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                    BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                    BLOCK_PART = fit(d_weight_sum_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, N, K)
                     call.launch(
                         linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                         "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1],
@@ -2929,48 +2415,21 @@ def plan_backward_sigmoid(call):
                     )
         else:
             VECTOR = math.gcd(8, N)
-            test = K * N >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-            is_short = B <= 16 and test
-            wide = (128 if test else 32) * max(VECTOR, 2)
-            wide2 = (
-                max(VECTOR, 2) * 8 if K * N <= wide * 15 or (B >= 128 and (B <= 1024 and wide <= max(VECTOR, 2) * 32))
-                else wide
-            )
-            fewer = max(K * N // (call.card.multiprocessors * 2), 512 // max(B, 1), 4)
-            elements = max(VECTOR, 4) * 128 if is_short else wide2 if B > 1024 else min(wide2, power_below(fewer))
-            BLOCK_K, BLOCK_N = fill(elements, K, N)
-            elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_K * BLOCK_N)
-            BLOCK_B = fit(B, elements2)
-            warps = 4 if B * K * N < 1048576 else 2
-            is_shared = (
-                cdiv(K, BLOCK_K) * cdiv(N, BLOCK_N) * warps < call.card.multiprocessors * 8 and cdiv(B, BLOCK_B) > 16
-            )
-            programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-            d_weight_sum_parts = (
-                max(min(cdiv(B, BLOCK_B), max(programs // max(cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 1), 1)), 1)
-            )
+            BLOCK_K, BLOCK_N, BLOCK_B, warps, programs = d_weight_sum_tiles(call.card, VECTOR, K, N, B)
+            tiles = cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K)
+            d_weight_sum_parts = max(min(cdiv(B, BLOCK_B), max(programs // max(tiles, 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_sigmoid_backward_d_weight_sum, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K) * d_weight_sum_parts,
+                linear_sigmoid_backward_d_weight_sum, tiles * d_weight_sum_parts,
                 "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
                 VECTOR, INDEX, call.wide, num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, K, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = N * K >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(N * K // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_N, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), N, K)
-                elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_K)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_N, BLOCK_K, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, N, K)
                 call.launch(
                     linear_none_backward_d_weight_sum_product_finish, cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K),
                     "d_weight d_weight_sum_parts", K, N, d_weight.strides[0], d_weight.strides[1], d_weight_sum_parts,
@@ -3426,7 +2885,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "6b2ef3ac4bee",
+    "9b539d36235e",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -1499,11 +1499,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_forward_model_p
     for (int d_slot = 0; d_slot < 16; d_slot += 8) {
       load_halves<8>(&x[d_slot], x_ptr + (t * 2048 + (d + d_slot / 8 * 1024)));
     }
-    const bool t_test5 = label >= 0 && label < static_cast<long long>(V);
+    const bool t_test = label >= 0 && label < static_cast<long long>(V);
     float weight[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-      load_halves<8>(&weight[d_slot], weight_ptr + (label * 2048 + (d + d_slot / 8 * 1024)), t_test5);
+      load_halves<8>(&weight[d_slot], weight_ptr + (label * 2048 + (d + d_slot / 8 * 1024)), t_test);
     }
     const float total_scale = choose(test, peak == -infinity() ? not_a_number() : 1.0f, 0.0f);
     const float total_sum = total_raw * total_scale;
@@ -1514,11 +1514,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_forward_model_p
     picked_sum = across_threads<Sum, 127, 128>(picked_sum);
     float aim_sum;
     load<1>(&aim_sum, aim_sum_ptr + t);
-    const float picked = t_test5 ? picked_sum : not_a_number();
+    const float picked = t_test ? picked_sum : not_a_number();
     const float aim = one_minus_label_smoothing * picked + label_smoothing * (aim_sum / V_float);
-    const bool t_test6 = label != ignore_index;
-    summed_so_far = t_test6 ? summed_so_far + (total2 - aim + z_loss * (total2 * total2)) : summed_so_far;
-    loss_sum_so_far += t_test6 ? 1 : 0;
+    const bool t_test2 = label != ignore_index;
+    summed_so_far = t_test2 ? summed_so_far + (total2 - aim + z_loss * (total2 * total2)) : summed_so_far;
+    loss_sum_so_far += t_test2 ? 1 : 0;
   }
   if (thread == 0) summed_parts_ptr[program] = summed_so_far;
   if (thread == 0) loss_sum_parts_ptr[program] = loss_sum_so_far;
@@ -1858,12 +1858,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
       commit_copies(x_tile, weight_tile);
     }
     settle<8>(raw);
-    float product2[2][64];
+    float product[2][64];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        product2[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw[t_slot][v_slot2]));
+        product[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw[t_slot][v_slot2]));
       }
     }
     float aim_sum_tile[2];
@@ -1873,7 +1873,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        aim_sum_tile[t_slot] = maximum(aim_sum_tile[t_slot], product2[t_slot][v_slot2]);
+        aim_sum_tile[t_slot] = maximum(aim_sum_tile[t_slot], product[t_slot][v_slot2]);
       }
     }
     #pragma unroll
@@ -1894,7 +1894,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        total_raw_tile[t_slot] += rough_exp(product2[t_slot][v_slot2] - shift[t_slot]);
+        total_raw_tile[t_slot] += rough_exp(product[t_slot][v_slot2] - shift[t_slot]);
       }
     }
     #pragma unroll
@@ -1909,7 +1909,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
-      for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) aim_sum_tile2[t_slot] += product2[t_slot][v_slot2];
+      for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) aim_sum_tile2[t_slot] += product[t_slot][v_slot2];
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -1955,12 +1955,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
       commit_copies(x_edge_tile, weight_edge_tile);
     }
     settle<8>(raw_edge);
-    float product_edge2[2][64];
+    float product_edge[2][64];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        product_edge2[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw_edge[t_slot][v_slot2]));
+        product_edge[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw_edge[t_slot][v_slot2]));
       }
     }
     float aim_sum_tile_edge[2];
@@ -1970,7 +1970,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        aim_sum_tile_edge[t_slot] = maximum(aim_sum_tile_edge[t_slot], v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? product_edge2[t_slot][v_slot2] : -infinity());
+        aim_sum_tile_edge[t_slot] = maximum(aim_sum_tile_edge[t_slot], v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? product_edge[t_slot][v_slot2] : -infinity());
       }
     }
     #pragma unroll
@@ -1991,7 +1991,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        total_raw_tile_edge[t_slot] = choose(v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V, total_raw_tile_edge[t_slot] + rough_exp(product_edge2[t_slot][v_slot2] - shift_edge[t_slot]), total_raw_tile_edge[t_slot]);
+        total_raw_tile_edge[t_slot] = choose(v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V, total_raw_tile_edge[t_slot] + rough_exp(product_edge[t_slot][v_slot2] - shift_edge[t_slot]), total_raw_tile_edge[t_slot]);
       }
     }
     #pragma unroll
@@ -2007,7 +2007,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 64; ++v_slot2) {
-        aim_sum_tile_edge2[t_slot] = v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? aim_sum_tile_edge2[t_slot] + product_edge2[t_slot][v_slot2] : aim_sum_tile_edge2[t_slot];
+        aim_sum_tile_edge2[t_slot] = v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? aim_sum_tile_edge2[t_slot] + product_edge[t_slot][v_slot2] : aim_sum_tile_edge2[t_slot];
       }
     }
     #pragma unroll
@@ -2068,11 +2068,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_forward_options
     for (int d_slot = 0; d_slot < 16; d_slot += 8) {
       load_halves<8>(&x[d_slot], x_ptr + (t * 2048 + (d + d_slot / 8 * 1024)));
     }
-    const bool t_test5 = label >= 0 && label < static_cast<long long>(V);
+    const bool t_test = label >= 0 && label < static_cast<long long>(V);
     float weight[16];
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 8) {
-      load_halves<8>(&weight[d_slot], weight_ptr + (label * 2048 + (d + d_slot / 8 * 1024)), t_test5);
+      load_halves<8>(&weight[d_slot], weight_ptr + (label * 2048 + (d + d_slot / 8 * 1024)), t_test);
     }
     const float total_scale = choose(test, peak == -infinity() ? not_a_number() : 1.0f, 0.0f);
     const float total_sum = total_raw * total_scale;
@@ -2083,11 +2083,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_forward_options
     picked_sum = across_threads<Sum, 127, 128>(picked_sum);
     float aim_sum;
     load<1>(&aim_sum, aim_sum_ptr + t);
-    const float picked = choose(t_test5, cap * rough_tanh(picked_sum / cap), not_a_number());
+    const float picked = choose(t_test, cap * rough_tanh(picked_sum / cap), not_a_number());
     const float aim = one_minus_label_smoothing * picked + label_smoothing * (aim_sum / V_float);
-    const bool t_test6 = label != ignore_index;
-    summed_so_far = t_test6 ? summed_so_far + (total2 - aim + z_loss * (total2 * total2)) : summed_so_far;
-    loss_sum_so_far += t_test6 ? 1 : 0;
+    const bool t_test2 = label != ignore_index;
+    summed_so_far = t_test2 ? summed_so_far + (total2 - aim + z_loss * (total2 * total2)) : summed_so_far;
+    loss_sum_so_far += t_test2 ? 1 : 0;
   }
   if (thread == 0) summed_parts_ptr[program] = summed_so_far;
   if (thread == 0) loss_sum_parts_ptr[program] = loss_sum_so_far;
@@ -2156,12 +2156,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
       commit_copies(x_tile, weight_tile);
     }
     settle<8>(raw);
-    float product2[2][32];
+    float product[2][32];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        product2[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw[t_slot][v_slot2]));
+        product[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw[t_slot][v_slot2]));
       }
     }
     float aim_sum_tile[2];
@@ -2171,7 +2171,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        aim_sum_tile[t_slot] = maximum(aim_sum_tile[t_slot], product2[t_slot][v_slot2]);
+        aim_sum_tile[t_slot] = maximum(aim_sum_tile[t_slot], product[t_slot][v_slot2]);
       }
     }
     #pragma unroll
@@ -2192,7 +2192,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        total_raw_tile[t_slot] += rough_exp(product2[t_slot][v_slot2] - shift[t_slot]);
+        total_raw_tile[t_slot] += rough_exp(product[t_slot][v_slot2] - shift[t_slot]);
       }
     }
     #pragma unroll
@@ -2207,7 +2207,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
-      for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) aim_sum_tile2[t_slot] += product2[t_slot][v_slot2];
+      for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) aim_sum_tile2[t_slot] += product[t_slot][v_slot2];
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
@@ -2253,12 +2253,12 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
       commit_copies(x_edge_tile, weight_edge_tile);
     }
     settle<8>(raw_edge);
-    float product_edge2[2][32];
+    float product_edge[2][32];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        product_edge2[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw_edge[t_slot][v_slot2]));
+        product_edge[t_slot][v_slot2] = exact_product(cap, rough_tanh(one_over_cap * raw_edge[t_slot][v_slot2]));
       }
     }
     float aim_sum_tile_edge[2];
@@ -2268,7 +2268,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        aim_sum_tile_edge[t_slot] = maximum(aim_sum_tile_edge[t_slot], v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? product_edge2[t_slot][v_slot2] : -infinity());
+        aim_sum_tile_edge[t_slot] = maximum(aim_sum_tile_edge[t_slot], v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? product_edge[t_slot][v_slot2] : -infinity());
       }
     }
     #pragma unroll
@@ -2289,7 +2289,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        total_raw_tile_edge[t_slot] = choose(v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V, total_raw_tile_edge[t_slot] + rough_exp(product_edge2[t_slot][v_slot2] - shift_edge[t_slot]), total_raw_tile_edge[t_slot]);
+        total_raw_tile_edge[t_slot] = choose(v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V, total_raw_tile_edge[t_slot] + rough_exp(product_edge[t_slot][v_slot2] - shift_edge[t_slot]), total_raw_tile_edge[t_slot]);
       }
     }
     #pragma unroll
@@ -2305,7 +2305,7 @@ __global__ void __launch_bounds__(256, 1) linear_cross_entropy_mean_forward_opti
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int v_slot2 = 0; v_slot2 < 32; ++v_slot2) {
-        aim_sum_tile_edge2[t_slot] = v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? aim_sum_tile_edge2[t_slot] + product_edge2[t_slot][v_slot2] : aim_sum_tile_edge2[t_slot];
+        aim_sum_tile_edge2[t_slot] = v_edge + (v_slot2 / 2 * 8 + v_slot2 % 2) < V ? aim_sum_tile_edge2[t_slot] + product_edge[t_slot][v_slot2] : aim_sum_tile_edge2[t_slot];
       }
     }
     #pragma unroll
@@ -2636,7 +2636,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_picked_
     const real total_scale = choose(test, peak == real(-infinity()) ? real(not_a_number()) : real(1.0), real(0.0));
     const real total_sum = total_raw * total_scale;
     const real total2 = choose(fabs(peak) == real(infinity()), peak, peak + log(total_sum));
-    const bool t_test5 = label >= 0 && label < static_cast<long long>(V);
+    const bool t_test = label >= 0 && label < static_cast<long long>(V);
     real picked_sum_so_far = real(0.0);
     for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
       const Index d = d_start + d_lane * VECTOR;
@@ -2648,7 +2648,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_picked_
       real weight[8];
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        load_data<VECTOR>(&weight[d_slot], weight_ptr + (label * weight_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_test5);
+        load_data<VECTOR>(&weight[d_slot], weight_ptr + (label * weight_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_test);
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -2659,11 +2659,11 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_picked_
     picked_sum = across_some_threads<Sum, 256>(picked_sum_so_far, BLOCK_D / 8 - 1);
     real aim_sum;
     load<1>(&aim_sum, aim_sum_ptr + t, t_inside);
-    const real picked = choose(t_test5, choose(cap_0, real(cap) * tanh(picked_sum / real(cap)), picked_sum), real(not_a_number()));
+    const real picked = choose(t_test, choose(cap_0, real(cap) * tanh(picked_sum / real(cap)), picked_sum), real(not_a_number()));
     const real aim = real(one_minus_label_smoothing) * picked + real(label_smoothing) * (aim_sum / V_float);
-    const bool mask3 = t_inside && label != ignore_index;
-    summed_so_far = mask3 ? summed_so_far + (total2 - aim + real(z_loss) * (total2 * total2)) : summed_so_far;
-    loss_sum_so_far += mask3 ? 1 : 0;
+    const bool mask = t_inside && label != ignore_index;
+    summed_so_far = mask ? summed_so_far + (total2 - aim + real(z_loss) * (total2 * total2)) : summed_so_far;
+    loss_sum_so_far += mask ? 1 : 0;
   }
   real summed;
   summed = across_some_threads<Sum, 256>(summed_so_far, (BLOCK_T - 1) * (BLOCK_D / 8));
@@ -3141,14 +3141,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_peak2(
     store_one(total_raw_ptr + t * total_raw_stride_0, total_raw, t_inside && v_lane == 0);
     long long label;
     load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-    const bool t_test5 = label >= 0 && label < static_cast<long long>(V);
+    const bool t_test2 = label >= 0 && label < static_cast<long long>(V);
     real raw3;
-    load<1>(&raw3, raw_ptr + (t * V + label), t_inside && t_test5);
+    load<1>(&raw3, raw_ptr + (t * V + label), t_inside && t_test2);
     const real total_scale = test ? (t_test ? real(not_a_number()) : real(1.0)) : real(0.0);
     const real total_sum = total_raw * total_scale;
     const real total2 = choose(fabs(peak) == real(infinity()), peak, peak + log(total_sum));
     const real logit = choose(cap_0, real(cap) * tanh(raw3 / real(cap)), raw3);
-    const real picked = t_test5 ? logit : real(not_a_number());
+    const real picked = t_test2 ? logit : real(not_a_number());
     const real aim = real(one_minus_label_smoothing) * picked + real(label_smoothing) * (peak2 / V_float);
     summed_so_far = t_inside && label != ignore_index ? summed_so_far + (total2 - aim + real(z_loss) * (total2 * total2)) : summed_so_far;
   }
@@ -3222,9 +3222,9 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_loss_su
   load<1>(&summed, summed_ptr);
   const real loss = summed / real(loss_sum);
   if (parts > 1 && t_lane == 0) loss_sum_parts_ptr[program] = loss_sum;
-  const bool test2 = parts == 1;
-  if (test2 && t_lane == 0) loss_sum_ptr[0] = loss_sum;
-  store_one(loss_ptr, loss, test2 && t_lane == 0);
+  const bool test = parts == 1;
+  if (test && t_lane == 0) loss_sum_ptr[0] = loss_sum;
+  store_one(loss_ptr, loss, test && t_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -3417,12 +3417,12 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_summed4
       load_integers<VECTOR>(&label[t_slot], label_ptr + (t + t_slot / VECTOR * (VECTOR * 256)) * unit_stride<VECTOR>(label_stride_0), t + t_slot / VECTOR * (VECTOR * 256) < T);
     }
     bool mask[8];
-    bool t_test6[8];
+    bool t_test[8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
       mask[t_slot] = t + t_slot / VECTOR * (VECTOR * 256) < T && label[t_slot] != ignore_index;
       summed_so_far += mask[t_slot] ? 1 : 0;
-      t_test6[t_slot] = label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+      t_test[t_slot] = label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
     }
     real peak[8];
     #pragma unroll
@@ -3437,7 +3437,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_summed4
     real raw[8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
-      load<1>(&raw[t_slot], raw_ptr + ((t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR)) * V + label[t_slot]), t + t_slot / VECTOR * (VECTOR * 256) < T && t_test6[t_slot]);
+      load<1>(&raw[t_slot], raw_ptr + ((t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR)) * V + label[t_slot]), t + t_slot / VECTOR * (VECTOR * 256) < T && t_test[t_slot]);
     }
     real aim_sum[8];
     #pragma unroll
@@ -3450,7 +3450,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_summed4
       const real total_sum = total_raw[t_slot] * total_scale;
       const real total2 = choose(fabs(peak[t_slot]) == real(infinity()), peak[t_slot], peak[t_slot] + log(total_sum));
       const real logit = choose(cap_0, real(cap) * tanh(fast_divide(raw[t_slot], real(cap))), raw[t_slot]);
-      const real picked = t_test6[t_slot] ? logit : real(not_a_number());
+      const real picked = t_test[t_slot] ? logit : real(not_a_number());
       const real aim = real(one_minus_label_smoothing) * picked + real(label_smoothing) * fast_divide(aim_sum[t_slot], V_float);
       loss_sum_so_far = mask[t_slot] ? loss_sum_so_far + (total2 - aim + real(z_loss) * (total2 * total2)) : loss_sum_so_far;
     }
@@ -3480,12 +3480,12 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_summed4
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
@@ -3493,23 +3493,23 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr,
     const Half* __restrict__ d_loss_ptr, const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
     const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int device_multiprocessors,
-    long long ignore_index, float label_smoothing, float one_minus_label_smoothing, float z_loss) {
+    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, long long ignore_index,
+    int multiprocessors, float label_smoothing, float one_minus_label_smoothing, float z_loss) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 256, 64, true>, 3, 65536> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int T_count2 = (T + 127) >> 7;
-    const int chunk_count2 = (chunk + 255) >> 8;
+    const int t_tile_count = (T + 127) >> 7;
+    const int v_tile_count = (chunk + 255) >> 8;
     Boxes<const Half, 1> x_tiles{x_ptr, {2048, T, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 128, 128);
     Boxes<const Half, 1> weight_tiles{weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 256, 256);
-    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (chunk_count2 * 8) * 8;
-      const int in_band = tile % (chunk_count2 * 8);
-      const int band_size = minimum(T_count2 - band_start, 8);
+    for (int tile = program; tile < t_tile_count * v_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (v_tile_count * 8) * 8;
+      const int in_band = tile % (v_tile_count * 8);
+      const int band_size = minimum(t_tile_count - band_start, 8);
       const int t_start = (band_start + in_band % band_size) * 128;
       const int v_start = in_band / band_size * 256;
       for (int d_start = 0; d_start < 2048; d_start += 64) {
@@ -3520,8 +3520,8 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
     tiles.start_working();
     const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int v_lane = thread % 4;
-    const int T_count2 = (T + 127) >> 7;
-    const int chunk_count2 = (chunk + 255) >> 8;
+    const int t_tile_count = (T + 127) >> 7;
+    const int v_tile_count = (chunk + 255) >> 8;
     Boxes<Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
     tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 0, 128);
     float d_loss;
@@ -3530,13 +3530,13 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
     load<1>(&loss_sum, loss_sum_ptr);
     const float d_summed = d_loss / float(loss_sum);
     const float d_aim_sum = -(d_summed * label_smoothing / float(V));
-    const float product2 = d_summed * z_loss;
-    const bool test2 = V > 0;
+    const float product = d_summed * z_loss;
+    const bool test = V > 0;
     const float d_picked = -(d_summed * one_minus_label_smoothing);
-    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (chunk_count2 * 8) * 8;
-      const int in_band = tile % (chunk_count2 * 8);
-      const int band_size = minimum(T_count2 - band_start, 8);
+    for (int tile = program; tile < t_tile_count * v_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (v_tile_count * 8) * 8;
+      const int in_band = tile % (v_tile_count * 8);
+      const int band_size = minimum(t_tile_count - band_start, 8);
       const int t_start = (band_start + in_band % band_size) * 128;
       const int v_start = in_band / band_size * 256;
       float sum_so_far[2][64] = {};
@@ -3560,8 +3560,8 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
         load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
       }
       bool t_test[2];
+      bool t_test2[2];
       bool t_test3[2];
-      bool t_test8[2];
       float d_raw_row[2];
       float d_total_raw[2];
       float shift[2];
@@ -3569,24 +3569,24 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         t_test[t_slot] = label[t_slot] != ignore_index;
         const float abs_value = fabsf(peak[t_slot]);
-        t_test3[t_slot] = t_test[t_slot] & (abs_value != infinity());
-        t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+        t_test2[t_slot] = t_test[t_slot] & (abs_value != infinity());
+        t_test3[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
         d_raw_row[t_slot] = t_test[t_slot] ? d_aim_sum : 0.0f;
-        const bool t_test11 = peak[t_slot] == -infinity();
-        const float total_scale = test2 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+        const bool t_test4 = peak[t_slot] == -infinity();
+        const float total_scale = test ? (t_test4 ? not_a_number() : 1.0f) : 0.0f;
         const float total_sum = total_raw[t_slot] * total_scale;
         const float total2 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
-        const float d_total = (t_test[t_slot] ? product2 * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
+        const float d_total = (t_test[t_slot] ? product * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
         const float d_total_sum = d_total / total_sum;
         d_total_raw[t_slot] = d_total_sum * total_scale;
-        shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+        shift[t_slot] = t_test4 ? 0.0f : peak[t_slot];
       }
-      float total4[2][64];
+      float total[2][64];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int v_slot = 0; v_slot < 64; ++v_slot) {
-          total4[t_slot][v_slot] = d_raw_row[t_slot] + choose(t_test3[t_slot], d_total_raw[t_slot] * rough_exp(sum_so_far[t_slot][v_slot] - shift[t_slot]), 0.0f) + (t_test8[t_slot] && label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f);
+          total[t_slot][v_slot] = d_raw_row[t_slot] + choose(t_test2[t_slot], d_total_raw[t_slot] * rough_exp(sum_so_far[t_slot][v_slot] - shift[t_slot]), 0.0f) + (t_test3[t_slot] && label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f);
         }
       }
       float out[2][64];
@@ -3594,7 +3594,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int v_slot = 0; v_slot < 64; ++v_slot) {
-          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
+          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test2[t_slot]) || t_test3[t_slot]) ? total[t_slot][v_slot] : 0.0f;
         }
       }
       tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, out);
@@ -3605,35 +3605,32 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
 
 // total_max[t] = detach(peak[t])
 // d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-// d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-//     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-//     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-//     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-//     0.0 else 0.0
-// d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-//     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-//     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-//     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+//     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+//     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+//     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+// d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_model_d_x_sum_sum(
     const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr, const float* __restrict__ peak_ptr,
     Half* __restrict__ d_x_ptr, const Half* __restrict__ weights_ptr, float* __restrict__ d_x_sum_sum_so_far_ptr,
     unsigned char* __restrict__ descriptors_ptr, bool d_x_present, int T, int V, int chunk, int chunk_start,
-    int device_multiprocessors, long long ignore_index) {
+    long long ignore_index, int multiprocessors) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 128, 64, false>, 5, 0> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int T_count2 = (T + 127) >> 7;
+    const int t_tile_count = (T + 127) >> 7;
     Boxes<const Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
     tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 0, 128);
     Boxes<const Half, 1> weight_tiles{weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 128, 64);
-    for (int tile = program; tile < T_count2 * 16; tile += device_multiprocessors) {
+    for (int tile = program; tile < t_tile_count * 16; tile += multiprocessors) {
       const int band_start = tile / (16 * 8) * 8;
       const int in_band = tile % (16 * 8);
-      const int band_size = minimum(T_count2 - band_start, 8);
+      const int band_size = minimum(t_tile_count - band_start, 8);
       const int t_start = (band_start + in_band % band_size) * 128;
       const int d_start = in_band / band_size * 128;
       for (int v_start = 0; v_start < chunk; v_start += 64) {
@@ -3644,16 +3641,16 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
     tiles.start_working();
     const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int d_lane = thread % 4;
-    const int T_count2 = (T + 127) >> 7;
+    const int t_tile_count = (T + 127) >> 7;
     const bool test = chunk_start > 0;
     const int count = chunk + chunk_start;
     const int V_count = maximum(V, 1);
     const bool test2 = count < V_count;
     const bool test3 = count >= V_count;
-    for (int tile = program; tile < T_count2 * 16; tile += device_multiprocessors) {
+    for (int tile = program; tile < t_tile_count * 16; tile += multiprocessors) {
       const int band_start = tile / (16 * 8) * 8;
       const int in_band = tile % (16 * 8);
-      const int band_size = minimum(T_count2 - band_start, 8);
+      const int band_size = minimum(t_tile_count - band_start, 8);
       const int t_start = (band_start + in_band % band_size) * 128;
       const int d_start = in_band / band_size * 128;
       float sum_so_far[2][32] = {};
@@ -3679,25 +3676,25 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
           load<2>(&d_x_sum_sum_so_far[t_slot][d_slot], d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
         }
       }
-      bool t_test9[2];
+      bool t_test2[2];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         const bool t_test = label[t_slot] != ignore_index;
-        t_test9[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
+        t_test2[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
       }
-      float total[2][32];
+      float d_x_sum_sum_so_far2[2][32];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 32; ++d_slot) {
-          total[t_slot][d_slot] = sum_so_far[t_slot][d_slot] + (test ? d_x_sum_sum_so_far[t_slot][d_slot] : 0.0f);
+          d_x_sum_sum_so_far2[t_slot][d_slot] = sum_so_far[t_slot][d_slot] + (test ? d_x_sum_sum_so_far[t_slot][d_slot] : 0.0f);
         }
       }
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 32; d_slot += 2) {
-          if (test2 && t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T) store<2>(d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &total[t_slot][d_slot]);
+          if (test2 && t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T) store<2>(d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 128 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &d_x_sum_sum_so_far2[t_slot][d_slot]);
         }
       }
       float d_x_out[2][32];
@@ -3705,7 +3702,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 32; ++d_slot) {
-          d_x_out[t_slot][d_slot] = t_test9[t_slot] ? total[t_slot][d_slot] : 0.0f;
+          d_x_out[t_slot][d_slot] = t_test2[t_slot] ? d_x_sum_sum_so_far2[t_slot][d_slot] : 0.0f;
         }
       }
       #pragma unroll
@@ -3739,10 +3736,10 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_model_
     load_halves<8>(&x[d_slot], x_ptr + (t * 2048 + (d + d_slot / 8 * 1024)));
   }
   const bool t_test = label != ignore_index;
-  const bool t_test9 = t_test | (t_test & (fabsf(peak) != infinity())) || (t_test && label >= 0 && label < static_cast<long long>(V));
+  const bool t_test2 = t_test | (t_test & (fabsf(peak) != infinity())) || (t_test && label >= 0 && label < static_cast<long long>(V));
   float factor_packed_out[16];
   #pragma unroll
-  for (int d_slot = 0; d_slot < 16; ++d_slot) factor_packed_out[d_slot] = t_test9 ? x[d_slot] : 0.0f;
+  for (int d_slot = 0; d_slot < 16; ++d_slot) factor_packed_out[d_slot] = t_test2 ? x[d_slot] : 0.0f;
   #pragma unroll
   for (int d_slot = 0; d_slot < 16; d_slot += 8) {
     store<8>(factor_packed_ptr + (t * 2048 + (d + d_slot / 8 * 1024)), &factor_packed_out[d_slot]);
@@ -3759,20 +3756,20 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_model_
 template <typename Half>
 __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_model_d_weight_sum(
     Half* __restrict__ d_weight_ptr, const Half* __restrict__ weights_ptr, const Half* __restrict__ factor_packed_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int device_multiprocessors) {
+    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int multiprocessors) {
   const int program = blockIdx.x;
   Channel<Factor<Half, 128, 64, false>, Factor<Half, 256, 64, false>, 3, 65536> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int chunk_count2 = (chunk + 127) >> 7;
+    const int v_tile_count = (chunk + 127) >> 7;
     Boxes<const Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
     tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 128, 64);
     Boxes<const Half, 1> factor_packed_tiles{factor_packed_ptr, {2048, T, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(factor_packed_tiles, descriptors_ptr + program * 640 + 256, 64);
-    for (int tile = program; tile < chunk_count2 * 8; tile += device_multiprocessors) {
+    for (int tile = program; tile < v_tile_count * 8; tile += multiprocessors) {
       const int band_start = tile / (8 * 8) * 8;
       const int in_band = tile % (8 * 8);
-      const int band_size = minimum(chunk_count2 - band_start, 8);
+      const int band_size = minimum(v_tile_count - band_start, 8);
       const int v_start = (band_start + in_band % band_size) * 128;
       const int d_start = in_band / band_size * 256;
       for (int t_start = 0; t_start < T; t_start += 64) {
@@ -3781,13 +3778,13 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
     }
   } else {
     tiles.start_working();
-    const int chunk_count2 = (chunk + 127) >> 7;
+    const int v_tile_count = (chunk + 127) >> 7;
     Boxes<Half, 1> d_weight_tiles{d_weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(d_weight_tiles, descriptors_ptr + program * 640 + 0, 128);
-    for (int tile = program; tile < chunk_count2 * 8; tile += device_multiprocessors) {
+    for (int tile = program; tile < v_tile_count * 8; tile += multiprocessors) {
       const int band_start = tile / (8 * 8) * 8;
       const int in_band = tile % (8 * 8);
-      const int band_size = minimum(chunk_count2 - band_start, 8);
+      const int band_size = minimum(v_tile_count - band_start, 8);
       const int v_start = (band_start + in_band % band_size) * 128;
       const int d_start = in_band / band_size * 256;
       float d_weight_so_far[2][64] = {};
@@ -3816,12 +3813,12 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_mod
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
@@ -3868,20 +3865,20 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_mod
   const float d_summed = d_loss / float(loss_sum);
   const float d_aim_sum = -(d_summed * label_smoothing / float(V));
   bool t_test[4];
+  bool t_test2[4];
   bool t_test3[4];
-  bool t_test8[4];
   float d_raw_row[4];
-  bool t_test11[4];
+  bool t_test4[4];
   float d_total_raw[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     t_test[t_slot] = label[t_slot] != ignore_index;
     const float abs_value = fabsf(peak[t_slot]);
-    t_test3[t_slot] = t_test[t_slot] & (abs_value != infinity());
-    t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test2[t_slot] = t_test[t_slot] & (abs_value != infinity());
+    t_test3[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
     d_raw_row[t_slot] = t_test[t_slot] ? d_aim_sum : 0.0f;
-    t_test11[t_slot] = peak[t_slot] == -infinity();
-    const float total_scale = V > 0 ? (t_test11[t_slot] ? not_a_number() : 1.0f) : 0.0f;
+    t_test4[t_slot] = peak[t_slot] == -infinity();
+    const float total_scale = V > 0 ? (t_test4[t_slot] ? not_a_number() : 1.0f) : 0.0f;
     const float total_sum = total_raw[t_slot] * total_scale;
     const float total2 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
     const float d_total = (t_test[t_slot] ? d_summed * z_loss * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
@@ -3910,13 +3907,13 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_mod
   const float d_picked = -(d_summed * one_minus_label_smoothing);
   float shift[4];
   #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) shift[t_slot] = t_test11[t_slot] ? 0.0f : peak[t_slot];
-  float total4[4][32];
+  for (int t_slot = 0; t_slot < 4; ++t_slot) shift[t_slot] = t_test4[t_slot] ? 0.0f : peak[t_slot];
+  float total[4][32];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 32; ++v_slot) {
-      total4[t_slot][v_slot] = d_raw_row[t_slot] + choose(t_test3[t_slot], d_total_raw[t_slot] * rough_exp(sum_so_far[t_slot][v_slot] - shift[t_slot]), 0.0f) + (t_test8[t_slot] && label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f);
+      total[t_slot][v_slot] = d_raw_row[t_slot] + choose(t_test2[t_slot], d_total_raw[t_slot] * rough_exp(sum_so_far[t_slot][v_slot] - shift[t_slot]), 0.0f) + (t_test3[t_slot] && label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f);
     }
   }
   float weights_out[4][32];
@@ -3924,7 +3921,7 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_mod
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 32; ++v_slot) {
-      weights_out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
+      weights_out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test2[t_slot]) || t_test3[t_slot]) ? total[t_slot][v_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -3938,15 +3935,12 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_mod
 
 // total_max[t] = detach(peak[t])
 // d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-// d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-//     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-//     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-//     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-//     0.0 else 0.0
-// d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-//     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-//     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-//     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+//     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+//     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+//     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+// d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
 template <typename Half>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_model_d_x_sum_sum2(
     const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr, const float* __restrict__ peak_ptr,
@@ -4005,25 +3999,25 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
   }
   const int count = chunk + chunk_start;
   const int V_count = maximum(V, 1);
-  bool t_test9[4];
+  bool t_test2[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     const bool t_test = label[t_slot] != ignore_index;
-    t_test9[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
+    t_test2[t_slot] = t_test | (t_test & (fabsf(peak[t_slot]) != infinity())) || (t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V));
   }
-  float total[4][32];
+  float d_x_sum_sum_so_far2[4][32];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 32; ++d_slot) {
-      total[t_slot][d_slot] = sum_so_far[t_slot][d_slot] + (chunk_start > 0 ? d_x_sum_sum_so_far[t_slot][d_slot] : 0.0f);
+      d_x_sum_sum_so_far2[t_slot][d_slot] = sum_so_far[t_slot][d_slot] + (chunk_start > 0 ? d_x_sum_sum_so_far[t_slot][d_slot] : 0.0f);
     }
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 32; d_slot += 2) {
-      if (count < V_count && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T) store<2>(d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &total[t_slot][d_slot]);
+      if (count < V_count && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T) store<2>(d_x_sum_sum_so_far_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * 2048 + (d + d_slot / 2 * 8)), &d_x_sum_sum_so_far2[t_slot][d_slot]);
     }
   }
   float d_x_out[4][32];
@@ -4031,7 +4025,7 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_mod
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 32; ++d_slot) {
-      d_x_out[t_slot][d_slot] = t_test9[t_slot] ? total[t_slot][d_slot] : 0.0f;
+      d_x_out[t_slot][d_slot] = t_test2[t_slot] ? d_x_sum_sum_so_far2[t_slot][d_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -4113,12 +4107,12 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_mod
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
@@ -4126,24 +4120,24 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
     const Half* __restrict__ x_ptr, const Half* __restrict__ weight_ptr, const long long* __restrict__ label_ptr,
     const Half* __restrict__ d_loss_ptr, const float* __restrict__ peak_ptr, const float* __restrict__ total_raw_ptr,
     const long long* __restrict__ loss_sum_ptr, Half* __restrict__ weights_ptr,
-    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, int device_multiprocessors,
-    long long ignore_index, float cap, float cap_times_1_over_cap, float label_smoothing,
-    float one_minus_label_smoothing, float one_over_cap, float z_loss) {
+    unsigned char* __restrict__ descriptors_ptr, int T, int V, int chunk, int chunk_start, long long ignore_index,
+    int multiprocessors, float cap, float cap_times_1_over_cap, float label_smoothing, float one_minus_label_smoothing,
+    float one_over_cap, float z_loss) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   Channel<Factor<Half, 128, 64, true>, Factor<Half, 256, 64, true>, 3, 65536> tiles;
   if (threadIdx.x >= 256) {
     if (!tiles.start_loading()) return;
-    const int T_count2 = (T + 127) >> 7;
-    const int chunk_count2 = (chunk + 255) >> 8;
+    const int t_tile_count = (T + 127) >> 7;
+    const int v_tile_count = (chunk + 255) >> 8;
     Boxes<const Half, 1> x_tiles{x_ptr, {2048, T, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(x_tiles, descriptors_ptr + program * 640 + 128, 128);
     Boxes<const Half, 1> weight_tiles{weight_ptr, {2048, V, 1, 1}, {1, 2048, 16, 16}};
     tiles.describe(weight_tiles, descriptors_ptr + program * 640 + 256, 256);
-    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (chunk_count2 * 8) * 8;
-      const int in_band = tile % (chunk_count2 * 8);
-      const int band_size = minimum(T_count2 - band_start, 8);
+    for (int tile = program; tile < t_tile_count * v_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (v_tile_count * 8) * 8;
+      const int in_band = tile % (v_tile_count * 8);
+      const int band_size = minimum(t_tile_count - band_start, 8);
       const int t_start = (band_start + in_band % band_size) * 128;
       const int v_start = in_band / band_size * 256;
       for (int d_start = 0; d_start < 2048; d_start += 64) {
@@ -4154,8 +4148,8 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
     tiles.start_working();
     const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
     const int v_lane = thread % 4;
-    const int T_count2 = (T + 127) >> 7;
-    const int chunk_count2 = (chunk + 255) >> 8;
+    const int t_tile_count = (T + 127) >> 7;
+    const int v_tile_count = (chunk + 255) >> 8;
     Boxes<Half, 1> weights_tiles{weights_ptr, {chunk, T, 1, 1}, {1, chunk, 16, 16}};
     tiles.describe(weights_tiles, descriptors_ptr + program * 640 + 0, 128);
     float d_loss;
@@ -4163,14 +4157,14 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
     long long loss_sum;
     load<1>(&loss_sum, loss_sum_ptr);
     const float d_summed = d_loss / float(loss_sum);
-    const float product3 = d_summed * label_smoothing / float(V) * cap * one_over_cap;
-    const float product7 = d_summed * z_loss;
-    const bool test2 = V > 0;
+    const float product = d_summed * label_smoothing / float(V) * cap * one_over_cap;
+    const float product2 = d_summed * z_loss;
+    const bool test = V > 0;
     const float d_picked = -(d_summed * one_minus_label_smoothing);
-    for (int tile = program; tile < T_count2 * chunk_count2; tile += device_multiprocessors) {
-      const int band_start = tile / (chunk_count2 * 8) * 8;
-      const int in_band = tile % (chunk_count2 * 8);
-      const int band_size = minimum(T_count2 - band_start, 8);
+    for (int tile = program; tile < t_tile_count * v_tile_count; tile += multiprocessors) {
+      const int band_start = tile / (v_tile_count * 8) * 8;
+      const int in_band = tile % (v_tile_count * 8);
+      const int band_size = minimum(t_tile_count - band_start, 8);
       const int t_start = (band_start + in_band % band_size) * 128;
       const int v_start = in_band / band_size * 256;
       float sum_so_far[2][64] = {};
@@ -4194,35 +4188,35 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
         load<1>(&total_raw[t_slot], total_raw_ptr + (t + (t_slot / 2 * 128 + t_slot % 2 * 8)), t + (t_slot / 2 * 128 + t_slot % 2 * 8) < T);
       }
       bool t_test[2];
+      bool t_test2[2];
       bool t_test3[2];
-      bool t_test8[2];
       float d_total_raw[2];
       float shift[2];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         t_test[t_slot] = label[t_slot] != ignore_index;
         const float abs_value = fabsf(peak[t_slot]);
-        t_test3[t_slot] = t_test[t_slot] & (abs_value != infinity());
-        t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-        const bool t_test11 = peak[t_slot] == -infinity();
-        const float total_scale = test2 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+        t_test2[t_slot] = t_test[t_slot] & (abs_value != infinity());
+        t_test3[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+        const bool t_test4 = peak[t_slot] == -infinity();
+        const float total_scale = test ? (t_test4 ? not_a_number() : 1.0f) : 0.0f;
         const float total_sum = total_raw[t_slot] * total_scale;
         const float total2 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
-        const float d_total = (t_test[t_slot] ? product7 * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
+        const float d_total = (t_test[t_slot] ? product2 * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
         const float d_total_sum = d_total / total_sum;
         d_total_raw[t_slot] = d_total_sum * total_scale;
-        shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+        shift[t_slot] = t_test4 ? 0.0f : peak[t_slot];
       }
-      float total4[2][64];
+      float total[2][64];
       #pragma unroll
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int v_slot = 0; v_slot < 64; ++v_slot) {
           const float tanh_value = rough_tanh(one_over_cap * sum_so_far[t_slot][v_slot]);
           const float difference = 1.0f - tanh_value * tanh_value;
-          const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-          const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
-          total4[t_slot][v_slot] = (t_test[t_slot] ? -(product3 * difference) : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f);
+          const float chosen = choose(t_test2[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
+          const float product3 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
+          total[t_slot][v_slot] = (t_test[t_slot] ? -(product * difference) : 0.0f) + chosen + (t_test3[t_slot] ? product3 : 0.0f);
         }
       }
       float out[2][64];
@@ -4230,7 +4224,7 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int v_slot = 0; v_slot < 64; ++v_slot) {
-          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? total4[t_slot][v_slot] : 0.0f;
+          out[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test2[t_slot]) || t_test3[t_slot]) ? total[t_slot][v_slot] : 0.0f;
         }
       }
       tiles.template put<true>(weights_tiles, {v_start, t_start, 0, 0}, out);
@@ -4256,12 +4250,12 @@ __global__ void __launch_bounds__(384, 1) linear_cross_entropy_mean_backward_opt
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
 // weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
 // ...
 template <typename Half>
@@ -4303,14 +4297,14 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_opt
   const float d_summed = d_loss / float(loss_sum);
   bool t_test[4];
   float abs_value[4];
+  bool t_test2[4];
   bool t_test3[4];
-  bool t_test8[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     t_test[t_slot] = label[t_slot] != ignore_index;
     abs_value[t_slot] = fabsf(peak[t_slot]);
-    t_test3[t_slot] = t_test[t_slot] & (abs_value[t_slot] != infinity());
-    t_test8[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test2[t_slot] = t_test[t_slot] & (abs_value[t_slot] != infinity());
+    t_test3[t_slot] = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
   }
   float sum_so_far[4][32] = {};
   Pipeline<Half, 128, 128, 32, true, true, 4, 1, 3, false> tiles;
@@ -4341,16 +4335,16 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_opt
   float shift[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    const bool t_test11 = peak[t_slot] == -infinity();
-    const float total_scale = V > 0 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+    const bool t_test4 = peak[t_slot] == -infinity();
+    const float total_scale = V > 0 ? (t_test4 ? not_a_number() : 1.0f) : 0.0f;
     const float total_sum = total_raw[t_slot] * total_scale;
     const float total2 = choose(abs_value[t_slot] == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
     const float d_total = (t_test[t_slot] ? d_summed * z_loss * (2.0f * total2) : 0.0f) + (t_test[t_slot] ? d_summed : 0.0f);
     const float d_total_sum = d_total / total_sum;
     d_total_raw[t_slot] = d_total_sum * total_scale;
-    shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
+    shift[t_slot] = t_test4 ? 0.0f : peak[t_slot];
   }
-  float chosen8[4][32];
+  float weights[4][32];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
@@ -4358,16 +4352,16 @@ __global__ void __launch_bounds__(128, 2) linear_cross_entropy_mean_backward_opt
       const float tanh_value = rough_tanh(one_over_cap * sum_so_far[t_slot][v_slot]);
       const float difference = 1.0f - tanh_value * tanh_value;
       const float negated = -(d_summed * label_smoothing / float(V) * cap * one_over_cap * difference);
-      const float chosen5 = choose(t_test3[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
-      const float product17 = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
-      chosen8[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test3[t_slot]) || t_test8[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen5 + (t_test8[t_slot] ? product17 : 0.0f) : 0.0f;
+      const float chosen = choose(t_test2[t_slot], cap_times_1_over_cap * d_total_raw[t_slot] * rough_exp(cap * tanh_value - shift[t_slot]) * difference, 0.0f);
+      const float product = one_over_cap * difference * ((label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start) ? d_picked : 0.0f) * cap);
+      weights[t_slot][v_slot] = v + (v_slot / 2 * 8 + v_slot % 2) + chunk_start < V && ((t_test[t_slot] || t_test2[t_slot]) || t_test3[t_slot]) ? (t_test[t_slot] ? negated : 0.0f) + chosen + (t_test3[t_slot] ? product : 0.0f) : 0.0f;
     }
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 32; v_slot += 2) {
-      if (t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T) store<2>(weights_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * chunk + (v + v_slot / 2 * 8)), &chosen8[t_slot][v_slot]);
+      if (t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T) store<2>(weights_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * chunk + (v + v_slot / 2 * 8)), &weights[t_slot][v_slot]);
     }
   }
 }
@@ -4406,7 +4400,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_raw_
   const real quotient = d_summed * real(label_smoothing) / real(V);
   const real d_raw_row2 = -(quotient * real(cap));
   const real d_aim_sum = -quotient;
-  const real product3 = d_summed * real(z_loss);
+  const real product = d_summed * real(z_loss);
   const bool test = V > 0;
   if (t_start + 2048 <= T_tail) {
     const Index t = t_start + t_lane * VECTOR;
@@ -4432,14 +4426,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_raw_
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
       const bool t_test = label[t_slot] != ignore_index;
       d_raw_row[t_slot] = t_test && not_cap_0 ? d_aim_sum : real(0.0);
-      const bool t_test4 = peak[t_slot] == real(-infinity());
-      const real total_scale = test ? (t_test4 ? real(not_a_number()) : real(1.0)) : real(0.0);
+      const bool t_test2 = peak[t_slot] == real(-infinity());
+      const real total_scale = test ? (t_test2 ? real(not_a_number()) : real(1.0)) : real(0.0);
       const real total_sum = total_raw[t_slot] * total_scale;
       const real total2 = choose(fabs(peak[t_slot]) == real(infinity()), peak[t_slot], peak[t_slot] + log(total_sum));
-      const real d_total = (t_test ? product3 * (real(2.0) * total2) : real(0.0)) + (t_test ? d_summed : real(0.0));
+      const real d_total = (t_test ? product * (real(2.0) * total2) : real(0.0)) + (t_test ? d_summed : real(0.0));
       const real d_total_sum = fast_divide(d_total, total_sum);
       d_total_raw[t_slot] = d_total_sum * total_scale;
-      shift[t_slot] = t_test4 ? real(0.0) : peak[t_slot];
+      shift[t_slot] = t_test2 ? real(0.0) : peak[t_slot];
     }
     real d_raw_row2_out[8];
     #pragma unroll
@@ -4488,14 +4482,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_raw_
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
       const bool t_test_tail = label_tail[t_slot] != ignore_index;
       d_raw_row_tail[t_slot] = t_test_tail && not_cap_0 ? d_aim_sum : real(0.0);
-      const bool t_test_tail4 = peak_tail[t_slot] == real(-infinity());
-      const real total_scale_tail = test ? (t_test_tail4 ? real(not_a_number()) : real(1.0)) : real(0.0);
+      const bool t_test_tail2 = peak_tail[t_slot] == real(-infinity());
+      const real total_scale_tail = test ? (t_test_tail2 ? real(not_a_number()) : real(1.0)) : real(0.0);
       const real total_sum_tail = total_raw_tail[t_slot] * total_scale_tail;
       const real total_tail2 = choose(fabs(peak_tail[t_slot]) == real(infinity()), peak_tail[t_slot], peak_tail[t_slot] + log(total_sum_tail));
-      const real d_total_tail = (t_test_tail ? product3 * (real(2.0) * total_tail2) : real(0.0)) + (t_test_tail ? d_summed : real(0.0));
+      const real d_total_tail = (t_test_tail ? product * (real(2.0) * total_tail2) : real(0.0)) + (t_test_tail ? d_summed : real(0.0));
       const real d_total_sum_tail = fast_divide(d_total_tail, total_sum_tail);
       d_total_raw_tail[t_slot] = d_total_sum_tail * total_scale_tail;
-      shift_tail[t_slot] = t_test_tail4 ? real(0.0) : peak_tail[t_slot];
+      shift_tail[t_slot] = t_test_tail2 ? real(0.0) : peak_tail[t_slot];
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
@@ -4526,19 +4520,19 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_raw_
 // d_aim[t: T] = -d_summed
 // d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-//     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
-//     * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t]
-//     else 0.0) + ((d_logit[t, v] if part4[t] else 0.0) + (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) *
-//     tanh(raw[t, v] / cap)) / cap if part5[t] else 0.0) if part4[t] or part5[t] else 0...
-// d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-//     0.0 or part[t] or part2[t] or part4[t] or part5[t] else 0.0
+//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+//     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+//     if passes4[t] or passes5[t] else 0.0)) * weight[v, d] for v in V)
+// d_x[t, d] = d_x_sum[t, d] if passes[t] or passes2[t] or passes3[t] or passes4[t] or passes5[t] else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr,
@@ -4605,25 +4599,25 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
   const real d_summed = d_loss / real(loss_sum);
   const real d_picked = -(d_summed * real(one_minus_label_smoothing));
   bool t_test[2];
-  bool t_test4[2];
+  bool t_test3[2];
   real product[2];
-  bool t_test7[2];
-  bool t_test8[2];
-  real product8[2];
-  bool t_test14[2];
-  bool t_test15[2];
+  bool t_test5[2];
+  bool t_test6[2];
+  real product2[2];
+  bool t_test9[2];
+  bool t_test10[2];
   #pragma unroll
   for (int t_slot = 0; t_slot < 2; ++t_slot) {
     t_test[t_slot] = label[t_slot] != ignore_index;
-    t_test4[t_slot] = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0);
+    t_test3[t_slot] = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0);
     product[t_slot] = real(one_over_cap) * d_raw_row2[t_slot];
-    const bool t_test6 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
-    t_test7[t_slot] = t_test6 && not_cap_0;
-    t_test8[t_slot] = t_test6 && cap_0;
-    product8[t_slot] = real(cap_times_1_over_cap) * d_total_raw[t_slot];
-    const bool t_test13 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test14[t_slot] = t_test13 && not_cap_0;
-    t_test15[t_slot] = t_test13 && cap_0;
+    const bool t_test4 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
+    t_test5[t_slot] = t_test4 && not_cap_0;
+    t_test6[t_slot] = t_test4 && cap_0;
+    product2[t_slot] = real(cap_times_1_over_cap) * d_total_raw[t_slot];
+    const bool t_test8 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test9[t_slot] = t_test8 && not_cap_0;
+    t_test10[t_slot] = t_test8 && cap_0;
   }
   for (Index v_start = 0 + part * 4; v_start < v_whole_stop; v_start += parts * 4) {
     const Index v = v_start;
@@ -4653,8 +4647,8 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         raw2[v_slot][t_slot] = across_some_threads<Sum, 128>(raw2[v_slot][t_slot], BLOCK_D / 8 - 1);
       }
     }
+    real total2[4][2];
     real total3[4][2];
-    real total4[4][2];
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       #pragma unroll
@@ -4662,11 +4656,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         const real tanh_value = tanh(real(one_over_cap) * raw2[v_slot][t_slot]);
         const real difference = real(1.0) - tanh_value * tanh_value;
         const real exp_value = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw2[v_slot][t_slot]) - shift[t_slot]);
-        const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? product8[t_slot] * difference * exp_value : real(0.0));
-        total3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
+        const real total = (t_test5[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test6[t_slot] ? product2[t_slot] * difference * exp_value : real(0.0));
+        total2[v_slot][t_slot] = (t_test3[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test5[t_slot] || t_test6[t_slot] ? total : real(0.0));
         const bool test = label[t_slot] == static_cast<long long>(v + v_slot);
         const real d_logit = test ? d_picked : real(0.0);
-        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
+        total3[v_slot][t_slot] = (t_test9[t_slot] && test ? d_picked : real(0.0)) + (t_test10[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
       }
     }
     real d_x_sum_tile[2][8] = {};
@@ -4676,7 +4670,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_x_sum_tile[t_slot][d_slot] += (total3[v_slot][t_slot] + (t_test14[t_slot] || t_test15[t_slot] ? total4[v_slot][t_slot] : real(0.0))) * weight[v_slot][d_slot];
+          d_x_sum_tile[t_slot][d_slot] += (total2[v_slot][t_slot] + (t_test9[t_slot] || t_test10[t_slot] ? total3[v_slot][t_slot] : real(0.0))) * weight[v_slot][d_slot];
         }
       }
     }
@@ -4714,8 +4708,8 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         raw_edge2[v_slot][t_slot] = across_some_threads<Sum, 128>(raw_edge2[v_slot][t_slot], BLOCK_D / 8 - 1);
       }
     }
+    real total_edge2[4][2];
     real total_edge3[4][2];
-    real total_edge4[4][2];
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       #pragma unroll
@@ -4723,11 +4717,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
         const real tanh_value_edge = tanh(real(one_over_cap) * raw_edge2[v_slot][t_slot]);
         const real difference_edge = real(1.0) - tanh_value_edge * tanh_value_edge;
         const real exp_value_edge = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value_edge : raw_edge2[v_slot][t_slot]) - shift[t_slot]);
-        const real total_edge2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value_edge : real(0.0)) + (t_test8[t_slot] ? product8[t_slot] * difference_edge * exp_value_edge : real(0.0));
-        total_edge3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total_edge2 : real(0.0));
+        const real total_edge = (t_test5[t_slot] ? d_total_raw[t_slot] * exp_value_edge : real(0.0)) + (t_test6[t_slot] ? product2[t_slot] * difference_edge * exp_value_edge : real(0.0));
+        total_edge2[v_slot][t_slot] = (t_test3[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test5[t_slot] || t_test6[t_slot] ? total_edge : real(0.0));
         const bool test_edge = label[t_slot] == static_cast<long long>(v_edge + v_slot);
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
+        total_edge3[v_slot][t_slot] = (t_test9[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test10[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
       }
     }
     real d_x_sum_tile_edge[2][8] = {};
@@ -4737,7 +4731,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_x_sum_tile_edge[t_slot][d_slot] = v_edge + v_slot < V ? d_x_sum_tile_edge[t_slot][d_slot] + (total_edge3[v_slot][t_slot] + (t_test14[t_slot] || t_test15[t_slot] ? total_edge4[v_slot][t_slot] : real(0.0))) * weight_edge[v_slot][d_slot] : d_x_sum_tile_edge[t_slot][d_slot];
+          d_x_sum_tile_edge[t_slot][d_slot] = v_edge + v_slot < V ? d_x_sum_tile_edge[t_slot][d_slot] + (total_edge2[v_slot][t_slot] + (t_test9[t_slot] || t_test10[t_slot] ? total_edge3[v_slot][t_slot] : real(0.0))) * weight_edge[v_slot][d_slot] : d_x_sum_tile_edge[t_slot][d_slot];
         }
       }
     }
@@ -4761,24 +4755,24 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_x_su
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       load<1>(&peak[t_slot], peak_ptr + (t + t_slot * (BLOCK_T / 2)) * peak_stride_0, t + t_slot * (BLOCK_T / 2) < T);
     }
-    bool t_test18[2];
+    bool t_test12[2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
-      t_test18[t_slot] = t_test[t_slot] & (fabs(peak[t_slot]) != real(infinity()));
+      t_test12[t_slot] = t_test[t_slot] & (fabs(peak[t_slot]) != real(infinity()));
     }
-    real chosen10[2][8];
+    real d_x[2][8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        chosen10[t_slot][d_slot] = (((t_test4[t_slot] || (t_test18[t_slot] && not_cap_0)) || (t_test18[t_slot] && cap_0)) || t_test14[t_slot]) || t_test15[t_slot] ? d_x_sum[t_slot][d_slot] : real(0.0);
+        d_x[t_slot][d_slot] = (((t_test3[t_slot] || (t_test12[t_slot] && not_cap_0)) || (t_test12[t_slot] && cap_0)) || t_test9[t_slot]) || t_test10[t_slot] ? d_x_sum[t_slot][d_slot] : real(0.0);
       }
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        store_data<VECTOR>(d_x_ptr + ((t + t_slot * (BLOCK_T / 2)) * d_x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &chosen10[t_slot][d_slot], d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t + t_slot * (BLOCK_T / 2) < T);
+        store_data<VECTOR>(d_x_ptr + ((t + t_slot * (BLOCK_T / 2)) * d_x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[t_slot][d_slot], d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t + t_slot * (BLOCK_T / 2) < T);
       }
     }
   }
@@ -4807,9 +4801,9 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
   const bool d_inside = d < D;
   const bool t_test = label != ignore_index;
-  const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
-  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
+  const bool t_test2 = t_test & (fabs(peak) != real(infinity()));
+  const bool t_test3 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test4 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3 && not_cap_0);
   real d_x_sum_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
@@ -4819,7 +4813,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   }
   real d_x_sum;
   d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_T));
-  store_one(d_x_ptr + (t * d_x_stride_0 + d * unit_stride<VECTOR>(d_x_stride_1)), t_test16 || (t_test14 && cap_0) ? d_x_sum : real(0.0), d_x_present && t_inside && d_inside && part_lane == 0);
+  store_one(d_x_ptr + (t * d_x_stride_0 + d * unit_stride<VECTOR>(d_x_stride_1)), t_test4 || (t_test3 && cap_0) ? d_x_sum : real(0.0), d_x_present && t_inside && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4854,13 +4848,13 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_passin
       #pragma unroll
       for (int t_slot = 0; t_slot < 8; ++t_slot) {
         const bool t_test = label[t_slot] != ignore_index;
-        const bool t_test6 = t_test & (fabs(total_max[t_slot]) != real(infinity()));
-        const bool t_test14 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-        const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
-        const bool t_test18 = t_test16 || (t_test14 && cap_0);
-        min_so_far = minimum(min_so_far, t_test18 ? t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) : T);
-        max_so_far = maximum(max_so_far, t_test18 ? t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) + 1 : 0);
-        sum_so_far = t_test18 ? sum_so_far + real(1.0) : sum_so_far;
+        const bool t_test2 = t_test & (fabs(total_max[t_slot]) != real(infinity()));
+        const bool t_test3 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+        const bool t_test4 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3 && not_cap_0);
+        const bool t_test5 = t_test4 || (t_test3 && cap_0);
+        min_so_far = minimum(min_so_far, t_test5 ? t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) : T);
+        max_so_far = maximum(max_so_far, t_test5 ? t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) + 1 : 0);
+        sum_so_far = t_test5 ? sum_so_far + real(1.0) : sum_so_far;
       }
     } else {
       const Index t_tail = t_start + t_lane * VECTOR;
@@ -4877,12 +4871,12 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_passin
       #pragma unroll
       for (int t_slot = 0; t_slot < 8; ++t_slot) {
         const bool t_test_tail = label_tail[t_slot] != ignore_index;
-        const bool t_test_tail6 = t_test_tail & (fabs(total_max_tail[t_slot]) != real(infinity()));
-        const bool t_test_tail14 = t_test_tail && label_tail[t_slot] >= 0 && label_tail[t_slot] < static_cast<long long>(V);
-        const bool t_test_tail16 = ((((t_test_tail && not_cap_0) || (t_test_tail && cap_0)) || (t_test_tail6 && not_cap_0)) || (t_test_tail6 && cap_0)) || (t_test_tail14 && not_cap_0);
-        const bool t_test_tail18 = t_test_tail16 || (t_test_tail14 && cap_0);
-        min_so_far = minimum(min_so_far, t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) < T ? static_cast<long long>(t_test_tail18 ? t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) : T) : 9223372036854775807LL);
-        const bool mask_tail = t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) < T && t_test_tail18;
+        const bool t_test_tail2 = t_test_tail & (fabs(total_max_tail[t_slot]) != real(infinity()));
+        const bool t_test_tail3 = t_test_tail && label_tail[t_slot] >= 0 && label_tail[t_slot] < static_cast<long long>(V);
+        const bool t_test_tail4 = ((((t_test_tail && not_cap_0) || (t_test_tail && cap_0)) || (t_test_tail2 && not_cap_0)) || (t_test_tail2 && cap_0)) || (t_test_tail3 && not_cap_0);
+        const bool t_test_tail5 = t_test_tail4 || (t_test_tail3 && cap_0);
+        min_so_far = minimum(min_so_far, t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) < T ? static_cast<long long>(t_test_tail5 ? t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) : T) : 9223372036854775807LL);
+        const bool mask_tail = t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) < T && t_test_tail5;
         max_so_far = maximum(max_so_far, mask_tail ? t_tail + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR) + 1 : 0);
         sum_so_far = mask_tail ? sum_so_far + real(1.0) : sum_so_far;
       }
@@ -4946,18 +4940,18 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_passin
 // d_aim[t: T] = -d_summed
 // d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
-//     part2[t] else 0.0) + (part4[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-//     part3[t] else 0.0) if part2[t] or part3[t] else 0.0) + ((d_logit[t, v] if part5[t] else 0.0) + (d_logit[t,
-//     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part6[t] else 0.0) if part5[t]
-//     or part6[t] else 0.0)) * x[t, d] for t in T if part[t] or part2[t] or part3[t] or part5[t] or...
+//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
+//     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+//     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+//     if passes4[t] or passes5[t] else 0.0)) * x[t, d] for t in T if passes[t] or passes2[t] or pas...
 // d_weight[v, d] = d_weight_sum[v, d]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weight_sum(
@@ -5000,8 +4994,8 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
   }
   const Index t_bound = minimum(maximum(passing_start, 0), static_cast<long long>(T));
   const Index t_bound3 = maximum(minimum(static_cast<long long>(T), passing_stop), 0);
-  const long long count5 = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
-  const Index t_bound5 = maximum(count5, 0);
+  const long long count = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
+  const Index t_bound5 = maximum(count, 0);
   const Index t_whole_start = (t_bound + 4 - 1) / 4 * 4;
   const Index t_whole_stop = maximum(t_bound5 / 4 * 4, t_whole_start);
   const real d_summed = d_loss / real(loss_sum);
@@ -5057,33 +5051,33 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
     real shift[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) load<1>(&shift[t_slot], shift_ptr + (t + t_slot));
+    bool t_test4[4];
+    bool t_test5[4];
     bool t_test7[4];
     bool t_test8[4];
-    bool t_test14[4];
-    bool t_test15[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      const bool t_test6 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
+      const bool t_test3 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
+      t_test4[t_slot] = t_test3 && not_cap_0;
+      t_test5[t_slot] = t_test3 && cap_0;
+      const bool t_test6 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
       t_test7[t_slot] = t_test6 && not_cap_0;
       t_test8[t_slot] = t_test6 && cap_0;
-      const bool t_test13 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-      t_test14[t_slot] = t_test13 && not_cap_0;
-      t_test15[t_slot] = t_test13 && cap_0;
     }
-    real total5[4][2];
+    real total3[4][2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       #pragma unroll
       for (int v_slot = 0; v_slot < 2; ++v_slot) {
         const real tanh_value = tanh(real(one_over_cap) * raw2[t_slot][v_slot]);
         const real difference = real(1.0) - tanh_value * tanh_value;
-        const real chosen2 = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0) ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? real(one_over_cap) * d_raw_row2[t_slot] * difference : real(0.0)) : real(0.0);
+        const real chosen = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0) ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? real(one_over_cap) * d_raw_row2[t_slot] * difference : real(0.0)) : real(0.0);
         const real exp_value = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw2[t_slot][v_slot]) - shift[t_slot]);
-        const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
-        const bool test4 = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
-        const real d_logit = test4 ? d_picked : real(0.0);
-        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
-        total5[t_slot][v_slot] = chosen2 + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0)) + (t_test14[t_slot] || t_test15[t_slot] ? total4 : real(0.0));
+        const real total = (t_test4[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test5[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
+        const bool test = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
+        const real d_logit = test ? d_picked : real(0.0);
+        const real total2 = (t_test7[t_slot] && test ? d_picked : real(0.0)) + (t_test8[t_slot] ? real(one_over_cap) * difference * (d_logit * real(cap)) : real(0.0));
+        total3[t_slot][v_slot] = chosen + (t_test4[t_slot] || t_test5[t_slot] ? total : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
       }
     }
     real d_weight_tile[2][8] = {};
@@ -5093,7 +5087,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
       for (int v_slot = 0; v_slot < 2; ++v_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_weight_tile[v_slot][d_slot] += total5[t_slot][v_slot] * x[t_slot][d_slot];
+          d_weight_tile[v_slot][d_slot] += total3[t_slot][v_slot] * x[t_slot][d_slot];
         }
       }
     }
@@ -5116,42 +5110,42 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       load<1>(&total_max_edge[t_slot], total_max_ptr + (t_edge + t_slot), t_edge + t_slot < T);
     }
+    bool t_test_edge2[4];
     bool t_test_edge3[4];
-    bool t_test_edge4[4];
-    bool t_test_edge7[4];
+    bool t_test_edge5[4];
+    bool t_test_edge6[4];
+    bool t_test_edge8[4];
     bool t_test_edge9[4];
-    bool t_test_edge15[4];
-    bool t_test_edge17[4];
-    bool t_test_edge18[4];
+    bool t_test_edge10[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       const bool t_test_edge = label_edge[t_slot] != ignore_index;
-      t_test_edge3[t_slot] = t_test_edge && cap_0;
-      t_test_edge4[t_slot] = (t_test_edge && not_cap_0) || t_test_edge3[t_slot];
-      const bool t_test_edge6 = t_test_edge & (fabs(total_max_edge[t_slot]) != real(infinity()));
-      t_test_edge7[t_slot] = t_test_edge6 && not_cap_0;
-      t_test_edge9[t_slot] = t_test_edge6 && cap_0;
-      const bool t_test_edge14 = t_test_edge && label_edge[t_slot] >= 0 && label_edge[t_slot] < static_cast<long long>(V);
-      t_test_edge15[t_slot] = t_test_edge14 && not_cap_0;
-      t_test_edge17[t_slot] = t_test_edge14 && cap_0;
-      t_test_edge18[t_slot] = (((t_test_edge4[t_slot] || t_test_edge7[t_slot]) || t_test_edge9[t_slot]) || t_test_edge15[t_slot]) || t_test_edge17[t_slot];
+      t_test_edge2[t_slot] = t_test_edge && cap_0;
+      t_test_edge3[t_slot] = (t_test_edge && not_cap_0) || t_test_edge2[t_slot];
+      const bool t_test_edge4 = t_test_edge & (fabs(total_max_edge[t_slot]) != real(infinity()));
+      t_test_edge5[t_slot] = t_test_edge4 && not_cap_0;
+      t_test_edge6[t_slot] = t_test_edge4 && cap_0;
+      const bool t_test_edge7 = t_test_edge && label_edge[t_slot] >= 0 && label_edge[t_slot] < static_cast<long long>(V);
+      t_test_edge8[t_slot] = t_test_edge7 && not_cap_0;
+      t_test_edge9[t_slot] = t_test_edge7 && cap_0;
+      t_test_edge10[t_slot] = (((t_test_edge3[t_slot] || t_test_edge5[t_slot]) || t_test_edge6[t_slot]) || t_test_edge8[t_slot]) || t_test_edge9[t_slot];
     }
     real d_raw_row_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&d_raw_row_edge[t_slot], d_raw_row_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&d_raw_row_edge[t_slot], d_raw_row_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
     real d_raw_row2_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&d_raw_row2_edge[t_slot], d_raw_row2_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&d_raw_row2_edge[t_slot], d_raw_row2_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
     real x_edge[4][8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        load_data<VECTOR>(&x_edge[t_slot][d_slot], x_ptr + ((t_edge + t_slot) * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_edge + t_slot < T && t_test_edge18[t_slot]);
+        load_data<VECTOR>(&x_edge[t_slot][d_slot], x_ptr + ((t_edge + t_slot) * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_edge + t_slot < T && t_test_edge10[t_slot]);
       }
     }
     real raw_edge2[4][2] = {};
@@ -5175,15 +5169,15 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
     real d_total_raw_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&d_total_raw_edge[t_slot], d_total_raw_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&d_total_raw_edge[t_slot], d_total_raw_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
     real shift_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&shift_edge[t_slot], shift_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&shift_edge[t_slot], shift_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
+    real total_edge2[4][2];
     real total_edge3[4][2];
-    real total_edge4[4][2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       #pragma unroll
@@ -5191,11 +5185,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
         const real tanh_value_edge = tanh(real(one_over_cap) * raw_edge2[t_slot][v_slot]);
         const real difference_edge = real(1.0) - tanh_value_edge * tanh_value_edge;
         const real exp_value_edge = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value_edge : raw_edge2[t_slot][v_slot]) - shift_edge[t_slot]);
-        const real total_edge2 = (t_test_edge7[t_slot] ? d_total_raw_edge[t_slot] * exp_value_edge : real(0.0)) + (t_test_edge9[t_slot] ? real(cap_times_1_over_cap) * d_total_raw_edge[t_slot] * difference_edge * exp_value_edge : real(0.0));
-        total_edge3[t_slot][v_slot] = (t_test_edge4[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge3[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge7[t_slot] || t_test_edge9[t_slot] ? total_edge2 : real(0.0));
+        const real total_edge = (t_test_edge5[t_slot] ? d_total_raw_edge[t_slot] * exp_value_edge : real(0.0)) + (t_test_edge6[t_slot] ? real(cap_times_1_over_cap) * d_total_raw_edge[t_slot] * difference_edge * exp_value_edge : real(0.0));
+        total_edge2[t_slot][v_slot] = (t_test_edge3[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge2[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge5[t_slot] || t_test_edge6[t_slot] ? total_edge : real(0.0));
         const bool test_edge = label_edge[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
+        total_edge3[t_slot][v_slot] = (t_test_edge8[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge9[t_slot] ? real(one_over_cap) * difference_edge * (d_logit_edge * real(cap)) : real(0.0));
       }
     }
     real d_weight_tile_edge[2][8] = {};
@@ -5205,7 +5199,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_mean_backward_d_weig
       for (int v_slot = 0; v_slot < 2; ++v_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_weight_tile_edge[v_slot][d_slot] = t_edge + t_slot >= t_bound && t_edge + t_slot < t_bound3 && t_test_edge18[t_slot] ? d_weight_tile_edge[v_slot][d_slot] + (total_edge3[t_slot][v_slot] + (t_test_edge15[t_slot] || t_test_edge17[t_slot] ? total_edge4[t_slot][v_slot] : real(0.0))) * x_edge[t_slot][d_slot] : d_weight_tile_edge[v_slot][d_slot];
+          d_weight_tile_edge[v_slot][d_slot] = t_edge + t_slot >= t_bound && t_edge + t_slot < t_bound3 && t_test_edge10[t_slot] ? d_weight_tile_edge[v_slot][d_slot] + (total_edge2[t_slot][v_slot] + (t_test_edge8[t_slot] || t_test_edge9[t_slot] ? total_edge3[t_slot][v_slot] : real(0.0))) * x_edge[t_slot][d_slot] : d_weight_tile_edge[v_slot][d_slot];
         }
       }
     }
@@ -5264,28 +5258,28 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_weig
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
-// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
-// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
-// part4[t, v] = ((d_loss / float(loss_sum) * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] +
-//     log(part3[t]))) if label[t] != ignore_index else 0.0) + (d_loss / float(loss_sum) if label[t] !=
-//     ignore_index else 0.0)) / part3[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap *
-//     tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// total_sum2[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part[t, v] = ((d_loss / float(loss_sum) * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] +
+//     log(total_sum2[t]))) if label[t] != ignore_index else 0.0) + (d_loss / float(loss_sum) if label[t] !=
+//     ignore_index else 0.0)) / total_sum2[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap
+//     * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // factor_packed[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
 //     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
 //     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
-//     if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) +
-//     ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss / float(loss_sum) *...
-// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+//     if passes[t] else 0.0) + ((part[t, v] if passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v]
+//     / cap) * tanh(raw[t, v] / cap)) / cap if passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) +
+//     ((-(d_loss / float(loss_sum) * (1.0 - label_smoothing)) if passes4[t] and label[t] == v else 0.0)...
 // factor_packed2[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
 //     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
 //     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
-//     if part7[t] else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] /
-//     cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss /
-//     float(loss_sum) * (1.0 - label_smoothing)) if part5[t] and label[t] == v else 0.0) + ((-(d_lo...
+//     if passes[t] else 0.0) + ((part[t, v] if passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v]
+//     / cap) * tanh(raw[t, v] / cap)) / cap if passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) +
+//     ((-(d_loss / float(loss_sum) * (1.0 - label_smoothing)) if passes4[t] and label[t] == v else 0.0)...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw_product(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<void> d_loss_ptr,
@@ -5366,12 +5360,12 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw
   bool t_test3[4];
   bool t_test4[4];
   float d_raw_row[4];
+  bool t_test6[4];
   bool t_test7[4];
-  bool t_test8[4];
   float d_total_raw[4];
   float shift[4];
-  bool t_test16[4];
-  bool t_test17[4];
+  bool t_test10[4];
+  bool t_test11[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     const bool t_test = label[t_slot] != ignore_index;
@@ -5380,20 +5374,20 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw
     t_test4[t_slot] = t_test2 || t_test3[t_slot];
     d_raw_row[t_slot] = t_test2 ? d_aim_sum : 0.0f;
     const float abs_value = fabsf(peak[t_slot]);
-    const bool t_test6 = t_test & (abs_value != infinity());
-    t_test7[t_slot] = t_test6 && not_cap_0;
-    t_test8[t_slot] = t_test6 && cap_0;
-    const bool t_test11 = peak[t_slot] == -infinity();
-    const float total_scale = V > 0 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+    const bool t_test5 = t_test & (abs_value != infinity());
+    t_test6[t_slot] = t_test5 && not_cap_0;
+    t_test7[t_slot] = t_test5 && cap_0;
+    const bool t_test8 = peak[t_slot] == -infinity();
+    const float total_scale = V > 0 ? (t_test8 ? not_a_number() : 1.0f) : 0.0f;
     const float total_sum = total_raw[t_slot] * total_scale;
     const float total3 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
     const float d_total = (t_test ? d_summed * z_loss * (2.0f * total3) : 0.0f) + (t_test ? d_summed : 0.0f);
     const float d_total_sum = d_total / total_sum;
     d_total_raw[t_slot] = d_total_sum * total_scale;
-    shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
-    const bool t_test15 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test16[t_slot] = t_test15 && not_cap_0;
-    t_test17[t_slot] = t_test15 && cap_0;
+    shift[t_slot] = t_test8 ? 0.0f : peak[t_slot];
+    const bool t_test9 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test10[t_slot] = t_test9 && not_cap_0;
+    t_test11[t_slot] = t_test9 && cap_0;
   }
   float factor_packed[4][16];
   float factor_packed2[4][16];
@@ -5403,14 +5397,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
       const float tanh_value = tanhf(fast_divide(raw_so_far[t_slot][v_slot], cap));
       const float difference = 1.0f - tanh_value * tanh_value;
-      const float chosen2 = choose(t_test4[t_slot], d_raw_row[t_slot] + choose(t_test3[t_slot], -fast_divide(quotient * cap * difference, cap), 0.0f), 0.0f);
-      const float product9 = d_total_raw[t_slot] * expf((cap_0 ? cap * tanh_value : raw_so_far[t_slot][v_slot]) - shift[t_slot]);
-      const float chosen9 = choose(t_test7[t_slot] || t_test8[t_slot], (t_test7[t_slot] ? product9 : 0.0f) + choose(t_test8[t_slot], fast_divide(product9 * cap * difference, cap), 0.0f), 0.0f);
-      const bool test2 = label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2));
-      const float d_logit = test2 ? d_picked : 0.0f;
-      const float total6 = (t_test16[t_slot] && test2 ? d_picked : 0.0f) + choose(t_test17[t_slot], fast_divide(d_logit * cap * difference, cap), 0.0f);
-      factor_packed[t_slot][v_slot] = chosen2 + chosen9 + (t_test16[t_slot] || t_test17[t_slot] ? total6 : 0.0f);
-      factor_packed2[t_slot][v_slot] = (((t_test4[t_slot] || t_test7[t_slot]) || t_test8[t_slot]) || t_test16[t_slot]) || t_test17[t_slot] ? factor_packed[t_slot][v_slot] : 0.0f;
+      const float chosen = choose(t_test4[t_slot], d_raw_row[t_slot] + choose(t_test3[t_slot], -fast_divide(quotient * cap * difference, cap), 0.0f), 0.0f);
+      const float product = d_total_raw[t_slot] * expf((cap_0 ? cap * tanh_value : raw_so_far[t_slot][v_slot]) - shift[t_slot]);
+      const float chosen2 = choose(t_test6[t_slot] || t_test7[t_slot], (t_test6[t_slot] ? product : 0.0f) + choose(t_test7[t_slot], fast_divide(product * cap * difference, cap), 0.0f), 0.0f);
+      const bool test = label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2));
+      const float d_logit = test ? d_picked : 0.0f;
+      const float total = (t_test10[t_slot] && test ? d_picked : 0.0f) + choose(t_test11[t_slot], fast_divide(d_logit * cap * difference, cap), 0.0f);
+      factor_packed[t_slot][v_slot] = chosen + chosen2 + (t_test10[t_slot] || t_test11[t_slot] ? total : 0.0f);
+      factor_packed2[t_slot][v_slot] = (((t_test4[t_slot] || t_test6[t_slot]) || t_test7[t_slot]) || t_test10[t_slot]) || t_test11[t_slot] ? factor_packed[t_slot][v_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -5420,26 +5414,26 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_raw
       store_one(raw_parts_ptr + (part * (T * V) + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), raw_so_far[t_slot][v_slot], parts > 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V);
     }
   }
-  bool mask4[4][16];
+  bool mask[4][16];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
-      mask4[t_slot][v_slot] = parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V;
+      mask[t_slot][v_slot] = parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V;
     }
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
-      store_one(factor_packed_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed[t_slot][v_slot], mask4[t_slot][v_slot]);
+      store_one(factor_packed_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed[t_slot][v_slot], mask[t_slot][v_slot]);
     }
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
-      store_one(factor_packed2_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed2[t_slot][v_slot], mask4[t_slot][v_slot]);
+      store_one(factor_packed2_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed2[t_slot][v_slot], mask[t_slot][v_slot]);
     }
   }
 }
@@ -5492,58 +5486,58 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_raw_pr
   load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
   const real d_picked = -(d_summed * real(one_minus_label_smoothing));
   const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test8 = t_test6 && cap_0;
-  const bool t_test11 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool t_test5 = t_test & (abs_value != real(infinity()));
+  const bool t_test6 = t_test5 && not_cap_0;
+  const bool t_test7 = t_test5 && cap_0;
+  const bool t_test8 = peak == real(-infinity());
+  const real total_scale = V > 0 ? (t_test8 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real total_sum = total_raw * total_scale;
   const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
   const real d_total = (t_test ? d_summed * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_summed : real(0.0));
   const real d_total_sum = d_total / total_sum;
   const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test11 ? real(0.0) : peak;
-  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = t_test15 && not_cap_0;
-  const bool t_test17 = t_test15 && cap_0;
+  const real shift = t_test8 ? real(0.0) : peak;
+  const bool t_test9 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test10 = t_test9 && not_cap_0;
+  const bool t_test11 = t_test9 && cap_0;
   const real tanh_value = tanh(fast_divide(raw, real(cap)));
   const real difference = real(1.0) - tanh_value * tanh_value;
-  const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-  const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
-  const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-  const bool test2 = label == static_cast<long long>(v);
-  const real d_logit = test2 ? d_picked : real(0.0);
-  const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
-  const real total7 = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
-  const bool mask2 = t_inside && v_inside;
-  store_one(factor_packed_ptr + (t * V + v), total7, mask2 && part_lane == 0);
-  store_one(factor_packed2_ptr + (t * V + v), (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? total7 : real(0.0), mask2 && part_lane == 0);
+  const real chosen = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const real product = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
+  const real chosen2 = choose(t_test6 || t_test7, (t_test6 ? product : real(0.0)) + choose(t_test7, fast_divide(product * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const bool test = label == static_cast<long long>(v);
+  const real d_logit = test ? d_picked : real(0.0);
+  const real total = (t_test10 && test ? d_picked : real(0.0)) + choose(t_test11, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+  const real factor_packed = chosen + chosen2 + (t_test10 || t_test11 ? total : real(0.0));
+  const bool mask = t_inside && v_inside;
+  store_one(factor_packed_ptr + (t * V + v), factor_packed, mask && part_lane == 0);
+  store_one(factor_packed2_ptr + (t * V + v), (((t_test4 || t_test6) || t_test7) || t_test10) || t_test11 ? factor_packed : real(0.0), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
-// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
-// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
-// part4[t, v] = ((d_loss / float(loss_sum) * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] +
-//     log(part3[t]))) if label[t] != ignore_index else 0.0) + (d_loss / float(loss_sum) if label[t] !=
-//     ignore_index else 0.0)) / part3[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap *
-//     tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// total_sum2[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part[t, v] = ((d_loss / float(loss_sum) * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] +
+//     log(total_sum2[t]))) if label[t] != ignore_index else 0.0) + (d_loss / float(loss_sum) if label[t] !=
+//     ignore_index else 0.0)) / total_sum2[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap
+//     * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // factor_packed[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
 //     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
 //     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
-//     if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) +
-//     ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss / float(loss_sum) *...
-// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+//     if passes[t] else 0.0) + ((part[t, v] if passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v]
+//     / cap) * tanh(raw[t, v] / cap)) / cap if passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) +
+//     ((-(d_loss / float(loss_sum) * (1.0 - label_smoothing)) if passes4[t] and label[t] == v else 0.0)...
 // factor_packed2[t, v] = ((-(d_loss / float(loss_sum) * label_smoothing / float(V)) if label[t] != ignore_index
 //     and not cap > 0.0 else 0.0) + (-(d_loss / float(loss_sum) * label_smoothing / float(V) * cap * (1.0 -
 //     tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0)
-//     if part7[t] else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] /
-//     cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss /
-//     float(loss_sum) * (1.0 - label_smoothing)) if part5[t] and label[t] == v else 0.0) + ((-(d_lo...
+//     if passes[t] else 0.0) + ((part[t, v] if passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v]
+//     / cap) * tanh(raw[t, v] / cap)) / cap if passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) +
+//     ((-(d_loss / float(loss_sum) * (1.0 - label_smoothing)) if passes4[t] and label[t] == v else 0.0)...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_raw(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr,
@@ -5607,51 +5601,51 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_raw(
   const bool t_test4 = t_test2 || t_test3;
   const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
   const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test8 = t_test6 && cap_0;
-  const bool t_test11 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool t_test5 = t_test & (abs_value != real(infinity()));
+  const bool t_test6 = t_test5 && not_cap_0;
+  const bool t_test7 = t_test5 && cap_0;
+  const bool t_test8 = peak == real(-infinity());
+  const real total_scale = V > 0 ? (t_test8 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real total_sum = total_raw * total_scale;
   const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
   const real d_total = (t_test ? d_summed * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_summed : real(0.0));
   const real d_total_sum = d_total / total_sum;
   const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test11 ? real(0.0) : peak;
-  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = t_test15 && not_cap_0;
-  const bool t_test17 = t_test15 && cap_0;
+  const real shift = t_test8 ? real(0.0) : peak;
+  const bool t_test9 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test10 = t_test9 && not_cap_0;
+  const bool t_test11 = t_test9 && cap_0;
   real factor_packed[8];
   real factor_packed2[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
     const real tanh_value = tanh(fast_divide(raw[v_slot], real(cap)));
     const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const real product10 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
-    const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product10 : real(0.0)) + choose(t_test8, fast_divide(product10 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
-    factor_packed[v_slot] = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
-    factor_packed2[v_slot] = (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? factor_packed[v_slot] : real(0.0);
+    const real chosen = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const real product = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
+    const real chosen2 = choose(t_test6 || t_test7, (t_test6 ? product : real(0.0)) + choose(t_test7, fast_divide(product * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const bool test = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
+    const real d_logit = test ? d_picked : real(0.0);
+    const real total = (t_test10 && test ? d_picked : real(0.0)) + choose(t_test11, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+    factor_packed[v_slot] = chosen + chosen2 + (t_test10 || t_test11 ? total : real(0.0));
+    factor_packed2[v_slot] = (((t_test4 || t_test6) || t_test7) || t_test10) || t_test11 ? factor_packed[v_slot] : real(0.0);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
     store_one(raw_parts_ptr + (part * (T * V) + t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), raw[v_slot], parts > 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V && d_lane == 0);
   }
-  bool mask4[8];
+  bool mask[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    mask4[v_slot] = parts == 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
+    mask[v_slot] = parts == 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    store_one(factor_packed_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed[v_slot], mask4[v_slot] && d_lane == 0);
+    store_one(factor_packed_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed[v_slot], mask[v_slot] && d_lane == 0);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    store_one(factor_packed2_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed2[v_slot], mask4[v_slot] && d_lane == 0);
+    store_one(factor_packed2_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed2[v_slot], mask[v_slot] && d_lane == 0);
   }
 }
 
@@ -5672,14 +5666,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_raw(
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-//     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
+//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x_sum_product(
@@ -5742,21 +5736,21 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * peak_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
   }
-  bool t_test14[4];
-  bool t_test16[4];
+  bool t_test3[4];
+  bool t_test4[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     const bool t_test = label[t_slot] != ignore_index;
-    const bool t_test6 = t_test & (fabsf(peak[t_slot]) != infinity());
-    t_test14[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test16[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14[t_slot] && not_cap_0);
+    const bool t_test2 = t_test & (fabsf(peak[t_slot]) != infinity());
+    t_test3[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test4[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3[t_slot] && not_cap_0);
   }
   float d_x[4][16];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_x[t_slot][d_slot] = t_test16[t_slot] || (t_test14[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
+      d_x[t_slot][d_slot] = t_test4[t_slot] || (t_test3[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -5792,14 +5786,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_x
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-//     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
+//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_sum2(
@@ -5846,13 +5840,13 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   real peak;
   load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
   const bool t_test = label != ignore_index;
-  const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
-  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
+  const bool t_test2 = t_test & (fabs(peak) != real(infinity()));
+  const bool t_test3 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test4 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3 && not_cap_0);
   real d_x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_x[d_slot] = t_test16 || (t_test14 && cap_0) ? d_x_sum[d_slot] : real(0.0);
+    d_x[d_slot] = t_test4 || (t_test3 && cap_0) ? d_x_sum[d_slot] : real(0.0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -5898,13 +5892,13 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
     load_data<VECTOR>(&x[d_slot], x_ptr + (t * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
   }
   const bool t_test = label != ignore_index;
-  const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
-  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
+  const bool t_test2 = t_test & (fabs(peak) != real(infinity()));
+  const bool t_test3 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test4 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3 && not_cap_0);
   real factor_packed3[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    factor_packed3[d_slot] = t_test16 || (t_test14 && cap_0) ? x[d_slot] : real(0.0);
+    factor_packed3[d_slot] = t_test4 || (t_test3 && cap_0) ? x[d_slot] : real(0.0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
@@ -5929,14 +5923,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_factor
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
+//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_weight_sum_product(
@@ -6021,14 +6015,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_mean_backward_d_w
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
+//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_weight_sum2(
@@ -6116,7 +6110,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_forward_picked_s
     const real total_scale = choose(test, peak == real(-infinity()) ? real(not_a_number()) : real(1.0), real(0.0));
     const real total_sum = total_raw * total_scale;
     const real total2 = choose(fabs(peak) == real(infinity()), peak, peak + log(total_sum));
-    const bool t_test5 = label >= 0 && label < static_cast<long long>(V);
+    const bool t_test = label >= 0 && label < static_cast<long long>(V);
     real picked_sum_so_far = real(0.0);
     for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
       const Index d = d_start + d_lane * VECTOR;
@@ -6128,7 +6122,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_forward_picked_s
       real weight[8];
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        load_data<VECTOR>(&weight[d_slot], weight_ptr + (label * weight_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_test5);
+        load_data<VECTOR>(&weight[d_slot], weight_ptr + (label * weight_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(weight_stride_1)), t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_test);
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -6139,7 +6133,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_forward_picked_s
     picked_sum = across_some_threads<Sum, 256>(picked_sum_so_far, BLOCK_D / 8 - 1);
     real aim_sum;
     load<1>(&aim_sum, aim_sum_ptr + t, t_inside);
-    const real picked = choose(t_test5, choose(cap_0, real(cap) * tanh(picked_sum / real(cap)), picked_sum), real(not_a_number()));
+    const real picked = choose(t_test, choose(cap_0, real(cap) * tanh(picked_sum / real(cap)), picked_sum), real(not_a_number()));
     const real aim = real(one_minus_label_smoothing) * picked + real(label_smoothing) * (aim_sum / V_float);
     summed_so_far = t_inside && label != ignore_index ? summed_so_far + (total2 - aim + real(z_loss) * (total2 * total2)) : summed_so_far;
   }
@@ -6339,15 +6333,15 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_forward_summed3(
     for (int t_slot = 0; t_slot < 8; t_slot += VECTOR) {
       load<VECTOR>(&aim_sum[t_slot], aim_sum_ptr + (t + t_slot / VECTOR * (VECTOR * 256)), t + t_slot / VECTOR * (VECTOR * 256) < T);
     }
-    bool t_test5[8];
+    bool t_test[8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
-      t_test5[t_slot] = label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+      t_test[t_slot] = label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
     }
     real raw[8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
-      load<1>(&raw[t_slot], raw_ptr + ((t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR)) * V + label[t_slot]), t + t_slot / VECTOR * (VECTOR * 256) < T && t_test5[t_slot]);
+      load<1>(&raw[t_slot], raw_ptr + ((t + (t_slot / VECTOR * (VECTOR * 256) + t_slot % VECTOR)) * V + label[t_slot]), t + t_slot / VECTOR * (VECTOR * 256) < T && t_test[t_slot]);
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
@@ -6355,7 +6349,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_forward_summed3(
       const real total_sum = total_raw[t_slot] * total_scale;
       const real total2 = choose(fabs(peak[t_slot]) == real(infinity()), peak[t_slot], peak[t_slot] + log(total_sum));
       const real logit = choose(cap_0, real(cap) * tanh(fast_divide(raw[t_slot], real(cap))), raw[t_slot]);
-      const real picked = t_test5[t_slot] ? logit : real(not_a_number());
+      const real picked = t_test[t_slot] ? logit : real(not_a_number());
       const real aim = real(one_minus_label_smoothing) * picked + real(label_smoothing) * fast_divide(aim_sum[t_slot], V_float);
       summed_so_far = t + t_slot / VECTOR * (VECTOR * 256) < T && label[t_slot] != ignore_index ? summed_so_far + (total2 - aim + real(z_loss) * (total2 * total2)) : summed_so_far;
     }
@@ -6394,7 +6388,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_raw_r
   const real quotient = d_loss * real(label_smoothing) / real(V);
   const real d_raw_row2 = -(quotient * real(cap));
   const real d_aim_sum = -quotient;
-  const real product3 = d_loss * real(z_loss);
+  const real product = d_loss * real(z_loss);
   const bool test = V > 0;
   if (t_start + 2048 <= T_tail) {
     const Index t = t_start + t_lane * VECTOR;
@@ -6420,14 +6414,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_raw_r
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
       const bool t_test = label[t_slot] != ignore_index;
       d_raw_row[t_slot] = t_test && not_cap_0 ? d_aim_sum : real(0.0);
-      const bool t_test4 = peak[t_slot] == real(-infinity());
-      const real total_scale = test ? (t_test4 ? real(not_a_number()) : real(1.0)) : real(0.0);
+      const bool t_test2 = peak[t_slot] == real(-infinity());
+      const real total_scale = test ? (t_test2 ? real(not_a_number()) : real(1.0)) : real(0.0);
       const real total_sum = total_raw[t_slot] * total_scale;
       const real total2 = choose(fabs(peak[t_slot]) == real(infinity()), peak[t_slot], peak[t_slot] + log(total_sum));
-      const real d_total = (t_test ? product3 * (real(2.0) * total2) : real(0.0)) + (t_test ? d_loss : real(0.0));
+      const real d_total = (t_test ? product * (real(2.0) * total2) : real(0.0)) + (t_test ? d_loss : real(0.0));
       const real d_total_sum = fast_divide(d_total, total_sum);
       d_total_raw[t_slot] = d_total_sum * total_scale;
-      shift[t_slot] = t_test4 ? real(0.0) : peak[t_slot];
+      shift[t_slot] = t_test2 ? real(0.0) : peak[t_slot];
     }
     real d_raw_row2_out[8];
     #pragma unroll
@@ -6476,14 +6470,14 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_raw_r
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
       const bool t_test_tail = label_tail[t_slot] != ignore_index;
       d_raw_row_tail[t_slot] = t_test_tail && not_cap_0 ? d_aim_sum : real(0.0);
-      const bool t_test_tail4 = peak_tail[t_slot] == real(-infinity());
-      const real total_scale_tail = test ? (t_test_tail4 ? real(not_a_number()) : real(1.0)) : real(0.0);
+      const bool t_test_tail2 = peak_tail[t_slot] == real(-infinity());
+      const real total_scale_tail = test ? (t_test_tail2 ? real(not_a_number()) : real(1.0)) : real(0.0);
       const real total_sum_tail = total_raw_tail[t_slot] * total_scale_tail;
       const real total_tail2 = choose(fabs(peak_tail[t_slot]) == real(infinity()), peak_tail[t_slot], peak_tail[t_slot] + log(total_sum_tail));
-      const real d_total_tail = (t_test_tail ? product3 * (real(2.0) * total_tail2) : real(0.0)) + (t_test_tail ? d_loss : real(0.0));
+      const real d_total_tail = (t_test_tail ? product * (real(2.0) * total_tail2) : real(0.0)) + (t_test_tail ? d_loss : real(0.0));
       const real d_total_sum_tail = fast_divide(d_total_tail, total_sum_tail);
       d_total_raw_tail[t_slot] = d_total_sum_tail * total_scale_tail;
-      shift_tail[t_slot] = t_test_tail4 ? real(0.0) : peak_tail[t_slot];
+      shift_tail[t_slot] = t_test_tail2 ? real(0.0) : peak_tail[t_slot];
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 8; ++t_slot) {
@@ -6513,19 +6507,19 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_raw_r
 // d_aim[t: T] = -d_loss
 // d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-//     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
-//     * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t]
-//     else 0.0) + ((d_logit[t, v] if part4[t] else 0.0) + (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) *
-//     tanh(raw[t, v] / cap)) / cap if part5[t] else 0.0) if part4[t] or part5[t] else 0...
-// d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-//     0.0 or part[t] or part2[t] or part4[t] or part5[t] else 0.0
+//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+//     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+//     if passes4[t] or passes5[t] else 0.0)) * weight[v, d] for v in V)
+// d_x[t, d] = d_x_sum[t, d] if passes[t] or passes2[t] or passes3[t] or passes4[t] or passes5[t] else 0.0
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr,
@@ -6588,25 +6582,25 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
   const Index v_whole_stop = V / 4 * 4;
   const real d_picked = -(d_loss * real(one_minus_label_smoothing));
   bool t_test[2];
-  bool t_test4[2];
+  bool t_test3[2];
   real product[2];
-  bool t_test7[2];
-  bool t_test8[2];
-  real product8[2];
-  bool t_test14[2];
-  bool t_test15[2];
+  bool t_test5[2];
+  bool t_test6[2];
+  real product2[2];
+  bool t_test9[2];
+  bool t_test10[2];
   #pragma unroll
   for (int t_slot = 0; t_slot < 2; ++t_slot) {
     t_test[t_slot] = label[t_slot] != ignore_index;
-    t_test4[t_slot] = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0);
+    t_test3[t_slot] = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0);
     product[t_slot] = real(one_over_cap) * d_raw_row2[t_slot];
-    const bool t_test6 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
-    t_test7[t_slot] = t_test6 && not_cap_0;
-    t_test8[t_slot] = t_test6 && cap_0;
-    product8[t_slot] = real(cap_times_1_over_cap) * d_total_raw[t_slot];
-    const bool t_test13 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test14[t_slot] = t_test13 && not_cap_0;
-    t_test15[t_slot] = t_test13 && cap_0;
+    const bool t_test4 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
+    t_test5[t_slot] = t_test4 && not_cap_0;
+    t_test6[t_slot] = t_test4 && cap_0;
+    product2[t_slot] = real(cap_times_1_over_cap) * d_total_raw[t_slot];
+    const bool t_test8 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test9[t_slot] = t_test8 && not_cap_0;
+    t_test10[t_slot] = t_test8 && cap_0;
   }
   for (Index v_start = 0 + part * 4; v_start < v_whole_stop; v_start += parts * 4) {
     const Index v = v_start;
@@ -6636,8 +6630,8 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         raw2[v_slot][t_slot] = across_some_threads<Sum, 128>(raw2[v_slot][t_slot], BLOCK_D / 8 - 1);
       }
     }
+    real total2[4][2];
     real total3[4][2];
-    real total4[4][2];
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       #pragma unroll
@@ -6645,11 +6639,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         const real tanh_value = tanh(real(one_over_cap) * raw2[v_slot][t_slot]);
         const real difference = real(1.0) - tanh_value * tanh_value;
         const real exp_value = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw2[v_slot][t_slot]) - shift[t_slot]);
-        const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? product8[t_slot] * difference * exp_value : real(0.0));
-        total3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
+        const real total = (t_test5[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test6[t_slot] ? product2[t_slot] * difference * exp_value : real(0.0));
+        total2[v_slot][t_slot] = (t_test3[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference : real(0.0)) : real(0.0)) + (t_test5[t_slot] || t_test6[t_slot] ? total : real(0.0));
         const bool test = label[t_slot] == static_cast<long long>(v + v_slot);
         const real d_logit = test ? d_picked : real(0.0);
-        total4[v_slot][t_slot] = (t_test14[t_slot] && test ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
+        total3[v_slot][t_slot] = (t_test9[t_slot] && test ? d_picked : real(0.0)) + (t_test10[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
       }
     }
     real d_x_sum_tile[2][8] = {};
@@ -6659,7 +6653,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_x_sum_tile[t_slot][d_slot] += (total3[v_slot][t_slot] + (t_test14[t_slot] || t_test15[t_slot] ? total4[v_slot][t_slot] : real(0.0))) * weight[v_slot][d_slot];
+          d_x_sum_tile[t_slot][d_slot] += (total2[v_slot][t_slot] + (t_test9[t_slot] || t_test10[t_slot] ? total3[v_slot][t_slot] : real(0.0))) * weight[v_slot][d_slot];
         }
       }
     }
@@ -6697,8 +6691,8 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         raw_edge2[v_slot][t_slot] = across_some_threads<Sum, 128>(raw_edge2[v_slot][t_slot], BLOCK_D / 8 - 1);
       }
     }
+    real total_edge2[4][2];
     real total_edge3[4][2];
-    real total_edge4[4][2];
     #pragma unroll
     for (int v_slot = 0; v_slot < 4; ++v_slot) {
       #pragma unroll
@@ -6706,11 +6700,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
         const real tanh_value_edge = tanh(real(one_over_cap) * raw_edge2[v_slot][t_slot]);
         const real difference_edge = real(1.0) - tanh_value_edge * tanh_value_edge;
         const real exp_value_edge = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value_edge : raw_edge2[v_slot][t_slot]) - shift[t_slot]);
-        const real total_edge2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value_edge : real(0.0)) + (t_test8[t_slot] ? product8[t_slot] * difference_edge * exp_value_edge : real(0.0));
-        total_edge3[v_slot][t_slot] = (t_test4[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total_edge2 : real(0.0));
+        const real total_edge = (t_test5[t_slot] ? d_total_raw[t_slot] * exp_value_edge : real(0.0)) + (t_test6[t_slot] ? product2[t_slot] * difference_edge * exp_value_edge : real(0.0));
+        total_edge2[v_slot][t_slot] = (t_test3[t_slot] ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? product[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test5[t_slot] || t_test6[t_slot] ? total_edge : real(0.0));
         const bool test_edge = label[t_slot] == static_cast<long long>(v_edge + v_slot);
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[v_slot][t_slot] = (t_test14[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
+        total_edge3[v_slot][t_slot] = (t_test9[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test10[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
       }
     }
     real d_x_sum_tile_edge[2][8] = {};
@@ -6720,7 +6714,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
       for (int t_slot = 0; t_slot < 2; ++t_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_x_sum_tile_edge[t_slot][d_slot] = v_edge + v_slot < V ? d_x_sum_tile_edge[t_slot][d_slot] + (total_edge3[v_slot][t_slot] + (t_test14[t_slot] || t_test15[t_slot] ? total_edge4[v_slot][t_slot] : real(0.0))) * weight_edge[v_slot][d_slot] : d_x_sum_tile_edge[t_slot][d_slot];
+          d_x_sum_tile_edge[t_slot][d_slot] = v_edge + v_slot < V ? d_x_sum_tile_edge[t_slot][d_slot] + (total_edge2[v_slot][t_slot] + (t_test9[t_slot] || t_test10[t_slot] ? total_edge3[v_slot][t_slot] : real(0.0))) * weight_edge[v_slot][d_slot] : d_x_sum_tile_edge[t_slot][d_slot];
         }
       }
     }
@@ -6744,24 +6738,24 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       load<1>(&peak[t_slot], peak_ptr + (t + t_slot * (BLOCK_T / 2)) * peak_stride_0, t + t_slot * (BLOCK_T / 2) < T);
     }
-    bool t_test18[2];
+    bool t_test12[2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
-      t_test18[t_slot] = t_test[t_slot] & (fabs(peak[t_slot]) != real(infinity()));
+      t_test12[t_slot] = t_test[t_slot] & (fabs(peak[t_slot]) != real(infinity()));
     }
-    real chosen10[2][8];
+    real d_x[2][8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        chosen10[t_slot][d_slot] = (((t_test4[t_slot] || (t_test18[t_slot] && not_cap_0)) || (t_test18[t_slot] && cap_0)) || t_test14[t_slot]) || t_test15[t_slot] ? d_x_sum[t_slot][d_slot] : real(0.0);
+        d_x[t_slot][d_slot] = (((t_test3[t_slot] || (t_test12[t_slot] && not_cap_0)) || (t_test12[t_slot] && cap_0)) || t_test9[t_slot]) || t_test10[t_slot] ? d_x_sum[t_slot][d_slot] : real(0.0);
       }
     }
     #pragma unroll
     for (int t_slot = 0; t_slot < 2; ++t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        store_data<VECTOR>(d_x_ptr + ((t + t_slot * (BLOCK_T / 2)) * d_x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &chosen10[t_slot][d_slot], d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t + t_slot * (BLOCK_T / 2) < T);
+        store_data<VECTOR>(d_x_ptr + ((t + t_slot * (BLOCK_T / 2)) * d_x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[t_slot][d_slot], d_x_present && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t + t_slot * (BLOCK_T / 2) < T);
       }
     }
   }
@@ -6772,18 +6766,18 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_x_sum
 // d_aim[t: T] = -d_loss
 // d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
-//     part2[t] else 0.0) + (part4[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-//     part3[t] else 0.0) if part2[t] or part3[t] else 0.0) + ((d_logit[t, v] if part5[t] else 0.0) + (d_logit[t,
-//     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part6[t] else 0.0) if part5[t]
-//     or part6[t] else 0.0)) * x[t, d] for t in T if part[t] or part2[t] or part3[t] or part5[t] or...
+//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
+//     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+//     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+//     if passes4[t] or passes5[t] else 0.0)) * x[t, d] for t in T if passes[t] or passes2[t] or pas...
 // d_weight[v, d] = d_weight_sum[v, d]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weight_sum(
@@ -6824,8 +6818,8 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
   }
   const Index t_bound = minimum(maximum(passing_start, 0), static_cast<long long>(T));
   const Index t_bound3 = maximum(minimum(static_cast<long long>(T), passing_stop), 0);
-  const long long count5 = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
-  const Index t_bound5 = maximum(count5, 0);
+  const long long count = minimum(static_cast<long long>(T), passing_count == static_cast<long long>(static_cast<unsigned long long>(passing_stop) - (passing_start)) && passing_count < 16777216 ? passing_stop : 0);
+  const Index t_bound5 = maximum(count, 0);
   const Index t_whole_start = (t_bound + 4 - 1) / 4 * 4;
   const Index t_whole_stop = maximum(t_bound5 / 4 * 4, t_whole_start);
   const real d_picked = -(d_loss * real(one_minus_label_smoothing));
@@ -6880,33 +6874,33 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
     real shift[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) load<1>(&shift[t_slot], shift_ptr + (t + t_slot));
+    bool t_test4[4];
+    bool t_test5[4];
     bool t_test7[4];
     bool t_test8[4];
-    bool t_test14[4];
-    bool t_test15[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      const bool t_test6 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
+      const bool t_test3 = t_test[t_slot] & (fabs(total_max[t_slot]) != real(infinity()));
+      t_test4[t_slot] = t_test3 && not_cap_0;
+      t_test5[t_slot] = t_test3 && cap_0;
+      const bool t_test6 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
       t_test7[t_slot] = t_test6 && not_cap_0;
       t_test8[t_slot] = t_test6 && cap_0;
-      const bool t_test13 = t_test[t_slot] && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-      t_test14[t_slot] = t_test13 && not_cap_0;
-      t_test15[t_slot] = t_test13 && cap_0;
     }
-    real total5[4][2];
+    real total3[4][2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       #pragma unroll
       for (int v_slot = 0; v_slot < 2; ++v_slot) {
         const real tanh_value = tanh(real(one_over_cap) * raw2[t_slot][v_slot]);
         const real difference = real(1.0) - tanh_value * tanh_value;
-        const real chosen2 = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0) ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? real(one_over_cap) * d_raw_row2[t_slot] * difference : real(0.0)) : real(0.0);
+        const real chosen = (t_test[t_slot] && not_cap_0) || (t_test[t_slot] && cap_0) ? d_raw_row[t_slot] + (t_test[t_slot] && cap_0 ? real(one_over_cap) * d_raw_row2[t_slot] * difference : real(0.0)) : real(0.0);
         const real exp_value = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw2[t_slot][v_slot]) - shift[t_slot]);
-        const real total2 = (t_test7[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test8[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
-        const bool test4 = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
-        const real d_logit = test4 ? d_picked : real(0.0);
-        const real total4 = (t_test14[t_slot] && test4 ? d_picked : real(0.0)) + (t_test15[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
-        total5[t_slot][v_slot] = chosen2 + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0)) + (t_test14[t_slot] || t_test15[t_slot] ? total4 : real(0.0));
+        const real total = (t_test4[t_slot] ? d_total_raw[t_slot] * exp_value : real(0.0)) + (t_test5[t_slot] ? real(cap_times_1_over_cap) * d_total_raw[t_slot] * difference * exp_value : real(0.0));
+        const bool test = label[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
+        const real d_logit = test ? d_picked : real(0.0);
+        const real total2 = (t_test7[t_slot] && test ? d_picked : real(0.0)) + (t_test8[t_slot] ? real(one_over_cap) * (d_logit * real(cap)) * difference : real(0.0));
+        total3[t_slot][v_slot] = chosen + (t_test4[t_slot] || t_test5[t_slot] ? total : real(0.0)) + (t_test7[t_slot] || t_test8[t_slot] ? total2 : real(0.0));
       }
     }
     real d_weight_tile[2][8] = {};
@@ -6916,7 +6910,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
       for (int v_slot = 0; v_slot < 2; ++v_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_weight_tile[v_slot][d_slot] += total5[t_slot][v_slot] * x[t_slot][d_slot];
+          d_weight_tile[v_slot][d_slot] += total3[t_slot][v_slot] * x[t_slot][d_slot];
         }
       }
     }
@@ -6939,42 +6933,42 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       load<1>(&total_max_edge[t_slot], total_max_ptr + (t_edge + t_slot), t_edge + t_slot < T);
     }
+    bool t_test_edge2[4];
     bool t_test_edge3[4];
-    bool t_test_edge4[4];
-    bool t_test_edge7[4];
+    bool t_test_edge5[4];
+    bool t_test_edge6[4];
+    bool t_test_edge8[4];
     bool t_test_edge9[4];
-    bool t_test_edge15[4];
-    bool t_test_edge17[4];
-    bool t_test_edge18[4];
+    bool t_test_edge10[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       const bool t_test_edge = label_edge[t_slot] != ignore_index;
-      t_test_edge3[t_slot] = t_test_edge && cap_0;
-      t_test_edge4[t_slot] = (t_test_edge && not_cap_0) || t_test_edge3[t_slot];
-      const bool t_test_edge6 = t_test_edge & (fabs(total_max_edge[t_slot]) != real(infinity()));
-      t_test_edge7[t_slot] = t_test_edge6 && not_cap_0;
-      t_test_edge9[t_slot] = t_test_edge6 && cap_0;
-      const bool t_test_edge14 = t_test_edge && label_edge[t_slot] >= 0 && label_edge[t_slot] < static_cast<long long>(V);
-      t_test_edge15[t_slot] = t_test_edge14 && not_cap_0;
-      t_test_edge17[t_slot] = t_test_edge14 && cap_0;
-      t_test_edge18[t_slot] = (((t_test_edge4[t_slot] || t_test_edge7[t_slot]) || t_test_edge9[t_slot]) || t_test_edge15[t_slot]) || t_test_edge17[t_slot];
+      t_test_edge2[t_slot] = t_test_edge && cap_0;
+      t_test_edge3[t_slot] = (t_test_edge && not_cap_0) || t_test_edge2[t_slot];
+      const bool t_test_edge4 = t_test_edge & (fabs(total_max_edge[t_slot]) != real(infinity()));
+      t_test_edge5[t_slot] = t_test_edge4 && not_cap_0;
+      t_test_edge6[t_slot] = t_test_edge4 && cap_0;
+      const bool t_test_edge7 = t_test_edge && label_edge[t_slot] >= 0 && label_edge[t_slot] < static_cast<long long>(V);
+      t_test_edge8[t_slot] = t_test_edge7 && not_cap_0;
+      t_test_edge9[t_slot] = t_test_edge7 && cap_0;
+      t_test_edge10[t_slot] = (((t_test_edge3[t_slot] || t_test_edge5[t_slot]) || t_test_edge6[t_slot]) || t_test_edge8[t_slot]) || t_test_edge9[t_slot];
     }
     real d_raw_row_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&d_raw_row_edge[t_slot], d_raw_row_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&d_raw_row_edge[t_slot], d_raw_row_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
     real d_raw_row2_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&d_raw_row2_edge[t_slot], d_raw_row2_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&d_raw_row2_edge[t_slot], d_raw_row2_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
     real x_edge[4][8];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-        load_data<VECTOR>(&x_edge[t_slot][d_slot], x_ptr + ((t_edge + t_slot) * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_edge + t_slot < T && t_test_edge18[t_slot]);
+        load_data<VECTOR>(&x_edge[t_slot][d_slot], x_ptr + ((t_edge + t_slot) * x_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_edge + t_slot < T && t_test_edge10[t_slot]);
       }
     }
     real raw_edge2[4][2] = {};
@@ -6998,15 +6992,15 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
     real d_total_raw_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&d_total_raw_edge[t_slot], d_total_raw_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&d_total_raw_edge[t_slot], d_total_raw_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
     real shift_edge[4];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
-      load<1>(&shift_edge[t_slot], shift_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge18[t_slot]);
+      load<1>(&shift_edge[t_slot], shift_ptr + (t_edge + t_slot), t_edge + t_slot < T && t_test_edge10[t_slot]);
     }
+    real total_edge2[4][2];
     real total_edge3[4][2];
-    real total_edge4[4][2];
     #pragma unroll
     for (int t_slot = 0; t_slot < 4; ++t_slot) {
       #pragma unroll
@@ -7014,11 +7008,11 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
         const real tanh_value_edge = tanh(real(one_over_cap) * raw_edge2[t_slot][v_slot]);
         const real difference_edge = real(1.0) - tanh_value_edge * tanh_value_edge;
         const real exp_value_edge = maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value_edge : raw_edge2[t_slot][v_slot]) - shift_edge[t_slot]);
-        const real total_edge2 = (t_test_edge7[t_slot] ? d_total_raw_edge[t_slot] * exp_value_edge : real(0.0)) + (t_test_edge9[t_slot] ? real(cap_times_1_over_cap) * d_total_raw_edge[t_slot] * difference_edge * exp_value_edge : real(0.0));
-        total_edge3[t_slot][v_slot] = (t_test_edge4[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge3[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge7[t_slot] || t_test_edge9[t_slot] ? total_edge2 : real(0.0));
+        const real total_edge = (t_test_edge5[t_slot] ? d_total_raw_edge[t_slot] * exp_value_edge : real(0.0)) + (t_test_edge6[t_slot] ? real(cap_times_1_over_cap) * d_total_raw_edge[t_slot] * difference_edge * exp_value_edge : real(0.0));
+        total_edge2[t_slot][v_slot] = (t_test_edge3[t_slot] ? d_raw_row_edge[t_slot] + (t_test_edge2[t_slot] ? real(one_over_cap) * d_raw_row2_edge[t_slot] * difference_edge : real(0.0)) : real(0.0)) + (t_test_edge5[t_slot] || t_test_edge6[t_slot] ? total_edge : real(0.0));
         const bool test_edge = label_edge[t_slot] == static_cast<long long>(v + v_slot * (BLOCK_V / 2));
         const real d_logit_edge = test_edge ? d_picked : real(0.0);
-        total_edge4[t_slot][v_slot] = (t_test_edge15[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge17[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
+        total_edge3[t_slot][v_slot] = (t_test_edge8[t_slot] && test_edge ? d_picked : real(0.0)) + (t_test_edge9[t_slot] ? real(one_over_cap) * (d_logit_edge * real(cap)) * difference_edge : real(0.0));
       }
     }
     real d_weight_tile_edge[2][8] = {};
@@ -7028,7 +7022,7 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
       for (int v_slot = 0; v_slot < 2; ++v_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; ++d_slot) {
-          d_weight_tile_edge[v_slot][d_slot] = t_edge + t_slot >= t_bound && t_edge + t_slot < t_bound3 && t_test_edge18[t_slot] ? d_weight_tile_edge[v_slot][d_slot] + (total_edge3[t_slot][v_slot] + (t_test_edge15[t_slot] || t_test_edge17[t_slot] ? total_edge4[t_slot][v_slot] : real(0.0))) * x_edge[t_slot][d_slot] : d_weight_tile_edge[v_slot][d_slot];
+          d_weight_tile_edge[v_slot][d_slot] = t_edge + t_slot >= t_bound && t_edge + t_slot < t_bound3 && t_test_edge10[t_slot] ? d_weight_tile_edge[v_slot][d_slot] + (total_edge2[t_slot][v_slot] + (t_test_edge8[t_slot] || t_test_edge9[t_slot] ? total_edge3[t_slot][v_slot] : real(0.0))) * x_edge[t_slot][d_slot] : d_weight_tile_edge[v_slot][d_slot];
         }
       }
     }
@@ -7059,28 +7053,28 @@ __global__ void __launch_bounds__(128) linear_cross_entropy_sum_backward_d_weigh
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
-// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
-// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
-// part4[t, v] = ((d_loss * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] + log(part3[t]))) if
-//     label[t] != ignore_index else 0.0) + (d_loss if label[t] != ignore_index else 0.0)) / part3[t] * ((nan if
-//     peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t,
-//     v]) - (0.0 if peak[t] == -inf else peak[t]))
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// total_sum2[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part[t, v] = ((d_loss * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] + log(total_sum2[t]))) if
+//     label[t] != ignore_index else 0.0) + (d_loss if label[t] != ignore_index else 0.0)) / total_sum2[t] *
+//     ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else
+//     raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // factor_packed[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
 //     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap >
-//     0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t,
-//     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or
-//     part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t] and label[t] == ...
-// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if
+//     passes4[t] and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] =...
 // factor_packed2[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
 //     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if part7[t] else 0.0) + ((part4[t, v] if
-//     part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-//     part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t]
-//     and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] == v else 0....
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if
+//     passes4[t] and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] =...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_product(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<void> d_loss_ptr,
@@ -7157,12 +7151,12 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_
   bool t_test3[4];
   bool t_test4[4];
   float d_raw_row[4];
+  bool t_test6[4];
   bool t_test7[4];
-  bool t_test8[4];
   float d_total_raw[4];
   float shift[4];
-  bool t_test16[4];
-  bool t_test17[4];
+  bool t_test10[4];
+  bool t_test11[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     const bool t_test = label[t_slot] != ignore_index;
@@ -7171,20 +7165,20 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_
     t_test4[t_slot] = t_test2 || t_test3[t_slot];
     d_raw_row[t_slot] = t_test2 ? d_aim_sum : 0.0f;
     const float abs_value = fabsf(peak[t_slot]);
-    const bool t_test6 = t_test & (abs_value != infinity());
-    t_test7[t_slot] = t_test6 && not_cap_0;
-    t_test8[t_slot] = t_test6 && cap_0;
-    const bool t_test11 = peak[t_slot] == -infinity();
-    const float total_scale = V > 0 ? (t_test11 ? not_a_number() : 1.0f) : 0.0f;
+    const bool t_test5 = t_test & (abs_value != infinity());
+    t_test6[t_slot] = t_test5 && not_cap_0;
+    t_test7[t_slot] = t_test5 && cap_0;
+    const bool t_test8 = peak[t_slot] == -infinity();
+    const float total_scale = V > 0 ? (t_test8 ? not_a_number() : 1.0f) : 0.0f;
     const float total_sum = total_raw[t_slot] * total_scale;
     const float total3 = choose(abs_value == infinity(), peak[t_slot], peak[t_slot] + logf(total_sum));
     const float d_total = (t_test ? d_loss * z_loss * (2.0f * total3) : 0.0f) + (t_test ? d_loss : 0.0f);
     const float d_total_sum = d_total / total_sum;
     d_total_raw[t_slot] = d_total_sum * total_scale;
-    shift[t_slot] = t_test11 ? 0.0f : peak[t_slot];
-    const bool t_test15 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test16[t_slot] = t_test15 && not_cap_0;
-    t_test17[t_slot] = t_test15 && cap_0;
+    shift[t_slot] = t_test8 ? 0.0f : peak[t_slot];
+    const bool t_test9 = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test10[t_slot] = t_test9 && not_cap_0;
+    t_test11[t_slot] = t_test9 && cap_0;
   }
   float factor_packed[4][16];
   float factor_packed2[4][16];
@@ -7194,14 +7188,14 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
       const float tanh_value = tanhf(fast_divide(raw_so_far[t_slot][v_slot], cap));
       const float difference = 1.0f - tanh_value * tanh_value;
-      const float chosen2 = choose(t_test4[t_slot], d_raw_row[t_slot] + choose(t_test3[t_slot], -fast_divide(quotient * cap * difference, cap), 0.0f), 0.0f);
-      const float product9 = d_total_raw[t_slot] * expf((cap_0 ? cap * tanh_value : raw_so_far[t_slot][v_slot]) - shift[t_slot]);
-      const float chosen9 = choose(t_test7[t_slot] || t_test8[t_slot], (t_test7[t_slot] ? product9 : 0.0f) + choose(t_test8[t_slot], fast_divide(product9 * cap * difference, cap), 0.0f), 0.0f);
-      const bool test2 = label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2));
-      const float d_logit = test2 ? d_picked : 0.0f;
-      const float total6 = (t_test16[t_slot] && test2 ? d_picked : 0.0f) + choose(t_test17[t_slot], fast_divide(d_logit * cap * difference, cap), 0.0f);
-      factor_packed[t_slot][v_slot] = chosen2 + chosen9 + (t_test16[t_slot] || t_test17[t_slot] ? total6 : 0.0f);
-      factor_packed2[t_slot][v_slot] = (((t_test4[t_slot] || t_test7[t_slot]) || t_test8[t_slot]) || t_test16[t_slot]) || t_test17[t_slot] ? factor_packed[t_slot][v_slot] : 0.0f;
+      const float chosen = choose(t_test4[t_slot], d_raw_row[t_slot] + choose(t_test3[t_slot], -fast_divide(quotient * cap * difference, cap), 0.0f), 0.0f);
+      const float product = d_total_raw[t_slot] * expf((cap_0 ? cap * tanh_value : raw_so_far[t_slot][v_slot]) - shift[t_slot]);
+      const float chosen2 = choose(t_test6[t_slot] || t_test7[t_slot], (t_test6[t_slot] ? product : 0.0f) + choose(t_test7[t_slot], fast_divide(product * cap * difference, cap), 0.0f), 0.0f);
+      const bool test = label[t_slot] == static_cast<long long>(v + (v_slot / 2 * 8 + v_slot % 2));
+      const float d_logit = test ? d_picked : 0.0f;
+      const float total = (t_test10[t_slot] && test ? d_picked : 0.0f) + choose(t_test11[t_slot], fast_divide(d_logit * cap * difference, cap), 0.0f);
+      factor_packed[t_slot][v_slot] = chosen + chosen2 + (t_test10[t_slot] || t_test11[t_slot] ? total : 0.0f);
+      factor_packed2[t_slot][v_slot] = (((t_test4[t_slot] || t_test6[t_slot]) || t_test7[t_slot]) || t_test10[t_slot]) || t_test11[t_slot] ? factor_packed[t_slot][v_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -7211,26 +7205,26 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_raw_
       store_one(raw_parts_ptr + (part * (T * V) + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), raw_so_far[t_slot][v_slot], parts > 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V);
     }
   }
-  bool mask4[4][16];
+  bool mask[4][16];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
-      mask4[t_slot][v_slot] = parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V;
+      mask[t_slot][v_slot] = parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && v + (v_slot / 2 * 8 + v_slot % 2) < V;
     }
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
-      store_one(factor_packed_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed[t_slot][v_slot], mask4[t_slot][v_slot]);
+      store_one(factor_packed_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed[t_slot][v_slot], mask[t_slot][v_slot]);
     }
   }
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int v_slot = 0; v_slot < 16; ++v_slot) {
-      store_one(factor_packed2_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed2[t_slot][v_slot], mask4[t_slot][v_slot]);
+      store_one(factor_packed2_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * V + (v + (v_slot / 2 * 8 + v_slot % 2))), factor_packed2[t_slot][v_slot], mask[t_slot][v_slot]);
     }
   }
 }
@@ -7280,58 +7274,58 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw_pro
   load<1>(&total_raw, total_raw_ptr + t * total_raw_stride_0, t_inside);
   const real d_picked = -(d_loss * real(one_minus_label_smoothing));
   const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test8 = t_test6 && cap_0;
-  const bool t_test11 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool t_test5 = t_test & (abs_value != real(infinity()));
+  const bool t_test6 = t_test5 && not_cap_0;
+  const bool t_test7 = t_test5 && cap_0;
+  const bool t_test8 = peak == real(-infinity());
+  const real total_scale = V > 0 ? (t_test8 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real total_sum = total_raw * total_scale;
   const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
   const real d_total = (t_test ? d_loss * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_loss : real(0.0));
   const real d_total_sum = d_total / total_sum;
   const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test11 ? real(0.0) : peak;
-  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = t_test15 && not_cap_0;
-  const bool t_test17 = t_test15 && cap_0;
+  const real shift = t_test8 ? real(0.0) : peak;
+  const bool t_test9 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test10 = t_test9 && not_cap_0;
+  const bool t_test11 = t_test9 && cap_0;
   const real tanh_value = tanh(fast_divide(raw, real(cap)));
   const real difference = real(1.0) - tanh_value * tanh_value;
-  const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-  const real product9 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
-  const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product9 : real(0.0)) + choose(t_test8, fast_divide(product9 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-  const bool test2 = label == static_cast<long long>(v);
-  const real d_logit = test2 ? d_picked : real(0.0);
-  const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
-  const real total7 = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
-  const bool mask2 = t_inside && v_inside;
-  store_one(factor_packed_ptr + (t * V + v), total7, mask2 && part_lane == 0);
-  store_one(factor_packed2_ptr + (t * V + v), (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? total7 : real(0.0), mask2 && part_lane == 0);
+  const real chosen = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const real product = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw) - shift);
+  const real chosen2 = choose(t_test6 || t_test7, (t_test6 ? product : real(0.0)) + choose(t_test7, fast_divide(product * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+  const bool test = label == static_cast<long long>(v);
+  const real d_logit = test ? d_picked : real(0.0);
+  const real total = (t_test10 && test ? d_picked : real(0.0)) + choose(t_test11, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+  const real factor_packed = chosen + chosen2 + (t_test10 || t_test11 ? total : real(0.0));
+  const bool mask = t_inside && v_inside;
+  store_one(factor_packed_ptr + (t * V + v), factor_packed, mask && part_lane == 0);
+  store_one(factor_packed2_ptr + (t * V + v), (((t_test4 || t_test6) || t_test7) || t_test10) || t_test11 ? factor_packed : real(0.0), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
 // raw[t, v] = sum(x[t, d] * weight[v, d] for d in D)
-// part[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
-// part3[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
-// part4[t, v] = ((d_loss * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] + log(part3[t]))) if
-//     label[t] != ignore_index else 0.0) + (d_loss if label[t] != ignore_index else 0.0)) / part3[t] * ((nan if
-//     peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t,
-//     v]) - (0.0 if peak[t] == -inf else peak[t]))
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(peak[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(peak[t]) != inf and cap > 0.0
+// total_sum2[t] = total_raw[t] * ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0)
+// part[t, v] = ((d_loss * z_loss * (2.0 * (peak[t] if abs(peak[t]) == inf else peak[t] + log(total_sum2[t]))) if
+//     label[t] != ignore_index else 0.0) + (d_loss if label[t] != ignore_index else 0.0)) / total_sum2[t] *
+//     ((nan if peak[t] == -inf else 1.0) if V > 0 else 0.0) * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else
+//     raw[t, v]) - (0.0 if peak[t] == -inf else peak[t]))
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // factor_packed[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
 //     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap >
-//     0.0 or label[t] != ignore_index and cap > 0.0 else 0.0) + ((part4[t, v] if part[t] else 0.0) + (part4[t,
-//     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or
-//     part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t] and label[t] == ...
-// part7[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if
+//     passes4[t] and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] =...
 // factor_packed2[t, v] = ((-(d_loss * label_smoothing / float(V)) if label[t] != ignore_index and not cap > 0.0
 //     else 0.0) + (-(d_loss * label_smoothing / float(V) * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if part7[t] else 0.0) + ((part4[t, v] if
-//     part[t] else 0.0) + (part4[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-//     part2[t] else 0.0) if part[t] or part2[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if part5[t]
-//     and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] == v else 0....
+//     cap)) / cap) if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if
+//     passes4[t] and label[t] == v else 0.0) + ((-(d_loss * (1.0 - label_smoothing)) if label[t] =...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw(
     Data<Float> x_ptr, Data<Float> weight_ptr, Data<void> label_ptr, Data<Float> d_loss_ptr,
@@ -7391,51 +7385,51 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw(
   const bool t_test4 = t_test2 || t_test3;
   const real d_raw_row = t_test2 ? d_aim_sum : real(0.0);
   const real abs_value = fabs(peak);
-  const bool t_test6 = t_test & (abs_value != real(infinity()));
-  const bool t_test7 = t_test6 && not_cap_0;
-  const bool t_test8 = t_test6 && cap_0;
-  const bool t_test11 = peak == real(-infinity());
-  const real total_scale = V > 0 ? (t_test11 ? real(not_a_number()) : real(1.0)) : real(0.0);
+  const bool t_test5 = t_test & (abs_value != real(infinity()));
+  const bool t_test6 = t_test5 && not_cap_0;
+  const bool t_test7 = t_test5 && cap_0;
+  const bool t_test8 = peak == real(-infinity());
+  const real total_scale = V > 0 ? (t_test8 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real total_sum = total_raw * total_scale;
   const real total3 = choose(abs_value == real(infinity()), peak, peak + log(total_sum));
   const real d_total = (t_test ? d_loss * real(z_loss) * (real(2.0) * total3) : real(0.0)) + (t_test ? d_loss : real(0.0));
   const real d_total_sum = d_total / total_sum;
   const real d_total_raw = d_total_sum * total_scale;
-  const real shift = t_test11 ? real(0.0) : peak;
-  const bool t_test15 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = t_test15 && not_cap_0;
-  const bool t_test17 = t_test15 && cap_0;
+  const real shift = t_test8 ? real(0.0) : peak;
+  const bool t_test9 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test10 = t_test9 && not_cap_0;
+  const bool t_test11 = t_test9 && cap_0;
   real factor_packed[8];
   real factor_packed2[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
     const real tanh_value = tanh(fast_divide(raw[v_slot], real(cap)));
     const real difference = real(1.0) - tanh_value * tanh_value;
-    const real chosen2 = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const real product10 = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
-    const real chosen9 = choose(t_test7 || t_test8, (t_test7 ? product10 : real(0.0)) + choose(t_test8, fast_divide(product10 * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
-    const bool test2 = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
-    const real d_logit = test2 ? d_picked : real(0.0);
-    const real total6 = (t_test16 && test2 ? d_picked : real(0.0)) + choose(t_test17, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
-    factor_packed[v_slot] = chosen2 + chosen9 + (t_test16 || t_test17 ? total6 : real(0.0));
-    factor_packed2[v_slot] = (((t_test4 || t_test7) || t_test8) || t_test16) || t_test17 ? factor_packed[v_slot] : real(0.0);
+    const real chosen = choose(t_test4, d_raw_row + choose(t_test3, -fast_divide(quotient * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const real product = d_total_raw * maybe_rough_exp<Float>((cap_0 ? real(cap) * tanh_value : raw[v_slot]) - shift);
+    const real chosen2 = choose(t_test6 || t_test7, (t_test6 ? product : real(0.0)) + choose(t_test7, fast_divide(product * real(cap) * difference, real(cap)), real(0.0)), real(0.0));
+    const bool test = label == static_cast<long long>(v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR));
+    const real d_logit = test ? d_picked : real(0.0);
+    const real total = (t_test10 && test ? d_picked : real(0.0)) + choose(t_test11, fast_divide(d_logit * real(cap) * difference, real(cap)), real(0.0));
+    factor_packed[v_slot] = chosen + chosen2 + (t_test10 || t_test11 ? total : real(0.0));
+    factor_packed2[v_slot] = (((t_test4 || t_test6) || t_test7) || t_test10) || t_test11 ? factor_packed[v_slot] : real(0.0);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
     store_one(raw_parts_ptr + (part * (T * V) + t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), raw[v_slot], parts > 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V && d_lane == 0);
   }
-  bool mask4[8];
+  bool mask[8];
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    mask4[v_slot] = parts == 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
+    mask[v_slot] = parts == 1 && t_inside && v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR) < V;
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    store_one(factor_packed_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed[v_slot], mask4[v_slot] && d_lane == 0);
+    store_one(factor_packed_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed[v_slot], mask[v_slot] && d_lane == 0);
   }
   #pragma unroll
   for (int v_slot = 0; v_slot < 8; ++v_slot) {
-    store_one(factor_packed2_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed2[v_slot], mask4[v_slot] && d_lane == 0);
+    store_one(factor_packed2_ptr + (t * V + (v + (v_slot / VECTOR * (BLOCK_V / 8 * VECTOR) + v_slot % VECTOR))), factor_packed2[v_slot], mask[v_slot] && d_lane == 0);
   }
 }
 
@@ -7455,15 +7449,15 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw(
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-//     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
-//     * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t]
+//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_sum_product(
@@ -7526,21 +7520,21 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * peak_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
   }
-  bool t_test14[4];
-  bool t_test16[4];
+  bool t_test3[4];
+  bool t_test4[4];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     const bool t_test = label[t_slot] != ignore_index;
-    const bool t_test6 = t_test & (fabsf(peak[t_slot]) != infinity());
-    t_test14[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test16[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14[t_slot] && not_cap_0);
+    const bool t_test2 = t_test & (fabsf(peak[t_slot]) != infinity());
+    t_test3[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
+    t_test4[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3[t_slot] && not_cap_0);
   }
   float d_x[4][16];
   #pragma unroll
   for (int t_slot = 0; t_slot < 4; ++t_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_x[t_slot][d_slot] = t_test16[t_slot] || (t_test14[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
+      d_x[t_slot][d_slot] = t_test4[t_slot] || (t_test3[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
     }
   }
   #pragma unroll
@@ -7575,15 +7569,15 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-//     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
-//     * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t]
+//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum2(
@@ -7630,13 +7624,13 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum
   real peak;
   load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
   const bool t_test = label != ignore_index;
-  const bool t_test6 = t_test & (fabs(peak) != real(infinity()));
-  const bool t_test14 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test16 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test6 && not_cap_0)) || (t_test6 && cap_0)) || (t_test14 && not_cap_0);
+  const bool t_test2 = t_test & (fabs(peak) != real(infinity()));
+  const bool t_test3 = t_test && label >= 0 && label < static_cast<long long>(V);
+  const bool t_test4 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3 && not_cap_0);
   real d_x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_x[d_slot] = t_test16 || (t_test14 && cap_0) ? d_x_sum[d_slot] : real(0.0);
+    d_x[d_slot] = t_test4 || (t_test3 && cap_0) ? d_x_sum[d_slot] : real(0.0);
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
@@ -7664,15 +7658,15 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
-//     part2[t] else 0.0) + (part4[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
+//     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_weight_sum_product(
@@ -7756,15 +7750,15 @@ __global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_we
 // d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
 // d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
 // d_raw_row2[t] = d_aim_sum[t] * cap
-// part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
 // d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
-//     part2[t] else 0.0) + (part4[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
+//     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_weight_sum2(
@@ -8163,7 +8157,13 @@ inline int shared_with(int dtype, List<Buffer> buffers) {
   return dtype;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -8171,8 +8171,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -8211,6 +8211,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -8404,144 +8407,145 @@ struct CallMean {
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
     take_result(plan, loss, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &loss}) && all_are(CODEGEN_INT64, {&label}) &&
-                             D == 2048 && x.address % 16 == 0 && (x.stride[0] == 2048 || T <= 1) && x.stride[1] == 1 &&
-                             weight.address % 16 == 0 && (weight.stride[0] == 2048 || V <= 1) &&
-                             weight.stride[1] == 1 && label.address % 16 == 0 && (label.stride[0] == 1 || T <= 1) &&
-                             loss.address % 16 == 0 && peak.address % 16 == 0 && (peak.stride[0] == 1 || T <= 1) &&
-                             total_raw.address % 16 == 0 && (total_raw.stride[0] == 1 || T <= 1) &&
-                             loss_sum.address % 16 == 0 && T <= 1073741824 && V <= 1073741824 && x.span < 2147483647 &&
-                             weight.span < 2147483647 && label.span < 2147483647 && loss.span < 2147483647 &&
-                             peak.span < 2147483647 && total_raw.span < 2147483647 && loss_sum.span < 2147483647 &&
-                             T >= 32;
 
-    // model
-    if (may_be_fast && !(params.cap > 0.0) &&
-        most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
-        V >= 64 && shared_bytes(plan) >= 147456) {
-      int64_t peak_parts = 0, picked_sum_parts = 0;
-      Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
-      peak_parts = most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)),
-                   1)), 1);
-      peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      launch<147456>(plan, linear_cross_entropy_mean_forward_model_peak<__nv_bfloat16>, (T + 127) / 128 * peak_parts, 256,
-                     x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V, peak_parts,
-                     floor_quotient(4611686018427387904, peak_parts) + 1);
-      aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
-      launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
-             peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
-      picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
-      summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
-      loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
-      launch(plan, linear_cross_entropy_mean_forward_model_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x, weight,
-             label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index, picked_sum_parts,
-             params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
-      launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum, summed_parts,
-             loss_sum_parts, picked_sum_parts);
-      return;
-    }
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &loss}) && all_are(CODEGEN_INT64, {&label}) && D == 2048 &&
+        x.address % 16 == 0 && (x.stride[0] == 2048 || T <= 1) && x.stride[1] == 1 && weight.address % 16 == 0 &&
+        (weight.stride[0] == 2048 || V <= 1) && weight.stride[1] == 1 && label.address % 16 == 0 &&
+        (label.stride[0] == 1 || T <= 1) && loss.address % 16 == 0 && peak.address % 16 == 0 &&
+        (peak.stride[0] == 1 || T <= 1) && total_raw.address % 16 == 0 && (total_raw.stride[0] == 1 || T <= 1) &&
+        loss_sum.address % 16 == 0 && T <= 1073741824 && V <= 1073741824 && x.span < 2147483647 &&
+        weight.span < 2147483647 && label.span < 2147483647 && loss.span < 2147483647 && peak.span < 2147483647 &&
+        total_raw.span < 2147483647 && loss_sum.span < 2147483647 && T >= 32) {
+      // model
+      if (!(params.cap > 0.0) &&
+          most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
+          V >= 64 && shared_bytes(plan) >= 147456) {
+        int64_t peak_parts = 0, picked_sum_parts = 0;
+        Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
+        peak_parts = most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128,
+                     1)), 1)), 1);
+        peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        launch<147456>(plan, linear_cross_entropy_mean_forward_model_peak<__nv_bfloat16>, (T + 127) / 128 * peak_parts,
+                       256, x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V, peak_parts,
+                       inverse_of(peak_parts));
+        aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
+        launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
+               peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
+        picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
+        summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
+        loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
+        launch(plan, linear_cross_entropy_mean_forward_model_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x,
+               weight, label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index,
+               picked_sum_parts, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+        launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum,
+               summed_parts, loss_sum_parts, picked_sum_parts);
+        return;
+      }
 
-    // model
-    if (may_be_fast && !(params.cap > 0.0) &&
-        most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
-        V >= 32 && shared_bytes(plan) >= 65536) {
-      int64_t peak_parts = 0, picked_sum_parts = 0;
-      Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
-      peak_parts = most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)),
-                   1)), 1);
-      peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      launch<65536>(plan, linear_cross_entropy_mean_forward_model_peak2<__nv_bfloat16>, (T + 127) / 128 * peak_parts, 256,
-                    x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V, peak_parts,
-                    floor_quotient(4611686018427387904, peak_parts) + 1);
-      aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
-      launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
-             peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
-      picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
-      summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
-      loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
-      launch(plan, linear_cross_entropy_mean_forward_model_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x, weight,
-             label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index, picked_sum_parts,
-             params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
-      launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum, summed_parts,
-             loss_sum_parts, picked_sum_parts);
-      return;
-    }
+      // model
+      if (!(params.cap > 0.0) &&
+          most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
+          V >= 32 && shared_bytes(plan) >= 65536) {
+        int64_t peak_parts = 0, picked_sum_parts = 0;
+        Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
+        peak_parts = most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128,
+                     1)), 1)), 1);
+        peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        launch<65536>(plan, linear_cross_entropy_mean_forward_model_peak2<__nv_bfloat16>, (T + 127) / 128 * peak_parts,
+                      256, x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V, peak_parts,
+                      inverse_of(peak_parts));
+        aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
+        launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
+               peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
+        picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
+        summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
+        loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
+        launch(plan, linear_cross_entropy_mean_forward_model_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x,
+               weight, label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index,
+               picked_sum_parts, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+        launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum,
+               summed_parts, loss_sum_parts, picked_sum_parts);
+        return;
+      }
 
-    // options
-    if (may_be_fast && params.cap > 0.0 &&
-        most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
-        V >= 64 && shared_bytes(plan) >= 147456) {
-      int64_t peak_parts = 0, picked_sum_parts = 0;
-      Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
-      peak_parts = most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)),
-                   1)), 1);
-      peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      launch<147456>(plan, linear_cross_entropy_mean_forward_options_peak<__nv_bfloat16>, (T + 127) / 128 * peak_parts,
-                     256, x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V, peak_parts,
-                     floor_quotient(4611686018427387904, peak_parts) + 1, params.cap, 1.0 / params.cap);
-      aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
-      launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
-             peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
-      picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
-      summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
-      loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
-      launch(plan, linear_cross_entropy_mean_forward_options_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x, weight,
-             label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index, picked_sum_parts,
-             params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
-      launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum, summed_parts,
-             loss_sum_parts, picked_sum_parts);
-      return;
-    }
+      // options
+      if (params.cap > 0.0 &&
+          most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
+          V >= 64 && shared_bytes(plan) >= 147456) {
+        int64_t peak_parts = 0, picked_sum_parts = 0;
+        Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
+        peak_parts = most(least((V + 255) / 256, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128,
+                     1)), 1)), 1);
+        peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        launch<147456>(plan, linear_cross_entropy_mean_forward_options_peak<__nv_bfloat16>,
+                       (T + 127) / 128 * peak_parts, 256, x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V,
+                       peak_parts, inverse_of(peak_parts), params.cap, 1.0 / params.cap);
+        aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
+        launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
+               peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
+        picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
+        summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
+        loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
+        launch(plan, linear_cross_entropy_mean_forward_options_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x,
+               weight, label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index,
+               picked_sum_parts, params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+        launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum,
+               summed_parts, loss_sum_parts, picked_sum_parts);
+        return;
+      }
 
-    // options
-    if (may_be_fast && params.cap > 0.0 &&
-        most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
-        V >= 32 && shared_bytes(plan) >= 65536) {
-      int64_t peak_parts = 0, picked_sum_parts = 0;
-      Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
-      peak_parts = most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)),
-                   1)), 1);
-      peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
-      launch<65536>(plan, linear_cross_entropy_mean_forward_options_peak2<__nv_bfloat16>, (T + 127) / 128 * peak_parts,
-                    256, x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V, peak_parts,
-                    floor_quotient(4611686018427387904, peak_parts) + 1, params.cap, 1.0 / params.cap);
-      aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
-      launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
-             peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
-      picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
-      summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
-      loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
-      launch(plan, linear_cross_entropy_mean_forward_options_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x, weight,
-             label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index, picked_sum_parts,
-             params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
-      launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum, summed_parts,
-             loss_sum_parts, picked_sum_parts);
-      return;
+      // options
+      if (params.cap > 0.0 &&
+          most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128, 1)), 1)), 1) * T <= 1073741824 &&
+          V >= 32 && shared_bytes(plan) >= 65536) {
+        int64_t peak_parts = 0, picked_sum_parts = 0;
+        Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts;
+        peak_parts = most(least((V + 127) / 128, most(floor_quotient(multiprocessors(plan) * 8, most((T + 127) / 128,
+                     1)), 1)), 1);
+        peak_parts2 = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        total_raw_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        aim_sum_parts = plan.workspace.take(peak_parts * T, CODEGEN_FLOAT32);
+        launch<65536>(plan, linear_cross_entropy_mean_forward_options_peak2<__nv_bfloat16>,
+                      (T + 127) / 128 * peak_parts, 256, x, weight, peak_parts2, total_raw_parts, aim_sum_parts, T, V,
+                      peak_parts, inverse_of(peak_parts), params.cap, 1.0 / params.cap);
+        aim_sum = plan.workspace.take(T, CODEGEN_FLOAT32);
+        launch(plan, linear_cross_entropy_mean_forward_model_peak_finish, (T + 31) / 32, 128, peak, total_raw, aim_sum,
+               peak_parts2, total_raw_parts, aim_sum_parts, T, peak_parts);
+        picked_sum_parts = most(least(T, multiprocessors(plan) * 8), 1);
+        summed_parts = plan.workspace.take(picked_sum_parts, CODEGEN_FLOAT32);
+        loss_sum_parts = plan.workspace.take(picked_sum_parts, CODEGEN_INT64);
+        launch(plan, linear_cross_entropy_mean_forward_options_picked_sum<__nv_bfloat16>, picked_sum_parts, 128, x,
+               weight, label, peak, total_raw, aim_sum, summed_parts, loss_sum_parts, T, V, params.ignore_index,
+               picked_sum_parts, params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+        launch(plan, linear_cross_entropy_mean_forward_model_summed<__nv_bfloat16>, 1, 256, loss, loss_sum,
+               summed_parts, loss_sum_parts, picked_sum_parts);
+        return;
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, programs = 0, peak_parts = 0, count = 0, BLOCK_PART = 0,
-            D_block = 0, picked_sum_parts = 0, summed_parts2 = 0, raw_parts = 0, count2 = 0, BLOCK_V = 0, V_block = 0,
-            loss_sum_parts2 = 0, total_raw_parts2 = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, tiles_ = 0, turns = 0, programs = 0, peak_parts = 0,
+            count = 0, BLOCK_PART = 0, D_block = 0, picked_sum_parts = 0, summed_parts2 = 0, raw_parts = 0, count2 = 0,
+            BLOCK_V = 0, V_block = 0, loss_sum_parts2 = 0, total_raw_parts2 = 0;
     Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, loss_sum_parts, picked_sum_parts2,
            picked_sum, raw_parts2, raw, summed;
     bool is_product = 0;
     if (D <= 256) {
       if (!(D > 131072 && T * 11 < multiprocessors(plan) * 8)) {
         INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(T, BLOCK_T) * 2 <= multiprocessors(plan) * 2 ? (cdiv(V, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(T, BLOCK_T) * (cdiv(V, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(T, BLOCK_T);
+        turns = cdiv(V, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         peak_parts = most(least((V + 3) / 4, most(floor_quotient(programs, most(cdiv(T, BLOCK_T), 1)), 1)), 1);
         if (peak_parts > 1) {
           peak_parts2 = plan.workspace.take(peak_parts * T, plan.real);
@@ -8552,11 +8556,11 @@ struct CallMean {
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak),
                         shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, cdiv(T, BLOCK_T) * peak_parts, 128, x,
                         weight, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, params.cap > 0.0,
-                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, floor_quotient(4611686018427387904, peak_parts) + 1,
-                        peak.stride[0], total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0],
-                        x.stride[1], params.cap, 1.0 / params.cap);
+                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, inverse_of(peak_parts), peak.stride[0],
+                        total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
+                        1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 0)), vector_of(total_raw, 0));
+          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -8565,7 +8569,7 @@ struct CallMean {
                        256, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, BLOCK_PART, BLOCK_T,
                        T, peak_parts, peak.stride[0], total_raw.stride[0]);
         }
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, D_block);
@@ -8585,11 +8589,13 @@ struct CallMean {
                      summed_parts, loss_sum_parts, picked_sum_parts);
       } else {
         INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(T, BLOCK_T) * 2 <= multiprocessors(plan) * 2 ? (cdiv(V, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(T, BLOCK_T) * (cdiv(V, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(T, BLOCK_T);
+        turns = cdiv(V, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         peak_parts = most(least((V + 3) / 4, most(floor_quotient(programs, most(cdiv(T, BLOCK_T), 1)), 1)), 1);
         if (peak_parts > 1) {
           peak_parts2 = plan.workspace.take(peak_parts * T, plan.real);
@@ -8600,11 +8606,11 @@ struct CallMean {
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak),
                         shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, cdiv(T, BLOCK_T) * peak_parts, 128, x,
                         weight, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, params.cap > 0.0,
-                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, floor_quotient(4611686018427387904, peak_parts) + 1,
-                        peak.stride[0], total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0],
-                        x.stride[1], params.cap, 1.0 / params.cap);
+                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, inverse_of(peak_parts), peak.stride[0],
+                        total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
+                        1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 0)), vector_of(total_raw, 0));
+          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -8613,7 +8619,7 @@ struct CallMean {
                        256, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, BLOCK_PART, BLOCK_T,
                        T, peak_parts, peak.stride[0], total_raw.stride[0]);
         }
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, D_block);
@@ -8624,10 +8630,9 @@ struct CallMean {
         picked_sum_parts2 = plan.workspace.take(picked_sum_parts * T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_picked_sum2), VECTOR_,
                      cdiv(T, BLOCK_T) * picked_sum_parts, 256, x, weight, label, picked_sum_parts2, BLOCK_D, BLOCK_T, D,
-                     T, V, cdiv(D, BLOCK_D), label.stride[0], picked_sum_parts,
-                     floor_quotient(4611686018427387904, picked_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                     x.stride[0], x.stride[1]);
-        VECTOR_ = gcd(8, T);
+                     T, V, cdiv(D, BLOCK_D), label.stride[0], picked_sum_parts, inverse_of(picked_sum_parts),
+                     weight.stride[0], weight.stride[1], x.stride[0], x.stride[1]);
+        VECTOR_ = gcd({8, T});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(picked_sum_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -8635,7 +8640,7 @@ struct CallMean {
         picked_sum = plan.workspace.take(T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_picked_sum_finish), VECTOR_,
                      cdiv(T, BLOCK_T), 256, picked_sum, picked_sum_parts2, BLOCK_PART, BLOCK_T, T, picked_sum_parts);
-        VECTOR_ = gcd(gcd(gcd(8, vector_of(label, 0)), vector_of(peak, 0)), vector_of(total_raw, 0));
+        VECTOR_ = gcd({8, vector_of(label, 0), vector_of(peak, 0), vector_of(total_raw, 0)});
         programs = multiprocessors(plan) * 8;
         summed_parts2 = most(least((T + 2047) / 2048, programs), 1);
         summed_parts = plan.workspace.take(summed_parts2, CODEGEN_INT64);
@@ -8655,22 +8660,21 @@ struct CallMean {
                 CODEGEN_INT32 : CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           programs = cdiv(T, 128) * cdiv(V, 64) < multiprocessors(plan) && D > 1024 ? multiprocessors(plan) * 4 : 0;
-          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((V + 63) / 64),
-                      1)), 1)), 1);
+          tiles_ = (T + 127) / 128 * ((V + 63) / 64);
+          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product),
                          kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &loss}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                         VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, raw, raw_parts2,
-                         D, (D + 31) / 32, T, V, raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1,
-                         (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
+                         VECTOR_, INDEX, tiles_ * raw_parts, 128, x, weight, raw, raw_parts2, D, (D + 31) / 32, T, V,
+                         raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8678,10 +8682,10 @@ struct CallMean {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(V, 8), 1)) <= 1 ? int64_t(256) : 32;
           V_block = fit(cdiv(V, 8), count, 16);
           BLOCK_D = fit(D, floor_quotient(256, fit(T, floor_quotient(count, V_block), 16) * V_block), 16);
@@ -8689,21 +8693,19 @@ struct CallMean {
           BLOCK_V = V_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(V,
-                      BLOCK_V), 1)), 1)), 1);
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V);
+          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw),
-                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, raw, raw_parts2, BLOCK_D,
-                          BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
-                          floor_quotient(4611686018427387904, raw_parts) + 1, cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                          x.stride[0], x.stride[1]);
+                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, tiles_ * raw_parts, 256, x, weight, raw,
+                          raw_parts2, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
+                          inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
+                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8711,10 +8713,10 @@ struct CallMean {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         }
-        VECTOR_ = gcd(8, V);
+        VECTOR_ = gcd({8, V});
         V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, V_block);
@@ -8731,7 +8733,7 @@ struct CallMean {
         summed = plan.workspace.take(1, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_summed3), VECTOR_, 1, 256, summed,
                      summed_parts, peak_parts);
-        VECTOR_ = gcd(8, vector_of(label, 0));
+        VECTOR_ = gcd({8, vector_of(label, 0)});
         programs = multiprocessors(plan) * 8;
         loss_sum_parts2 = most(least((T + 2047) / 2048, programs), 1);
         if (loss_sum_parts2 > 1) {
@@ -8751,22 +8753,21 @@ struct CallMean {
                 CODEGEN_INT32 : CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           programs = cdiv(T, 128) * cdiv(V, 64) < multiprocessors(plan) && D > 1024 ? multiprocessors(plan) * 4 : 0;
-          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((V + 63) / 64),
-                      1)), 1)), 1);
+          tiles_ = (T + 127) / 128 * ((V + 63) / 64);
+          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product),
                          kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &loss}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                         VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, raw, raw_parts2,
-                         D, (D + 31) / 32, T, V, raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1,
-                         (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
+                         VECTOR_, INDEX, tiles_ * raw_parts, 128, x, weight, raw, raw_parts2, D, (D + 31) / 32, T, V,
+                         raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8774,10 +8775,10 @@ struct CallMean {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(V, 8), 1)) <= 1 ? int64_t(256) : 32;
           V_block = fit(cdiv(V, 8), count, 16);
           BLOCK_D = fit(D, floor_quotient(256, fit(T, floor_quotient(count, V_block), 16) * V_block), 16);
@@ -8785,21 +8786,19 @@ struct CallMean {
           BLOCK_V = V_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(V,
-                      BLOCK_V), 1)), 1)), 1);
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V);
+          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw),
-                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, raw, raw_parts2, BLOCK_D,
-                          BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
-                          floor_quotient(4611686018427387904, raw_parts) + 1, cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                          x.stride[0], x.stride[1]);
+                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, tiles_ * raw_parts, 256, x, weight, raw,
+                          raw_parts2, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
+                          inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
+                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8807,10 +8806,10 @@ struct CallMean {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         }
-        VECTOR_ = gcd(8, V);
+        VECTOR_ = gcd({8, V});
         V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, V_block);
@@ -8821,9 +8820,8 @@ struct CallMean {
         aim_sum_parts = plan.workspace.take(peak_parts * T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak3), VECTOR_,
                      cdiv(T, BLOCK_T) * peak_parts, 256, raw, peak_parts2, aim_sum_parts, params.cap > 0.0, BLOCK_T,
-                     BLOCK_V, T, V, cdiv(V, BLOCK_V), peak_parts, floor_quotient(4611686018427387904, peak_parts) + 1,
-                     params.cap);
-        VECTOR_ = gcd(gcd(8, T), vector_of(peak, 0));
+                     BLOCK_V, T, V, cdiv(V, BLOCK_V), peak_parts, inverse_of(peak_parts), params.cap);
+        VECTOR_ = gcd({8, T, vector_of(peak, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                      16);
@@ -8832,7 +8830,7 @@ struct CallMean {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak_finish2), VECTOR_, cdiv(T, BLOCK_T),
                      256, peak, aim_sum, peak_parts2, aim_sum_parts, BLOCK_PART, BLOCK_T, T, peak_parts,
                      peak.stride[0]);
-        VECTOR_ = gcd(8, V);
+        VECTOR_ = gcd({8, V});
         V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, V_block);
@@ -8843,9 +8841,9 @@ struct CallMean {
         total_raw_parts = plan.workspace.take(total_raw_parts2 * T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_total_raw), VECTOR_,
                      cdiv(T, BLOCK_T) * total_raw_parts2, 256, peak, raw, total_raw_parts, params.cap > 0.0, BLOCK_T,
-                     BLOCK_V, T, V, cdiv(V, BLOCK_V), total_raw_parts2,
-                     floor_quotient(4611686018427387904, total_raw_parts2) + 1, peak.stride[0], params.cap);
-        VECTOR_ = gcd(gcd(8, T), vector_of(total_raw, 0));
+                     BLOCK_V, T, V, cdiv(V, BLOCK_V), total_raw_parts2, inverse_of(total_raw_parts2), peak.stride[0],
+                     params.cap);
+        VECTOR_ = gcd({8, T, vector_of(total_raw, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(total_raw_parts2, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -8853,7 +8851,7 @@ struct CallMean {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_total_raw_finish), VECTOR_,
                      cdiv(T, BLOCK_T), 256, total_raw, total_raw_parts, BLOCK_PART, BLOCK_T, T, total_raw_parts2,
                      total_raw.stride[0]);
-        VECTOR_ = gcd(gcd(gcd(gcd(8, T), vector_of(label, 0)), vector_of(peak, 0)), vector_of(total_raw, 0));
+        VECTOR_ = gcd({8, T, vector_of(label, 0), vector_of(peak, 0), vector_of(total_raw, 0)});
         programs = multiprocessors(plan) * 8;
         summed_parts2 = most(least((T + 2047) / 2048, programs), 1);
         summed_parts = plan.workspace.take(summed_parts2, CODEGEN_INT64);
@@ -8882,185 +8880,182 @@ struct CallMean {
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
     const auto term = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&x, &weight, &d_loss, &d_x, &d_weight}) &&
-                             all_are(CODEGEN_INT64, {&label}) && D == 2048 && x.address % 16 == 0 &&
-                             (x.stride[0] == 2048 || T <= 1) && x.stride[1] == 1 && weight.address % 16 == 0 &&
-                             (weight.stride[0] == 2048 || V <= 1) && weight.stride[1] == 1 && label.address % 16 == 0 &&
-                             (label.stride[0] == 1 || T <= 1) && d_loss.address % 16 == 0 && peak.address % 16 == 0 &&
-                             (peak.stride[0] == 1 || T <= 1) && total_raw.address % 16 == 0 &&
-                             (total_raw.stride[0] == 1 || T <= 1) && loss_sum.address % 16 == 0 &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.stride[0] == 2048 || T <= 1)) &&
-                             (!d_x.present || d_x.stride[1] == 1) &&
-                             (!d_weight.present || d_weight.address % 16 == 0) &&
-                             (!d_weight.present || (d_weight.stride[0] == 2048 || V <= 1)) &&
-                             (!d_weight.present || d_weight.stride[1] == 1) && T % 8 == 0 && V % 8 == 0 &&
-                             T <= 1073741824 && V <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 &&
-                             label.span < 2147483647 && d_loss.span < 2147483647 && peak.span < 2147483647 &&
-                             total_raw.span < 2147483647 && loss_sum.span < 2147483647 &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_weight.present || d_weight.span < 2147483647) && T * 2048 <= 1073741824 &&
-                             most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + most(V, 1) <= 1073741824 &&
-                             most(floor_quotient(V + term * 256 - 1, term * 256), 1) * T * 256 <= 1073741824 && T >= 32;
 
-    // model
-    if (may_be_fast && !(params.cap > 0.0) && T > 0 && V > 0 &&
-        (T + 127) / 128 * ((most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + 255) / 256) <= 1073741824 &&
-        shared_bytes(plan) >= 214016) {
-      int64_t chunk = 0;
-      Buffer weights, descriptors, d_x_sum_sum_so_far, factor_packed;
-      const auto term2 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
-      chunk = most(floor_quotient(V + term2 * 256 - 1, term2 * 256), 1) * 256;
-      for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
-        if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
-        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-        if (d_weight.present || d_x.present) {
-          launch<214016>(plan, linear_cross_entropy_mean_backward_model_weights<__nv_bfloat16>,
-                         least((T + 127) / 128 * ((chunk + 255) / 256), multiprocessors(plan)), 384, x, weight, label,
-                         d_loss, peak, total_raw, loss_sum, weights, descriptors, T, V, chunk, turn_,
-                         multiprocessors(plan), params.ignore_index, params.label_smoothing, 1.0 - params.label_smoothing,
-                         params.z_loss);
+    if (all_are(CODEGEN_BFLOAT16, {&x, &weight, &d_loss, &d_x, &d_weight}) && all_are(CODEGEN_INT64, {&label}) &&
+        D == 2048 && x.address % 16 == 0 && (x.stride[0] == 2048 || T <= 1) && x.stride[1] == 1 &&
+        weight.address % 16 == 0 && (weight.stride[0] == 2048 || V <= 1) && weight.stride[1] == 1 &&
+        label.address % 16 == 0 && (label.stride[0] == 1 || T <= 1) && d_loss.address % 16 == 0 &&
+        peak.address % 16 == 0 && (peak.stride[0] == 1 || T <= 1) && total_raw.address % 16 == 0 &&
+        (total_raw.stride[0] == 1 || T <= 1) && loss_sum.address % 16 == 0 && (!d_x.present || d_x.address % 16 == 0) &&
+        (!d_x.present || (d_x.stride[0] == 2048 || T <= 1)) && (!d_x.present || d_x.stride[1] == 1) &&
+        (!d_weight.present || d_weight.address % 16 == 0) &&
+        (!d_weight.present || (d_weight.stride[0] == 2048 || V <= 1)) &&
+        (!d_weight.present || d_weight.stride[1] == 1) && T % 8 == 0 && V % 8 == 0 && T <= 1073741824 &&
+        V <= 1073741824 && x.span < 2147483647 && weight.span < 2147483647 && label.span < 2147483647 &&
+        d_loss.span < 2147483647 && peak.span < 2147483647 && total_raw.span < 2147483647 &&
+        loss_sum.span < 2147483647 && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_weight.present || d_weight.span < 2147483647) && T * 2048 <= 1073741824 &&
+        most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + most(V, 1) <= 1073741824 &&
+        most(floor_quotient(V + term * 256 - 1, term * 256), 1) * T * 256 <= 1073741824 && T >= 32) {
+      // model
+      if (!(params.cap > 0.0) && T > 0 && V > 0 &&
+          (T + 127) / 128 * ((most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + 255) / 256) <= 1073741824 &&
+          shared_bytes(plan) >= 214016) {
+        int64_t chunk = 0;
+        Buffer weights, descriptors, d_x_sum_sum_so_far, factor_packed;
+        const auto term2 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
+        chunk = most(floor_quotient(V + term2 * 256 - 1, term2 * 256), 1) * 256;
+        for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
+          if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
+          if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+          if (d_weight.present || d_x.present) {
+            launch<214016>(plan, linear_cross_entropy_mean_backward_model_weights<__nv_bfloat16>,
+                           least((T + 127) / 128 * ((chunk + 255) / 256), multiprocessors(plan)), 384, x, weight, label,
+                           d_loss, peak, total_raw, loss_sum, weights, descriptors, T, V, chunk, turn_,
+                           params.ignore_index, multiprocessors(plan), params.label_smoothing,
+                           1.0 - params.label_smoothing, params.z_loss);
+          }
+          if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
+          if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+          if (d_x.present) {
+            launch<164864>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
+                           least((T + 127) / 128 * 16, multiprocessors(plan)), 384, weight, label, peak, d_x, weights,
+                           d_x_sum_sum_so_far, descriptors, d_x.present, T, V, chunk, turn_, params.ignore_index,
+                           multiprocessors(plan));
+          }
+          if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
+          if (d_weight.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
+                   factor_packed, V, params.ignore_index);
+          }
+          if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+          if (d_weight.present) {
+            launch<214016>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
+                           least((chunk + 127) / 128 * 8, multiprocessors(plan)), 384, d_weight, weights, factor_packed,
+                           descriptors, T, V, chunk, turn_, multiprocessors(plan));
+          }
         }
-        if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
-        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-        if (d_x.present) {
-          launch<164864>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
-                         least((T + 127) / 128 * 16, multiprocessors(plan)), 384, weight, label, peak, d_x, weights,
-                         d_x_sum_sum_so_far, descriptors, d_x.present, T, V, chunk, turn_, multiprocessors(plan),
-                         params.ignore_index);
-        }
-        if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
-        if (d_weight.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
-                 factor_packed, V, params.ignore_index);
-        }
-        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-        if (d_weight.present) {
-          launch<214016>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
-                         least((chunk + 127) / 128 * 8, multiprocessors(plan)), 384, d_weight, weights, factor_packed,
-                         descriptors, T, V, chunk, turn_, multiprocessors(plan));
-        }
+        return;
       }
-      return;
-    }
 
-    // model
-    if (may_be_fast && !(params.cap > 0.0)) {
-      int64_t chunk = 0;
-      Buffer weights, d_x_sum_sum_so_far, factor_packed;
-      const auto term3 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
-      chunk = most(floor_quotient(V + term3 * 256 - 1, term3 * 256), 1) * 256;
-      for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
-        if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
-        if (d_weight.present || d_x.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_weights2<__nv_bfloat16>,
-                 (T + 127) / 128 * ((chunk + 127) / 128), 128, x, weight, label, d_loss, peak, total_raw, loss_sum,
-                 weights, T, V, chunk, turn_, params.ignore_index,
-                 floor_quotient(4611686018427387904, (chunk + 127) / 128) + 1, params.label_smoothing,
-                 1.0 - params.label_smoothing, params.z_loss);
+      // model
+      if (!(params.cap > 0.0)) {
+        int64_t chunk = 0;
+        Buffer weights, d_x_sum_sum_so_far, factor_packed;
+        const auto term3 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
+        chunk = most(floor_quotient(V + term3 * 256 - 1, term3 * 256), 1) * 256;
+        for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
+          if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
+          if (d_weight.present || d_x.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_weights2<__nv_bfloat16>,
+                   (T + 127) / 128 * ((chunk + 127) / 128), 128, x, weight, label, d_loss, peak, total_raw, loss_sum,
+                   weights, T, V, chunk, turn_, params.ignore_index, inverse_of((chunk + 127) / 128),
+                   params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+          }
+          if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
+          if (d_x.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, (T + 127) / 128 * 16,
+                   128, weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present, T, V, chunk, turn_,
+                   params.ignore_index);
+          }
+          if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
+          if (d_weight.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
+                   factor_packed, V, params.ignore_index);
+            launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>,
+                   (chunk + 127) / 128 * 16, 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk,
+                   turn_);
+          }
         }
-        if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
-        if (d_x.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, (T + 127) / 128 * 16, 128,
-                 weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present, T, V, chunk, turn_,
-                 params.ignore_index);
-        }
-        if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
-        if (d_weight.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
-                 factor_packed, V, params.ignore_index);
-          launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>, (chunk + 127) / 128 * 16,
-                 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk, turn_);
-        }
+        return;
       }
-      return;
-    }
 
-    // options
-    if (may_be_fast && params.cap > 0.0 && T > 0 && V > 0 &&
-        (T + 127) / 128 * ((most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + 255) / 256) <= 1073741824 &&
-        shared_bytes(plan) >= 214016) {
-      int64_t chunk = 0;
-      Buffer weights, descriptors, d_x_sum_sum_so_far, factor_packed;
-      const auto term4 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
-      chunk = most(floor_quotient(V + term4 * 256 - 1, term4 * 256), 1) * 256;
-      for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
-        if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
-        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-        if (d_weight.present || d_x.present) {
-          launch<214016>(plan, linear_cross_entropy_mean_backward_options_weights<__nv_bfloat16>,
-                         least((T + 127) / 128 * ((chunk + 255) / 256), multiprocessors(plan)), 384, x, weight, label,
-                         d_loss, peak, total_raw, loss_sum, weights, descriptors, T, V, chunk, turn_,
-                         multiprocessors(plan), params.ignore_index, params.cap, params.cap * (1.0 / params.cap),
-                         params.label_smoothing, 1.0 - params.label_smoothing, 1.0 / params.cap, params.z_loss);
+      // options
+      if (params.cap > 0.0 && T > 0 && V > 0 &&
+          (T + 127) / 128 * ((most(floor_quotient(V + term * 256 - 1, term * 256), 1) * 256 + 255) / 256) <= 1073741824 &&
+          shared_bytes(plan) >= 214016) {
+        int64_t chunk = 0;
+        Buffer weights, descriptors, d_x_sum_sum_so_far, factor_packed;
+        const auto term4 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
+        chunk = most(floor_quotient(V + term4 * 256 - 1, term4 * 256), 1) * 256;
+        for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
+          if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
+          if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+          if (d_weight.present || d_x.present) {
+            launch<214016>(plan, linear_cross_entropy_mean_backward_options_weights<__nv_bfloat16>,
+                           least((T + 127) / 128 * ((chunk + 255) / 256), multiprocessors(plan)), 384, x, weight, label,
+                           d_loss, peak, total_raw, loss_sum, weights, descriptors, T, V, chunk, turn_,
+                           params.ignore_index, multiprocessors(plan), params.cap, params.cap * (1.0 / params.cap),
+                           params.label_smoothing, 1.0 - params.label_smoothing, 1.0 / params.cap, params.z_loss);
+          }
+          if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
+          if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+          if (d_x.present) {
+            launch<164864>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
+                           least((T + 127) / 128 * 16, multiprocessors(plan)), 384, weight, label, peak, d_x, weights,
+                           d_x_sum_sum_so_far, descriptors, d_x.present, T, V, chunk, turn_, params.ignore_index,
+                           multiprocessors(plan));
+          }
+          if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
+          if (d_weight.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
+                   factor_packed, V, params.ignore_index);
+          }
+          if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
+          if (d_weight.present) {
+            launch<214016>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
+                           least((chunk + 127) / 128 * 8, multiprocessors(plan)), 384, d_weight, weights, factor_packed,
+                           descriptors, T, V, chunk, turn_, multiprocessors(plan));
+          }
         }
-        if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
-        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-        if (d_x.present) {
-          launch<164864>(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum<__nv_bfloat16>,
-                         least((T + 127) / 128 * 16, multiprocessors(plan)), 384, weight, label, peak, d_x, weights,
-                         d_x_sum_sum_so_far, descriptors, d_x.present, T, V, chunk, turn_, multiprocessors(plan),
-                         params.ignore_index);
-        }
-        if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
-        if (d_weight.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
-                 factor_packed, V, params.ignore_index);
-        }
-        if (!turn_) descriptors = plan.workspace.take(multiprocessors(plan) * 640, CODEGEN_UINT8);
-        if (d_weight.present) {
-          launch<214016>(plan, linear_cross_entropy_mean_backward_model_d_weight_sum<__nv_bfloat16>,
-                         least((chunk + 127) / 128 * 8, multiprocessors(plan)), 384, d_weight, weights, factor_packed,
-                         descriptors, T, V, chunk, turn_, multiprocessors(plan));
-        }
+        return;
       }
-      return;
-    }
 
-    // options
-    if (may_be_fast && params.cap > 0.0) {
-      int64_t chunk = 0;
-      Buffer weights, d_x_sum_sum_so_far, factor_packed;
-      const auto term5 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
-      chunk = most(floor_quotient(V + term5 * 256 - 1, term5 * 256), 1) * 256;
-      for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
-        if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
-        if (d_weight.present || d_x.present) {
-          launch(plan, linear_cross_entropy_mean_backward_options_weights2<__nv_bfloat16>,
-                 (T + 127) / 128 * ((chunk + 127) / 128), 128, x, weight, label, d_loss, peak, total_raw, loss_sum,
-                 weights, T, V, chunk, turn_, params.ignore_index,
-                 floor_quotient(4611686018427387904, (chunk + 127) / 128) + 1, params.cap,
-                 params.cap * (1.0 / params.cap), params.label_smoothing, 1.0 - params.label_smoothing, 1.0 / params.cap,
-                 params.z_loss);
+      // options
+      if (params.cap > 0.0) {
+        int64_t chunk = 0;
+        Buffer weights, d_x_sum_sum_so_far, factor_packed;
+        const auto term5 = most(floor_quotient(V + most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256) - 1, most(floor_quotient(most((T * 2048 + V * 2048 + T) / 2, 33554432), most(T, 1)), 256)), 1);
+        chunk = most(floor_quotient(V + term5 * 256 - 1, term5 * 256), 1) * 256;
+        for (int64_t turn_ = 0; turn_ < most(V, 1); turn_ += chunk) {
+          if (!turn_) weights = plan.workspace.take(T * chunk, CODEGEN_BFLOAT16);
+          if (d_weight.present || d_x.present) {
+            launch(plan, linear_cross_entropy_mean_backward_options_weights2<__nv_bfloat16>,
+                   (T + 127) / 128 * ((chunk + 127) / 128), 128, x, weight, label, d_loss, peak, total_raw, loss_sum,
+                   weights, T, V, chunk, turn_, params.ignore_index, inverse_of((chunk + 127) / 128), params.cap,
+                   params.cap * (1.0 / params.cap), params.label_smoothing, 1.0 - params.label_smoothing,
+                   1.0 / params.cap, params.z_loss);
+          }
+          if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
+          if (d_x.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, (T + 127) / 128 * 16,
+                   128, weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present, T, V, chunk, turn_,
+                   params.ignore_index);
+          }
+          if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
+          if (d_weight.present) {
+            launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
+                   factor_packed, V, params.ignore_index);
+            launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>,
+                   (chunk + 127) / 128 * 16, 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk,
+                   turn_);
+          }
         }
-        if (!turn_) d_x_sum_sum_so_far = plan.workspace.take(T * 2048, CODEGEN_FLOAT32);
-        if (d_x.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_d_x_sum_sum2<__nv_bfloat16>, (T + 127) / 128 * 16, 128,
-                 weight, label, peak, d_x, weights, d_x_sum_sum_so_far, d_x.present, T, V, chunk, turn_,
-                 params.ignore_index);
-        }
-        if (!turn_) factor_packed = plan.workspace.take(T * 2048, CODEGEN_BFLOAT16);
-        if (d_weight.present) {
-          launch(plan, linear_cross_entropy_mean_backward_model_factor_packed<__nv_bfloat16>, T, 128, x, label, peak,
-                 factor_packed, V, params.ignore_index);
-          launch(plan, linear_cross_entropy_mean_backward_model_d_weight_sum2<__nv_bfloat16>, (chunk + 127) / 128 * 16,
-                 128, d_weight, weights, factor_packed, d_weight.present, T, V, chunk, turn_);
-        }
+        return;
       }
-      return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0,
-            BLOCK_PART = 0, passing_start_parts = 0, BLOCK_V = 0, d_weight_sum_parts = 0, raw_parts = 0, V_block = 0,
-            D_block = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, tiles_ = 0, turns = 0, programs = 0, d_x_sum_parts = 0,
+            count = 0, count2 = 0, BLOCK_PART = 0, passing_start_parts = 0, BLOCK_V = 0, d_weight_sum_parts = 0,
+            raw_parts = 0, V_block = 0, D_block = 0;
     Buffer d_raw_row2, d_raw_row, d_total_raw, shift, total_max, d_x_sum_parts2, passing_start_parts2,
            passing_stop_parts, passing_count_parts, passing_start, passing_stop, passing_count, d_weight_sum_parts2,
            raw_parts2, factor_packed, factor_packed2, factor_packed3;
     bool is_product = 0, is_product2 = 0;
     if (D <= 256) {
       INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, vector_of(label, 0)), vector_of(peak, 0)), vector_of(total_raw, 0));
+      VECTOR_ = gcd({8, vector_of(label, 0), vector_of(peak, 0), vector_of(total_raw, 0)});
       d_raw_row2 = plan.workspace.take(T, plan.real);
       d_raw_row = plan.workspace.take(T, plan.real);
       d_total_raw = plan.workspace.take(T, plan.real);
@@ -9072,11 +9067,13 @@ struct CallMean {
                       !(params.cap > 0.0), T, V, params.ignore_index, label.stride[0], peak.stride[0],
                       total_raw.stride[0], params.cap, params.label_smoothing, params.z_loss);
       if (d_x.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1)), vector_of(d_x, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1), vector_of(d_x, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(T, BLOCK_T) * 2 <= multiprocessors(plan) * 2 ? (cdiv(V, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(T, BLOCK_T) * (cdiv(V, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(T, BLOCK_T);
+        turns = cdiv(V, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         d_x_sum_parts = most(least((V + 3) / 4, most(floor_quotient(programs, most(cdiv(T, BLOCK_T), 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
@@ -9086,12 +9083,11 @@ struct CallMean {
                         cdiv(T, BLOCK_T) * d_x_sum_parts, 128, x, weight, label, d_loss, peak, loss_sum, d_x,
                         d_raw_row2, d_raw_row, d_total_raw, shift, total_max, d_x_sum_parts2, params.cap > 0.0,
                         d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, d_x.stride[0], d_x.stride[1],
-                        params.ignore_index, label.stride[0], d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
-                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
-                        1.0 - params.label_smoothing, 1.0 / params.cap);
+                        params.ignore_index, label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0],
+                        weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
+                        params.cap * (1.0 / params.cap), 1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9101,12 +9097,12 @@ struct CallMean {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_finish), VECTOR_,
                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, label, peak, d_x, d_x_sum_parts2, params.cap > 0.0,
                        d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                       floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                       params.ignore_index, label.stride[0], d_x_sum_parts, peak.stride[0]);
+                       inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index, label.stride[0],
+                       d_x_sum_parts, peak.stride[0]);
         }
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(8, vector_of(label, 0));
+        VECTOR_ = gcd({8, vector_of(label, 0)});
         programs = multiprocessors(plan) * 8;
         passing_start_parts = most(least((T + 2047) / 2048, programs), 1);
         if (passing_start_parts > 1) {
@@ -9128,11 +9124,13 @@ struct CallMean {
                        passing_start, passing_stop, passing_count, passing_start_parts2, passing_stop_parts,
                        passing_count_parts, passing_start_parts);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1)), vector_of(d_weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1), vector_of(d_weight, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_V = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(V, BLOCK_V) * 2 <= multiprocessors(plan) * 2 ? (cdiv(T, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(V, BLOCK_V) * (cdiv(T, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(V, BLOCK_V);
+        turns = cdiv(T, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         d_weight_sum_parts = most(least((T + 3) / 4, most(floor_quotient(programs, most(cdiv(V, BLOCK_V), 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
@@ -9143,12 +9141,11 @@ struct CallMean {
                         d_raw_row2, d_raw_row, d_total_raw, shift, total_max, passing_start, passing_stop,
                         passing_count, d_weight_sum_parts2, params.cap > 0.0, d_weight.present, !(params.cap > 0.0),
                         BLOCK_D, BLOCK_V, D, T, V, d_weight.stride[0], d_weight.stride[1], params.ignore_index,
-                        label.stride[0], d_weight_sum_parts,
-                        floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                        x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
+                        label.stride[0], d_weight_sum_parts, inverse_of(d_weight_sum_parts), weight.stride[0],
+                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
                         1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9157,9 +9154,8 @@ struct CallMean {
           BLOCK_V = floor_quotient(256, BLOCK_PART * BLOCK_D);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_finish), VECTOR_,
                        cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_weight, d_weight_sum_parts2, d_weight.present,
-                       BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                       floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                       d_weight.stride[1], d_weight_sum_parts);
+                       BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                       d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts);
         }
       }
     } else {
@@ -9167,10 +9163,10 @@ struct CallMean {
               1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         programs = cdiv(T, 128) * cdiv(V, 64) < multiprocessors(plan) && D > 1024 ? multiprocessors(plan) * 4 : 0;
-        raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((V + 63) / 64), 1)),
-                    1)), 1);
+        tiles_ = (T + 127) / 128 * ((V + 63) / 64);
+        raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
@@ -9180,15 +9176,14 @@ struct CallMean {
                                              plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw_product),
                        kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, label, d_loss,
-                       peak, total_raw, loss_sum, factor_packed, factor_packed2, raw_parts2, params.cap > 0.0,
-                       !(params.cap > 0.0), D, (D + 31) / 32, T, V, params.ignore_index, label.stride[0], raw_parts,
-                       floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0], total_raw.stride[0],
-                       (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
+                       VECTOR_, INDEX, tiles_ * raw_parts, 128, x, weight, label, d_loss, peak, total_raw, loss_sum,
+                       factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), D,
+                       (D + 31) / 32, T, V, params.ignore_index, label.stride[0], raw_parts, inverse_of(raw_parts),
+                       peak.stride[0], total_raw.stride[0], (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                        1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd(8, V);
+          VECTOR_ = gcd({8, V});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9198,11 +9193,11 @@ struct CallMean {
                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, loss_sum,
                        factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART,
                        BLOCK_T, BLOCK_V, T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0],
-                       total_raw.stride[0], cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1,
-                       params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+                       total_raw.stride[0], cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), params.cap,
+                       params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(V, 8), 1)) <= 1 ? int64_t(256) : 32;
         V_block = fit(cdiv(V, 8), count, 16);
         BLOCK_D = fit(D, floor_quotient(256, fit(T, floor_quotient(count, V_block), 16) * V_block), 16);
@@ -9210,8 +9205,8 @@ struct CallMean {
         BLOCK_V = V_block * 8;
         programs = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V),
-                    1)), 1)), 1);
+        tiles_ = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V);
+        raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
@@ -9220,17 +9215,15 @@ struct CallMean {
         factor_packed2 = plan.workspace.take(T * V,
                                              plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_raw),
-                        shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, label, d_loss, peak, total_raw,
-                        loss_sum, factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0),
-                        BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), params.ignore_index, label.stride[0],
-                        raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0],
-                        total_raw.stride[0], cdiv(V, BLOCK_V),
-                        floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                        x.stride[0], x.stride[1], params.cap, params.label_smoothing, 1.0 - params.label_smoothing,
-                        params.z_loss);
+                        shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * raw_parts, 256,
+                        x, weight, label, d_loss, peak, total_raw, loss_sum, factor_packed, factor_packed2, raw_parts2,
+                        params.cap > 0.0, !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D),
+                        params.ignore_index, label.stride[0], raw_parts, inverse_of(raw_parts), peak.stride[0],
+                        total_raw.stride[0], cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
+                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
+                        1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd(8, V);
+          VECTOR_ = gcd({8, V});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9240,30 +9233,29 @@ struct CallMean {
                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, loss_sum,
                        factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART,
                        BLOCK_T, BLOCK_V, T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0],
-                       total_raw.stride[0], cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1,
-                       params.cap, params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+                       total_raw.stride[0], cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), params.cap,
+                       params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
         }
       }
       is_product2 = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1);
       if (d_x.present) {
         if (is_product2) {
-          VECTOR_ = gcd(gcd(gcd(8, V), D), vector_of(weight, 1));
+          VECTOR_ = gcd({8, V, D, vector_of(weight, 1)});
           programs = cdiv(T, 128) * cdiv(D, 64) < multiprocessors(plan) && V > 1024 ? multiprocessors(plan) * 4 : 0;
-          d_x_sum_parts = most(least((V + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((D + 63) /
-                          64), 1)), 1)), 1);
+          tiles_ = (T + 127) / 128 * ((D + 63) / 64);
+          d_x_sum_parts = most(least((V + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_product),
                          shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                         VECTOR_, INDEX, (T + 127) / 128 * ((D + 63) / 64) * d_x_sum_parts, 128, weight, label, peak,
-                         d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T,
-                         V, (V + 31) / 32, (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
-                         d_x.stride[0], d_x.stride[1], params.ignore_index, label.stride[0], d_x_sum_parts,
-                         floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
+                         VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, label, peak, d_x, factor_packed,
+                         d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T, V, (V + 31) / 32,
+                         (D + 63) / 64, inverse_of((D + 63) / 64), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                         label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                          weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9273,11 +9265,11 @@ struct CallMean {
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, label, peak, d_x, d_x_sum_parts2, params.cap > 0.0,
                          d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                         params.ignore_index, label.stride[0], d_x_sum_parts, peak.stride[0]);
+                         inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                         label.stride[0], d_x_sum_parts, peak.stride[0]);
           }
         } else {
-          VECTOR_ = gcd(8, V);
+          VECTOR_ = gcd({8, V});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
           D_block = fit(cdiv(D, 8), count, 16);
           BLOCK_V = fit(V, floor_quotient(256, fit(T, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -9285,22 +9277,20 @@ struct CallMean {
           BLOCK_D = D_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(V, BLOCK_V) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          d_x_sum_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(D,
-                          BLOCK_D), 1)), 1)), 1);
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D);
+          d_x_sum_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum2),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_parts, 256, weight, label, peak, d_x,
-                          factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), BLOCK_D,
-                          BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
-                          floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                          params.ignore_index, label.stride[0], d_x_sum_parts,
-                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
+                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * d_x_sum_parts,
+                          256, weight, label, peak, d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present,
+                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
+                          inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                          label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                           weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9310,13 +9300,13 @@ struct CallMean {
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, label, peak, d_x, d_x_sum_parts2, params.cap > 0.0,
                          d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                         params.ignore_index, label.stride[0], d_x_sum_parts, peak.stride[0]);
+                         inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                         label.stride[0], d_x_sum_parts, peak.stride[0]);
           }
         }
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1)});
         D_block = fit(cdiv(D, 8), 256, 16);
         BLOCK_T = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
@@ -9325,26 +9315,24 @@ struct CallMean {
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
-                        !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, params.ignore_index, label.stride[0],
-                        peak.stride[0], x.stride[0], x.stride[1]);
+                        !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                        params.ignore_index, label.stride[0], peak.stride[0], x.stride[0], x.stride[1]);
         if (is_product2) {
-          VECTOR_ = gcd(gcd(8, V), D);
+          VECTOR_ = gcd({8, V, D});
           programs = cdiv(V, 128) * cdiv(D, 64) < multiprocessors(plan) && T > 1024 ? multiprocessors(plan) * 4 : 0;
-          d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most((V + 127) / 128 * ((D + 63)
-                               / 64), 1)), 1)), 1);
+          tiles_ = (V + 127) / 128 * ((D + 63) / 64);
+          d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_product),
                          shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2, factor_packed3}),
-                         VECTOR_, INDEX, (V + 127) / 128 * ((D + 63) / 64) * d_weight_sum_parts, 128, d_weight,
-                         factor_packed2, factor_packed3, d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V,
-                         (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1, d_weight.stride[0],
-                         d_weight.stride[1], d_weight_sum_parts,
-                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+                         VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_weight, factor_packed2, factor_packed3,
+                         d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V, (D + 63) / 64,
+                         inverse_of((D + 63) / 64), d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
+                         inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9353,12 +9341,11 @@ struct CallMean {
             BLOCK_V = floor_quotient(256, BLOCK_PART * BLOCK_D);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_finish), VECTOR_,
                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_weight, d_weight_sum_parts2, d_weight.present,
-                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                         d_weight.stride[1], d_weight_sum_parts);
+                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                         d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
           D_block = fit(cdiv(D, 8), count, 16);
           BLOCK_T = fit(T, floor_quotient(256, fit(V, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -9366,20 +9353,19 @@ struct CallMean {
           BLOCK_D = D_block * 8;
           programs = cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(T, BLOCK_T) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          d_weight_sum_parts = most(least(cdiv(T, BLOCK_T), most(floor_quotient(programs, most(cdiv(V, BLOCK_V) *
-                               cdiv(D, BLOCK_D), 1)), 1)), 1);
+          tiles_ = cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D);
+          d_weight_sum_parts = most(least(cdiv(T, BLOCK_T), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, d_weight, factor_packed2,
-                          factor_packed3, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V,
-                          cdiv(T, BLOCK_T), cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                          d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+                          tiles_ * d_weight_sum_parts, 256, d_weight, factor_packed2, factor_packed3,
+                          d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(T, BLOCK_T),
+                          cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_weight.stride[0], d_weight.stride[1],
+                          d_weight_sum_parts, inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9388,9 +9374,8 @@ struct CallMean {
             BLOCK_V = floor_quotient(256, BLOCK_PART * BLOCK_D);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_finish), VECTOR_,
                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_weight, d_weight_sum_parts2, d_weight.present,
-                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                         d_weight.stride[1], d_weight_sum_parts);
+                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                         d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts);
           }
         }
       }
@@ -9440,20 +9425,22 @@ struct CallSum {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, programs = 0, peak_parts = 0, count = 0, BLOCK_PART = 0,
-            D_block = 0, picked_sum_parts = 0, summed_parts2 = 0, raw_parts = 0, count2 = 0, BLOCK_V = 0, V_block = 0,
-            total_raw_parts2 = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, tiles_ = 0, turns = 0, programs = 0, peak_parts = 0,
+            count = 0, BLOCK_PART = 0, D_block = 0, picked_sum_parts = 0, summed_parts2 = 0, raw_parts = 0, count2 = 0,
+            BLOCK_V = 0, V_block = 0, total_raw_parts2 = 0;
     Buffer peak_parts2, total_raw_parts, aim_sum_parts, aim_sum, summed_parts, picked_sum_parts2, picked_sum,
            raw_parts2, raw;
     bool is_product = 0;
     if (D <= 256) {
       if (!(D > 131072 && T * 11 < multiprocessors(plan) * 8)) {
         INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(T, BLOCK_T) * 2 <= multiprocessors(plan) * 2 ? (cdiv(V, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(T, BLOCK_T) * (cdiv(V, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(T, BLOCK_T);
+        turns = cdiv(V, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         peak_parts = most(least((V + 3) / 4, most(floor_quotient(programs, most(cdiv(T, BLOCK_T), 1)), 1)), 1);
         if (peak_parts > 1) {
           peak_parts2 = plan.workspace.take(peak_parts * T, plan.real);
@@ -9464,11 +9451,11 @@ struct CallSum {
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak),
                         shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, cdiv(T, BLOCK_T) * peak_parts, 128, x,
                         weight, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, params.cap > 0.0,
-                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, floor_quotient(4611686018427387904, peak_parts) + 1,
-                        peak.stride[0], total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0],
-                        x.stride[1], params.cap, 1.0 / params.cap);
+                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, inverse_of(peak_parts), peak.stride[0],
+                        total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
+                        1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 0)), vector_of(total_raw, 0));
+          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -9477,7 +9464,7 @@ struct CallSum {
                        256, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, BLOCK_PART, BLOCK_T,
                        T, peak_parts, peak.stride[0], total_raw.stride[0]);
         }
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, D_block);
@@ -9496,11 +9483,13 @@ struct CallSum {
                      summed_parts, picked_sum_parts);
       } else {
         INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(T, BLOCK_T) * 2 <= multiprocessors(plan) * 2 ? (cdiv(V, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(T, BLOCK_T) * (cdiv(V, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(T, BLOCK_T);
+        turns = cdiv(V, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         peak_parts = most(least((V + 3) / 4, most(floor_quotient(programs, most(cdiv(T, BLOCK_T), 1)), 1)), 1);
         if (peak_parts > 1) {
           peak_parts2 = plan.workspace.take(peak_parts * T, plan.real);
@@ -9511,11 +9500,11 @@ struct CallSum {
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak),
                         shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, cdiv(T, BLOCK_T) * peak_parts, 128, x,
                         weight, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, params.cap > 0.0,
-                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, floor_quotient(4611686018427387904, peak_parts) + 1,
-                        peak.stride[0], total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0],
-                        x.stride[1], params.cap, 1.0 / params.cap);
+                        BLOCK_D, BLOCK_T, D, T, V, peak_parts, inverse_of(peak_parts), peak.stride[0],
+                        total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
+                        1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd(gcd(gcd(8, T), vector_of(peak, 0)), vector_of(total_raw, 0));
+          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -9524,7 +9513,7 @@ struct CallSum {
                        256, peak, total_raw, aim_sum, peak_parts2, total_raw_parts, aim_sum_parts, BLOCK_PART, BLOCK_T,
                        T, peak_parts, peak.stride[0], total_raw.stride[0]);
         }
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, D_block);
@@ -9535,10 +9524,9 @@ struct CallSum {
         picked_sum_parts2 = plan.workspace.take(picked_sum_parts * T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_picked_sum2), VECTOR_,
                      cdiv(T, BLOCK_T) * picked_sum_parts, 256, x, weight, label, picked_sum_parts2, BLOCK_D, BLOCK_T, D,
-                     T, V, cdiv(D, BLOCK_D), label.stride[0], picked_sum_parts,
-                     floor_quotient(4611686018427387904, picked_sum_parts) + 1, weight.stride[0], weight.stride[1],
-                     x.stride[0], x.stride[1]);
-        VECTOR_ = gcd(8, T);
+                     T, V, cdiv(D, BLOCK_D), label.stride[0], picked_sum_parts, inverse_of(picked_sum_parts),
+                     weight.stride[0], weight.stride[1], x.stride[0], x.stride[1]);
+        VECTOR_ = gcd({8, T});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(picked_sum_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -9546,7 +9534,7 @@ struct CallSum {
         picked_sum = plan.workspace.take(T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_picked_sum_finish), VECTOR_,
                      cdiv(T, BLOCK_T), 256, picked_sum, picked_sum_parts2, BLOCK_PART, BLOCK_T, T, picked_sum_parts);
-        VECTOR_ = gcd(gcd(gcd(8, vector_of(peak, 0)), vector_of(total_raw, 0)), vector_of(label, 0));
+        VECTOR_ = gcd({8, vector_of(peak, 0), vector_of(total_raw, 0), vector_of(label, 0)});
         programs = multiprocessors(plan) * 8;
         summed_parts2 = most(least((T + 2047) / 2048, programs), 1);
         summed_parts = plan.workspace.take(summed_parts2, plan.real);
@@ -9564,22 +9552,21 @@ struct CallSum {
                 CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           programs = cdiv(T, 128) * cdiv(V, 64) < multiprocessors(plan) && D > 1024 ? multiprocessors(plan) * 4 : 0;
-          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((V + 63) / 64),
-                      1)), 1)), 1);
+          tiles_ = (T + 127) / 128 * ((V + 63) / 64);
+          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product),
                          kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &loss}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                         VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, raw, raw_parts2,
-                         D, (D + 31) / 32, T, V, raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1,
-                         (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
+                         VECTOR_, INDEX, tiles_ * raw_parts, 128, x, weight, raw, raw_parts2, D, (D + 31) / 32, T, V,
+                         raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9587,10 +9574,10 @@ struct CallSum {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(V, 8), 1)) <= 1 ? int64_t(256) : 32;
           V_block = fit(cdiv(V, 8), count, 16);
           BLOCK_D = fit(D, floor_quotient(256, fit(T, floor_quotient(count, V_block), 16) * V_block), 16);
@@ -9598,21 +9585,19 @@ struct CallSum {
           BLOCK_V = V_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(V,
-                      BLOCK_V), 1)), 1)), 1);
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V);
+          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw),
-                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, raw, raw_parts2, BLOCK_D,
-                          BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
-                          floor_quotient(4611686018427387904, raw_parts) + 1, cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                          x.stride[0], x.stride[1]);
+                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, tiles_ * raw_parts, 256, x, weight, raw,
+                          raw_parts2, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
+                          inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
+                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9620,10 +9605,10 @@ struct CallSum {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         }
-        VECTOR_ = gcd(8, V);
+        VECTOR_ = gcd({8, V});
         V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, V_block);
@@ -9644,22 +9629,21 @@ struct CallSum {
                 CODEGEN_INT32 : CODEGEN_INT64;
         is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
         if (is_product) {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           programs = cdiv(T, 128) * cdiv(V, 64) < multiprocessors(plan) && D > 1024 ? multiprocessors(plan) * 4 : 0;
-          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((V + 63) / 64),
-                      1)), 1)), 1);
+          tiles_ = (T + 127) / 128 * ((V + 63) / 64);
+          raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product),
                          kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &loss}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                         VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, raw, raw_parts2,
-                         D, (D + 31) / 32, T, V, raw_parts, floor_quotient(4611686018427387904, raw_parts) + 1,
-                         (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
+                         VECTOR_, INDEX, tiles_ * raw_parts, 128, x, weight, raw, raw_parts2, D, (D + 31) / 32, T, V,
+                         raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9667,10 +9651,10 @@ struct CallSum {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         } else {
-          VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(V, 8), 1)) <= 1 ? int64_t(256) : 32;
           V_block = fit(cdiv(V, 8), count, 16);
           BLOCK_D = fit(D, floor_quotient(256, fit(T, floor_quotient(count, V_block), 16) * V_block), 16);
@@ -9678,21 +9662,19 @@ struct CallSum {
           BLOCK_V = V_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(V,
-                      BLOCK_V), 1)), 1)), 1);
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V);
+          raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (raw_parts > 1) {
             raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
           }
           raw = plan.workspace.take(T * V, plan.real);
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw),
-                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, raw, raw_parts2, BLOCK_D,
-                          BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
-                          floor_quotient(4611686018427387904, raw_parts) + 1, cdiv(V, BLOCK_V),
-                          floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0], weight.stride[1],
-                          x.stride[0], x.stride[1]);
+                          shared_dtype({&x, &weight, &loss}), VECTOR_, INDEX, tiles_ * raw_parts, 256, x, weight, raw,
+                          raw_parts2, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), raw_parts,
+                          inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
+                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd(8, V);
+            VECTOR_ = gcd({8, V});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9700,10 +9682,10 @@ struct CallSum {
             BLOCK_T = floor_quotient(256, BLOCK_PART * BLOCK_V);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_raw_product_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, raw, raw_parts2, BLOCK_PART, BLOCK_T, BLOCK_V, T, V,
-                         raw_parts, cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1);
+                         raw_parts, cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)));
           }
         }
-        VECTOR_ = gcd(8, V);
+        VECTOR_ = gcd({8, V});
         V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, V_block);
@@ -9714,9 +9696,8 @@ struct CallSum {
         aim_sum_parts = plan.workspace.take(peak_parts * T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak3), VECTOR_,
                      cdiv(T, BLOCK_T) * peak_parts, 256, raw, peak_parts2, aim_sum_parts, params.cap > 0.0, BLOCK_T,
-                     BLOCK_V, T, V, cdiv(V, BLOCK_V), peak_parts, floor_quotient(4611686018427387904, peak_parts) + 1,
-                     params.cap);
-        VECTOR_ = gcd(gcd(8, T), vector_of(peak, 0));
+                     BLOCK_V, T, V, cdiv(V, BLOCK_V), peak_parts, inverse_of(peak_parts), params.cap);
+        VECTOR_ = gcd({8, T, vector_of(peak, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                      16);
@@ -9725,7 +9706,7 @@ struct CallSum {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak_finish2), VECTOR_, cdiv(T, BLOCK_T),
                      256, peak, aim_sum, peak_parts2, aim_sum_parts, BLOCK_PART, BLOCK_T, T, peak_parts,
                      peak.stride[0]);
-        VECTOR_ = gcd(8, V);
+        VECTOR_ = gcd({8, V});
         V_block = fit(cdiv(V, 8), least(most(power_below(most(cdiv(V, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(T, 1)))), 4), 256), 16);
         BLOCK_T = floor_quotient(256, V_block);
@@ -9736,9 +9717,9 @@ struct CallSum {
         total_raw_parts = plan.workspace.take(total_raw_parts2 * T, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_total_raw), VECTOR_,
                      cdiv(T, BLOCK_T) * total_raw_parts2, 256, peak, raw, total_raw_parts, params.cap > 0.0, BLOCK_T,
-                     BLOCK_V, T, V, cdiv(V, BLOCK_V), total_raw_parts2,
-                     floor_quotient(4611686018427387904, total_raw_parts2) + 1, peak.stride[0], params.cap);
-        VECTOR_ = gcd(gcd(8, T), vector_of(total_raw, 0));
+                     BLOCK_V, T, V, cdiv(V, BLOCK_V), total_raw_parts2, inverse_of(total_raw_parts2), peak.stride[0],
+                     params.cap);
+        VECTOR_ = gcd({8, T, vector_of(total_raw, 0)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(total_raw_parts2, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -9746,7 +9727,7 @@ struct CallSum {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_total_raw_finish), VECTOR_,
                      cdiv(T, BLOCK_T), 256, total_raw, total_raw_parts, BLOCK_PART, BLOCK_T, T, total_raw_parts2,
                      total_raw.stride[0]);
-        VECTOR_ = gcd(gcd(gcd(gcd(8, T), vector_of(peak, 0)), vector_of(total_raw, 0)), vector_of(label, 0));
+        VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0), vector_of(label, 0)});
         programs = multiprocessors(plan) * 8;
         summed_parts2 = most(least((T + 2047) / 2048, programs), 1);
         summed_parts = plan.workspace.take(summed_parts2, plan.real);
@@ -9774,16 +9755,16 @@ struct CallSum {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, programs = 0, d_x_sum_parts = 0, count = 0, count2 = 0,
-            BLOCK_PART = 0, passing_start_parts = 0, BLOCK_V = 0, d_weight_sum_parts = 0, raw_parts = 0, V_block = 0,
-            D_block = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_T = 0, tiles_ = 0, turns = 0, programs = 0, d_x_sum_parts = 0,
+            count = 0, count2 = 0, BLOCK_PART = 0, passing_start_parts = 0, BLOCK_V = 0, d_weight_sum_parts = 0,
+            raw_parts = 0, V_block = 0, D_block = 0;
     Buffer d_raw_row2, d_raw_row, d_total_raw, shift, total_max, d_x_sum_parts2, passing_start_parts2,
            passing_stop_parts, passing_count_parts, passing_start, passing_stop, passing_count, d_weight_sum_parts2,
            raw_parts2, factor_packed, factor_packed2, factor_packed3;
     bool is_product = 0, is_product2 = 0;
     if (D <= 256) {
       INDEX = largest({plan.reach, (T + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, vector_of(label, 0)), vector_of(peak, 0)), vector_of(total_raw, 0));
+      VECTOR_ = gcd({8, vector_of(label, 0), vector_of(peak, 0), vector_of(total_raw, 0)});
       d_raw_row2 = plan.workspace.take(T, plan.real);
       d_raw_row = plan.workspace.take(T, plan.real);
       d_total_raw = plan.workspace.take(T, plan.real);
@@ -9795,11 +9776,13 @@ struct CallSum {
                       !(params.cap > 0.0), T, V, params.ignore_index, label.stride[0], peak.stride[0],
                       total_raw.stride[0], params.cap, params.label_smoothing, params.z_loss);
       if (d_x.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1)), vector_of(d_x, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1), vector_of(d_x, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_T = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(T, BLOCK_T) * 2 <= multiprocessors(plan) * 2 ? (cdiv(V, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(T, BLOCK_T) * (cdiv(V, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(T, BLOCK_T);
+        turns = cdiv(V, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         d_x_sum_parts = most(least((V + 3) / 4, most(floor_quotient(programs, most(cdiv(T, BLOCK_T), 1)), 1)), 1);
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
@@ -9809,12 +9792,11 @@ struct CallSum {
                         cdiv(T, BLOCK_T) * d_x_sum_parts, 128, x, weight, label, d_loss, peak, d_x, d_raw_row2,
                         d_raw_row, d_total_raw, shift, total_max, d_x_sum_parts2, params.cap > 0.0, d_x.present,
                         !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, d_x.stride[0], d_x.stride[1],
-                        params.ignore_index, label.stride[0], d_x_sum_parts,
-                        floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
-                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
-                        1.0 - params.label_smoothing, 1.0 / params.cap);
+                        params.ignore_index, label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0],
+                        weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
+                        params.cap * (1.0 / params.cap), 1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
+          VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9824,12 +9806,12 @@ struct CallSum {
           launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_finish), VECTOR_,
                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, label, peak, d_x, d_x_sum_parts2, params.cap > 0.0,
                        d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                       floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                       params.ignore_index, label.stride[0], d_x_sum_parts, peak.stride[0]);
+                       inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index, label.stride[0],
+                       d_x_sum_parts, peak.stride[0]);
         }
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(8, vector_of(label, 0));
+        VECTOR_ = gcd({8, vector_of(label, 0)});
         programs = multiprocessors(plan) * 8;
         passing_start_parts = most(least((T + 2047) / 2048, programs), 1);
         if (passing_start_parts > 1) {
@@ -9851,11 +9833,13 @@ struct CallSum {
                        passing_start, passing_stop, passing_count, passing_start_parts2, passing_stop_parts,
                        passing_count_parts, passing_start_parts);
         }
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1)), vector_of(d_weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1), vector_of(d_weight, 1)});
         BLOCK_D = most(power_above(D), 8);
         BLOCK_V = floor_quotient(1024, BLOCK_D) * 2;
-        programs = cdiv(V, BLOCK_V) * 2 <= multiprocessors(plan) * 2 ? (cdiv(T, 4) >= 8 ? least(multiprocessors(plan) *
-                   2, cdiv(V, BLOCK_V) * (cdiv(T, 4) / 4)) : 0) : 0;
+        tiles_ = cdiv(V, BLOCK_V);
+        turns = cdiv(T, 4);
+        programs = tiles_ * 2 <= multiprocessors(plan) * 2 ? (turns >= 8 ? least(multiprocessors(plan) * 2, tiles_ *
+                   (turns / 4)) : 0) : 0;
         d_weight_sum_parts = most(least((T + 3) / 4, most(floor_quotient(programs, most(cdiv(V, BLOCK_V), 1)), 1)), 1);
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
@@ -9866,11 +9850,11 @@ struct CallSum {
                         d_raw_row, d_total_raw, shift, total_max, passing_start, passing_stop, passing_count,
                         d_weight_sum_parts2, params.cap > 0.0, d_weight.present, !(params.cap > 0.0), BLOCK_D, BLOCK_V,
                         D, T, V, d_weight.stride[0], d_weight.stride[1], params.ignore_index, label.stride[0],
-                        d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1,
-                        weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
-                        params.cap * (1.0 / params.cap), 1.0 - params.label_smoothing, 1.0 / params.cap);
+                        d_weight_sum_parts, inverse_of(d_weight_sum_parts), weight.stride[0], weight.stride[1],
+                        x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
+                        1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9879,9 +9863,8 @@ struct CallSum {
           BLOCK_V = floor_quotient(256, BLOCK_PART * BLOCK_D);
           launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_finish), VECTOR_,
                        cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_weight, d_weight_sum_parts2, d_weight.present,
-                       BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                       floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                       d_weight.stride[1], d_weight_sum_parts);
+                       BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                       d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts);
         }
       }
     } else {
@@ -9889,10 +9872,10 @@ struct CallSum {
               1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       is_product = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D >= 256);
       if (is_product) {
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         programs = cdiv(T, 128) * cdiv(V, 64) < multiprocessors(plan) && D > 1024 ? multiprocessors(plan) * 4 : 0;
-        raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((V + 63) / 64), 1)),
-                    1)), 1);
+        tiles_ = (T + 127) / 128 * ((V + 63) / 64);
+        raw_parts = most(least((D + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
@@ -9902,15 +9885,14 @@ struct CallSum {
                                              plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw_product),
                        kItemBytes[x.view.dtype] == 2 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1,
-                       VECTOR_, INDEX, (T + 127) / 128 * ((V + 63) / 64) * raw_parts, 128, x, weight, label, d_loss,
-                       peak, total_raw, factor_packed, factor_packed2, raw_parts2, params.cap > 0.0,
-                       !(params.cap > 0.0), D, (D + 31) / 32, T, V, params.ignore_index, label.stride[0], raw_parts,
-                       floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0], total_raw.stride[0],
-                       (V + 63) / 64, floor_quotient(4611686018427387904, (V + 63) / 64) + 1, weight.stride[0],
+                       VECTOR_, INDEX, tiles_ * raw_parts, 128, x, weight, label, d_loss, peak, total_raw,
+                       factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), D,
+                       (D + 31) / 32, T, V, params.ignore_index, label.stride[0], raw_parts, inverse_of(raw_parts),
+                       peak.stride[0], total_raw.stride[0], (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                        1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd(8, V);
+          VECTOR_ = gcd({8, V});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9920,11 +9902,11 @@ struct CallSum {
                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, factor_packed,
                        factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART, BLOCK_T, BLOCK_V,
                        T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0], total_raw.stride[0],
-                       cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap,
-                       params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+                       cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), params.cap, params.label_smoothing,
+                       1.0 - params.label_smoothing, params.z_loss);
         }
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(V, 8), 1)) <= 1 ? int64_t(256) : 32;
         V_block = fit(cdiv(V, 8), count, 16);
         BLOCK_D = fit(D, floor_quotient(256, fit(T, floor_quotient(count, V_block), 16) * V_block), 16);
@@ -9932,8 +9914,8 @@ struct CallSum {
         BLOCK_V = V_block * 8;
         programs = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) < multiprocessors(plan) * 4 && cdiv(D, BLOCK_D) > 4 ?
                    multiprocessors(plan) * 8 : 0;
-        raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V),
-                    1)), 1)), 1);
+        tiles_ = cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V);
+        raw_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (raw_parts > 1) {
           raw_parts2 = plan.workspace.take(raw_parts * T * V, plan.real);
         }
@@ -9942,16 +9924,15 @@ struct CallSum {
         factor_packed2 = plan.workspace.take(T * V,
                                              plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1) ? (x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : CODEGEN_FLOAT32) : plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_raw),
-                        shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V) * raw_parts, 256, x, weight, label, d_loss, peak, total_raw,
-                        factor_packed, factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_D,
-                        BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D), params.ignore_index, label.stride[0], raw_parts,
-                        floor_quotient(4611686018427387904, raw_parts) + 1, peak.stride[0], total_raw.stride[0],
-                        cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, weight.stride[0],
+                        shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * raw_parts, 256,
+                        x, weight, label, d_loss, peak, total_raw, factor_packed, factor_packed2, raw_parts2,
+                        params.cap > 0.0, !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(D, BLOCK_D),
+                        params.ignore_index, label.stride[0], raw_parts, inverse_of(raw_parts), peak.stride[0],
+                        total_raw.stride[0], cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
                         weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                         1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd(8, V);
+          VECTOR_ = gcd({8, V});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9961,30 +9942,29 @@ struct CallSum {
                        cdiv(T, BLOCK_T) * cdiv(V, BLOCK_V), 256, label, d_loss, peak, total_raw, factor_packed,
                        factor_packed2, raw_parts2, params.cap > 0.0, !(params.cap > 0.0), BLOCK_PART, BLOCK_T, BLOCK_V,
                        T, V, params.ignore_index, label.stride[0], raw_parts, peak.stride[0], total_raw.stride[0],
-                       cdiv(V, BLOCK_V), floor_quotient(4611686018427387904, cdiv(V, BLOCK_V)) + 1, params.cap,
-                       params.label_smoothing, 1.0 - params.label_smoothing, params.z_loss);
+                       cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), params.cap, params.label_smoothing,
+                       1.0 - params.label_smoothing, params.z_loss);
         }
       }
       is_product2 = plan.real == CODEGEN_FLOAT32 && (D >= 16 || D > 1);
       if (d_x.present) {
         if (is_product2) {
-          VECTOR_ = gcd(gcd(gcd(8, V), D), vector_of(weight, 1));
+          VECTOR_ = gcd({8, V, D, vector_of(weight, 1)});
           programs = cdiv(T, 128) * cdiv(D, 64) < multiprocessors(plan) && V > 1024 ? multiprocessors(plan) * 4 : 0;
-          d_x_sum_parts = most(least((V + 31) / 32, most(floor_quotient(programs, most((T + 127) / 128 * ((D + 63) /
-                          64), 1)), 1)), 1);
+          tiles_ = (T + 127) / 128 * ((D + 63) / 64);
+          d_x_sum_parts = most(least((V + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_x_sum_product),
                          shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
-                         VECTOR_, INDEX, (T + 127) / 128 * ((D + 63) / 64) * d_x_sum_parts, 128, weight, label, peak,
-                         d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T,
-                         V, (V + 31) / 32, (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
-                         d_x.stride[0], d_x.stride[1], params.ignore_index, label.stride[0], d_x_sum_parts,
-                         floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
+                         VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, label, peak, d_x, factor_packed,
+                         d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T, V, (V + 31) / 32,
+                         (D + 63) / 64, inverse_of((D + 63) / 64), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                         label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                          weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9994,11 +9974,11 @@ struct CallSum {
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, label, peak, d_x, d_x_sum_parts2, params.cap > 0.0,
                          d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                         params.ignore_index, label.stride[0], d_x_sum_parts, peak.stride[0]);
+                         inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                         label.stride[0], d_x_sum_parts, peak.stride[0]);
           }
         } else {
-          VECTOR_ = gcd(8, V);
+          VECTOR_ = gcd({8, V});
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
           D_block = fit(cdiv(D, 8), count, 16);
           BLOCK_V = fit(V, floor_quotient(256, fit(T, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -10006,22 +9986,20 @@ struct CallSum {
           BLOCK_D = D_block * 8;
           programs = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(V, BLOCK_V) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          d_x_sum_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(cdiv(T, BLOCK_T) * cdiv(D,
-                          BLOCK_D), 1)), 1)), 1);
+          tiles_ = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D);
+          d_x_sum_parts = most(least(cdiv(V, BLOCK_V), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_x_sum2),
-                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_parts, 256, weight, label, peak, d_x,
-                          factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), BLOCK_D,
-                          BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
-                          floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                          params.ignore_index, label.stride[0], d_x_sum_parts,
-                          floor_quotient(4611686018427387904, d_x_sum_parts) + 1, peak.stride[0], weight.stride[0],
+                          shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * d_x_sum_parts,
+                          256, weight, label, peak, d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present,
+                          !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
+                          inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                          label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                           weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_x, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -10031,13 +10009,13 @@ struct CallSum {
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_finish), VECTOR_,
                          cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, label, peak, d_x, d_x_sum_parts2, params.cap > 0.0,
                          d_x.present, !(params.cap > 0.0), BLOCK_D, BLOCK_PART, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                         params.ignore_index, label.stride[0], d_x_sum_parts, peak.stride[0]);
+                         inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], params.ignore_index,
+                         label.stride[0], d_x_sum_parts, peak.stride[0]);
           }
         }
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+        VECTOR_ = gcd({8, D, vector_of(x, 1)});
         D_block = fit(cdiv(D, 8), 256, 16);
         BLOCK_T = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
@@ -10046,26 +10024,24 @@ struct CallSum {
         launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_factor_packed3),
                         shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, label, peak, factor_packed3, params.cap > 0.0,
-                        !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, params.ignore_index, label.stride[0],
-                        peak.stride[0], x.stride[0], x.stride[1]);
+                        !(params.cap > 0.0), BLOCK_D, BLOCK_T, D, T, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                        params.ignore_index, label.stride[0], peak.stride[0], x.stride[0], x.stride[1]);
         if (is_product2) {
-          VECTOR_ = gcd(gcd(8, V), D);
+          VECTOR_ = gcd({8, V, D});
           programs = cdiv(V, 128) * cdiv(D, 64) < multiprocessors(plan) && T > 1024 ? multiprocessors(plan) * 4 : 0;
-          d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most((V + 127) / 128 * ((D + 63)
-                               / 64), 1)), 1)), 1);
+          tiles_ = (V + 127) / 128 * ((D + 63) / 64);
+          d_weight_sum_parts = most(least((T + 31) / 32, most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
           launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_weight_sum_product),
                          shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2, factor_packed3}),
-                         VECTOR_, INDEX, (V + 127) / 128 * ((D + 63) / 64) * d_weight_sum_parts, 128, d_weight,
-                         factor_packed2, factor_packed3, d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V,
-                         (D + 63) / 64, floor_quotient(4611686018427387904, (D + 63) / 64) + 1, d_weight.stride[0],
-                         d_weight.stride[1], d_weight_sum_parts,
-                         floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+                         VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_weight, factor_packed2, factor_packed3,
+                         d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V, (D + 63) / 64,
+                         inverse_of((D + 63) / 64), d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
+                         inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -10074,12 +10050,11 @@ struct CallSum {
             BLOCK_V = floor_quotient(256, BLOCK_PART * BLOCK_D);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_finish), VECTOR_,
                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_weight, d_weight_sum_parts2, d_weight.present,
-                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                         d_weight.stride[1], d_weight_sum_parts);
+                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                         d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts);
           }
         } else {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
           D_block = fit(cdiv(D, 8), count, 16);
           BLOCK_T = fit(T, floor_quotient(256, fit(V, floor_quotient(count, D_block), 16) * D_block), 16);
@@ -10087,20 +10062,19 @@ struct CallSum {
           BLOCK_D = D_block * 8;
           programs = cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) < multiprocessors(plan) * 4 && cdiv(T, BLOCK_T) > 4 ?
                      multiprocessors(plan) * 8 : 0;
-          d_weight_sum_parts = most(least(cdiv(T, BLOCK_T), most(floor_quotient(programs, most(cdiv(V, BLOCK_V) *
-                               cdiv(D, BLOCK_D), 1)), 1)), 1);
+          tiles_ = cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D);
+          d_weight_sum_parts = most(least(cdiv(T, BLOCK_T), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
           launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_weight_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
-                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, d_weight, factor_packed2,
-                          factor_packed3, d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V,
-                          cdiv(T, BLOCK_T), cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                          d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
-                          floor_quotient(4611686018427387904, d_weight_sum_parts) + 1);
+                          tiles_ * d_weight_sum_parts, 256, d_weight, factor_packed2, factor_packed3,
+                          d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(T, BLOCK_T),
+                          cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_weight.stride[0], d_weight.stride[1],
+                          d_weight_sum_parts, inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 1));
+            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -10109,9 +10083,8 @@ struct CallSum {
             BLOCK_V = floor_quotient(256, BLOCK_PART * BLOCK_D);
             launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_finish), VECTOR_,
                          cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_weight, d_weight_sum_parts2, d_weight.present,
-                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D),
-                         floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_weight.stride[0],
-                         d_weight.stride[1], d_weight_sum_parts);
+                         BLOCK_D, BLOCK_PART, BLOCK_V, D, V, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                         d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts);
           }
         }
       }

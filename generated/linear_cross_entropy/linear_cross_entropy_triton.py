@@ -260,18 +260,18 @@ def linear_cross_entropy_mean_forward_picked_sum(
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
         label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=d_inside & t_inside, other=0).to(real)
-        t_test5 = (label >= 0) & (label < tl.cast(V, tl.int64))
-        weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=d_inside & t_inside & t_test5, other=0).to(real)
+        t_test = (label >= 0) & (label < tl.cast(V, tl.int64))
+        weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=d_inside & t_inside & t_test, other=0).to(real)
         total_scale = tl.where(test, tl.where(peak == float("-inf"), tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum = total_raw * total_scale
         total2 = tl.where(tl.abs(peak) == float("inf"), peak, peak + libdevice.log(total_sum))
         picked_sum = tl.sum(tl.where(d_inside, x * weight, 0.0), 1, keep_dims=True)
         aim_sum = tl.load(aim_sum_ptr + t, mask=t_inside, other=0)
-        picked = tl.where(t_test5, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
+        picked = tl.where(t_test, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
         aim = one_minus_label_smoothing * picked + label_smoothing * divide(aim_sum, V_float)
-        mask3 = t_inside & (label != ignore_index)
-        summed_so_far += tl.where(mask3, total2 - aim + z_loss * (total2 * total2), 0.0)
-        loss_sum_so_far += tl.where(mask3, 1, 0)
+        mask = t_inside & (label != ignore_index)
+        summed_so_far += tl.where(mask, total2 - aim + z_loss * (total2 * total2), 0.0)
+        loss_sum_so_far += tl.where(mask, 1, 0)
     summed = tl.sum(summed_so_far)
     loss_sum = tl.sum(loss_sum_so_far)
     tl.store(summed_parts_ptr + program, summed)
@@ -321,21 +321,21 @@ def linear_cross_entropy_mean_forward_picked_sum_looped(
         total_scale = tl.where(test, tl.where(peak == float("-inf"), tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum = total_raw * total_scale
         total2 = tl.where(tl.abs(peak) == float("inf"), peak, peak + libdevice.log(total_sum))
-        t_test5 = (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test = (label >= 0) & (label < tl.cast(V, tl.int64))
         picked_sum_so_far = tl.zeros([BLOCK_T, BLOCK_D], real)
         for d_start in range(0, D, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)[None, :]
             d_inside = (d < D) | (D % BLOCK_D == 0)
             x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
-            weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test5, other=0).to(real)
+            weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test, other=0).to(real)
             picked_sum_so_far = tl.where(d_inside, picked_sum_so_far + x * weight, picked_sum_so_far)
         picked_sum = tl.sum(picked_sum_so_far, 1, keep_dims=True)
         aim_sum = tl.load(aim_sum_ptr + t, mask=t_inside, other=0)
-        picked = tl.where(t_test5, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
+        picked = tl.where(t_test, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
         aim = one_minus_label_smoothing * picked + label_smoothing * divide(aim_sum, V_float)
-        mask3 = t_inside & (label != ignore_index)
-        summed_so_far += tl.where(mask3, total2 - aim + z_loss * (total2 * total2), 0.0)
-        loss_sum_so_far += tl.where(mask3, 1, 0)
+        mask = t_inside & (label != ignore_index)
+        summed_so_far += tl.where(mask, total2 - aim + z_loss * (total2 * total2), 0.0)
+        loss_sum_so_far += tl.where(mask, 1, 0)
     summed = tl.sum(summed_so_far)
     loss_sum = tl.sum(loss_sum_so_far)
     tl.store(summed_parts_ptr + program, summed)
@@ -573,14 +573,14 @@ def linear_cross_entropy_mean_forward_peak_wide(
         total_raw = total_raw * shrink_edge + total_raw_tile_edge
         aim_sum_tile_edge2 = tl.sum(tl.where(within_edge[None, :], chosen_edge, 0.0), 1)
         aim_sum2 += aim_sum_tile_edge2
-    mask2 = (parts > 1) & t_inside
-    tl.store(peak_parts_ptr + (part * T + t), aim_sum, mask=mask2)
-    tl.store(total_raw_parts_ptr + (part * T + t), total_raw, mask=mask2)
-    tl.store(aim_sum_parts_ptr + (part * T + t), aim_sum2, mask=mask2)
-    mask3 = (parts == 1) & t_inside
-    tl.store(peak_ptr + t * peak_stride_0, aim_sum, mask=mask3)
-    tl.store(total_raw_ptr + t * total_raw_stride_0, total_raw, mask=mask3)
-    tl.store(aim_sum_ptr + t, aim_sum2, mask=mask3)
+    mask = (parts > 1) & t_inside
+    tl.store(peak_parts_ptr + (part * T + t), aim_sum, mask=mask)
+    tl.store(total_raw_parts_ptr + (part * T + t), total_raw, mask=mask)
+    tl.store(aim_sum_parts_ptr + (part * T + t), aim_sum2, mask=mask)
+    mask2 = (parts == 1) & t_inside
+    tl.store(peak_ptr + t * peak_stride_0, aim_sum, mask=mask2)
+    tl.store(total_raw_ptr + t * total_raw_stride_0, total_raw, mask=mask2)
+    tl.store(aim_sum_ptr + t, aim_sum2, mask=mask2)
 
 
 @triton.jit
@@ -619,7 +619,7 @@ def linear_cross_entropy_mean_backward_d_raw_row2(
     quotient = divide(d_summed * label_smoothing, V.to(real))
     d_raw_row2 = -(quotient * cap)
     d_aim_sum = -quotient
-    product3 = d_summed * z_loss
+    product = d_summed * z_loss
     test = V > 0
     if t_start + BLOCK_T <= T_tail:
         t = t_start + tl.arange(0, BLOCK_T)
@@ -628,14 +628,14 @@ def linear_cross_entropy_mean_backward_d_raw_row2(
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0)
         t_test = label != ignore_index
         d_raw_row = tl.where(t_test & not_cap_0, d_aim_sum, 0.0)
-        t_test4 = peak == float("-inf")
-        total_scale = tl.where(test, tl.where(t_test4, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+        t_test2 = peak == float("-inf")
+        total_scale = tl.where(test, tl.where(t_test2, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum = total_raw * total_scale
         total2 = tl.where(tl.abs(peak) == float("inf"), peak, peak + libdevice.log(total_sum))
-        d_total = tl.where(t_test, product3 * (2.0 * total2), 0.0) + tl.where(t_test, d_summed, 0.0)
+        d_total = tl.where(t_test, product * (2.0 * total2), 0.0) + tl.where(t_test, d_summed, 0.0)
         d_total_sum = d_total / total_sum
         d_total_raw = d_total_sum * total_scale
-        shift = tl.where(t_test4, 0.0, peak)
+        shift = tl.where(t_test2, 0.0, peak)
         tl.store(d_raw_row2_ptr + t, d_raw_row2)
         tl.store(d_raw_row_ptr + t, d_raw_row)
         tl.store(d_total_raw_ptr + t, d_total_raw)
@@ -649,14 +649,14 @@ def linear_cross_entropy_mean_backward_d_raw_row2(
         total_raw_tail = tl.load(total_raw_ptr + t_tail * total_raw_stride_0, mask=t_inside_tail, other=0)
         t_test_tail = label_tail != ignore_index
         d_raw_row_tail = tl.where(t_test_tail & not_cap_0, d_aim_sum, 0.0)
-        t_test_tail4 = peak_tail == float("-inf")
-        total_scale_tail = tl.where(test, tl.where(t_test_tail4, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+        t_test_tail2 = peak_tail == float("-inf")
+        total_scale_tail = tl.where(test, tl.where(t_test_tail2, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum_tail = total_raw_tail * total_scale_tail
         total_tail2 = tl.where(tl.abs(peak_tail) == float("inf"), peak_tail, peak_tail + libdevice.log(total_sum_tail))
-        d_total_tail = tl.where(t_test_tail, product3 * (2.0 * total_tail2), 0.0) + tl.where(t_test_tail, d_summed, 0.0)
+        d_total_tail = tl.where(t_test_tail, product * (2.0 * total_tail2), 0.0) + tl.where(t_test_tail, d_summed, 0.0)
         d_total_sum_tail = d_total_tail / total_sum_tail
         d_total_raw_tail = d_total_sum_tail * total_scale_tail
-        shift_tail = tl.where(t_test_tail4, 0.0, peak_tail)
+        shift_tail = tl.where(t_test_tail2, 0.0, peak_tail)
         tl.store(d_raw_row2_ptr + t_tail, d_raw_row2, mask=t_inside_tail)
         tl.store(d_raw_row_ptr + t_tail, d_raw_row_tail, mask=t_inside_tail)
         tl.store(d_total_raw_ptr + t_tail, d_total_raw_tail, mask=t_inside_tail)
@@ -682,19 +682,19 @@ def linear_cross_entropy_mean_backward_d_x_sum(
     # d_aim[t: T] = -d_summed
     # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-    # part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
     # d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-    #     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-    #     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
-    #     * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t]
-    #     else 0.0) + ((d_logit[t, v] if part4[t] else 0.0) + (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) *
-    #     tanh(raw[t, v] / cap)) / cap if part5[t] else 0.0) if part4[t] or part5[t] else 0...
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or part[t] or part2[t] or part4[t] or part5[t] else 0.0
+    #     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+    #     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+    #     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+    #     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+    #     if passes4[t] or passes5[t] else 0.0)) * weight[v, d] for v in V)
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] or passes2[t] or passes3[t] or passes4[t] or passes5[t] else 0.0
     T, V, parts, D = [tl.cast(each, INDEX) for each in (T, V, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
@@ -727,18 +727,18 @@ def linear_cross_entropy_mean_backward_d_x_sum(
     d_summed = divide(d_loss, loss_sum.to(real))
     d_picked = -(d_summed * one_minus_label_smoothing)
     t_test = label != ignore_index
-    t_test3 = t_test & cap_0
-    t_test4 = (t_test & not_cap_0) | t_test3
+    t_test2 = t_test & cap_0
+    t_test3 = (t_test & not_cap_0) | t_test2
     product = one_over_cap * d_raw_row2
-    t_test6 = t_test & (tl.abs(total_max) != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test8 = t_test6 & cap_0
-    t_test9 = t_test7 | t_test8
-    product7 = cap_times_1_over_cap * d_total_raw
-    t_test13 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test14 = t_test13 & not_cap_0
-    t_test15 = t_test13 & cap_0
-    t_test16 = t_test14 | t_test15
+    t_test4 = t_test & (tl.abs(total_max) != float("inf"))
+    t_test5 = t_test4 & not_cap_0
+    t_test6 = t_test4 & cap_0
+    t_test7 = t_test5 | t_test6
+    product2 = cap_times_1_over_cap * d_total_raw
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
+    t_test11 = t_test9 | t_test10
     for v_start in range(0 + part * BLOCK_V, v_whole_stop, parts * BLOCK_V):
         v = v_start + tl.arange(0, BLOCK_V)
         weight = tl.load(weight_ptr + (v[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=d_inside[None, :], other=0)
@@ -746,12 +746,12 @@ def linear_cross_entropy_mean_backward_d_x_sum(
         tanh_value = maybe_rough_tanh(one_over_cap * raw, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, raw) - shift[:, None], ROUGH)
-        total2 = tl.where(t_test7[:, None], d_total_raw[:, None] * exp_value, 0.0) + tl.where(t_test8[:, None], product7[:, None] * difference * exp_value, 0.0)
-        total3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test9[:, None], total2, 0.0)
+        total = tl.where(t_test5[:, None], d_total_raw[:, None] * exp_value, 0.0) + tl.where(t_test6[:, None], product2[:, None] * difference * exp_value, 0.0)
+        total2 = tl.where(t_test3[:, None], d_raw_row[:, None] + tl.where(t_test2[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test7[:, None], total, 0.0)
         test = label[:, None] == tl.cast(v[None, :], tl.int64)
         d_logit = tl.where(test, d_picked, 0.0)
-        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * difference * (d_logit * cap), 0.0)
-        d_x_sum = tl.dot(as_factor(total3 + tl.where(t_test16[:, None], total4, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
+        total3 = tl.where(t_test9[:, None] & test, d_picked, 0.0) + tl.where(t_test10[:, None], one_over_cap * difference * (d_logit * cap), 0.0)
+        d_x_sum = tl.dot(as_factor(total2 + tl.where(t_test11[:, None], total3, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     for v_start_edge in range(v_whole_stop + part * BLOCK_V, V, parts * BLOCK_V):
         v_edge = v_start_edge + tl.arange(0, BLOCK_V)
         weight_edge = tl.load(weight_ptr + (v_edge[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=d_inside[None, :] & ((v_edge[:, None] < V) | (BLOCK_V == 1)), other=0)
@@ -759,19 +759,19 @@ def linear_cross_entropy_mean_backward_d_x_sum(
         tanh_value_edge = maybe_rough_tanh(one_over_cap * raw_edge, ROUGH)
         difference_edge = 1.0 - tanh_value_edge * tanh_value_edge
         exp_value_edge = maybe_rough_exp(tl.where(cap_0, cap * tanh_value_edge, raw_edge) - shift[:, None], ROUGH)
-        total_edge2 = tl.where(t_test7[:, None], d_total_raw[:, None] * exp_value_edge, 0.0) + tl.where(t_test8[:, None], product7[:, None] * difference_edge * exp_value_edge, 0.0)
-        total_edge3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test9[:, None], total_edge2, 0.0)
+        total_edge = tl.where(t_test5[:, None], d_total_raw[:, None] * exp_value_edge, 0.0) + tl.where(t_test6[:, None], product2[:, None] * difference_edge * exp_value_edge, 0.0)
+        total_edge2 = tl.where(t_test3[:, None], d_raw_row[:, None] + tl.where(t_test2[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test7[:, None], total_edge, 0.0)
         test_edge = label[:, None] == tl.cast(v_edge[None, :], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
-        d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge3 + tl.where(t_test16[:, None], total_edge4, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
+        total_edge3 = tl.where(t_test9[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test10[:, None], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
+        d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge2 + tl.where(t_test11[:, None], total_edge3, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (D * T) + t[:, None] * D + d[None, :]), d_x_sum, mask=mask)
     else:
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
-        t_test18 = t_test & (tl.abs(peak) != float("inf"))
-        chosen10 = tl.where((((t_test4[:, None] | (t_test18[:, None] & not_cap_0)) | (t_test18[:, None] & cap_0)) | t_test14[:, None]) | t_test15[:, None], d_x_sum, 0.0)
-        tl.store(d_x_ptr + (t[:, None] * d_x_stride_0 + d[None, :] * d_x_stride_1), chosen10, mask=d_x_present & d_inside[None, :] & t_inside[:, None])
+        t_test12 = t_test & (tl.abs(peak) != float("inf"))
+        d_x = tl.where((((t_test3[:, None] | (t_test12[:, None] & not_cap_0)) | (t_test12[:, None] & cap_0)) | t_test9[:, None]) | t_test10[:, None], d_x_sum, 0.0)
+        tl.store(d_x_ptr + (t[:, None] * d_x_stride_0 + d[None, :] * d_x_stride_1), d_x, mask=d_x_present & d_inside[None, :] & t_inside[:, None])
 
 
 @triton.jit
@@ -796,16 +796,16 @@ def linear_cross_entropy_mean_backward_d_x_sum_finish(
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     d_inside = (d < D) | (D % BLOCK_D == 0)
     t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
+    t_test2 = t_test & (tl.abs(peak) != float("inf"))
+    t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
     d_x_sum_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
         d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (D * T) + t * D + d), mask=t_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_x_sum_so_far += d_x_sum_parts
     d_x_sum = tl.sum(d_x_sum_so_far, 0, keep_dims=True)
-    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), d_x_sum, 0.0), mask=d_x_present & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum, 0.0), mask=d_x_present & t_inside & d_inside)
 
 
 @triton.jit
@@ -833,25 +833,25 @@ def linear_cross_entropy_mean_backward_passing_start(
             label = tl.load(label_ptr + t * label_stride_0).to(tl.int64)
             total_max = tl.load(total_max_ptr + t)
             t_test = label != ignore_index
-            t_test6 = t_test & (tl.abs(total_max) != float("inf"))
-            t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-            t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-            t_test18 = t_test16 | (t_test14 & cap_0)
-            min_so_far = tl.minimum(min_so_far, tl.where(t_test18, t, T))
-            max_so_far = tl.maximum(max_so_far, tl.where(t_test18, t + 1, 0))
-            sum_so_far += tl.where(t_test18, tl.full((), 1.0, real), tl.full((), 0.0, real))
+            t_test2 = t_test & (tl.abs(total_max) != float("inf"))
+            t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+            t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+            t_test5 = t_test4 | (t_test3 & cap_0)
+            min_so_far = tl.minimum(min_so_far, tl.where(t_test5, t, T))
+            max_so_far = tl.maximum(max_so_far, tl.where(t_test5, t + 1, 0))
+            sum_so_far += tl.where(t_test5, tl.full((), 1.0, real), tl.full((), 0.0, real))
         else:
             t_tail = t_start + tl.arange(0, BLOCK_T)
             t_inside_tail = (t_tail < T) | (BLOCK_T == 1)
             label_tail = tl.load(label_ptr + t_tail * label_stride_0, mask=t_inside_tail, other=0).to(tl.int64)
             total_max_tail = tl.load(total_max_ptr + t_tail, mask=t_inside_tail, other=0)
             t_test_tail = label_tail != ignore_index
-            t_test_tail6 = t_test_tail & (tl.abs(total_max_tail) != float("inf"))
-            t_test_tail14 = t_test_tail & (label_tail >= 0) & (label_tail < tl.cast(V, tl.int64))
-            t_test_tail16 = ((((t_test_tail & not_cap_0) | (t_test_tail & cap_0)) | (t_test_tail6 & not_cap_0)) | (t_test_tail6 & cap_0)) | (t_test_tail14 & not_cap_0)
-            t_test_tail18 = t_test_tail16 | (t_test_tail14 & cap_0)
-            min_so_far = tl.minimum(min_so_far, tl.where(t_inside_tail, tl.cast(tl.where(t_test_tail18, t_tail, T), tl.int64), 9223372036854775807))
-            mask_tail = t_inside_tail & t_test_tail18
+            t_test_tail2 = t_test_tail & (tl.abs(total_max_tail) != float("inf"))
+            t_test_tail3 = t_test_tail & (label_tail >= 0) & (label_tail < tl.cast(V, tl.int64))
+            t_test_tail4 = ((((t_test_tail & not_cap_0) | (t_test_tail & cap_0)) | (t_test_tail2 & not_cap_0)) | (t_test_tail2 & cap_0)) | (t_test_tail3 & not_cap_0)
+            t_test_tail5 = t_test_tail4 | (t_test_tail3 & cap_0)
+            min_so_far = tl.minimum(min_so_far, tl.where(t_inside_tail, tl.cast(tl.where(t_test_tail5, t_tail, T), tl.int64), 9223372036854775807))
+            mask_tail = t_inside_tail & t_test_tail5
             max_so_far = tl.maximum(max_so_far, tl.where(mask_tail, t_tail + 1, 0))
             sum_so_far += tl.where(mask_tail, tl.full((), 1.0, real), tl.full((), 0.0, real))
     min = tl.min(min_so_far)
@@ -913,18 +913,18 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
     # d_aim[t: T] = -d_summed
     # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
     # d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-    #     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
-    #     part2[t] else 0.0) + (part4[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-    #     part3[t] else 0.0) if part2[t] or part3[t] else 0.0) + ((d_logit[t, v] if part5[t] else 0.0) + (d_logit[t,
-    #     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part6[t] else 0.0) if part5[t]
-    #     or part6[t] else 0.0)) * x[t, d] for t in T if part[t] or part2[t] or part3[t] or part5[t] or...
+    #     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
+    #     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+    #     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+    #     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+    #     if passes4[t] or passes5[t] else 0.0)) * x[t, d] for t in T if passes[t] or passes2[t] or pas...
     # d_weight[v, d] = d_weight_sum[v, d]
     T, V, parts, D = [tl.cast(each, INDEX) for each in (T, V, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
@@ -953,8 +953,8 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
     weight = tl.load(weight_ptr + (v[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=mask, other=0)
     t_bound = tl.cast(tl.minimum(tl.maximum(passing_start, 0), tl.cast(T, tl.int64)), INDEX)
     t_bound3 = tl.cast(tl.maximum(tl.minimum(tl.cast(T, tl.int64), passing_stop), 0), INDEX)
-    count5 = tl.minimum(tl.cast(T, tl.int64), tl.where((passing_count == passing_stop - passing_start) & (passing_count < 16777216), passing_stop, 0))
-    t_bound5 = tl.cast(tl.maximum(count5, 0), INDEX)
+    count = tl.minimum(tl.cast(T, tl.int64), tl.where((passing_count == passing_stop - passing_start) & (passing_count < 16777216), passing_stop, 0))
+    t_bound5 = tl.cast(tl.maximum(count, 0), INDEX)
     t_whole_start = (t_bound + BLOCK_T - 1) // BLOCK_T * BLOCK_T
     t_whole_stop = tl.maximum(t_bound5 // BLOCK_T * BLOCK_T, t_whole_start)
     d_summed = divide(d_loss, loss_sum.to(real))
@@ -966,27 +966,27 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         d_raw_row2 = tl.load(d_raw_row2_ptr + t)
         x = tl.load(x_ptr + (t[:, None] * x_stride_0 + d[None, :] * x_stride_1), mask=d_inside[None, :], other=0)
         t_test = label != ignore_index
-        t_test3 = t_test & cap_0
+        t_test2 = t_test & cap_0
         raw = tl.dot(as_factor(weight, FLOAT), tl.trans(as_factor(x, FLOAT)), input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
         total_max = tl.load(total_max_ptr + t)
         d_total_raw = tl.load(d_total_raw_ptr + t)
         shift = tl.load(shift_ptr + t)
-        t_test6 = t_test & (tl.abs(total_max) != float("inf"))
+        t_test3 = t_test & (tl.abs(total_max) != float("inf"))
+        t_test4 = t_test3 & not_cap_0
+        t_test5 = t_test3 & cap_0
+        t_test6 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
         t_test7 = t_test6 & not_cap_0
         t_test8 = t_test6 & cap_0
-        t_test13 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test14 = t_test13 & not_cap_0
-        t_test15 = t_test13 & cap_0
         tanh_value = maybe_rough_tanh(one_over_cap * raw, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
-        chosen2 = tl.where((t_test[None, :] & not_cap_0) | t_test3[None, :], d_raw_row[None, :] + tl.where(t_test3[None, :], one_over_cap * d_raw_row2[None, :] * difference, 0.0), 0.0)
+        chosen = tl.where((t_test[None, :] & not_cap_0) | t_test2[None, :], d_raw_row[None, :] + tl.where(t_test2[None, :], one_over_cap * d_raw_row2[None, :] * difference, 0.0), 0.0)
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, raw) - shift[None, :], ROUGH)
-        total2 = tl.where(t_test7[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test8[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
-        test4 = label[None, :] == tl.cast(v[:, None], tl.int64)
-        d_logit = tl.where(test4, d_picked, 0.0)
-        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], one_over_cap * difference * (d_logit * cap), 0.0)
-        total5 = chosen2 + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0) + tl.where(t_test14[None, :] | t_test15[None, :], total4, 0.0)
-        d_weight = tl.dot(as_factor(total5, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
+        total = tl.where(t_test4[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test5[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
+        test = label[None, :] == tl.cast(v[:, None], tl.int64)
+        d_logit = tl.where(test, d_picked, 0.0)
+        total2 = tl.where(t_test7[None, :] & test, d_picked, 0.0) + tl.where(t_test8[None, :], one_over_cap * difference * (d_logit * cap), 0.0)
+        total3 = chosen + tl.where(t_test4[None, :] | t_test5[None, :], total, 0.0) + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0)
+        d_weight = tl.dot(as_factor(total3, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     t_gap_edge = t_whole_stop - t_whole_start
     for t_start_edge in range(tl.where(t_bound < t_bound3, t_bound, T) // BLOCK_T * BLOCK_T + part * BLOCK_T, tl.where(t_bound < t_bound3, t_bound3, 0) - t_gap_edge, parts * BLOCK_T):
         t_edge = tl.where(t_start_edge < t_whole_start, t_start_edge, t_start_edge + t_gap_edge) + tl.arange(0, BLOCK_T)
@@ -994,16 +994,16 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         label_edge = tl.load(label_ptr + t_edge * label_stride_0, mask=t_inside_edge, other=0).to(tl.int64)
         total_max_edge = tl.load(total_max_ptr + t_edge, mask=t_inside_edge, other=0)
         t_test_edge = label_edge != ignore_index
-        t_test_edge3 = t_test_edge & cap_0
-        t_test_edge4 = (t_test_edge & not_cap_0) | t_test_edge3
-        t_test_edge6 = t_test_edge & (tl.abs(total_max_edge) != float("inf"))
-        t_test_edge7 = t_test_edge6 & not_cap_0
-        t_test_edge9 = t_test_edge6 & cap_0
-        t_test_edge14 = t_test_edge & (label_edge >= 0) & (label_edge < tl.cast(V, tl.int64))
-        t_test_edge15 = t_test_edge14 & not_cap_0
-        t_test_edge17 = t_test_edge14 & cap_0
-        t_test_edge18 = (((t_test_edge4 | t_test_edge7) | t_test_edge9) | t_test_edge15) | t_test_edge17
-        mask_edge = t_inside_edge & t_test_edge18
+        t_test_edge2 = t_test_edge & cap_0
+        t_test_edge3 = (t_test_edge & not_cap_0) | t_test_edge2
+        t_test_edge4 = t_test_edge & (tl.abs(total_max_edge) != float("inf"))
+        t_test_edge5 = t_test_edge4 & not_cap_0
+        t_test_edge6 = t_test_edge4 & cap_0
+        t_test_edge7 = t_test_edge & (label_edge >= 0) & (label_edge < tl.cast(V, tl.int64))
+        t_test_edge8 = t_test_edge7 & not_cap_0
+        t_test_edge9 = t_test_edge7 & cap_0
+        t_test_edge10 = (((t_test_edge3 | t_test_edge5) | t_test_edge6) | t_test_edge8) | t_test_edge9
+        mask_edge = t_inside_edge & t_test_edge10
         d_raw_row_edge = tl.load(d_raw_row_ptr + t_edge, mask=mask_edge, other=0)
         d_raw_row2_edge = tl.load(d_raw_row2_ptr + t_edge, mask=mask_edge, other=0)
         x_edge = tl.load(x_ptr + (t_edge[:, None] * x_stride_0 + d[None, :] * x_stride_1), mask=d_inside[None, :] & mask_edge[:, None], other=0)
@@ -1013,12 +1013,12 @@ def linear_cross_entropy_mean_backward_d_weight_sum(
         tanh_value_edge = maybe_rough_tanh(one_over_cap * raw_edge, ROUGH)
         difference_edge = 1.0 - tanh_value_edge * tanh_value_edge
         exp_value_edge = maybe_rough_exp(tl.where(cap_0, cap * tanh_value_edge, raw_edge) - shift_edge[None, :], ROUGH)
-        total_edge2 = tl.where(t_test_edge7[None, :], d_total_raw_edge[None, :] * exp_value_edge, 0.0) + tl.where(t_test_edge9[None, :], cap_times_1_over_cap * d_total_raw_edge[None, :] * difference_edge * exp_value_edge, 0.0)
-        total_edge3 = tl.where(t_test_edge4[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge3[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge7[None, :] | t_test_edge9[None, :], total_edge2, 0.0)
+        total_edge = tl.where(t_test_edge5[None, :], d_total_raw_edge[None, :] * exp_value_edge, 0.0) + tl.where(t_test_edge6[None, :], cap_times_1_over_cap * d_total_raw_edge[None, :] * difference_edge * exp_value_edge, 0.0)
+        total_edge2 = tl.where(t_test_edge3[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge2[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge5[None, :] | t_test_edge6[None, :], total_edge, 0.0)
         test_edge = label_edge[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
-        passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge18[None, :], total_edge3 + tl.where(t_test_edge15[None, :] | t_test_edge17[None, :], total_edge4, 0.0), 0.0)
+        total_edge3 = tl.where(t_test_edge8[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge9[None, :], one_over_cap * difference_edge * (d_logit_edge * cap), 0.0)
+        passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge10[None, :], total_edge2 + tl.where(t_test_edge8[None, :] | t_test_edge9[None, :], total_edge3, 0.0), 0.0)
         d_weight = tl.dot(as_factor(passed_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_weight_sum_parts_ptr + (part * (D * V) + v[:, None] * D + d[None, :]), d_weight, mask=mask)
@@ -1068,8 +1068,8 @@ def linear_cross_entropy_mean_backward_weight_packed_wide(
 @triton.jit
 def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
     x_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, weight_packed_ptr,
-    descriptors_ptr, cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors,
-    ignore_index: tl.int64, label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64,
+    descriptors_ptr, cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64,
+    label_stride_0, multiprocessors, peak_stride_0, total_raw_stride_0, cap: tl.float64,
     cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64,
     one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr, cap_present: tl.constexpr,
     label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr, z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr,
@@ -1093,16 +1093,16 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
     # ...
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D, x_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, D, x_stride_0)]
+    multiprocessors, D, x_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, D, x_stride_0)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
     z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
@@ -1117,24 +1117,24 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
     one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
     chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(T, BLOCK_T)
-    count2 = tl.cdiv(chunk, BLOCK_V)
+    t_tile_count = tl.cdiv(T, BLOCK_T)
+    v_tile_count = tl.cdiv(chunk, BLOCK_V)
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
     d_summed = tl.div_rn(d_loss, loss_sum.to(tl.float32))
     quotient = tl.div_rn(d_summed * label_smoothing, V.to(tl.float32))
     d_aim_sum = -quotient
-    product3 = quotient * cap * one_over_cap
+    product = quotient * cap * one_over_cap
     x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
     weight_packed_tiles = tl.make_tensor_descriptor(weight_packed_ptr, [V, D], [D, 1], [BLOCK_V, BLOCK_D])
-    product7 = d_summed * z_loss
-    test2 = V > 0
+    product2 = d_summed * z_loss
+    test = V > 0
     d_picked = -(d_summed * one_minus_label_smoothing)
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, t_tile_count * v_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (v_tile_count * 8) * 8
+        in_band = tile % (v_tile_count * 8)
+        band_size = tl.minimum(t_tile_count - band_start, 8)
         t_start = (band_start + in_band % band_size) * BLOCK_T
         v_start = in_band // band_size * BLOCK_V
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
@@ -1148,36 +1148,36 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes(
         label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
-        v_index = v + chunk_start
+        v2 = v + chunk_start
         t_test = label != ignore_index
         t_test2 = t_test & not_cap_0
         t_test3 = t_test & cap_0
         t_test4 = t_test2 | t_test3
         abs_value = tl.abs(peak)
-        t_test6 = t_test & (abs_value != float("inf"))
-        t_test7 = t_test6 & not_cap_0
-        t_test9 = t_test6 & cap_0
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test15 = t_test14 & not_cap_0
-        t_test17 = t_test14 & cap_0
+        t_test5 = t_test & (abs_value != float("inf"))
+        t_test6 = t_test5 & not_cap_0
+        t_test7 = t_test5 & cap_0
+        t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test9 = t_test8 & not_cap_0
+        t_test10 = t_test8 & cap_0
         d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-        t_test21 = peak == float("-inf")
-        total_scale = tl.where(test2, tl.where(t_test21, float("nan"), 1.0), 0.0)
+        t_test11 = peak == float("-inf")
+        total_scale = tl.where(test, tl.where(t_test11, float("nan"), 1.0), 0.0)
         total_sum = total_raw * total_scale
         total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
-        d_total = tl.where(t_test, product7 * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
+        d_total = tl.where(t_test, product2 * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
         d_total_sum = tl.div_rn(d_total, total_sum)
         d_total_raw = d_total_sum * total_scale
-        shift = tl.where(t_test21, 0.0, peak)
-        test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+        shift = tl.where(t_test11, 0.0, peak)
+        test2 = (v2 < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
         tanh_value = maybe_rough_tanh(one_over_cap * sum_so_far, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, sum_so_far) - shift, ROUGH)
-        total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-        total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
-        test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
-        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
+        total = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+        total2 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product * difference), 0.0), 0.0) + tl.where(t_test6 | t_test7, total, 0.0)
+        test3 = label == tl.cast(v2, tl.int64)
+        total4 = tl.where(t_test9 & test3, d_picked, 0.0) + tl.where(t_test10, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test2, total2 + tl.where(t_test9 | t_test10, total4, 0.0), 0.0).to(weights_tiles.dtype))
 
 
 @triton.jit
@@ -1209,12 +1209,12 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
     # ...
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
@@ -1249,14 +1249,14 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
     v_right_inside = (v_right < chunk) | (BLOCK_V == 1)
     v_inside = (v < chunk) | (BLOCK_V == 1)
     weights_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
-    v_right_index = v_right + chunk_start
-    v_right_test = v_right_index < V
+    v2 = v_right + chunk_start
+    v_right_test = v2 < V
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d_start = tile * BLOCK_D
         d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
-        weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (v2 * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
         weights_so_far = finished(tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
@@ -1273,32 +1273,32 @@ def linear_cross_entropy_mean_backward_weights_product_wide(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, float("nan"), 1.0), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, float("nan"), 1.0), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_summed * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
     d_total_sum = tl.div_rn(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
-    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    shift = tl.where(t_test11, 0.0, peak)
+    test = (v_index < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
     tanh_value = maybe_rough_tanh(one_over_cap * weights_so_far, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test2 = label == tl.cast(v_index, tl.int64)
+    total4 = tl.where(t_test9 & test2, d_picked, 0.0) + tl.where(t_test10, one_over_cap * difference * (tl.where(test2, d_picked, 0.0) * cap), 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
-    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total5, 0.0), mask=(parts == 1) & t_inside & v_inside)
 
 
 @triton.jit
@@ -1346,14 +1346,14 @@ def linear_cross_entropy_mean_backward_weights_product_wide_finish(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    test = (v_index < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
     weights_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_V], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
@@ -1362,30 +1362,30 @@ def linear_cross_entropy_mean_backward_weights_product_wide_finish(
     weights = tl.sum(weights_so_far, 0, keep_dims=True)
     total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
     d_picked = -(d_summed * one_minus_label_smoothing)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_summed * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
     d_total_sum = divide(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
+    shift = tl.where(t_test11, 0.0, peak)
     tanh_value = maybe_rough_tanh(one_over_cap * weights, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
-    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=t_inside & v_inside)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test2 = label == tl.cast(v_index, tl.int64)
+    total4 = tl.where(t_test9 & test2, d_picked, 0.0) + tl.where(t_test10, one_over_cap * difference * (tl.where(test2, d_picked, 0.0) * cap), 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total5, 0.0), mask=t_inside & v_inside)
 
 
 @triton.jit
 def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
     x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, loss_sum_ptr, weights_ptr, descriptors_ptr,
-    cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
-    label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
+    cap_ptr, label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0,
+    multiprocessors, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
     label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
     cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
     z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
@@ -1409,17 +1409,17 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
     # ...
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
-    weight_stride_0, x_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0)]
+    multiprocessors, D, weight_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, D, weight_stride_0)]
+    x_stride_0 = tl.cast(x_stride_0, INDEX)
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
     z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
@@ -1434,24 +1434,24 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
     one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
     chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(T, BLOCK_T)
-    count2 = tl.cdiv(chunk, BLOCK_V)
+    t_tile_count = tl.cdiv(T, BLOCK_T)
+    v_tile_count = tl.cdiv(chunk, BLOCK_V)
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
     d_summed = tl.div_rn(d_loss, loss_sum.to(tl.float32))
     quotient = tl.div_rn(d_summed * label_smoothing, V.to(tl.float32))
     d_aim_sum = -quotient
-    product3 = quotient * cap * one_over_cap
+    product = quotient * cap * one_over_cap
     x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
-    product7 = d_summed * z_loss
-    test2 = V > 0
+    product2 = d_summed * z_loss
+    test = V > 0
     d_picked = -(d_summed * one_minus_label_smoothing)
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, t_tile_count * v_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (v_tile_count * 8) * 8
+        in_band = tile % (v_tile_count * 8)
+        band_size = tl.minimum(t_tile_count - band_start, 8)
         t_start = (band_start + in_band % band_size) * BLOCK_T
         v_start = in_band // band_size * BLOCK_V
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
@@ -1465,36 +1465,36 @@ def linear_cross_entropy_mean_backward_weights_product_wide_boxes2(
         label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
-        v_index = v + chunk_start
+        v2 = v + chunk_start
         t_test = label != ignore_index
         t_test2 = t_test & not_cap_0
         t_test3 = t_test & cap_0
         t_test4 = t_test2 | t_test3
         abs_value = tl.abs(peak)
-        t_test6 = t_test & (abs_value != float("inf"))
-        t_test7 = t_test6 & not_cap_0
-        t_test9 = t_test6 & cap_0
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test15 = t_test14 & not_cap_0
-        t_test17 = t_test14 & cap_0
+        t_test5 = t_test & (abs_value != float("inf"))
+        t_test6 = t_test5 & not_cap_0
+        t_test7 = t_test5 & cap_0
+        t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test9 = t_test8 & not_cap_0
+        t_test10 = t_test8 & cap_0
         d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-        t_test21 = peak == float("-inf")
-        total_scale = tl.where(test2, tl.where(t_test21, float("nan"), 1.0), 0.0)
+        t_test11 = peak == float("-inf")
+        total_scale = tl.where(test, tl.where(t_test11, float("nan"), 1.0), 0.0)
         total_sum = total_raw * total_scale
         total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
-        d_total = tl.where(t_test, product7 * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
+        d_total = tl.where(t_test, product2 * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
         d_total_sum = tl.div_rn(d_total, total_sum)
         d_total_raw = d_total_sum * total_scale
-        shift = tl.where(t_test21, 0.0, peak)
-        test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+        shift = tl.where(t_test11, 0.0, peak)
+        test2 = (v2 < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
         tanh_value = maybe_rough_tanh(one_over_cap * sum_so_far, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, sum_so_far) - shift, ROUGH)
-        total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-        total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
-        test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
-        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
+        total = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+        total2 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product * difference), 0.0), 0.0) + tl.where(t_test6 | t_test7, total, 0.0)
+        test3 = label == tl.cast(v2, tl.int64)
+        total4 = tl.where(t_test9 & test3, d_picked, 0.0) + tl.where(t_test10, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
+        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test2, total2 + tl.where(t_test9 | t_test10, total4, 0.0), 0.0).to(weights_tiles.dtype))
 
 
 @triton.jit
@@ -1526,12 +1526,12 @@ def linear_cross_entropy_mean_backward_weights_product_wide2(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
     # ...
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
@@ -1566,14 +1566,14 @@ def linear_cross_entropy_mean_backward_weights_product_wide2(
     v_right_inside = (v_right < chunk) | (BLOCK_V == 1)
     v_inside = (v < chunk) | (BLOCK_V == 1)
     weights_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
-    v_right_index = v_right + chunk_start
-    v_right_test = v_right_index < V
+    v2 = v_right + chunk_start
+    v_right_test = v2 < V
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d_start = tile * BLOCK_D
         d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
-        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weight = tl.load(weight_ptr + (v2 * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
         weights_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     loss_sum = tl.load(loss_sum_ptr)
@@ -1590,32 +1590,32 @@ def linear_cross_entropy_mean_backward_weights_product_wide2(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, float("nan"), 1.0), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, float("nan"), 1.0), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_summed * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
     d_total_sum = tl.div_rn(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
-    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    shift = tl.where(t_test11, 0.0, peak)
+    test = (v_index < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
     tanh_value = maybe_rough_tanh(one_over_cap * weights_so_far, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test2 = label == tl.cast(v_index, tl.int64)
+    total4 = tl.where(t_test9 & test2, d_picked, 0.0) + tl.where(t_test10, one_over_cap * difference * (tl.where(test2, d_picked, 0.0) * cap), 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
-    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total5, 0.0), mask=(parts == 1) & t_inside & v_inside)
 
 
 @triton.jit
@@ -1647,12 +1647,12 @@ def linear_cross_entropy_mean_backward_weights_wide(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
     # ...
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
@@ -1678,13 +1678,13 @@ def linear_cross_entropy_mean_backward_weights_wide(
     t_inside = (t < T) | (BLOCK_T == 1)
     v_inside = (v < chunk) | (BLOCK_V == 1)
     weights_so_far = tl.zeros([BLOCK_D, BLOCK_T, BLOCK_V], real)
-    v_index = v + chunk_start
-    v_test = v_index < V
+    v2 = v + chunk_start
+    v_test = v2 < V
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[:, None, None]
         d_inside = (d < D) | (D % BLOCK_D == 0)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
-        weight = tl.load(weight_ptr + (v_index * weight_stride_0 + d * weight_stride_1), mask=v_inside & d_inside & v_test, other=0).to(real)
+        weight = tl.load(weight_ptr + (v2 * weight_stride_0 + d * weight_stride_1), mask=v_inside & d_inside & v_test, other=0).to(real)
         weights_so_far = tl.where(d_inside, weights_so_far + x * weight, weights_so_far)
     weights = tl.sum(weights_so_far, 0, keep_dims=True)
     d_loss = tl.load(d_loss_ptr).to(real)
@@ -1701,55 +1701,52 @@ def linear_cross_entropy_mean_backward_weights_wide(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_summed * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_summed, 0.0)
     d_total_sum = divide(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
+    shift = tl.where(t_test11, 0.0, peak)
     tanh_value = maybe_rough_tanh(one_over_cap * weights, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * difference * (tl.where(test3, d_picked, 0.0) * cap), 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
-    chosen14 = tl.where(v_test & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17), total7, 0.0)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test = label == tl.cast(v2, tl.int64)
+    total4 = tl.where(t_test9 & test, d_picked, 0.0) + tl.where(t_test10, one_over_cap * difference * (tl.where(test, d_picked, 0.0) * cap), 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
+    weights2 = tl.where(v_test & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10), total5, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights, mask=(parts > 1) & t_inside & v_inside)
-    tl.store(weights_ptr + (t * chunk + v), chosen14, mask=(parts == 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), weights2, mask=(parts == 1) & t_inside & v_inside)
 
 
 @triton.jit
 def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes(
     label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, weight_packed_ptr, descriptors_ptr, cap_ptr, T,
-    V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64, label_stride_0, peak_stride_0,
-    cap: tl.float64, cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
+    V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, multiprocessors, peak_stride_0, cap: tl.float64,
+    cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
     # total_max[t] = detach(peak[t])
     # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-    #     0.0 else 0.0
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+    #     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+    #     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+    #     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
+    multiprocessors, D = [tl.cast(each, INDEX) for each in (multiprocessors, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     cap_0 = cap > 0.0 if cap_present else cap_0
     not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
@@ -1757,17 +1754,17 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes(
     chunk = chunk // VECTOR * VECTOR  # the same, now known to allow vectors
     chunk_start = chunk_start // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count2 = tl.cdiv(D, BLOCK_D)
+    d_tile_count = tl.cdiv(D, BLOCK_D)
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     weight_packed_tiles = tl.make_tensor_descriptor(weight_packed_ptr, [V, D], [D, 1], [BLOCK_V, BLOCK_D])
     test = chunk_start > 0
-    count3 = chunk + chunk_start
+    count = chunk + chunk_start
     V_count = tl.maximum(V, 1)
-    test2 = count3 < V_count
-    test3 = count3 >= V_count
-    for tile in tl.range(program, tl.cdiv(T, BLOCK_T) * count2, device_multiprocessors, flatten=True):
-        t_start = tile // count2 * BLOCK_T
-        d_start = tile % count2 * BLOCK_D
+    test2 = count < V_count
+    test3 = count >= V_count
+    for tile in tl.range(program, tl.cdiv(T, BLOCK_T) * d_tile_count, multiprocessors, flatten=True):
+        t_start = tile // d_tile_count * BLOCK_T
+        d_start = tile % d_tile_count * BLOCK_D
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_D], tl.float32)
         for v_start in range(0, chunk, BLOCK_V):
             weights = weights_tiles.load([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)])
@@ -1781,12 +1778,12 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes(
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
         d_x_sum_sum_so_far = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
         t_test = label != ignore_index
-        t_test6 = t_test & (tl.abs(peak) != float("inf"))
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-        total = sum_so_far + tl.where(test, d_x_sum_sum_so_far, 0.0)
-        tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=test2 & t_inside & d_inside)
-        tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & test3 & t_inside & d_inside)
+        t_test2 = t_test & (tl.abs(peak) != float("inf"))
+        t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+        d_x_sum_sum_so_far2 = sum_so_far + tl.where(test, d_x_sum_sum_so_far, 0.0)
+        tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), d_x_sum_sum_so_far2, mask=test2 & t_inside & d_inside)
+        tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum_sum_so_far2, 0.0), mask=d_x_present & test3 & t_inside & d_inside)
 
 
 @triton.jit
@@ -1800,15 +1797,12 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # total_max[t] = detach(peak[t])
     # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-    #     0.0 else 0.0
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+    #     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+    #     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+    #     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     cap_0 = cap > 0.0 if cap_present else cap_0
@@ -1835,25 +1829,25 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide(
         v_start = tile * BLOCK_V
         v_left = v_start + tl.arange(0, BLOCK_V)[None, :]
         v_right = v_start + tl.arange(0, BLOCK_V)[:, None]
-        v_right_index = v_right + chunk_start
-        mask2 = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v_right_index < V)
+        v = v_right + chunk_start
+        mask = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v < V)
         weights = tl.load(weights_ptr + (t_left * chunk + v_left), mask=t_left_inside & ((v_left < chunk) | (BLOCK_V == 1)), other=0)
-        weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=mask2, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (v * D + d_right), mask=mask, other=0)
         d_x_sum_sum_so_far = finished(tl.dot(weights.to(FLOAT), weight_packed.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), weights.dtype != FLOAT)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
     t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-    total = d_x_sum_sum_so_far + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
+    t_test2 = t_test & (tl.abs(peak) != float("inf"))
+    t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+    d_x_sum_sum_so_far3 = d_x_sum_sum_so_far + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
     tl.store(d_x_sum_sum_parts_ptr + (part * (D * T) + t * D + d), d_x_sum_sum_so_far, mask=(parts > 1) & t_inside & d_inside)
-    count2 = chunk + chunk_start
+    count = chunk + chunk_start
     V_count = tl.maximum(V, 1)
-    test4 = parts == 1
-    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count2 < V_count) & test4 & t_inside & d_inside)
-    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count2 >= V_count) & test4 & t_inside & d_inside)
+    test = parts == 1
+    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), d_x_sum_sum_so_far3, mask=(count < V_count) & test & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum_sum_so_far3, 0.0), mask=d_x_present & (count >= V_count) & test & t_inside & d_inside)
 
 
 @triton.jit
@@ -1889,18 +1883,18 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish(
     count = chunk + chunk_start
     V_count = tl.maximum(V, 1)
     t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-    total = d_x_sum_sum + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
-    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count < V_count) & t_inside & d_inside)
-    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count >= V_count) & t_inside & d_inside)
+    t_test2 = t_test & (tl.abs(peak) != float("inf"))
+    t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+    d_x_sum_sum_so_far3 = d_x_sum_sum + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
+    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), d_x_sum_sum_so_far3, mask=(count < V_count) & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum_sum_so_far3, 0.0), mask=d_x_present & (count >= V_count) & t_inside & d_inside)
 
 
 @triton.jit
 def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2(
     weight_ptr, label_ptr, peak_ptr, d_x_ptr, weights_ptr, d_x_sum_sum_so_far_ptr, descriptors_ptr, cap_ptr, T, V,
-    chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64, label_stride_0, peak_stride_0, cap: tl.float64,
+    chunk, chunk_start, ignore_index: tl.int64, label_stride_0, multiprocessors, peak_stride_0, cap: tl.float64,
     cap_0: tl.constexpr, cap_present: tl.constexpr, d_x_present: tl.constexpr, not_cap_0: tl.constexpr,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr, d_x_stride_0: tl.constexpr,
     d_x_stride_1: tl.constexpr, weight_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
@@ -1908,18 +1902,14 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2(
 ):
     # total_max[t] = detach(peak[t])
     # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-    #     0.0 else 0.0
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+    #     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+    #     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+    #     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
-    weight_stride_0 = tl.cast(weight_stride_0, INDEX)
+    multiprocessors, D, weight_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, D, weight_stride_0)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     cap_0 = cap > 0.0 if cap_present else cap_0
     not_cap_0 = ~(cap > 0.0) if cap_present else not_cap_0
@@ -1927,17 +1917,17 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2(
     chunk = chunk // VECTOR * VECTOR  # the same, now known to allow vectors
     chunk_start = chunk_start // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count2 = tl.cdiv(D, BLOCK_D)
+    d_tile_count = tl.cdiv(D, BLOCK_D)
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
     test = chunk_start > 0
-    count3 = chunk + chunk_start
+    count = chunk + chunk_start
     V_count = tl.maximum(V, 1)
-    test2 = count3 < V_count
-    test3 = count3 >= V_count
-    for tile in tl.range(program, tl.cdiv(T, BLOCK_T) * count2, device_multiprocessors, flatten=True):
-        t_start = tile // count2 * BLOCK_T
-        d_start = tile % count2 * BLOCK_D
+    test2 = count < V_count
+    test3 = count >= V_count
+    for tile in tl.range(program, tl.cdiv(T, BLOCK_T) * d_tile_count, multiprocessors, flatten=True):
+        t_start = tile // d_tile_count * BLOCK_T
+        d_start = tile % d_tile_count * BLOCK_D
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_D], tl.float32)
         for v_start in range(0, chunk, BLOCK_V):
             weights = weights_tiles.load([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)])
@@ -1951,12 +1941,12 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2(
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
         d_x_sum_sum_so_far = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
         t_test = label != ignore_index
-        t_test6 = t_test & (tl.abs(peak) != float("inf"))
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-        total = sum_so_far + tl.where(test, d_x_sum_sum_so_far, 0.0)
-        tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=test2 & t_inside & d_inside)
-        tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & test3 & t_inside & d_inside)
+        t_test2 = t_test & (tl.abs(peak) != float("inf"))
+        t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+        d_x_sum_sum_so_far2 = sum_so_far + tl.where(test, d_x_sum_sum_so_far, 0.0)
+        tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), d_x_sum_sum_so_far2, mask=test2 & t_inside & d_inside)
+        tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum_sum_so_far2, 0.0), mask=d_x_present & test3 & t_inside & d_inside)
 
 
 @triton.jit
@@ -1971,15 +1961,12 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # total_max[t] = detach(peak[t])
     # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-    #     0.0 else 0.0
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+    #     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+    #     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+    #     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     cap_0 = cap > 0.0 if cap_present else cap_0
@@ -2006,25 +1993,25 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2(
         v_start = tile * BLOCK_V
         v_left = v_start + tl.arange(0, BLOCK_V)[None, :]
         v_right = v_start + tl.arange(0, BLOCK_V)[:, None]
-        v_right_index = v_right + chunk_start
-        mask2 = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v_right_index < V)
+        v = v_right + chunk_start
+        mask = d_right_inside & ((v_right < chunk) | (BLOCK_V == 1)) & (v < V)
         weights = tl.load(weights_ptr + (t_left * chunk + v_left), mask=t_left_inside & ((v_left < chunk) | (BLOCK_V == 1)), other=0)
-        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=mask2, other=0)
+        weight = tl.load(weight_ptr + (v * weight_stride_0 + d_right * weight_stride_1), mask=mask, other=0)
         d_x_sum_sum_so_far = finished(tl.dot(weights.to(FLOAT), weight.to(FLOAT), d_x_sum_sum_so_far, input_precision="tf32" if TF32 else "bf16x6"), weights.dtype != FLOAT)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
     t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-    total = d_x_sum_sum_so_far + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
+    t_test2 = t_test & (tl.abs(peak) != float("inf"))
+    t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+    d_x_sum_sum_so_far3 = d_x_sum_sum_so_far + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
     tl.store(d_x_sum_sum_parts_ptr + (part * (D * T) + t * D + d), d_x_sum_sum_so_far, mask=(parts > 1) & t_inside & d_inside)
-    count2 = chunk + chunk_start
+    count = chunk + chunk_start
     V_count = tl.maximum(V, 1)
-    test4 = parts == 1
-    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count2 < V_count) & test4 & t_inside & d_inside)
-    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count2 >= V_count) & test4 & t_inside & d_inside)
+    test = parts == 1
+    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), d_x_sum_sum_so_far3, mask=(count < V_count) & test & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum_sum_so_far3, 0.0), mask=d_x_present & (count >= V_count) & test & t_inside & d_inside)
 
 
 @triton.jit
@@ -2039,15 +2026,12 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_wide(
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # total_max[t] = detach(peak[t])
     # d_x_sum_sum[t, d] = sum(weights[t, v] * weight[v, d] for v in V)
-    # d_x_sum[t, d] = d_x_sum_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index
-    #     and cap > 0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] !=
-    #     ignore_index and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and
-    #     label[t] < V and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap >
-    #     0.0 else 0.0
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index
-    #     and abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V
-    #     and not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0 else 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0 or label[t]
+    #     != ignore_index and abs(total_max[t]) != inf and not cap > 0.0 or label[t] != ignore_index and
+    #     abs(total_max[t]) != inf and cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and
+    #     not cap > 0.0 or label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # d_x_sum[t, d] = d_x_sum_sum[t, d] if passes[t] else 0.0
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] else 0.0
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     cap_0 = cap > 0.0 if cap_present else cap_0
@@ -2067,25 +2051,25 @@ def linear_cross_entropy_mean_backward_d_x_sum_sum_wide(
     for tile in range(part, tl.cdiv(chunk, BLOCK_V), parts):
         v = tile * BLOCK_V + tl.arange(0, BLOCK_V)[None, :, None]
         v_inside = (v < chunk) | (BLOCK_V == 1)
-        v_index = v + chunk_start
+        v2 = v + chunk_start
         weights = tl.load(weights_ptr + (t * chunk + v), mask=t_inside & v_inside, other=0).to(real)
-        weight = tl.load(weight_ptr + (v_index * weight_stride_0 + d * weight_stride_1), mask=d_inside & v_inside & (v_index < V), other=0).to(real)
+        weight = tl.load(weight_ptr + (v2 * weight_stride_0 + d * weight_stride_1), mask=d_inside & v_inside & (v2 < V), other=0).to(real)
         d_x_sum_sum_so_far = tl.where(v_inside, d_x_sum_sum_so_far + weights * weight, d_x_sum_sum_so_far)
     d_x_sum_sum = tl.sum(d_x_sum_sum_so_far, 1, keep_dims=True)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     d_x_sum_sum_so_far2 = tl.load(d_x_sum_sum_so_far_ptr + (t * D + d), mask=t_inside & d_inside, other=0)
     t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-    total = d_x_sum_sum + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
+    t_test2 = t_test & (tl.abs(peak) != float("inf"))
+    t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+    d_x_sum_sum_so_far3 = d_x_sum_sum + tl.where(chunk_start > 0, d_x_sum_sum_so_far2, 0.0)
     tl.store(d_x_sum_sum_parts_ptr + (part * (D * T) + t * D + d), d_x_sum_sum, mask=(parts > 1) & t_inside & d_inside)
-    count2 = chunk + chunk_start
+    count = chunk + chunk_start
     V_count = tl.maximum(V, 1)
-    test4 = parts == 1
-    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), total, mask=(count2 < V_count) & test4 & t_inside & d_inside)
-    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test16 | (t_test14 & cap_0), total, 0.0), mask=d_x_present & (count2 >= V_count) & test4 & t_inside & d_inside)
+    test = parts == 1
+    tl.store(d_x_sum_sum_so_far_ptr + (t * D + d), d_x_sum_sum_so_far3, mask=(count < V_count) & test & t_inside & d_inside)
+    tl.store(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), tl.where(t_test4 | (t_test3 & cap_0), d_x_sum_sum_so_far3, 0.0), mask=d_x_present & (count >= V_count) & test & t_inside & d_inside)
 
 
 @triton.jit
@@ -2111,15 +2095,15 @@ def linear_cross_entropy_mean_backward_factor_packed_wide(
     peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
     x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=mask, other=0).to(real)
     t_test = label != ignore_index
-    t_test6 = t_test & (tl.abs(peak) != float("inf"))
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-    tl.store(factor_packed_ptr + (t * D + d), tl.where(t_test16 | (t_test14 & cap_0), x, 0.0), mask=mask)
+    t_test2 = t_test & (tl.abs(peak) != float("inf"))
+    t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+    tl.store(factor_packed_ptr + (t * D + d), tl.where(t_test4 | (t_test3 & cap_0), x, 0.0), mask=mask)
 
 
 @triton.jit
 def linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes(
-    d_weight_ptr, weights_ptr, factor_packed_ptr, descriptors_ptr, T, V, chunk, chunk_start, device_multiprocessors,
+    d_weight_ptr, weights_ptr, factor_packed_ptr, descriptors_ptr, T, V, chunk, chunk_start, multiprocessors,
     BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
     d_weight_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, TF32: tl.constexpr,
 ):
@@ -2131,18 +2115,17 @@ def linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes(
     #     label[t] < V and cap > 0.0 else 0.0) for t in T)
     # d_weight[v, d] = d_weight_sum[v, d]
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
-    d_weight_stride_0 = tl.cast(d_weight_stride_0, INDEX)
+    multiprocessors, D, d_weight_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, D, d_weight_stride_0)]
     chunk = chunk // VECTOR * VECTOR  # the same, now known to allow vectors
     chunk_start = chunk_start // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count2 = tl.cdiv(D, BLOCK_D)
+    d_tile_count = tl.cdiv(D, BLOCK_D)
     d_weight_tiles = tl.make_tensor_descriptor(d_weight_ptr, [V, D], [d_weight_stride_0, 1], [BLOCK_V, BLOCK_D])
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     factor_packed_tiles = tl.make_tensor_descriptor(factor_packed_ptr, [T, D], [D, 1], [BLOCK_T, BLOCK_D])
-    for tile in tl.range(program, tl.cdiv(chunk, BLOCK_V) * count2, device_multiprocessors, flatten=True):
-        v_start = tile // count2 * BLOCK_V
-        d_start = tile % count2 * BLOCK_D
+    for tile in tl.range(program, tl.cdiv(chunk, BLOCK_V) * d_tile_count, multiprocessors, flatten=True):
+        v_start = tile // d_tile_count * BLOCK_V
+        d_start = tile % d_tile_count * BLOCK_D
         d_weight_so_far = tl.zeros([BLOCK_V, BLOCK_D], tl.float32)
         for t_start in range(0, T, BLOCK_T):
             weights = weights_tiles.load([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)]).T
@@ -2192,9 +2175,9 @@ def linear_cross_entropy_mean_backward_d_weight_sum_product_wide(
         factor_packed = tl.load(factor_packed_ptr + (t_right * D + d_right), mask=d_right_inside & ((t_right < T) | (BLOCK_T == 1)), other=0)
         d_weight_so_far = finished(tl.dot(weights.to(FLOAT), factor_packed.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), weights.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (D * chunk) + v * D + d), d_weight_so_far, mask=(parts > 1) & v_inside & d_inside)
-    v_index = v + chunk_start
-    mask4 = d_weight_present & (parts == 1) & v_inside & d_inside & (v_index < V)
-    tl.store(d_weight_ptr + (v_index * d_weight_stride_0 + d * d_weight_stride_1), d_weight_so_far, mask=mask4)
+    v2 = v + chunk_start
+    mask = d_weight_present & (parts == 1) & v_inside & d_inside & (v2 < V)
+    tl.store(d_weight_ptr + (v2 * d_weight_stride_0 + d * d_weight_stride_1), d_weight_so_far, mask=mask)
 
 
 @triton.jit
@@ -2219,8 +2202,8 @@ def linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish(
         d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * (D * chunk) + v * D + d), mask=v_inside & d_inside & ((part < parts) | (BLOCK_PART == 1)), other=0)
         d_weight_so_far += d_weight_sum_parts
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    v_index = v + chunk_start
-    tl.store(d_weight_ptr + (v_index * d_weight_stride_0 + d * d_weight_stride_1), d_weight, mask=d_weight_present & v_inside & d_inside & (v_index < V))
+    v2 = v + chunk_start
+    tl.store(d_weight_ptr + (v2 * d_weight_stride_0 + d * d_weight_stride_1), d_weight, mask=d_weight_present & v_inside & d_inside & (v2 < V))
 
 
 @triton.jit
@@ -2263,15 +2246,15 @@ def linear_cross_entropy_mean_backward_d_weight_sum_wide(
         weights = tl.load(weights_ptr + (t * chunk + v), mask=v_inside & t_inside, other=0).to(real)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=d_inside & t_inside, other=0).to(real)
         t_test = label != ignore_index
-        t_test6 = t_test & (tl.abs(peak) != float("inf"))
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test16 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test6 & not_cap_0)) | (t_test6 & cap_0)) | (t_test14 & not_cap_0)
-        d_weight_so_far = tl.where(t_inside, d_weight_so_far + weights * tl.where(t_test16 | (t_test14 & cap_0), x, 0.0), d_weight_so_far)
+        t_test2 = t_test & (tl.abs(peak) != float("inf"))
+        t_test3 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test4 = ((((t_test & not_cap_0) | (t_test & cap_0)) | (t_test2 & not_cap_0)) | (t_test2 & cap_0)) | (t_test3 & not_cap_0)
+        d_weight_so_far = tl.where(t_inside, d_weight_so_far + weights * tl.where(t_test4 | (t_test3 & cap_0), x, 0.0), d_weight_so_far)
     d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
     tl.store(d_weight_sum_parts_ptr + (part * (D * chunk) + v * D + d), d_weight, mask=(parts > 1) & v_inside & d_inside)
-    v_index = v + chunk_start
-    mask4 = d_weight_present & (parts == 1) & v_inside & d_inside & (v_index < V)
-    tl.store(d_weight_ptr + (v_index * d_weight_stride_0 + d * d_weight_stride_1), d_weight, mask=mask4)
+    v2 = v + chunk_start
+    mask = d_weight_present & (parts == 1) & v_inside & d_inside & (v2 < V)
+    tl.store(d_weight_ptr + (v2 * d_weight_stride_0 + d * d_weight_stride_1), d_weight, mask=mask)
 
 
 @triton.jit
@@ -2315,14 +2298,14 @@ def linear_cross_entropy_sum_forward_picked_sum(
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
         label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=d_inside & t_inside, other=0).to(real)
-        t_test5 = (label >= 0) & (label < tl.cast(V, tl.int64))
-        weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=d_inside & t_inside & t_test5, other=0).to(real)
+        t_test = (label >= 0) & (label < tl.cast(V, tl.int64))
+        weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=d_inside & t_inside & t_test, other=0).to(real)
         total_scale = tl.where(test, tl.where(peak == float("-inf"), tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum = total_raw * total_scale
         total2 = tl.where(tl.abs(peak) == float("inf"), peak, peak + libdevice.log(total_sum))
         picked_sum = tl.sum(tl.where(d_inside, x * weight, 0.0), 1, keep_dims=True)
         aim_sum = tl.load(aim_sum_ptr + t, mask=t_inside, other=0)
-        picked = tl.where(t_test5, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
+        picked = tl.where(t_test, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
         aim = one_minus_label_smoothing * picked + label_smoothing * divide(aim_sum, V_float)
         summed_so_far += tl.where(t_inside & (label != ignore_index), total2 - aim + z_loss * (total2 * total2), 0.0)
     summed = tl.sum(summed_so_far)
@@ -2370,17 +2353,17 @@ def linear_cross_entropy_sum_forward_picked_sum_looped(
         total_scale = tl.where(test, tl.where(peak == float("-inf"), tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum = total_raw * total_scale
         total2 = tl.where(tl.abs(peak) == float("inf"), peak, peak + libdevice.log(total_sum))
-        t_test5 = (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test = (label >= 0) & (label < tl.cast(V, tl.int64))
         picked_sum_so_far = tl.zeros([BLOCK_T, BLOCK_D], real)
         for d_start in range(0, D, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)[None, :]
             d_inside = (d < D) | (D % BLOCK_D == 0)
             x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
-            weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test5, other=0).to(real)
+            weight = tl.load(weight_ptr + (label * weight_stride_0 + d * weight_stride_1), mask=t_inside & d_inside & t_test, other=0).to(real)
             picked_sum_so_far = tl.where(d_inside, picked_sum_so_far + x * weight, picked_sum_so_far)
         picked_sum = tl.sum(picked_sum_so_far, 1, keep_dims=True)
         aim_sum = tl.load(aim_sum_ptr + t, mask=t_inside, other=0)
-        picked = tl.where(t_test5, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
+        picked = tl.where(t_test, tl.where(cap_0, cap * maybe_rough_tanh(divide(picked_sum, cap), ROUGH), picked_sum), float("nan"))
         aim = one_minus_label_smoothing * picked + label_smoothing * divide(aim_sum, V_float)
         summed_so_far += tl.where(t_inside & (label != ignore_index), total2 - aim + z_loss * (total2 * total2), 0.0)
     summed = tl.sum(summed_so_far)
@@ -2515,7 +2498,7 @@ def linear_cross_entropy_sum_backward_d_raw_row2(
     quotient = divide(d_loss * label_smoothing, V.to(real))
     d_raw_row2 = -(quotient * cap)
     d_aim_sum = -quotient
-    product3 = d_loss * z_loss
+    product = d_loss * z_loss
     test = V > 0
     if t_start + BLOCK_T <= T_tail:
         t = t_start + tl.arange(0, BLOCK_T)
@@ -2524,14 +2507,14 @@ def linear_cross_entropy_sum_backward_d_raw_row2(
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0)
         t_test = label != ignore_index
         d_raw_row = tl.where(t_test & not_cap_0, d_aim_sum, 0.0)
-        t_test4 = peak == float("-inf")
-        total_scale = tl.where(test, tl.where(t_test4, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+        t_test2 = peak == float("-inf")
+        total_scale = tl.where(test, tl.where(t_test2, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum = total_raw * total_scale
         total2 = tl.where(tl.abs(peak) == float("inf"), peak, peak + libdevice.log(total_sum))
-        d_total = tl.where(t_test, product3 * (2.0 * total2), 0.0) + tl.where(t_test, d_loss, 0.0)
+        d_total = tl.where(t_test, product * (2.0 * total2), 0.0) + tl.where(t_test, d_loss, 0.0)
         d_total_sum = d_total / total_sum
         d_total_raw = d_total_sum * total_scale
-        shift = tl.where(t_test4, 0.0, peak)
+        shift = tl.where(t_test2, 0.0, peak)
         tl.store(d_raw_row2_ptr + t, d_raw_row2)
         tl.store(d_raw_row_ptr + t, d_raw_row)
         tl.store(d_total_raw_ptr + t, d_total_raw)
@@ -2545,14 +2528,14 @@ def linear_cross_entropy_sum_backward_d_raw_row2(
         total_raw_tail = tl.load(total_raw_ptr + t_tail * total_raw_stride_0, mask=t_inside_tail, other=0)
         t_test_tail = label_tail != ignore_index
         d_raw_row_tail = tl.where(t_test_tail & not_cap_0, d_aim_sum, 0.0)
-        t_test_tail4 = peak_tail == float("-inf")
-        total_scale_tail = tl.where(test, tl.where(t_test_tail4, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+        t_test_tail2 = peak_tail == float("-inf")
+        total_scale_tail = tl.where(test, tl.where(t_test_tail2, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
         total_sum_tail = total_raw_tail * total_scale_tail
         total_tail2 = tl.where(tl.abs(peak_tail) == float("inf"), peak_tail, peak_tail + libdevice.log(total_sum_tail))
-        d_total_tail = tl.where(t_test_tail, product3 * (2.0 * total_tail2), 0.0) + tl.where(t_test_tail, d_loss, 0.0)
+        d_total_tail = tl.where(t_test_tail, product * (2.0 * total_tail2), 0.0) + tl.where(t_test_tail, d_loss, 0.0)
         d_total_sum_tail = d_total_tail / total_sum_tail
         d_total_raw_tail = d_total_sum_tail * total_scale_tail
-        shift_tail = tl.where(t_test_tail4, 0.0, peak_tail)
+        shift_tail = tl.where(t_test_tail2, 0.0, peak_tail)
         tl.store(d_raw_row2_ptr + t_tail, d_raw_row2, mask=t_inside_tail)
         tl.store(d_raw_row_ptr + t_tail, d_raw_row_tail, mask=t_inside_tail)
         tl.store(d_total_raw_ptr + t_tail, d_total_raw_tail, mask=t_inside_tail)
@@ -2577,19 +2560,19 @@ def linear_cross_entropy_sum_backward_d_x_sum(
     # d_aim[t: T] = -d_loss
     # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-    # part[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part3[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
     # d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-    #     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if label[t] != ignore_index and not cap > 0.0 or
-    #     label[t] != ignore_index and cap > 0.0 else 0.0) + ((part3[t, v] if part[t] else 0.0) + (part3[t, v] * cap
-    #     * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part2[t] else 0.0) if part[t] or part2[t]
-    #     else 0.0) + ((d_logit[t, v] if part4[t] else 0.0) + (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) *
-    #     tanh(raw[t, v] / cap)) / cap if part5[t] else 0.0) if part4[t] or part5[t] else 0...
-    # d_x[t, d] = d_x_sum[t, d] if label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap >
-    #     0.0 or part[t] or part2[t] or part4[t] or part5[t] else 0.0
+    #     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
+    #     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+    #     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+    #     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+    #     if passes4[t] or passes5[t] else 0.0)) * weight[v, d] for v in V)
+    # d_x[t, d] = d_x_sum[t, d] if passes[t] or passes2[t] or passes3[t] or passes4[t] or passes5[t] else 0.0
     T, V, parts, D = [tl.cast(each, INDEX) for each in (T, V, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
@@ -2620,18 +2603,18 @@ def linear_cross_entropy_sum_backward_d_x_sum(
     v_whole_stop = V // BLOCK_V * BLOCK_V
     d_picked = -(d_loss * one_minus_label_smoothing)
     t_test = label != ignore_index
-    t_test3 = t_test & cap_0
-    t_test4 = (t_test & not_cap_0) | t_test3
+    t_test2 = t_test & cap_0
+    t_test3 = (t_test & not_cap_0) | t_test2
     product = one_over_cap * d_raw_row2
-    t_test6 = t_test & (tl.abs(total_max) != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test8 = t_test6 & cap_0
-    t_test9 = t_test7 | t_test8
-    product7 = cap_times_1_over_cap * d_total_raw
-    t_test13 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test14 = t_test13 & not_cap_0
-    t_test15 = t_test13 & cap_0
-    t_test16 = t_test14 | t_test15
+    t_test4 = t_test & (tl.abs(total_max) != float("inf"))
+    t_test5 = t_test4 & not_cap_0
+    t_test6 = t_test4 & cap_0
+    t_test7 = t_test5 | t_test6
+    product2 = cap_times_1_over_cap * d_total_raw
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
+    t_test11 = t_test9 | t_test10
     for v_start in range(0 + part * BLOCK_V, v_whole_stop, parts * BLOCK_V):
         v = v_start + tl.arange(0, BLOCK_V)
         weight = tl.load(weight_ptr + (v[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=d_inside[None, :], other=0)
@@ -2639,12 +2622,12 @@ def linear_cross_entropy_sum_backward_d_x_sum(
         tanh_value = maybe_rough_tanh(one_over_cap * raw, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, raw) - shift[:, None], ROUGH)
-        total2 = tl.where(t_test7[:, None], d_total_raw[:, None] * exp_value, 0.0) + tl.where(t_test8[:, None], product7[:, None] * difference * exp_value, 0.0)
-        total3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test9[:, None], total2, 0.0)
+        total = tl.where(t_test5[:, None], d_total_raw[:, None] * exp_value, 0.0) + tl.where(t_test6[:, None], product2[:, None] * difference * exp_value, 0.0)
+        total2 = tl.where(t_test3[:, None], d_raw_row[:, None] + tl.where(t_test2[:, None], product[:, None] * difference, 0.0), 0.0) + tl.where(t_test7[:, None], total, 0.0)
         test = label[:, None] == tl.cast(v[None, :], tl.int64)
         d_logit = tl.where(test, d_picked, 0.0)
-        total4 = tl.where(t_test14[:, None] & test, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * (d_logit * cap) * difference, 0.0)
-        d_x_sum = tl.dot(as_factor(total3 + tl.where(t_test16[:, None], total4, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
+        total3 = tl.where(t_test9[:, None] & test, d_picked, 0.0) + tl.where(t_test10[:, None], one_over_cap * (d_logit * cap) * difference, 0.0)
+        d_x_sum = tl.dot(as_factor(total2 + tl.where(t_test11[:, None], total3, 0.0), FLOAT), as_factor(weight, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     for v_start_edge in range(v_whole_stop + part * BLOCK_V, V, parts * BLOCK_V):
         v_edge = v_start_edge + tl.arange(0, BLOCK_V)
         weight_edge = tl.load(weight_ptr + (v_edge[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=d_inside[None, :] & ((v_edge[:, None] < V) | (BLOCK_V == 1)), other=0)
@@ -2652,19 +2635,19 @@ def linear_cross_entropy_sum_backward_d_x_sum(
         tanh_value_edge = maybe_rough_tanh(one_over_cap * raw_edge, ROUGH)
         difference_edge = 1.0 - tanh_value_edge * tanh_value_edge
         exp_value_edge = maybe_rough_exp(tl.where(cap_0, cap * tanh_value_edge, raw_edge) - shift[:, None], ROUGH)
-        total_edge2 = tl.where(t_test7[:, None], d_total_raw[:, None] * exp_value_edge, 0.0) + tl.where(t_test8[:, None], product7[:, None] * difference_edge * exp_value_edge, 0.0)
-        total_edge3 = tl.where(t_test4[:, None], d_raw_row[:, None] + tl.where(t_test3[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test9[:, None], total_edge2, 0.0)
+        total_edge = tl.where(t_test5[:, None], d_total_raw[:, None] * exp_value_edge, 0.0) + tl.where(t_test6[:, None], product2[:, None] * difference_edge * exp_value_edge, 0.0)
+        total_edge2 = tl.where(t_test3[:, None], d_raw_row[:, None] + tl.where(t_test2[:, None], product[:, None] * difference_edge, 0.0), 0.0) + tl.where(t_test7[:, None], total_edge, 0.0)
         test_edge = label[:, None] == tl.cast(v_edge[None, :], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test14[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test15[:, None], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
-        d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge3 + tl.where(t_test16[:, None], total_edge4, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
+        total_edge3 = tl.where(t_test9[:, None] & test_edge, d_picked, 0.0) + tl.where(t_test10[:, None], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
+        d_x_sum = tl.dot(as_factor(tl.where(v_edge[None, :] < V, total_edge2 + tl.where(t_test11[:, None], total_edge3, 0.0), 0.0), FLOAT), as_factor(weight_edge, FLOAT), d_x_sum, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_x_sum_parts_ptr + (part * (D * T) + t[:, None] * D + d[None, :]), d_x_sum, mask=mask)
     else:
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
-        t_test18 = t_test & (tl.abs(peak) != float("inf"))
-        chosen10 = tl.where((((t_test4[:, None] | (t_test18[:, None] & not_cap_0)) | (t_test18[:, None] & cap_0)) | t_test14[:, None]) | t_test15[:, None], d_x_sum, 0.0)
-        tl.store(d_x_ptr + (t[:, None] * d_x_stride_0 + d[None, :] * d_x_stride_1), chosen10, mask=d_x_present & d_inside[None, :] & t_inside[:, None])
+        t_test12 = t_test & (tl.abs(peak) != float("inf"))
+        d_x = tl.where((((t_test3[:, None] | (t_test12[:, None] & not_cap_0)) | (t_test12[:, None] & cap_0)) | t_test9[:, None]) | t_test10[:, None], d_x_sum, 0.0)
+        tl.store(d_x_ptr + (t[:, None] * d_x_stride_0 + d[None, :] * d_x_stride_1), d_x, mask=d_x_present & d_inside[None, :] & t_inside[:, None])
 
 
 @triton.jit
@@ -2684,18 +2667,18 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
     # d_aim[t: T] = -d_loss
     # d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part6[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
     # d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-    #     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part4[v, t] if
-    #     part2[t] else 0.0) + (part4[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-    #     part3[t] else 0.0) if part2[t] or part3[t] else 0.0) + ((d_logit[t, v] if part5[t] else 0.0) + (d_logit[t,
-    #     v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if part6[t] else 0.0) if part5[t]
-    #     or part6[t] else 0.0)) * x[t, d] for t in T if part[t] or part2[t] or part3[t] or part5[t] or...
+    #     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
+    #     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
+    #     passes3[t] else 0.0) if passes2[t] or passes3[t] else 0.0) + ((d_logit[t, v] if passes4[t] else 0.0) +
+    #     (d_logit[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if passes5[t] else 0.0)
+    #     if passes4[t] or passes5[t] else 0.0)) * x[t, d] for t in T if passes[t] or passes2[t] or pas...
     # d_weight[v, d] = d_weight_sum[v, d]
     T, V, parts, D = [tl.cast(each, INDEX) for each in (T, V, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
@@ -2723,8 +2706,8 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
     weight = tl.load(weight_ptr + (v[:, None] * weight_stride_0 + d[None, :] * weight_stride_1), mask=mask, other=0)
     t_bound = tl.cast(tl.minimum(tl.maximum(passing_start, 0), tl.cast(T, tl.int64)), INDEX)
     t_bound3 = tl.cast(tl.maximum(tl.minimum(tl.cast(T, tl.int64), passing_stop), 0), INDEX)
-    count5 = tl.minimum(tl.cast(T, tl.int64), tl.where((passing_count == passing_stop - passing_start) & (passing_count < 16777216), passing_stop, 0))
-    t_bound5 = tl.cast(tl.maximum(count5, 0), INDEX)
+    count = tl.minimum(tl.cast(T, tl.int64), tl.where((passing_count == passing_stop - passing_start) & (passing_count < 16777216), passing_stop, 0))
+    t_bound5 = tl.cast(tl.maximum(count, 0), INDEX)
     t_whole_start = (t_bound + BLOCK_T - 1) // BLOCK_T * BLOCK_T
     t_whole_stop = tl.maximum(t_bound5 // BLOCK_T * BLOCK_T, t_whole_start)
     d_picked = -(d_loss * one_minus_label_smoothing)
@@ -2735,27 +2718,27 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         d_raw_row2 = tl.load(d_raw_row2_ptr + t)
         x = tl.load(x_ptr + (t[:, None] * x_stride_0 + d[None, :] * x_stride_1), mask=d_inside[None, :], other=0)
         t_test = label != ignore_index
-        t_test3 = t_test & cap_0
+        t_test2 = t_test & cap_0
         raw = tl.dot(as_factor(weight, FLOAT), tl.trans(as_factor(x, FLOAT)), input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
         total_max = tl.load(total_max_ptr + t)
         d_total_raw = tl.load(d_total_raw_ptr + t)
         shift = tl.load(shift_ptr + t)
-        t_test6 = t_test & (tl.abs(total_max) != float("inf"))
+        t_test3 = t_test & (tl.abs(total_max) != float("inf"))
+        t_test4 = t_test3 & not_cap_0
+        t_test5 = t_test3 & cap_0
+        t_test6 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
         t_test7 = t_test6 & not_cap_0
         t_test8 = t_test6 & cap_0
-        t_test13 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test14 = t_test13 & not_cap_0
-        t_test15 = t_test13 & cap_0
         tanh_value = maybe_rough_tanh(one_over_cap * raw, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
-        chosen2 = tl.where((t_test[None, :] & not_cap_0) | t_test3[None, :], d_raw_row[None, :] + tl.where(t_test3[None, :], one_over_cap * d_raw_row2[None, :] * difference, 0.0), 0.0)
+        chosen = tl.where((t_test[None, :] & not_cap_0) | t_test2[None, :], d_raw_row[None, :] + tl.where(t_test2[None, :], one_over_cap * d_raw_row2[None, :] * difference, 0.0), 0.0)
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, raw) - shift[None, :], ROUGH)
-        total2 = tl.where(t_test7[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test8[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
-        test4 = label[None, :] == tl.cast(v[:, None], tl.int64)
-        d_logit = tl.where(test4, d_picked, 0.0)
-        total4 = tl.where(t_test14[None, :] & test4, d_picked, 0.0) + tl.where(t_test15[None, :], one_over_cap * (d_logit * cap) * difference, 0.0)
-        total5 = chosen2 + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0) + tl.where(t_test14[None, :] | t_test15[None, :], total4, 0.0)
-        d_weight = tl.dot(as_factor(total5, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
+        total = tl.where(t_test4[None, :], d_total_raw[None, :] * exp_value, 0.0) + tl.where(t_test5[None, :], cap_times_1_over_cap * d_total_raw[None, :] * difference * exp_value, 0.0)
+        test = label[None, :] == tl.cast(v[:, None], tl.int64)
+        d_logit = tl.where(test, d_picked, 0.0)
+        total2 = tl.where(t_test7[None, :] & test, d_picked, 0.0) + tl.where(t_test8[None, :], one_over_cap * (d_logit * cap) * difference, 0.0)
+        total3 = chosen + tl.where(t_test4[None, :] | t_test5[None, :], total, 0.0) + tl.where(t_test7[None, :] | t_test8[None, :], total2, 0.0)
+        d_weight = tl.dot(as_factor(total3, FLOAT), as_factor(x, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     t_gap_edge = t_whole_stop - t_whole_start
     for t_start_edge in range(tl.where(t_bound < t_bound3, t_bound, T) // BLOCK_T * BLOCK_T + part * BLOCK_T, tl.where(t_bound < t_bound3, t_bound3, 0) - t_gap_edge, parts * BLOCK_T):
         t_edge = tl.where(t_start_edge < t_whole_start, t_start_edge, t_start_edge + t_gap_edge) + tl.arange(0, BLOCK_T)
@@ -2763,16 +2746,16 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         label_edge = tl.load(label_ptr + t_edge * label_stride_0, mask=t_inside_edge, other=0).to(tl.int64)
         total_max_edge = tl.load(total_max_ptr + t_edge, mask=t_inside_edge, other=0)
         t_test_edge = label_edge != ignore_index
-        t_test_edge3 = t_test_edge & cap_0
-        t_test_edge4 = (t_test_edge & not_cap_0) | t_test_edge3
-        t_test_edge6 = t_test_edge & (tl.abs(total_max_edge) != float("inf"))
-        t_test_edge7 = t_test_edge6 & not_cap_0
-        t_test_edge9 = t_test_edge6 & cap_0
-        t_test_edge14 = t_test_edge & (label_edge >= 0) & (label_edge < tl.cast(V, tl.int64))
-        t_test_edge15 = t_test_edge14 & not_cap_0
-        t_test_edge17 = t_test_edge14 & cap_0
-        t_test_edge18 = (((t_test_edge4 | t_test_edge7) | t_test_edge9) | t_test_edge15) | t_test_edge17
-        mask_edge = t_inside_edge & t_test_edge18
+        t_test_edge2 = t_test_edge & cap_0
+        t_test_edge3 = (t_test_edge & not_cap_0) | t_test_edge2
+        t_test_edge4 = t_test_edge & (tl.abs(total_max_edge) != float("inf"))
+        t_test_edge5 = t_test_edge4 & not_cap_0
+        t_test_edge6 = t_test_edge4 & cap_0
+        t_test_edge7 = t_test_edge & (label_edge >= 0) & (label_edge < tl.cast(V, tl.int64))
+        t_test_edge8 = t_test_edge7 & not_cap_0
+        t_test_edge9 = t_test_edge7 & cap_0
+        t_test_edge10 = (((t_test_edge3 | t_test_edge5) | t_test_edge6) | t_test_edge8) | t_test_edge9
+        mask_edge = t_inside_edge & t_test_edge10
         d_raw_row_edge = tl.load(d_raw_row_ptr + t_edge, mask=mask_edge, other=0)
         d_raw_row2_edge = tl.load(d_raw_row2_ptr + t_edge, mask=mask_edge, other=0)
         x_edge = tl.load(x_ptr + (t_edge[:, None] * x_stride_0 + d[None, :] * x_stride_1), mask=d_inside[None, :] & mask_edge[:, None], other=0)
@@ -2782,12 +2765,12 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
         tanh_value_edge = maybe_rough_tanh(one_over_cap * raw_edge, ROUGH)
         difference_edge = 1.0 - tanh_value_edge * tanh_value_edge
         exp_value_edge = maybe_rough_exp(tl.where(cap_0, cap * tanh_value_edge, raw_edge) - shift_edge[None, :], ROUGH)
-        total_edge2 = tl.where(t_test_edge7[None, :], d_total_raw_edge[None, :] * exp_value_edge, 0.0) + tl.where(t_test_edge9[None, :], cap_times_1_over_cap * d_total_raw_edge[None, :] * difference_edge * exp_value_edge, 0.0)
-        total_edge3 = tl.where(t_test_edge4[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge3[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge7[None, :] | t_test_edge9[None, :], total_edge2, 0.0)
+        total_edge = tl.where(t_test_edge5[None, :], d_total_raw_edge[None, :] * exp_value_edge, 0.0) + tl.where(t_test_edge6[None, :], cap_times_1_over_cap * d_total_raw_edge[None, :] * difference_edge * exp_value_edge, 0.0)
+        total_edge2 = tl.where(t_test_edge3[None, :], d_raw_row_edge[None, :] + tl.where(t_test_edge2[None, :], one_over_cap * d_raw_row2_edge[None, :] * difference_edge, 0.0), 0.0) + tl.where(t_test_edge5[None, :] | t_test_edge6[None, :], total_edge, 0.0)
         test_edge = label_edge[None, :] == tl.cast(v[:, None], tl.int64)
         d_logit_edge = tl.where(test_edge, d_picked, 0.0)
-        total_edge4 = tl.where(t_test_edge15[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge17[None, :], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
-        passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge18[None, :], total_edge3 + tl.where(t_test_edge15[None, :] | t_test_edge17[None, :], total_edge4, 0.0), 0.0)
+        total_edge3 = tl.where(t_test_edge8[None, :] & test_edge, d_picked, 0.0) + tl.where(t_test_edge9[None, :], one_over_cap * (d_logit_edge * cap) * difference_edge, 0.0)
+        passed_edge = tl.where((t_edge[None, :] >= t_bound) & (t_edge[None, :] < t_bound3) & t_test_edge10[None, :], total_edge2 + tl.where(t_test_edge8[None, :] | t_test_edge9[None, :], total_edge3, 0.0), 0.0)
         d_weight = tl.dot(as_factor(passed_edge, FLOAT), as_factor(x_edge, FLOAT), d_weight, input_precision="tf32" if TF32 else "bf16x6", out_dtype=real)
     if parts > 1:
         tl.store(d_weight_sum_parts_ptr + (part * (D * V) + v[:, None] * D + d[None, :]), d_weight, mask=mask)
@@ -2798,10 +2781,10 @@ def linear_cross_entropy_sum_backward_d_weight_sum(
 @triton.jit
 def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
     x_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, weight_packed_ptr, descriptors_ptr, cap_ptr,
-    label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
-    label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
-    label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
-    cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, multiprocessors,
+    peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64,
+    one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr,
+    cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
     z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
     x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, ROUGH: tl.constexpr,
 ):
@@ -2821,17 +2804,17 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
-    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if passes2[t]
     # ...
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D, x_stride_0 = [tl.cast(each, INDEX) for each in (device_multiprocessors, D, x_stride_0)]
+    multiprocessors, D, x_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, D, x_stride_0)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
     z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
@@ -2846,22 +2829,22 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
     one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
     chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(T, BLOCK_T)
-    count2 = tl.cdiv(chunk, BLOCK_V)
+    t_tile_count = tl.cdiv(T, BLOCK_T)
+    v_tile_count = tl.cdiv(chunk, BLOCK_V)
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     quotient = tl.div_rn(d_loss * label_smoothing, V.to(tl.float32))
     d_aim_sum = -quotient
-    product3 = quotient * cap * one_over_cap
+    product = quotient * cap * one_over_cap
     x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
     weight_packed_tiles = tl.make_tensor_descriptor(weight_packed_ptr, [V, D], [D, 1], [BLOCK_V, BLOCK_D])
-    product7 = d_loss * z_loss
-    test2 = V > 0
+    product2 = d_loss * z_loss
+    test = V > 0
     d_picked = -(d_loss * one_minus_label_smoothing)
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, t_tile_count * v_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (v_tile_count * 8) * 8
+        in_band = tile % (v_tile_count * 8)
+        band_size = tl.minimum(t_tile_count - band_start, 8)
         t_start = (band_start + in_band % band_size) * BLOCK_T
         v_start = in_band // band_size * BLOCK_V
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
@@ -2875,36 +2858,36 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes(
         label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
-        v_index = v + chunk_start
+        v2 = v + chunk_start
         t_test = label != ignore_index
         t_test2 = t_test & not_cap_0
         t_test3 = t_test & cap_0
         t_test4 = t_test2 | t_test3
         abs_value = tl.abs(peak)
-        t_test6 = t_test & (abs_value != float("inf"))
-        t_test7 = t_test6 & not_cap_0
-        t_test9 = t_test6 & cap_0
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test15 = t_test14 & not_cap_0
-        t_test17 = t_test14 & cap_0
+        t_test5 = t_test & (abs_value != float("inf"))
+        t_test6 = t_test5 & not_cap_0
+        t_test7 = t_test5 & cap_0
+        t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test9 = t_test8 & not_cap_0
+        t_test10 = t_test8 & cap_0
         d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-        t_test21 = peak == float("-inf")
-        total_scale = tl.where(test2, tl.where(t_test21, float("nan"), 1.0), 0.0)
+        t_test11 = peak == float("-inf")
+        total_scale = tl.where(test, tl.where(t_test11, float("nan"), 1.0), 0.0)
         total_sum = total_raw * total_scale
         total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
-        d_total = tl.where(t_test, product7 * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
+        d_total = tl.where(t_test, product2 * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
         d_total_sum = tl.div_rn(d_total, total_sum)
         d_total_raw = d_total_sum * total_scale
-        shift = tl.where(t_test21, 0.0, peak)
-        test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+        shift = tl.where(t_test11, 0.0, peak)
+        test2 = (v2 < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
         tanh_value = maybe_rough_tanh(one_over_cap * sum_so_far, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, sum_so_far) - shift, ROUGH)
-        total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-        total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
-        test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
-        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
+        total = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+        total2 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product * difference), 0.0), 0.0) + tl.where(t_test6 | t_test7, total, 0.0)
+        test3 = label == tl.cast(v2, tl.int64)
+        total4 = tl.where(t_test9 & test3, d_picked, 0.0) + tl.where(t_test10, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test2, total2 + tl.where(t_test9 | t_test10, total4, 0.0), 0.0).to(weights_tiles.dtype))
 
 
 @triton.jit
@@ -2935,14 +2918,14 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
-    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if passes2[t]
     # ...
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
@@ -2976,14 +2959,14 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
     v_right_inside = (v_right < chunk) | (BLOCK_V == 1)
     v_inside = (v < chunk) | (BLOCK_V == 1)
     weights_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
-    v_right_index = v_right + chunk_start
-    v_right_test = v_right_index < V
+    v2 = v_right + chunk_start
+    v_right_test = v2 < V
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d_start = tile * BLOCK_D
         d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
-        weight_packed = tl.load(weight_packed_ptr + (v_right_index * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weight_packed = tl.load(weight_packed_ptr + (v2 * D + d_right), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
         weights_so_far = finished(tl.dot(x.to(FLOAT), weight_packed.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
@@ -2998,32 +2981,32 @@ def linear_cross_entropy_sum_backward_weights_product_wide(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, float("nan"), 1.0), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, float("nan"), 1.0), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_loss * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
     d_total_sum = tl.div_rn(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
-    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    shift = tl.where(t_test11, 0.0, peak)
+    test = (v_index < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
     tanh_value = maybe_rough_tanh(one_over_cap * weights_so_far, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test2 = label == tl.cast(v_index, tl.int64)
+    total4 = tl.where(t_test9 & test2, d_picked, 0.0) + tl.where(t_test10, one_over_cap * (tl.where(test2, d_picked, 0.0) * cap) * difference, 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
-    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total5, 0.0), mask=(parts == 1) & t_inside & v_inside)
 
 
 @triton.jit
@@ -3069,14 +3052,14 @@ def linear_cross_entropy_sum_backward_weights_product_wide_finish(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    test = (v_index < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
     weights_so_far = tl.zeros([BLOCK_PART, BLOCK_T, BLOCK_V], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None]
@@ -3085,32 +3068,32 @@ def linear_cross_entropy_sum_backward_weights_product_wide_finish(
     weights = tl.sum(weights_so_far, 0, keep_dims=True)
     total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
     d_picked = -(d_loss * one_minus_label_smoothing)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_loss * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
     d_total_sum = divide(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
+    shift = tl.where(t_test11, 0.0, peak)
     tanh_value = maybe_rough_tanh(one_over_cap * weights, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
-    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=t_inside & v_inside)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test2 = label == tl.cast(v_index, tl.int64)
+    total4 = tl.where(t_test9 & test2, d_picked, 0.0) + tl.where(t_test10, one_over_cap * (tl.where(test2, d_picked, 0.0) * cap) * difference, 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total5, 0.0), mask=t_inside & v_inside)
 
 
 @triton.jit
 def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
     x_ptr, weight_ptr, label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, weights_ptr, descriptors_ptr, cap_ptr,
-    label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, device_multiprocessors, ignore_index: tl.int64,
-    label_stride_0, peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64,
-    label_smoothing: tl.float64, one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64,
-    cap_0: tl.constexpr, cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
+    label_smoothing_ptr, z_loss_ptr, T, V, chunk, chunk_start, ignore_index: tl.int64, label_stride_0, multiprocessors,
+    peak_stride_0, total_raw_stride_0, cap: tl.float64, cap_times_1_over_cap: tl.float64, label_smoothing: tl.float64,
+    one_minus_label_smoothing: tl.float64, one_over_cap: tl.float64, z_loss: tl.float64, cap_0: tl.constexpr,
+    cap_present: tl.constexpr, label_smoothing_present: tl.constexpr, not_cap_0: tl.constexpr,
     z_loss_present: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, BLOCK_V: tl.constexpr, D: tl.constexpr,
     weight_stride_0: tl.constexpr, x_stride_0: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
     INDEX: tl.constexpr, ROUGH: tl.constexpr,
@@ -3131,18 +3114,18 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
-    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if passes2[t]
     # ...
     T, V, chunk, chunk_start = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start)]
-    device_multiprocessors, D = [tl.cast(each, INDEX) for each in (device_multiprocessors, D)]
-    weight_stride_0, x_stride_0 = [tl.cast(each, INDEX) for each in (weight_stride_0, x_stride_0)]
+    multiprocessors, D, weight_stride_0 = [tl.cast(each, INDEX) for each in (multiprocessors, D, weight_stride_0)]
+    x_stride_0 = tl.cast(x_stride_0, INDEX)
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
     label_smoothing = tl.load(label_smoothing_ptr).to(tl.float64) if label_smoothing_present else label_smoothing
     z_loss = tl.load(z_loss_ptr).to(tl.float64) if z_loss_present else z_loss
@@ -3157,22 +3140,22 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
     one_over_cap, z_loss = [tl.cast(each, tl.float32) for each in (one_over_cap, z_loss)]
     chunk, chunk_start = [each // VECTOR * VECTOR for each in (chunk, chunk_start)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count = tl.cdiv(T, BLOCK_T)
-    count2 = tl.cdiv(chunk, BLOCK_V)
+    t_tile_count = tl.cdiv(T, BLOCK_T)
+    v_tile_count = tl.cdiv(chunk, BLOCK_V)
     weights_tiles = tl.make_tensor_descriptor(weights_ptr, [T, chunk], [chunk, 1], [BLOCK_T, BLOCK_V])
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     quotient = tl.div_rn(d_loss * label_smoothing, V.to(tl.float32))
     d_aim_sum = -quotient
-    product3 = quotient * cap * one_over_cap
+    product = quotient * cap * one_over_cap
     x_tiles = tl.make_tensor_descriptor(x_ptr, [T, D], [x_stride_0, 1], [BLOCK_T, BLOCK_D])
     weight_tiles = tl.make_tensor_descriptor(weight_ptr, [V, D], [weight_stride_0, 1], [BLOCK_V, BLOCK_D])
-    product7 = d_loss * z_loss
-    test2 = V > 0
+    product2 = d_loss * z_loss
+    test = V > 0
     d_picked = -(d_loss * one_minus_label_smoothing)
-    for tile in tl.range(program, count * count2, device_multiprocessors, flatten=True):
-        band_start = tile // (count2 * 8) * 8
-        in_band = tile % (count2 * 8)
-        band_size = tl.minimum(count - band_start, 8)
+    for tile in tl.range(program, t_tile_count * v_tile_count, multiprocessors, flatten=True):
+        band_start = tile // (v_tile_count * 8) * 8
+        in_band = tile % (v_tile_count * 8)
+        band_size = tl.minimum(t_tile_count - band_start, 8)
         t_start = (band_start + in_band % band_size) * BLOCK_T
         v_start = in_band // band_size * BLOCK_V
         sum_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
@@ -3186,36 +3169,36 @@ def linear_cross_entropy_sum_backward_weights_product_wide_boxes2(
         label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
         peak = tl.load(peak_ptr + t * peak_stride_0, mask=t_inside, other=0)
         total_raw = tl.load(total_raw_ptr + t * total_raw_stride_0, mask=t_inside, other=0)
-        v_index = v + chunk_start
+        v2 = v + chunk_start
         t_test = label != ignore_index
         t_test2 = t_test & not_cap_0
         t_test3 = t_test & cap_0
         t_test4 = t_test2 | t_test3
         abs_value = tl.abs(peak)
-        t_test6 = t_test & (abs_value != float("inf"))
-        t_test7 = t_test6 & not_cap_0
-        t_test9 = t_test6 & cap_0
-        t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-        t_test15 = t_test14 & not_cap_0
-        t_test17 = t_test14 & cap_0
+        t_test5 = t_test & (abs_value != float("inf"))
+        t_test6 = t_test5 & not_cap_0
+        t_test7 = t_test5 & cap_0
+        t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+        t_test9 = t_test8 & not_cap_0
+        t_test10 = t_test8 & cap_0
         d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-        t_test21 = peak == float("-inf")
-        total_scale = tl.where(test2, tl.where(t_test21, float("nan"), 1.0), 0.0)
+        t_test11 = peak == float("-inf")
+        total_scale = tl.where(test, tl.where(t_test11, float("nan"), 1.0), 0.0)
         total_sum = total_raw * total_scale
         total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
-        d_total = tl.where(t_test, product7 * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
+        d_total = tl.where(t_test, product2 * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
         d_total_sum = tl.div_rn(d_total, total_sum)
         d_total_raw = d_total_sum * total_scale
-        shift = tl.where(t_test21, 0.0, peak)
-        test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+        shift = tl.where(t_test11, 0.0, peak)
+        test2 = (v2 < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
         tanh_value = maybe_rough_tanh(one_over_cap * sum_so_far, ROUGH)
         difference = 1.0 - tanh_value * tanh_value
         exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, sum_so_far) - shift, ROUGH)
-        total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-        total5 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product3 * difference), 0.0), 0.0) + tl.where(t_test7 | t_test9, total4, 0.0)
-        test3 = label == tl.cast(v_index, tl.int64)
-        total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
-        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test, total5 + tl.where(t_test15 | t_test17, total6, 0.0), 0.0).to(weights_tiles.dtype))
+        total = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+        total2 = tl.where(t_test4, d_raw_row + tl.where(t_test3, -(product * difference), 0.0), 0.0) + tl.where(t_test6 | t_test7, total, 0.0)
+        test3 = label == tl.cast(v2, tl.int64)
+        total4 = tl.where(t_test9 & test3, d_picked, 0.0) + tl.where(t_test10, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
+        weights_tiles.store([tl.cast(t_start, tl.int32), tl.cast(v_start, tl.int32)], tl.where(test2, total2 + tl.where(t_test9 | t_test10, total4, 0.0), 0.0).to(weights_tiles.dtype))
 
 
 @triton.jit
@@ -3246,14 +3229,14 @@ def linear_cross_entropy_sum_backward_weights_product_wide2(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
-    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if passes2[t]
     # ...
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
@@ -3287,14 +3270,14 @@ def linear_cross_entropy_sum_backward_weights_product_wide2(
     v_right_inside = (v_right < chunk) | (BLOCK_V == 1)
     v_inside = (v < chunk) | (BLOCK_V == 1)
     weights_so_far = tl.zeros([BLOCK_T, BLOCK_V], tl.float32)
-    v_right_index = v_right + chunk_start
-    v_right_test = v_right_index < V
+    v2 = v_right + chunk_start
+    v_right_test = v2 < V
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d_start = tile * BLOCK_D
         d_left = d_start + tl.arange(0, BLOCK_D)[None, :]
         d_right = d_start + tl.arange(0, BLOCK_D)[:, None]
         x = tl.load(x_ptr + (t_left * x_stride_0 + d_left * x_stride_1), mask=t_left_inside & ((d_left < D) | (D % BLOCK_D == 0)), other=0)
-        weight = tl.load(weight_ptr + (v_right_index * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
+        weight = tl.load(weight_ptr + (v2 * weight_stride_0 + d_right * weight_stride_1), mask=v_right_inside & ((d_right < D) | (D % BLOCK_D == 0)) & v_right_test, other=0)
         weights_so_far = finished(tl.dot(x.to(FLOAT), weight.to(FLOAT), weights_so_far, input_precision="bf16x6"), x.dtype != FLOAT)
     d_loss = tl.load(d_loss_ptr).to(tl.float32)
     label = tl.load(label_ptr + t * label_stride_0, mask=t_inside, other=0).to(tl.int64)
@@ -3309,32 +3292,32 @@ def linear_cross_entropy_sum_backward_weights_product_wide2(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, float("nan"), 1.0), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, float("nan"), 1.0), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_loss * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
     d_total_sum = tl.div_rn(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
-    test = (v_index < V) & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17)
+    shift = tl.where(t_test11, 0.0, peak)
+    test = (v_index < V) & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10)
     tanh_value = maybe_rough_tanh(one_over_cap * weights_so_far, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights_so_far) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test2 = label == tl.cast(v_index, tl.int64)
+    total4 = tl.where(t_test9 & test2, d_picked, 0.0) + tl.where(t_test10, one_over_cap * (tl.where(test2, d_picked, 0.0) * cap) * difference, 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights_so_far, mask=(parts > 1) & t_inside & v_inside)
-    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total7, 0.0), mask=(parts == 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), tl.where(test, total5, 0.0), mask=(parts == 1) & t_inside & v_inside)
 
 
 @triton.jit
@@ -3365,14 +3348,14 @@ def linear_cross_entropy_sum_backward_weights_wide(
     # d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
     # d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
     # d_raw_row2[t] = d_aim_sum[t] * cap
-    # part[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-    # part2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-    # part3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-    # part4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-    # part5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-    # part6[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
+    # passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
+    # passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
+    # passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
+    # passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
+    # passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
+    # part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
     # weights[t, v] = (d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap
-    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if part[t] else 0.0) + ((part6[t, v] if part2[t] else
+    #     if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if passes2[t]
     # ...
     T, V, chunk, chunk_start, parts, D = [tl.cast(each, INDEX) for each in (T, V, chunk, chunk_start, parts, D)]
     cap = tl.load(cap_ptr).to(tl.float64) if cap_present else cap
@@ -3397,13 +3380,13 @@ def linear_cross_entropy_sum_backward_weights_wide(
     t_inside = (t < T) | (BLOCK_T == 1)
     v_inside = (v < chunk) | (BLOCK_V == 1)
     weights_so_far = tl.zeros([BLOCK_D, BLOCK_T, BLOCK_V], real)
-    v_index = v + chunk_start
-    v_test = v_index < V
+    v2 = v + chunk_start
+    v_test = v2 < V
     for tile in range(part, tl.cdiv(D, BLOCK_D), parts):
         d = tile * BLOCK_D + tl.arange(0, BLOCK_D)[:, None, None]
         d_inside = (d < D) | (D % BLOCK_D == 0)
         x = tl.load(x_ptr + (t * x_stride_0 + d * x_stride_1), mask=t_inside & d_inside, other=0).to(real)
-        weight = tl.load(weight_ptr + (v_index * weight_stride_0 + d * weight_stride_1), mask=v_inside & d_inside & v_test, other=0).to(real)
+        weight = tl.load(weight_ptr + (v2 * weight_stride_0 + d * weight_stride_1), mask=v_inside & d_inside & v_test, other=0).to(real)
         weights_so_far = tl.where(d_inside, weights_so_far + x * weight, weights_so_far)
     weights = tl.sum(weights_so_far, 0, keep_dims=True)
     d_loss = tl.load(d_loss_ptr).to(real)
@@ -3418,32 +3401,32 @@ def linear_cross_entropy_sum_backward_weights_wide(
     t_test3 = t_test & cap_0
     t_test4 = t_test2 | t_test3
     abs_value = tl.abs(peak)
-    t_test6 = t_test & (abs_value != float("inf"))
-    t_test7 = t_test6 & not_cap_0
-    t_test9 = t_test6 & cap_0
-    t_test14 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
-    t_test15 = t_test14 & not_cap_0
-    t_test17 = t_test14 & cap_0
+    t_test5 = t_test & (abs_value != float("inf"))
+    t_test6 = t_test5 & not_cap_0
+    t_test7 = t_test5 & cap_0
+    t_test8 = t_test & (label >= 0) & (label < tl.cast(V, tl.int64))
+    t_test9 = t_test8 & not_cap_0
+    t_test10 = t_test8 & cap_0
     d_raw_row = tl.where(t_test2, d_aim_sum, 0.0)
-    t_test21 = peak == float("-inf")
-    total_scale = tl.where(V > 0, tl.where(t_test21, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
+    t_test11 = peak == float("-inf")
+    total_scale = tl.where(V > 0, tl.where(t_test11, tl.full((), float("nan"), real), tl.full((), 1.0, real)), 0.0)
     total_sum = total_raw * total_scale
     total3 = tl.where(abs_value == float("inf"), peak, peak + libdevice.log(total_sum))
     d_total = tl.where(t_test, d_loss * z_loss * (2.0 * total3), 0.0) + tl.where(t_test, d_loss, 0.0)
     d_total_sum = divide(d_total, total_sum)
     d_total_raw = d_total_sum * total_scale
-    shift = tl.where(t_test21, 0.0, peak)
+    shift = tl.where(t_test11, 0.0, peak)
     tanh_value = maybe_rough_tanh(one_over_cap * weights, ROUGH)
     difference = 1.0 - tanh_value * tanh_value
     total = d_raw_row + tl.where(t_test3, -(quotient * cap * one_over_cap * difference), 0.0)
     exp_value = maybe_rough_exp(tl.where(cap_0, cap * tanh_value, weights) - shift, ROUGH)
-    total4 = tl.where(t_test7, d_total_raw * exp_value, 0.0) + tl.where(t_test9, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
-    test3 = label == tl.cast(v_index, tl.int64)
-    total6 = tl.where(t_test15 & test3, d_picked, 0.0) + tl.where(t_test17, one_over_cap * (tl.where(test3, d_picked, 0.0) * cap) * difference, 0.0)
-    total7 = tl.where(t_test4, total, 0.0) + tl.where(t_test7 | t_test9, total4, 0.0) + tl.where(t_test15 | t_test17, total6, 0.0)
-    chosen14 = tl.where(v_test & ((((t_test4 | t_test7) | t_test9) | t_test15) | t_test17), total7, 0.0)
+    total2 = tl.where(t_test6, d_total_raw * exp_value, 0.0) + tl.where(t_test7, cap_times_1_over_cap * d_total_raw * difference * exp_value, 0.0)
+    test = label == tl.cast(v2, tl.int64)
+    total4 = tl.where(t_test9 & test, d_picked, 0.0) + tl.where(t_test10, one_over_cap * (tl.where(test, d_picked, 0.0) * cap) * difference, 0.0)
+    total5 = tl.where(t_test4, total, 0.0) + tl.where(t_test6 | t_test7, total2, 0.0) + tl.where(t_test9 | t_test10, total4, 0.0)
+    weights2 = tl.where(v_test & ((((t_test4 | t_test6) | t_test7) | t_test9) | t_test10), total5, 0.0)
     tl.store(weights_parts_ptr + (part * (T * chunk) + t * chunk + v), weights, mask=(parts > 1) & t_inside & v_inside)
-    tl.store(weights_ptr + (t * chunk + v), chosen14, mask=(parts == 1) & t_inside & v_inside)
+    tl.store(weights_ptr + (t * chunk + v), weights2, mask=(parts == 1) & t_inside & v_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -3459,6 +3442,366 @@ def check_params(params):
         "ignore_index": ignore_index, "label_smoothing": label_smoothing, "cap": cap, "z_loss": z_loss,
         "reduction": reduction,
     }
+
+
+def peak_tiles(card, factors, D, T, V):
+    room = card.shared_bytes // (2 if card.shared_bytes <= 65536 else 1)
+    BLOCK_D = max(power_above(D), 16)
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    moving = BLOCK_D * item_size_2
+    BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
+    spare = room - BLOCK_T * moving - 1024
+    BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
+    turn_bytes = BLOCK_V * moving
+    beside_another = (spare - room // 2) // turn_bytes
+    STAGES = (
+        1 if card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another >= 2
+        else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
+    )
+    tiles = cdiv(T, BLOCK_T)
+    turns = cdiv(V, BLOCK_V)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_D, BLOCK_T, BLOCK_V, STAGES, programs
+
+
+def finish_tiles(card, parts, vector, T):
+    run = max(vector, 2)
+    is_roomy = T >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    across = run * 8 if parts >= 128 else (128 if is_roomy else 32) * run
+    fewer = max(T // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_T = fit(T, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_T)
+    return BLOCK_T, BLOCK_PART
+
+
+def picked_sum_tiles(card, vector, D, T):
+    width = power_above(D)
+    fits = width <= 16384
+    total = T * D
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+    t_block = power_below(row_warps * per_thread * 32 // width)
+    BLOCK_T = t_block if fits else 1
+    BLOCK_D = width if fits else vector * 1024
+    chosen_warps = row_warps if fits else 32
+    warps = min(chosen_warps, card.most_warps)
+    programs = card.multiprocessors * max(32 // chosen_warps, 2)
+    return BLOCK_T, BLOCK_D, warps, programs
+
+
+def finish_tiles2(card, parts, vector, T):
+    run = max(vector, 2)
+    is_roomy = T >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(T // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_T = fit(T, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_T)
+    return BLOCK_T, BLOCK_PART
+
+
+def peak_tiles2(card, factors, T, V, D):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    side = max(min(256 // item_size_2, power_below(card.shared_bytes // 512)), 32)
+    BLOCK_T = max(min(side, power_above(T)), 16)
+    BLOCK_V = max(
+        min(side
+        * (2 if (item_size_2 == 2 or (item_size_2 != 2 and item_size_2 == 4)) and card.shared_bytes > 131072 else 1),
+        power_above(V)), 16,
+    )
+    BLOCK_D = max(min(128 // item_size_2, power_above(D)), 16)
+    warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
+    STAGES = 3 if card.shared_bytes >= (BLOCK_T + BLOCK_V) * 384 else 2
+    tiles = cdiv(T, BLOCK_T)
+    turns = cdiv(V, BLOCK_V)
+    programs = (
+        (min(card.multiprocessors * 8, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 8 else 0
+    )
+    return BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs
+
+
+def d_x_sum_tiles(card, factors, D, T, V):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    BLOCK_D = max(power_above(D), 16)
+    room = card.shared_bytes // (2 if card.shared_bytes <= 65536 else 1)
+    moving = BLOCK_D * item_size_2
+    BLOCK_T = max(
+        min(128 if item_size_2 == 2 and (BLOCK_D <= 64 or BLOCK_D > 128) else 64, max(power_above(T), 16),
+        power_below(room // (moving * 2))), 16,
+    )
+    spare = room - BLOCK_T * moving - 1024
+    BLOCK_V = max(min(64 if item_size_2 == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+    warps = 8 if BLOCK_D > 128 else 4
+    turn_bytes = BLOCK_V * moving
+    beside_another = (spare - room // 2) // turn_bytes
+    STAGES = (
+        1 if card.shared_bytes <= 65536
+        else max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and beside_another >= 2
+        else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
+    )
+    tiles = cdiv(T, BLOCK_T)
+    turns = cdiv(V, BLOCK_V)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_D, BLOCK_T, BLOCK_V, warps, STAGES, programs
+
+
+def finish_tiles3(card, parts, vector, T, D):
+    run = max(vector, 2)
+    is_roomy = T * D >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(T * D // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_T, BLOCK_D = fill(512 if is_short else min(across, power_below(fewer)), T, D)
+    elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_T, BLOCK_D, BLOCK_PART
+
+
+def d_weight_sum_tiles(card, factors, D, V, T):
+    item_size_2 = 8 if factors == "float64" else 4 if factors == "float32" else 2
+    BLOCK_D = max(power_above(D), 16)
+    room = card.shared_bytes // (2 if card.shared_bytes <= 65536 else 1)
+    moving = BLOCK_D * item_size_2
+    BLOCK_V = max(
+        min(128 if item_size_2 == 2 and BLOCK_D > 128 else 64, max(power_above(V), 16),
+        power_below(room // (moving * 2))), 16,
+    )
+    spare = room - BLOCK_V * moving - 1024
+    BLOCK_T = max(min(64 if item_size_2 == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
+    warps = 8 if BLOCK_D > 128 else 4
+    turn_bytes = BLOCK_T * moving
+    beside_another = (spare - room // 2) // turn_bytes
+    STAGES = (
+        1 if card.shared_bytes <= 65536
+        else max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and beside_another >= 2
+        else min(spare // turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
+    )
+    tiles = cdiv(V, BLOCK_V)
+    turns = cdiv(T, BLOCK_T)
+    programs = (
+        (min(card.multiprocessors * 2, tiles * (turns // 4)) if turns >= 8 else 0)
+        if tiles * 2 <= card.multiprocessors * 2 else 0
+    )
+    return BLOCK_D, BLOCK_V, BLOCK_T, warps, STAGES, programs
+
+
+def weight_packed_tiles(card, vector, V, D):
+    is_small = V * D < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_I0, BLOCK_I1 = fill(elements, V, D)
+    return BLOCK_I0, BLOCK_I1
+
+
+def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (
+        max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16) * (2 if is_thin else 1)
+    )
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32"
+    n_most = 64 if is_thin else 128 if in_vectors and is_quick else 64
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def weights_tiles(card, vector, T, chunk, D):
+    run = max(vector, 2)
+    is_roomy = T * chunk >= card.multiprocessors * (run * 128) * 4
+    is_short = D <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if T * chunk <= wide * 15 or (D >= 128 and D <= 1024 and wide <= run * 32) else wide
+    fewer = max(T * chunk // (card.multiprocessors * 2), 512 // max(D, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if D > 1024 else min(across, power_below(fewer))
+    BLOCK_T, BLOCK_V = fill(elements, T, chunk)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_V)
+    BLOCK_D = fit(D, elements2)
+    is_shared = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < card.multiprocessors * 8 and cdiv(D, BLOCK_D) > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_T, BLOCK_V, BLOCK_D, programs
+
+
+def product_tiles2(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32" or is_tf32
+    count = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
+    )
+    n_most = min(count, max(min(power_above(columns), 64), 16)) if is_thin else count
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    n_final = min(n_most, side)
+    BLOCK_N = 128 if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    test = m * n_final > 8192
+    tiles = cdiv(rows, m) * cdiv(columns, n_final)
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and test and tiles < card.multiprocessors * 4) or (not is_quick and m * n_final > 4096) or test)
+        and not (splits and is_quick)
+    )
+    warps = 8 if is_boxed else 8 if is_heavy else min(m * n_final // 256, 4)
+    STAGES = (
+        4 if is_boxed else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def d_x_sum_sum_tiles(card, vector, T, D, chunk):
+    run = max(vector, 2)
+    is_roomy = T * D >= card.multiprocessors * (run * 128) * 4
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if T * D <= wide * 15 or (chunk <= 1024 and wide <= run * 32) else wide
+    fewer = max(T * D // (card.multiprocessors * 2), 4)
+    elements = across if chunk > 1024 else min(across, power_below(fewer))
+    BLOCK_T, BLOCK_D = fill(elements, T, D)
+    elements2 = max(vector, 4) * 256 // (BLOCK_T * BLOCK_D)
+    BLOCK_V = fit(chunk, elements2)
+    is_shared = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * 4 < card.multiprocessors * 8 and cdiv(chunk, BLOCK_V) > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_T, BLOCK_D, BLOCK_V, programs
+
+
+def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    m_most = 64 if is_thin else 128 if in_vectors else 64
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32" or is_tf32
+    count = min(
+        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
+    )
+    n_most = min(count, max(min(power_above(columns), 64), 16)) if is_thin else count
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    BLOCK_M = 128 if is_boxed else m
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    n = min(n_most, side)
+    tiles = cdiv(rows, m) * cdiv(columns, n)
+    is_wide = (
+        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = n * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    BLOCK_K = 64 if is_boxed else depth
+    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (not is_quick and m * n > 4096) or is_wide)
+        and not (splits and is_quick)
+    )
+    is_one_turn = depth <= 16 and length <= depth
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def d_weight_sum_tiles2(card, vector, chunk, D, T):
+    run = max(vector, 2)
+    is_roomy = chunk * D >= card.multiprocessors * (run * 128) * 4
+    is_short = T <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if chunk * D <= wide * 15 or (T >= 128 and T <= 1024 and wide <= run * 32) else wide
+    fewer = max(chunk * D // (card.multiprocessors * 2), 512 // max(T, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if T > 1024 else min(across, power_below(fewer))
+    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_V * BLOCK_D)
+    BLOCK_T = fit(T, elements2)
+    warps = 4 if T * chunk * D < 1048576 else 2
+    is_shared = cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * warps < card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_V, BLOCK_D, BLOCK_T, warps, programs
 
 
 def check_mean(call):
@@ -3489,27 +3832,11 @@ def plan_forward_mean(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if D <= 256:
         if not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             factors = (
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-                "float32"
+                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+                else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            moving = BLOCK_D * item_size_
-            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
-            turn_bytes = BLOCK_V * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
-                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-                else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_T, BLOCK_V, STAGES, programs = peak_tiles(call.card, factors, D, T, V)
             peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
             if peak_parts > 1:
                 call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -3520,19 +3847,13 @@ def plan_forward_mean(call):
                 linear_cross_entropy_mean_forward_peak, cdiv(T, BLOCK_T) * peak_parts,
                 "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
                 peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
                 INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_stages=STAGES,
             )
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
-                count = max(min(VECTOR, 4), 2)
-                test = T >= call.card.multiprocessors * (count * 128) * 4
-                is_short = peak_parts <= 16 and test
-                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-                fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3540,17 +3861,8 @@ def plan_forward_mean(call):
                     call.wide == "float32" and itemsize(loss) <= 2,
                 )
             VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-            width = power_above(D)
-            fits = width <= 16384
-            row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-            t_block = power_below(row_warps * per_thread * 32 // width)
-            BLOCK_T = t_block if fits else 1
-            BLOCK_D = width if fits else vector * 1024
-            count = row_warps if fits else 32
-            warps = min(count, call.card.most_warps)
-            programs = call.card.multiprocessors * max(32 // count, 2)
+            BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
             if D <= BLOCK_D:
                 picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
                 call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -3577,35 +3889,19 @@ def plan_forward_mean(call):
                     weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide,
                     call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
                 )
-            count = 32 if power_above(picked_sum_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(picked_sum_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 linear_cross_entropy_mean_forward_summed, 1, "loss loss_sum summed_parts loss_sum_parts",
                 picked_sum_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         else:
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             factors = (
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-                "float32"
+                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+                else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            moving = BLOCK_D * item_size_
-            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
-            turn_bytes = BLOCK_V * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
-                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-                else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_T, BLOCK_V, STAGES, programs = peak_tiles(call.card, factors, D, T, V)
             peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
             if peak_parts > 1:
                 call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -3616,19 +3912,13 @@ def plan_forward_mean(call):
                 linear_cross_entropy_mean_forward_peak, cdiv(T, BLOCK_T) * peak_parts,
                 "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
                 peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
                 INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_stages=STAGES,
             )
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
-                count = max(min(VECTOR, 4), 2)
-                test = T >= call.card.multiprocessors * (count * 128) * 4
-                is_short = peak_parts <= 16 and test
-                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-                fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3647,14 +3937,8 @@ def plan_forward_mean(call):
                 weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide, num_warps=8,
             )
             VECTOR = math.gcd(8, T)
-            count = max(min(VECTOR, 4), 2)
-            test = T >= call.card.multiprocessors * (count * 128) * 4
-            is_short = picked_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-            BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_PART = finish_tiles2(call.card, picked_sum_parts, vector, T)
             call.allocate("picked_sum", T, call.wide)
             call.launch(
                 linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -3674,32 +3958,19 @@ def plan_forward_mean(call):
                 ("label_smoothing" in call.views), ("z_loss" in call.views), BLOCK_T, INDEX, call.wide,
                 call.wide == "float32" and itemsize(loss) <= 2, num_warps=8,
             )
-            count = 32 if power_above(summed_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(summed_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 linear_cross_entropy_mean_forward_summed_finish, 1, "loss loss_sum summed_parts loss_sum_parts",
                 summed_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
     elif not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
         factors = (
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-            "float32"
+            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+            else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-        BLOCK_T = max(min(side, power_above(T)), 16)
-        BLOCK_V = (
-            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
-            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
-        )
-        BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
-        warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
-        STAGES = 3 if call.card.shared_bytes >= (BLOCK_T + BLOCK_V) * 384 else 2
-        programs = (
-            (min(call.card.multiprocessors * 8, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-            else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 8 else 0
-        )
+        BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = peak_tiles2(call.card, factors, T, V, D)
         peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
         if peak_parts > 1:
             call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -3710,19 +3981,13 @@ def plan_forward_mean(call):
             linear_cross_entropy_mean_forward_peak_wide, cdiv(T, BLOCK_T) * peak_parts,
             "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
             peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
             INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps, num_stages=STAGES,
         )
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
-            count = max(min(VECTOR, 4), 2)
-            test = T >= call.card.multiprocessors * (count * 128) * 4
-            is_short = peak_parts <= 16 and test
-            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-            fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3730,17 +3995,8 @@ def plan_forward_mean(call):
                 call.wide == "float32" and itemsize(loss) <= 2,
             )
         VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-        width = power_above(D)
-        fits = width <= 16384
-        row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        t_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_T = t_block if fits else 1
-        BLOCK_D = width if fits else vector * 1024
-        count = row_warps if fits else 32
-        warps = min(count, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count, 2)
+        BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
         if D <= BLOCK_D:
             picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
             call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -3767,32 +4023,19 @@ def plan_forward_mean(call):
                 weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide,
                 call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
             )
-        count = 32 if power_above(picked_sum_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(picked_sum_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             linear_cross_entropy_mean_forward_summed, 1, "loss loss_sum summed_parts loss_sum_parts",
             picked_sum_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
         )
     else:
         factors = (
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-            "float32"
+            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+            else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-        BLOCK_T = max(min(side, power_above(T)), 16)
-        BLOCK_V = (
-            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
-            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
-        )
-        BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
-        warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
-        STAGES = 3 if call.card.shared_bytes >= (BLOCK_T + BLOCK_V) * 384 else 2
-        programs = (
-            (min(call.card.multiprocessors * 8, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-            else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 8 else 0
-        )
+        BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = peak_tiles2(call.card, factors, T, V, D)
         peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
         if peak_parts > 1:
             call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -3803,19 +4046,13 @@ def plan_forward_mean(call):
             linear_cross_entropy_mean_forward_peak_wide, cdiv(T, BLOCK_T) * peak_parts,
             "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
             peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
             INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps, num_stages=STAGES,
         )
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
-            count = max(min(VECTOR, 4), 2)
-            test = T >= call.card.multiprocessors * (count * 128) * 4
-            is_short = peak_parts <= 16 and test
-            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-            fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -3834,14 +4071,8 @@ def plan_forward_mean(call):
             weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, T)
-        count = max(min(VECTOR, 4), 2)
-        test = T >= call.card.multiprocessors * (count * 128) * 4
-        is_short = picked_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-        BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
+        vector = min(VECTOR, 4)
+        BLOCK_T, BLOCK_PART = finish_tiles2(call.card, picked_sum_parts, vector, T)
         call.allocate("picked_sum", T, call.wide)
         call.launch(
             linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -3861,9 +4092,9 @@ def plan_forward_mean(call):
             ("label_smoothing" in call.views), ("z_loss" in call.views), BLOCK_T, INDEX, call.wide,
             call.wide == "float32" and itemsize(loss) <= 2, num_warps=8,
         )
-        count = 32 if power_above(summed_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(summed_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             linear_cross_entropy_mean_forward_summed_finish, 1, "loss loss_sum summed_parts loss_sum_parts",
             summed_parts, BLOCK_PART, INDEX, call.wide, num_warps=warps,
@@ -3898,27 +4129,7 @@ def plan_backward_mean(call):
                 call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype
                 else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            BLOCK_D = max(power_above(D), 16)
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            moving = BLOCK_D * item_size_
-            BLOCK_T = (
-                max(min(128 if item_size_ == 2 and (BLOCK_D <= 64 or BLOCK_D > 128) else 64, max(power_above(T), 16),
-                power_below(room // (moving * 2))), 16)
-            )
-            spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-            warps = 8 if BLOCK_D > 128 else 4
-            turn_bytes = BLOCK_V * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and
-                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-                else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_T, BLOCK_V, warps, STAGES, programs = d_x_sum_tiles(call.card, factors, D, T, V)
             d_x_sum_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * T * D, call.wide)
@@ -3929,22 +4140,14 @@ def plan_backward_mean(call):
                 label_smoothing, 1.0 - label_smoothing, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
                 d_x.present, ("label_smoothing" in call.views), not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D,
                 d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
+                factors, INDEX, call.wide, call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2)
+                and (not d_weight.present or itemsize(d_weight) <= 2), x.dtype == "float16" and weight.dtype == x.dtype,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_x.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_parts, vector, T, D)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_x_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
                     "label peak d_x d_x_sum_parts cap", T, V, ignore_index, label.strides[0], d_x_sum_parts,
@@ -3971,9 +4174,9 @@ def plan_backward_mean(call):
                 not (cap > 0.0), BLOCK_T, INDEX, call.wide, num_warps=8,
             )
             if passing_start_parts > 1:
-                count = 32 if power_above(passing_start_parts) >= 16384 else 8
-                BLOCK_PART = count * 32 * 4
-                warps = min(count, call.card.most_warps)
+                chosen_warps = 32 if power_above(passing_start_parts) >= 16384 else 8
+                BLOCK_PART = chosen_warps * 32 * 4
+                warps = min(chosen_warps, call.card.most_warps)
                 call.launch(
                     linear_cross_entropy_mean_backward_passing_start_finish, 1,
                     "passing_start passing_stop passing_count passing_start_parts passing_stop_parts passing_count_parts",
@@ -3983,27 +4186,7 @@ def plan_backward_mean(call):
                 call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype
                 else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            BLOCK_D = max(power_above(D), 16)
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            moving = BLOCK_D * item_size_
-            BLOCK_V = (
-                max(min(128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(V), 16), power_below(room //
-                (moving * 2))), 16)
-            )
-            spare = room - BLOCK_V * moving - 1024
-            BLOCK_T = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-            warps = 8 if BLOCK_D > 128 else 4
-            turn_bytes = BLOCK_T * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and
-                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(V, BLOCK_V) * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8
-                else 0) if cdiv(V, BLOCK_V) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_V, BLOCK_T, warps, STAGES, programs = d_weight_sum_tiles(call.card, factors, D, V, T)
             d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(V, BLOCK_V), 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * V * D, call.wide)
@@ -4014,35 +4197,36 @@ def plan_backward_mean(call):
                 label_smoothing, 1.0 - label_smoothing, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
                 d_weight.present, ("label_smoothing" in call.views), not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D,
                 d_weight.strides[0], d_weight.strides[1], weight.strides[0], weight.strides[1], x.strides[0],
-                x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                x.strides[1], factors, INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
                 x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = V * D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(V * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), V, D)
-                elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_V, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_weight_sum_parts, vector, V, D)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_weight_sum_finish, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D),
                     "d_weight d_weight_sum_parts", V, d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART,
                     BLOCK_V, D, d_weight.strides[0], d_weight.strides[1], INDEX, call.wide,
                 )
     else:
-        part = max(call.reach, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256 + max(V, 1), max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D * 256, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T * 256) <= 1073741824
+        part = (
+            max(call.reach, max(floordiv(V - 1,
+            max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256
+            + max(V, 1), max(floordiv(V - 1,
+            max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D
+            * 256, max(floordiv(V - 1,
+            max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T
+            * 256) <= 1073741824
+        )
         INDEX = "int32" if part else "int64"
-        part2 = floordiv(V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1, max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256)
+        part2 = floordiv(
+            V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1)
+            // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1,
+            max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1)
+            // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256,
+        )
         chunk = max(part2, 1) * 256
         for chunk_start in range(0, max(V, 1), chunk):
             is_product = (
@@ -4057,10 +4241,7 @@ def plan_backward_mean(call):
                 else:
                     VECTOR = math.gcd(8, D, weight.strides[0])
                     vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[1] == 1 else 1
-                    is_small = V * D < 1048576
-                    factor = 1 if is_small else 2 if vector > 1 else 4
-                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-                    BLOCK_I0, BLOCK_I1 = fill(elements, V, D)
+                    BLOCK_I0, BLOCK_I1 = weight_packed_tiles(call.card, vector, V, D)
                     call.allocate("weight_packed", V * D, weight.dtype)
                     call.launch(
                         linear_cross_entropy_mean_backward_weight_packed_wide, cdiv(V, BLOCK_I0) * cdiv(D, BLOCK_I1),
@@ -4070,130 +4251,64 @@ def plan_backward_mean(call):
             if is_product:
                 VECTOR = math.gcd(8, D, x.strides[0])
                 factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                factors2 = call.wide if call.wide == "float64" else factors
-                factors3 = "float32" if factors2 == "float16" else factors2
-                area = T * chunk
-                part3 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
-                is_boxed = (
-                    call.card.shared_bytes > 196608 and (part3 and (factors3 != "float32" and factors3 != "float64" and
-                    T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
-                )
                 in_vectors = VECTOR > 1
-                is_thin = in_vectors and min(T, chunk) <= 32 and D >= 1024
-                m_most = (
-                    max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(T),
-                    64))
+                suits_boxes = (
+                    itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1
+                    and x.strides[0] % 8 == 0 and x.strides[0] > 0 and weight.dtype != "float32"
+                    and weight.dtype != "float64" and V > 0 and D % 8 == 0
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float32"
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float64"
                 )
-                is_single = factors == "float32"
-                count = 16 if is_single else 32
-                count2 = 2 if in_vectors else 1
-                count3 = 2 if is_thin else 1
-                count4 = max(min(count * count2, power_above(D)), 16) * count3
-                is_long = is_thin or D > count4 * 32
-                test = in_vectors and factors != "float32"
-                n_most = 64 if is_thin else 128 if test else 64
-                test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-                count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-                count6 = max(power_below(call.card.shared_bytes // 512), 32)
-                count7 = min(128 if is_long or test2 else count5, count6)
-                BLOCK_T = 128 if is_boxed else min(m_most, count7)
-                is_wide_box = (
-                    cdiv(cdiv(T, 128) * cdiv(chunk, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(T, 128) *
-                    cdiv(chunk, 128), call.card.multiprocessors) * 10
+                is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
                 )
-                count8 = (
-                    min(128 if is_thin or D > max(min(count2 * count, power_above(D)), 16) * count3 * 32 or test2 else
-                    count5, count6)
-                )
-                tiles = cdiv(T, min(m_most, count7)) * cdiv(chunk, min(n_most, count7))
-                is_wide = (
-                    test and min(m_most, count8) * min(n_most, count8) == 16384 and D >= 2048 and chunk >= 1024 and
-                    tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-                )
-                count9 = min(n_most, count7) * (2 if is_wide else 1)
-                BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
-                BLOCK_D = 64 if is_boxed else count4
-                count10 = min(m_most, count7) * min(n_most, count7)
-                count11 = min(m_most, count7) * count9
-                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-                count12 = call.card.multiprocessors * (4 if is_slight else 2)
-                splits = is_long and tiles * 20 < count12 * 7
-                is_heavy = (
-                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
-                )
-                is_one_turn = count4 <= 16 and D <= count4
-                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-                STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
-                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
-                    else 2) * 3 <= call.card.shared_bytes else 2
-                )
-                programs = 0 if is_boxed else count12 if splits else 0
-                part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
-                part5 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                is_resident = (
-                    call.card.shared_bytes > 196608 and (part4 and (part5 != "float32" and part5 != "float64" and T >
-                    0)) and (T >= 128 and chunk >= 128 and D >= 256 and T * chunk >= call.card.multiprocessors * 12288)
-                )
-                if is_resident:
+                if is_boxed:
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                     call.launch(
                         linear_cross_entropy_mean_backward_weights_product_wide_boxes,
                         min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
                         "x label d_loss peak total_raw loss_sum weights weight_packed descriptors. cap label_smoothing z_loss",
-                        T, V, chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0],
+                        T, V, chunk, chunk_start, ignore_index, label.strides[0], call.card.multiprocessors,
                         peak.strides[0], total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing,
                         1.0 - label_smoothing, quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                         ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T,
-                        BLOCK_V, D, x.strides[0],
-                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        BLOCK_V, D, x.strides[0], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     lend_scratch(call, "descriptors.")
                 else:
-                    weights_parts = (
-                        max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
-                        1)
-                    )
+                    tiles = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V)
+                    weights_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
                     if weights_parts > 1:
                         call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.launch(
-                        linear_cross_entropy_mean_backward_weights_product_wide,
-                        cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                        linear_cross_entropy_mean_backward_weights_product_wide, tiles * weights_parts,
                         "x label d_loss peak total_raw loss_sum weights weight_packed weights_parts cap label_smoothing z_loss",
                         T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                         not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, x.strides[0],
-                        x.strides[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR,
-                        INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        x.strides[1], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
-                        count = max(min(VECTOR, 4), 2)
-                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = weights_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
-                            wide
-                        )
-                        fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
-                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
-                        BLOCK_PART = fit(weights_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_T, BLOCK_V, BLOCK_PART = finish_tiles3(call.card, weights_parts, vector, T, chunk)
                         call.launch(
                             linear_cross_entropy_mean_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -4202,136 +4317,72 @@ def plan_backward_mean(call):
                             total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                             quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                             ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
-                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
-                            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32"
+                            and (not d_x.present or itemsize(d_x) <= 2)
+                            and (not d_weight.present or itemsize(d_weight) <= 2),
                         )
             if call.wide == "float32" and (D >= 16 or D >= 256) and not is_packed(weight, (0, 1)) and D % 4 != 0:
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
                 factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                factors2 = call.wide if call.wide == "float64" else factors
-                factors3 = "float32" if factors2 == "float16" else factors2
-                area = T * chunk
-                part6 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                is_boxed = (
-                    call.card.shared_bytes > 196608 and (part6 and (factors3 != "float32" and factors3 != "float64" and
-                    T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
-                )
                 in_vectors = VECTOR > 1
-                is_thin = in_vectors and min(T, chunk) <= 32 and D >= 1024
-                m_most = (
-                    max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(T),
-                    64))
+                suits_boxes = (
+                    itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1
+                    and x.strides[0] % 8 == 0 and x.strides[0] > 0 and itemsize(weight) == 2
+                    and weight.address % 16 == 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0
+                    and weight.strides[0] > 0
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float32"
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float64"
                 )
-                is_single = factors == "float32"
-                count = 16 if is_single else 32
-                count2 = 2 if in_vectors else 1
-                count3 = 2 if is_thin else 1
-                count4 = max(min(count * count2, power_above(D)), 16) * count3
-                is_long = is_thin or D > count4 * 32
-                test = in_vectors and factors != "float32"
-                n_most = 64 if is_thin else 128 if test else 64
-                test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-                count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-                count6 = max(power_below(call.card.shared_bytes // 512), 32)
-                count7 = min(128 if is_long or test2 else count5, count6)
-                BLOCK_T = 128 if is_boxed else min(m_most, count7)
-                is_wide_box = (
-                    cdiv(cdiv(T, 128) * cdiv(chunk, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(T, 128) *
-                    cdiv(chunk, 128), call.card.multiprocessors) * 10
+                is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
                 )
-                count8 = (
-                    min(128 if is_thin or D > max(min(count2 * count, power_above(D)), 16) * count3 * 32 or test2 else
-                    count5, count6)
-                )
-                tiles = cdiv(T, min(m_most, count7)) * cdiv(chunk, min(n_most, count7))
-                is_wide = (
-                    test and min(m_most, count8) * min(n_most, count8) == 16384 and D >= 2048 and chunk >= 1024 and
-                    tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-                )
-                count9 = min(n_most, count7) * (2 if is_wide else 1)
-                BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
-                BLOCK_D = 64 if is_boxed else count4
-                count10 = min(m_most, count7) * min(n_most, count7)
-                count11 = min(m_most, count7) * count9
-                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-                count12 = call.card.multiprocessors * (4 if is_slight else 2)
-                splits = is_long and tiles * 20 < count12 * 7
-                is_heavy = (
-                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
-                )
-                is_one_turn = count4 <= 16 and D <= count4
-                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-                STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
-                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
-                    else 2) * 3 <= call.card.shared_bytes else 2
-                )
-                programs = 0 if is_boxed else count12 if splits else 0
-                part7 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                part8 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                is_resident = (
-                    call.card.shared_bytes > 196608 and (part7 and (part8 != "float32" and part8 != "float64" and T >
-                    0)) and (T >= 128 and chunk >= 128 and D >= 256 and T * chunk >= call.card.multiprocessors * 12288)
-                )
-                if is_resident:
+                if is_boxed:
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                     call.launch(
                         linear_cross_entropy_mean_backward_weights_product_wide_boxes2,
                         min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
                         "x weight label d_loss peak total_raw loss_sum weights descriptors. cap label_smoothing z_loss",
-                        T, V, chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0],
+                        T, V, chunk, chunk_start, ignore_index, label.strides[0], call.card.multiprocessors,
                         peak.strides[0], total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing,
                         1.0 - label_smoothing, quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                         ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T,
-                        BLOCK_V, D, weight.strides[0], x.strides[0],
-                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        BLOCK_V, D, weight.strides[0], x.strides[0], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     lend_scratch(call, "descriptors.")
                 else:
-                    weights_parts = (
-                        max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
-                        1)
-                    )
+                    tiles = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V)
+                    weights_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
                     if weights_parts > 1:
                         call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.launch(
-                        linear_cross_entropy_mean_backward_weights_product_wide2,
-                        cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                        linear_cross_entropy_mean_backward_weights_product_wide2, tiles * weights_parts,
                         "x weight label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss",
                         T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                         not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0],
-                        weight.strides[1], x.strides[0], x.strides[1],
-                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        weight.strides[1], x.strides[0], x.strides[1], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
-                        count = max(min(VECTOR, 4), 2)
-                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = weights_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
-                            wide
-                        )
-                        fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
-                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
-                        BLOCK_PART = fit(weights_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_T, BLOCK_V, BLOCK_PART = finish_tiles3(call.card, weights_parts, vector, T, chunk)
                         call.launch(
                             linear_cross_entropy_mean_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -4340,65 +4391,38 @@ def plan_backward_mean(call):
                             total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                             quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                             ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
-                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
-                            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32"
+                            and (not d_x.present or itemsize(d_x) <= 2)
+                            and (not d_weight.present or itemsize(d_weight) <= 2),
                         )
             elif not (call.wide == "float32" and (D >= 16 or D >= 256)):
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-                test = T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-                is_short = D <= 16 and test
-                wide = (128 if test else 32) * max(VECTOR, 2)
-                wide2 = (
-                    max(VECTOR, 2) * 8 if T * chunk <= wide * 15 or (D >= 128 and (D <= 1024 and wide <= max(VECTOR,
-                    2) * 32)) else wide
-                )
-                fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // max(D, 1), 4)
-                elements = (
-                    max(VECTOR, 4) * 128 if is_short else wide2 if D > 1024 else min(wide2, power_below(fewer))
-                )
-                BLOCK_T, BLOCK_V = fill(elements, T, chunk)
-                elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
-                BLOCK_D = fit(D, elements2)
-                is_shared = (
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < call.card.multiprocessors * 8 and cdiv(D, BLOCK_D)
-                    > 16
-                )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
-                weights_parts = (
-                    max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
-                    1)
-                )
+                BLOCK_T, BLOCK_V, BLOCK_D, programs = weights_tiles(call.card, VECTOR, T, chunk, D)
+                tiles = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V)
+                weights_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
                 if weights_parts > 1:
                     call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
                 call.allocate(
-                    "weights", T * chunk,
-                    "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                    "weights", T * chunk, "float32" if (call.wide if call.wide == "float64"
+                    else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                    else call.wide if call.wide == "float64"
+                    else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
                 )
                 call.launch(
-                    linear_cross_entropy_mean_backward_weights_wide,
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                    linear_cross_entropy_mean_backward_weights_wide, tiles * weights_parts,
                     "x weight label d_loss peak total_raw loss_sum weights weights_parts cap label_smoothing z_loss",
                     T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                     total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                     quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                     not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0],
-                    weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                    weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2)
+                    and (not d_weight.present or itemsize(d_weight) <= 2),
                 )
                 if weights_parts > 1:
                     VECTOR = math.gcd(8, chunk)
-                    count = max(min(VECTOR, 4), 2)
-                    test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = weights_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
-                        wide
-                    )
-                    fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                    BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
-                    elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
-                    BLOCK_PART = fit(weights_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_T, BLOCK_V, BLOCK_PART = finish_tiles3(call.card, weights_parts, vector, T, chunk)
                     call.launch(
                         linear_cross_entropy_mean_backward_weights_product_wide_finish,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -4407,114 +4431,60 @@ def plan_backward_mean(call):
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                         ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
-                        BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2),
                     )
             if d_x.present:
                 if is_product2:
                     VECTOR = math.gcd(8, chunk, D)
-                    factors = (
-                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
-                        else "float32"
-                    )
-                    factors2 = "float32" if factors == "float16" else factors
-                    area = T * D
-                    is_boxed = (
-                        call.card.shared_bytes > 196608 and (factors2 != "float32" and factors2 != "float64" and T > 0
-                        and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 ==
-                        0)) and (T >= 128 and D >= 128 and area >= call.card.multiprocessors * 12288)
-                    )
+                    factors = weight.dtype if weight.dtype == "bfloat16" else "float32"
                     in_vectors = VECTOR > 1
-                    is_thin = in_vectors and min(T, D) <= 32 and chunk >= 1024
-                    m_most = (
-                        max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64,
-                        max(power_above(T), 64))
+                    is_tf32 = weight.dtype == "float16"
+                    part3 = (
+                        "float32" if (call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                        else call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     )
-                    factors3 = weight.dtype if weight.dtype == "bfloat16" else "float32"
-                    is_single = factors3 == "float32"
-                    count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-                    is_long = is_thin or chunk > count * 32
-                    test = factors3 != "float32" or weight.dtype == "float16"
-                    count2 = (
-                        min(max(min(128 if in_vectors and test else 64, power_above(D)), 16), max(power_above(D), 64))
+                    suits_boxes = (
+                        part3 != "float32" and part3 != "float64" and T > 0 and weight.dtype != "float32"
+                        and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0
                     )
-                    n_most = min(count2, max(min(power_above(D), 64), 16)) if is_thin else count2
-                    side = (
-                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                        call.card.multiprocessors // 4 * 4096 else 32
+                    is_boxed, BLOCK_T, BLOCK_D, BLOCK_V, warps, STAGES, programs = product_tiles2(
+                        call.card, T, D, chunk, factors, in_vectors, is_tf32, suits_boxes,
                     )
-                    count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-                    BLOCK_T = 128 if is_boxed else min(m_most, count3)
-                    BLOCK_D = 128 if is_boxed else min(n_most, count3)
-                    BLOCK_V = 64 if is_boxed else count
-                    count4 = min(m_most, count3) * min(n_most, count3)
-                    tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
-                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
-                    splits = is_long and tiles * 20 < count5 * 7
-                    is_heavy = (
-                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192) and not (splits and test)
-                    )
-                    warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
-                    STAGES = (
-                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most,
-                        count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                        else 2
-                    )
-                    programs = 0 if is_boxed else count5 if splits else 0
-                    part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    is_resident = (
-                        call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
-                        (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0))
-                        and (T >= 128 and D >= 128 and T * D >= call.card.multiprocessors * 12288)
-                    )
-                    if is_resident:
+                    if is_boxed:
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes,
                             min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "label peak d_x weights d_x_sum_sum_so_far weight_packed descriptors. cap", T, V, chunk,
-                            chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                            chunk_start, ignore_index, label.strides[0], call.card.multiprocessors, peak.strides[0],
                             cap, cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T,
-                            BLOCK_V, D, d_x.strides[0], d_x.strides[1],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            BLOCK_V, D, d_x.strides[0], d_x.strides[1], factors, VECTOR, INDEX, is_tf32,
+                            num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
-                        d_x_sum_sum_parts = (
-                            max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
-                            1)), 1)
-                        )
+                        tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D)
+                        d_x_sum_sum_parts = max(min(cdiv(chunk, BLOCK_V), max(programs // max(tiles, 1), 1)), 1)
                         if d_x_sum_sum_parts > 1:
                             call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide,
-                            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide, tiles * d_x_sum_sum_parts,
                             "label peak d_x weights d_x_sum_sum_so_far weight_packed d_x_sum_sum_parts cap", T, V,
                             chunk, chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
                             cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
-                            D, d_x.strides[0], d_x.strides[1],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            D, d_x.strides[0], d_x.strides[1], factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                            num_stages=STAGES,
                         )
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
-                            count = max(min(VECTOR, 4), 2)
-                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                            is_short = d_x_sum_sum_parts <= 16 and test
-                            wide = (128 if test else 32) * count
-                            wide2 = (
-                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
-                                32) else wide
-                            )
-                            fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
+                            vector = min(VECTOR, 4)
+                            BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_sum_parts, vector, T, D)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4525,108 +4495,54 @@ def plan_backward_mean(call):
                             )
                 if call.wide == "float32" and (D >= 16 or D > 1) and not is_packed(weight, (0, 1)) and D % 4 != 0:
                     VECTOR = math.gcd(8, chunk, D, weight.strides[0])
-                    factors = (
-                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
-                        else "float32"
-                    )
-                    factors2 = "float32" if factors == "float16" else factors
-                    area = T * D
-                    part10 = factors2 != "float32" and factors2 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                    is_boxed = (
-                        call.card.shared_bytes > 196608 and part10 and (T >= 128 and D >= 128 and area >=
-                        call.card.multiprocessors * 12288)
-                    )
+                    factors = weight.dtype if weight.dtype == "bfloat16" else "float32"
                     in_vectors = VECTOR > 1
-                    is_thin = in_vectors and min(T, D) <= 32 and chunk >= 1024
-                    m_most = (
-                        max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64,
-                        max(power_above(T), 64))
+                    is_tf32 = weight.dtype == "float16"
+                    part4 = (
+                        "float32" if (call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                        else call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     )
-                    factors3 = weight.dtype if weight.dtype == "bfloat16" else "float32"
-                    is_single = factors3 == "float32"
-                    count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-                    is_long = is_thin or chunk > count * 32
-                    test = factors3 != "float32" or weight.dtype == "float16"
-                    count2 = (
-                        min(max(min(128 if in_vectors and test else 64, power_above(D)), 16), max(power_above(D), 64))
+                    suits_boxes = (
+                        part4 != "float32" and part4 != "float64" and T > 0 and itemsize(weight) == 2
+                        and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1
+                        and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
                     )
-                    n_most = min(count2, max(min(power_above(D), 64), 16)) if is_thin else count2
-                    side = (
-                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                        call.card.multiprocessors // 4 * 4096 else 32
+                    is_boxed, BLOCK_T, BLOCK_D, BLOCK_V, warps, STAGES, programs = product_tiles2(
+                        call.card, T, D, chunk, factors, in_vectors, is_tf32, suits_boxes,
                     )
-                    count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-                    BLOCK_T = 128 if is_boxed else min(m_most, count3)
-                    BLOCK_D = 128 if is_boxed else min(n_most, count3)
-                    BLOCK_V = 64 if is_boxed else count
-                    count4 = min(m_most, count3) * min(n_most, count3)
-                    tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
-                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
-                    splits = is_long and tiles * 20 < count5 * 7
-                    is_heavy = (
-                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192) and not (splits and test)
-                    )
-                    warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
-                    STAGES = (
-                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most,
-                        count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                        else 2
-                    )
-                    programs = 0 if is_boxed else count5 if splits else 0
-                    part11 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part12 = part11 != "float32" and part11 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                    is_resident = (
-                        call.card.shared_bytes > 196608 and part12 and (T >= 128 and D >= 128 and T * D >=
-                        call.card.multiprocessors * 12288)
-                    )
-                    if is_resident:
+                    if is_boxed:
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2,
                             min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "weight label peak d_x weights d_x_sum_sum_so_far descriptors. cap", T, V, chunk,
-                            chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                            chunk_start, ignore_index, label.strides[0], call.card.multiprocessors, peak.strides[0],
                             cap, cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T,
-                            BLOCK_V, D, d_x.strides[0], d_x.strides[1], weight.strides[0],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            BLOCK_V, D, d_x.strides[0], d_x.strides[1], weight.strides[0], factors, VECTOR, INDEX,
+                            is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
-                        d_x_sum_sum_parts = (
-                            max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
-                            1)), 1)
-                        )
+                        tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D)
+                        d_x_sum_sum_parts = max(min(cdiv(chunk, BLOCK_V), max(programs // max(tiles, 1), 1)), 1)
                         if d_x_sum_sum_parts > 1:
                             call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2,
-                            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2, tiles * d_x_sum_sum_parts,
                             "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
                             chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
                             cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
-                            D, d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            D, d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], factors, VECTOR,
+                            INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
-                            count = max(min(VECTOR, 4), 2)
-                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                            is_short = d_x_sum_sum_parts <= 16 and test
-                            wide = (128 if test else 32) * count
-                            wide2 = (
-                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
-                                32) else wide
-                            )
-                            fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
+                            vector = min(VECTOR, 4)
+                            BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_sum_parts, vector, T, D)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4637,34 +4553,14 @@ def plan_backward_mean(call):
                             )
                 elif not (call.wide == "float32" and (D >= 16 or D > 1)):
                     VECTOR = math.gcd(8, chunk)
-                    wide = (
-                        (128 if T * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
-                        max(VECTOR, 2)
-                    )
-                    wide2 = (
-                        max(VECTOR, 2) * 8 if T * D <= wide * 15 or (chunk <= 1024 and wide <= max(VECTOR, 2) * 32)
-                        else wide
-                    )
-                    fewer = max(T * D // (call.card.multiprocessors * 2), 4)
-                    elements = wide2 if chunk > 1024 else min(wide2, power_below(fewer))
-                    BLOCK_T, BLOCK_D = fill(elements, T, D)
-                    elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_D)
-                    BLOCK_V = fit(chunk, elements2)
-                    is_shared = (
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(chunk,
-                        BLOCK_V) > 16
-                    )
-                    programs = call.card.multiprocessors * 8 if is_shared else 0
-                    d_x_sum_sum_parts = (
-                        max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
-                        1)), 1)
-                    )
+                    BLOCK_T, BLOCK_D, BLOCK_V, programs = d_x_sum_sum_tiles(call.card, VECTOR, T, D, chunk)
+                    tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D)
+                    d_x_sum_sum_parts = max(min(cdiv(chunk, BLOCK_V), max(programs // max(tiles, 1), 1)), 1)
                     if d_x_sum_sum_parts > 1:
                         call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                     call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                     call.launch(
-                        linear_cross_entropy_mean_backward_d_x_sum_sum_wide,
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                        linear_cross_entropy_mean_backward_d_x_sum_sum_wide, tiles * d_x_sum_sum_parts,
                         "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
                         chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
                         cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
@@ -4673,18 +4569,8 @@ def plan_backward_mean(call):
                     )
                     if d_x_sum_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_x.strides[0])
-                        count = max(min(VECTOR, 4), 2)
-                        test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = d_x_sum_sum_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
-                            32) else wide
-                        )
-                        fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                        BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                        BLOCK_PART = fit(d_x_sum_sum_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_sum_parts, vector, T, D)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -4698,10 +4584,7 @@ def plan_backward_mean(call):
                 if is_product3:
                     VECTOR = math.gcd(8, D, x.strides[0])
                     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-                    is_small = T * D < 1048576
-                    factor = 1 if is_small else 2 if vector > 1 else 4
-                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-                    BLOCK_T, BLOCK_D = fill(elements, T, D)
+                    BLOCK_T, BLOCK_D = weight_packed_tiles(call.card, vector, T, D)
                     call.allocate(
                         "factor_packed", T * D,
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
@@ -4713,124 +4596,51 @@ def plan_backward_mean(call):
                         x.strides[1], INDEX, call.wide,
                     )
                     VECTOR = math.gcd(8, chunk, D)
-                    factors = (
-                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
-                        else "float32"
-                    )
-                    factors2 = "float32" if factors == "float16" else factors
-                    factors3 = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32"
-                    area = chunk * D
-                    part13 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
-                    is_boxed = (
-                        call.card.shared_bytes > 196608 and part13 and (chunk >= 128 and D >= 128 and T >= 256 and area
-                        >= call.card.multiprocessors * 12288)
-                    )
+                    factors = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32"
                     in_vectors = VECTOR > 1
-                    is_thin = in_vectors and min(chunk, D) <= 32 and T >= 1024
-                    m_most = 64 if is_thin else 128 if in_vectors else 64
-                    is_single = factors3 == "float32"
-                    count = 16 if is_single else 32
-                    count2 = 2 if in_vectors else 1
-                    count3 = 2 if is_thin else 1
-                    count4 = count * count2 * count3
-                    is_long = is_thin or T > count4 * 32
-                    test = factors3 != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype)
-                    count5 = max(min(128 if in_vectors and test else 64, power_above(D)), 16)
-                    count6 = min(count5, max(power_above(D), 64))
-                    count7 = max(min(power_above(D), 64), 16)
-                    n_most = min(count6, count7) if is_thin else count6
-                    count8 = call.card.multiprocessors // 4 * 4096
-                    side = (
-                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                        count8 else 32
+                    is_tf32 = x.dtype == "float16" and weight.dtype == x.dtype
+                    part5 = (
+                        "float32" if (call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                        else call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     )
-                    count9 = max(power_below(call.card.shared_bytes // 512), 32)
-                    count10 = min(m_most, side, count9)
-                    BLOCK_V = 128 if is_boxed else count10
-                    is_wide_box = (
-                        cdiv(cdiv(chunk, 128) * cdiv(D, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(chunk, 128) *
-                        cdiv(D, 128), call.card.multiprocessors) * 10
+                    suits_boxes = (
+                        part5 != "float32" and part5 != "float64" and T > 0 and factors != "float32"
+                        and factors != "float64" and D > 0 and D % 8 == 0 and itemsize(d_weight) == 2
+                        and d_weight.address % 16 == 0 and V > 0 and d_weight.strides[1] == 1
+                        and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
                     )
-                    count11 = min(n_most, side, count9)
-                    factors4 = count7 if is_thin else count5
-                    count12 = (
-                        min(128 if is_thin or T > count3 * count2 * count * 32 or D * chunk >= m_most *
-                        (call.card.multiprocessors // 4) * factors4 else 64 if D * chunk >= count8 else 32, count9)
+                    is_boxed, BLOCK_V, BLOCK_D, BLOCK_T, warps, STAGES, programs = product_tiles3(
+                        call.card, chunk, D, T, factors, in_vectors, is_tf32, suits_boxes,
                     )
-                    tiles = cdiv(chunk, count10) * cdiv(D, count11)
-                    is_wide = (
-                        in_vectors and test and min(m_most, count12) * min(factors4, count12) == 16384 and T >= 2048 and
-                        D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-                    )
-                    count13 = count11 * (2 if is_wide else 1)
-                    BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
-                    BLOCK_T = 64 if is_boxed else count4
-                    is_slight = not is_thin and count10 * count13 <= (8192 if is_single else 4096)
-                    count14 = call.card.multiprocessors * (4 if is_slight else 2)
-                    splits = is_long and tiles * 20 < count14 * 7
-                    is_heavy = (
-                        ((test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test
-                        and count10 * count11 > 4096) or is_wide) and not (splits and test)
-                    )
-                    is_one_turn = count4 <= 16 and T <= count4
-                    warps = (
-                        8 if is_boxed else 8 if is_heavy else min(max(count10 * count13 // (1024 if is_one_turn else
-                        256), 1), 4)
-                    )
-                    STAGES = (
-                        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
-                        call.card.shared_bytes > 131072 else 3 if (count10 + count13) * count4 * (4 if is_single else 2)
-                        * 3 <= call.card.shared_bytes else 2
-                    )
-                    programs = 0 if is_boxed else count14 if splits else 0
-                    part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float64" and D > 0 and T > 0
-                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
-                    is_resident = (
-                        call.card.shared_bytes > 196608 and part16 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
-                        * D >= call.card.multiprocessors * 12288)
-                    )
-                    if is_resident:
+                    if is_boxed:
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes,
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "d_weight weights factor_packed descriptors.", T, V, chunk, chunk_start,
-                            call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
+                            call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0], factors,
+                            VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
-                        d_weight_sum_parts = (
-                            max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), 1),
-                            1)), 1)
-                        )
+                        tiles = cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D)
+                        d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(tiles, 1), 1)), 1)
                         if d_weight_sum_parts > 1:
                             call.allocate("d_weight_sum_parts", d_weight_sum_parts * chunk * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_weight_sum_product_wide,
-                            cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts,
+                            linear_cross_entropy_mean_backward_d_weight_sum_product_wide, tiles * d_weight_sum_parts,
                             "d_weight weights factor_packed d_weight_sum_parts", T, V, chunk, chunk_start,
                             d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                            d_weight.strides[1],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
+                            d_weight.strides[1], factors, VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         if d_weight_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
-                            count = max(min(VECTOR, 4), 2)
-                            test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
-                            is_short = d_weight_sum_parts <= 16 and test
-                            wide = (128 if test else 32) * count
-                            wide2 = (
-                                count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count
-                                * 32) else wide
+                            vector = min(VECTOR, 4)
+                            BLOCK_V, BLOCK_D, BLOCK_PART = finish_tiles3(
+                                call.card, d_weight_sum_parts, vector, chunk, D,
                             )
-                            fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                            BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
-                            elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
-                            BLOCK_PART = fit(d_weight_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                                 cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -4839,35 +4649,13 @@ def plan_backward_mean(call):
                             )
                 else:
                     VECTOR = math.gcd(8, D, x.strides[0], d_weight.strides[0])
-                    test = chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-                    is_short = T <= 16 and test
-                    wide = (128 if test else 32) * max(VECTOR, 2)
-                    wide2 = (
-                        max(VECTOR, 2) * 8 if chunk * D <= wide * 15 or (T >= 128 and (T <= 1024 and wide <= max(VECTOR,
-                        2) * 32)) else wide
-                    )
-                    fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // max(T, 1), 4)
-                    elements = (
-                        max(VECTOR, 4) * 128 if is_short else wide2 if T > 1024 else min(wide2, power_below(fewer))
-                    )
-                    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
-                    elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
-                    BLOCK_T = fit(T, elements2)
-                    warps = 4 if T * chunk * D < 1048576 else 2
-                    is_shared = (
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * warps < call.card.multiprocessors * 8 and cdiv(T,
-                        BLOCK_T) > 16
-                    )
-                    programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-                    d_weight_sum_parts = (
-                        max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), 1), 1)),
-                        1)
-                    )
+                    BLOCK_V, BLOCK_D, BLOCK_T, warps, programs = d_weight_sum_tiles2(call.card, VECTOR, chunk, D, T)
+                    tiles = cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D)
+                    d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(tiles, 1), 1)), 1)
                     if d_weight_sum_parts > 1:
                         call.allocate("d_weight_sum_parts", d_weight_sum_parts * chunk * D, call.wide)
                     call.launch(
-                        linear_cross_entropy_mean_backward_d_weight_sum_wide,
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts,
+                        linear_cross_entropy_mean_backward_d_weight_sum_wide, tiles * d_weight_sum_parts,
                         "x label peak d_weight weights d_weight_sum_parts cap", T, V, chunk, chunk_start, ignore_index,
                         label.strides[0], d_weight_sum_parts, peak.strides[0], cap, cap > 0.0, ("cap" in call.views),
                         d_weight.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
@@ -4875,18 +4663,8 @@ def plan_backward_mean(call):
                     )
                     if d_weight_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_weight.strides[0])
-                        count = max(min(VECTOR, 4), 2)
-                        test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = d_weight_sum_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count *
-                            32) else wide
-                        )
-                        fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                        BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
-                        elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
-                        BLOCK_PART = fit(d_weight_sum_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_V, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_weight_sum_parts, vector, chunk, D)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                             cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -4922,27 +4700,11 @@ def plan_forward_sum(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if D <= 256:
         if not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             factors = (
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-                "float32"
+                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+                else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            moving = BLOCK_D * item_size_
-            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
-            turn_bytes = BLOCK_V * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
-                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-                else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_T, BLOCK_V, STAGES, programs = peak_tiles(call.card, factors, D, T, V)
             peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
             if peak_parts > 1:
                 call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -4953,19 +4715,13 @@ def plan_forward_sum(call):
                 linear_cross_entropy_mean_forward_peak, cdiv(T, BLOCK_T) * peak_parts,
                 "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
                 peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
                 INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_stages=STAGES,
             )
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
-                count = max(min(VECTOR, 4), 2)
-                test = T >= call.card.multiprocessors * (count * 128) * 4
-                is_short = peak_parts <= 16 and test
-                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-                fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -4973,17 +4729,8 @@ def plan_forward_sum(call):
                     call.wide == "float32" and itemsize(loss) <= 2,
                 )
             VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-            width = power_above(D)
-            fits = width <= 16384
-            row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-            t_block = power_below(row_warps * per_thread * 32 // width)
-            BLOCK_T = t_block if fits else 1
-            BLOCK_D = width if fits else vector * 1024
-            count = row_warps if fits else 32
-            warps = min(count, call.card.most_warps)
-            programs = call.card.multiprocessors * max(32 // count, 2)
+            BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
             if D <= BLOCK_D:
                 picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
                 call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -5006,35 +4753,19 @@ def plan_forward_sum(call):
                     ("z_loss" in call.views), BLOCK_D, BLOCK_T, D, weight.strides[0], weight.strides[1], x.strides[0],
                     x.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
                 )
-            count = 32 if power_above(picked_sum_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(picked_sum_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", picked_sum_parts, BLOCK_PART, INDEX,
                 call.wide, num_warps=warps,
             )
         else:
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            BLOCK_D = max(power_above(D), 16)
             factors = (
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-                "float32"
+                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+                else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            moving = BLOCK_D * item_size_
-            BLOCK_T = max(min(64, max(power_above(T), 16), power_below(room // (moving * 2))), 16)
-            spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(32, power_below(max(spare // (moving * 2), 1))), 16)
-            turn_bytes = BLOCK_V * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if BLOCK_T > 16 and beside_another
-                >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-                else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_T, BLOCK_V, STAGES, programs = peak_tiles(call.card, factors, D, T, V)
             peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
             if peak_parts > 1:
                 call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -5045,19 +4776,13 @@ def plan_forward_sum(call):
                 linear_cross_entropy_mean_forward_peak, cdiv(T, BLOCK_T) * peak_parts,
                 "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
                 peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
                 INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_stages=STAGES,
             )
             if peak_parts > 1:
                 VECTOR = math.gcd(8, T)
-                count = max(min(VECTOR, 4), 2)
-                test = T >= call.card.multiprocessors * (count * 128) * 4
-                is_short = peak_parts <= 16 and test
-                wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-                fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-                BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-                BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
                 call.launch(
                     linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                     "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -5076,14 +4801,8 @@ def plan_forward_sum(call):
                 weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide, num_warps=8,
             )
             VECTOR = math.gcd(8, T)
-            count = max(min(VECTOR, 4), 2)
-            test = T >= call.card.multiprocessors * (count * 128) * 4
-            is_short = picked_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
-            fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-            BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
-            BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_PART = finish_tiles2(call.card, picked_sum_parts, vector, T)
             call.allocate("picked_sum", T, call.wide)
             call.launch(
                 linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -5102,32 +4821,19 @@ def plan_forward_sum(call):
                 ("z_loss" in call.views), BLOCK_T, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
                 num_warps=8,
             )
-            count = 32 if power_above(summed_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(summed_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
                 call.wide, num_warps=warps,
             )
     elif not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
         factors = (
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-            "float32"
+            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+            else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-        BLOCK_T = max(min(side, power_above(T)), 16)
-        BLOCK_V = (
-            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
-            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
-        )
-        BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
-        warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
-        STAGES = 3 if call.card.shared_bytes >= (BLOCK_T + BLOCK_V) * 384 else 2
-        programs = (
-            (min(call.card.multiprocessors * 8, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-            else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 8 else 0
-        )
+        BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = peak_tiles2(call.card, factors, T, V, D)
         peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
         if peak_parts > 1:
             call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -5138,19 +4844,13 @@ def plan_forward_sum(call):
             linear_cross_entropy_mean_forward_peak_wide, cdiv(T, BLOCK_T) * peak_parts,
             "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
             peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
             INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps, num_stages=STAGES,
         )
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
-            count = max(min(VECTOR, 4), 2)
-            test = T >= call.card.multiprocessors * (count * 128) * 4
-            is_short = peak_parts <= 16 and test
-            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-            fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -5158,17 +4858,8 @@ def plan_forward_sum(call):
                 call.wide == "float32" and itemsize(loss) <= 2,
             )
         VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-        width = power_above(D)
-        fits = width <= 16384
-        row_warps = 1 if width == 512 and T * D >= 1048576 else max(min(width // 512, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        per_thread = max(vector, 2) if T * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        t_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_T = t_block if fits else 1
-        BLOCK_D = width if fits else vector * 1024
-        count = row_warps if fits else 32
-        warps = min(count, call.card.most_warps)
-        programs = call.card.multiprocessors * max(32 // count, 2)
+        BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
         if D <= BLOCK_D:
             picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
             call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -5191,32 +4882,19 @@ def plan_forward_sum(call):
                 ("z_loss" in call.views), BLOCK_D, BLOCK_T, D, weight.strides[0], weight.strides[1], x.strides[0],
                 x.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps,
             )
-        count = 32 if power_above(picked_sum_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(picked_sum_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", picked_sum_parts, BLOCK_PART, INDEX,
             call.wide, num_warps=warps,
         )
     else:
         factors = (
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else
-            "float32"
+            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
+            else "float32"
         )
-        item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-        side = max(min(256 // item_size_, power_below(call.card.shared_bytes // 512)), 32)
-        BLOCK_T = max(min(side, power_above(T)), 16)
-        BLOCK_V = (
-            max(min(side * (2 if (item_size_ == 2 or (item_size_ != 2 and item_size_ == 4)) and
-            call.card.shared_bytes > 131072 else 1), power_above(V)), 16)
-        )
-        BLOCK_D = max(min(128 // item_size_, power_above(D)), 16)
-        warps = 8 if BLOCK_T * BLOCK_V > 8192 else 4
-        STAGES = 3 if call.card.shared_bytes >= (BLOCK_T + BLOCK_V) * 384 else 2
-        programs = (
-            (min(call.card.multiprocessors * 8, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-            else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 8 else 0
-        )
+        BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = peak_tiles2(call.card, factors, T, V, D)
         peak_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
         if peak_parts > 1:
             call.allocate("peak_parts", peak_parts * T, call.wide)
@@ -5227,19 +4905,13 @@ def plan_forward_sum(call):
             linear_cross_entropy_mean_forward_peak_wide, cdiv(T, BLOCK_T) * peak_parts,
             "x weight peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts cap", T, V, peak_parts,
             peak.strides[0], total_raw.strides[0], cap, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
-            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-            call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+            BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], factors,
             INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2, num_warps=warps, num_stages=STAGES,
         )
         if peak_parts > 1:
             VECTOR = math.gcd(8, T)
-            count = max(min(VECTOR, 4), 2)
-            test = T >= call.card.multiprocessors * (count * 128) * 4
-            is_short = peak_parts <= 16 and test
-            wide = count * 8 if peak_parts >= 128 else (128 if test else 32) * count
-            fewer = max(T // (call.card.multiprocessors * 2), 512 // peak_parts, 4)
-            BLOCK_T = fit(T, 512 if is_short else min(wide, power_below(fewer)))
-            BLOCK_PART = fit(peak_parts, 1 if is_short else 1024 // BLOCK_T)
+            vector = min(VECTOR, 4)
+            BLOCK_T, BLOCK_PART = finish_tiles(call.card, peak_parts, vector, T)
             call.launch(
                 linear_cross_entropy_mean_forward_peak_finish, cdiv(T, BLOCK_T),
                 "peak total_raw aim_sum peak_parts total_raw_parts aim_sum_parts", T, peak_parts, peak.strides[0],
@@ -5258,14 +4930,8 @@ def plan_forward_sum(call):
             weight.strides[0], weight.strides[1], x.strides[0], x.strides[1], INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, T)
-        count = max(min(VECTOR, 4), 2)
-        test = T >= call.card.multiprocessors * (count * 128) * 4
-        is_short = picked_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if picked_sum_parts >= 128 and (picked_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(T // (call.card.multiprocessors * 2), 512 // picked_sum_parts, 4)
-        BLOCK_T = fit(T, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(picked_sum_parts, 1 if is_short else 1024 // BLOCK_T)
+        vector = min(VECTOR, 4)
+        BLOCK_T, BLOCK_PART = finish_tiles2(call.card, picked_sum_parts, vector, T)
         call.allocate("picked_sum", T, call.wide)
         call.launch(
             linear_cross_entropy_mean_forward_picked_sum_finish, cdiv(T, BLOCK_T), "picked_sum picked_sum_parts", T,
@@ -5284,9 +4950,9 @@ def plan_forward_sum(call):
             ("z_loss" in call.views), BLOCK_T, INDEX, call.wide, call.wide == "float32" and itemsize(loss) <= 2,
             num_warps=8,
         )
-        count = 32 if power_above(summed_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(summed_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
             call.wide, num_warps=warps,
@@ -5321,27 +4987,7 @@ def plan_backward_sum(call):
                 call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype
                 else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            BLOCK_D = max(power_above(D), 16)
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            moving = BLOCK_D * item_size_
-            BLOCK_T = (
-                max(min(128 if item_size_ == 2 and (BLOCK_D <= 64 or BLOCK_D > 128) else 64, max(power_above(T), 16),
-                power_below(room // (moving * 2))), 16)
-            )
-            spare = room - BLOCK_T * moving - 1024
-            BLOCK_V = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-            warps = 8 if BLOCK_D > 128 else 4
-            turn_bytes = BLOCK_V * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_T > 16 and
-                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_T > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(T, BLOCK_T) * (cdiv(V, BLOCK_V) // 4)) if cdiv(V, BLOCK_V) >= 8
-                else 0) if cdiv(T, BLOCK_T) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_T, BLOCK_V, warps, STAGES, programs = d_x_sum_tiles(call.card, factors, D, T, V)
             d_x_sum_parts = max(min(cdiv(V, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T), 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * T * D, call.wide)
@@ -5352,22 +4998,14 @@ def plan_backward_sum(call):
                 label_smoothing, 1.0 - label_smoothing, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
                 d_x.present, ("label_smoothing" in call.views), not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D,
                 d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], x.strides[0], x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
+                factors, INDEX, call.wide, call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2)
+                and (not d_weight.present or itemsize(d_weight) <= 2), x.dtype == "float16" and weight.dtype == x.dtype,
+                num_warps=warps, num_stages=STAGES,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_x.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_x_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if d_x_sum_parts >= 128 and (d_x_sum_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_parts, 4)
-                BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                BLOCK_PART = fit(d_x_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_parts, vector, T, D)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_x_sum_finish, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
                     "label peak d_x d_x_sum_parts cap", T, V, ignore_index, label.strides[0], d_x_sum_parts,
@@ -5394,9 +5032,9 @@ def plan_backward_sum(call):
                 not (cap > 0.0), BLOCK_T, INDEX, call.wide, num_warps=8,
             )
             if passing_start_parts > 1:
-                count = 32 if power_above(passing_start_parts) >= 16384 else 8
-                BLOCK_PART = count * 32 * 4
-                warps = min(count, call.card.most_warps)
+                chosen_warps = 32 if power_above(passing_start_parts) >= 16384 else 8
+                BLOCK_PART = chosen_warps * 32 * 4
+                warps = min(chosen_warps, call.card.most_warps)
                 call.launch(
                     linear_cross_entropy_mean_backward_passing_start_finish, 1,
                     "passing_start passing_stop passing_count passing_start_parts passing_stop_parts passing_count_parts",
@@ -5406,27 +5044,7 @@ def plan_backward_sum(call):
                 call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype
                 else "float32"
             )
-            item_size_ = 8 if factors == "float64" else 4 if factors == "float32" else 2
-            BLOCK_D = max(power_above(D), 16)
-            room = call.card.shared_bytes // (2 if call.card.shared_bytes <= 65536 else 1)
-            moving = BLOCK_D * item_size_
-            BLOCK_V = (
-                max(min(128 if item_size_ == 2 and BLOCK_D > 128 else 64, max(power_above(V), 16), power_below(room //
-                (moving * 2))), 16)
-            )
-            spare = room - BLOCK_V * moving - 1024
-            BLOCK_T = max(min(64 if item_size_ == 2 else 32, power_below(max(spare // (moving * 2), 1))), 16)
-            warps = 8 if BLOCK_D > 128 else 4
-            turn_bytes = BLOCK_T * moving
-            beside_another = (spare - room // 2) // turn_bytes
-            STAGES = (
-                1 if call.card.shared_bytes <= 65536 else max(min(beside_another, 3) if warps == 4 and BLOCK_V > 16 and
-                beside_another >= 2 else min(spare // turn_bytes, 3 if BLOCK_V > 16 else 4), 1)
-            )
-            programs = (
-                (min(call.card.multiprocessors * 2, cdiv(V, BLOCK_V) * (cdiv(T, BLOCK_T) // 4)) if cdiv(T, BLOCK_T) >= 8
-                else 0) if cdiv(V, BLOCK_V) * 2 <= call.card.multiprocessors * 2 else 0
-            )
+            BLOCK_D, BLOCK_V, BLOCK_T, warps, STAGES, programs = d_weight_sum_tiles(call.card, factors, D, V, T)
             d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(V, BLOCK_V), 1), 1)), 1)
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * V * D, call.wide)
@@ -5437,35 +5055,36 @@ def plan_backward_sum(call):
                 label_smoothing, 1.0 - label_smoothing, quotient(1.0, cap), cap > 0.0, ("cap" in call.views),
                 d_weight.present, ("label_smoothing" in call.views), not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D,
                 d_weight.strides[0], d_weight.strides[1], weight.strides[0], weight.strides[1], x.strides[0],
-                x.strides[1],
-                call.wide if call.wide == "float64" else x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
-                INDEX, call.wide,
-                call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                x.strides[1], factors, INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
                 x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
             )
             if d_weight_sum_parts > 1:
                 VECTOR = math.gcd(8, D, d_weight.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = V * D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_weight_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(V * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), V, D)
-                elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
-                BLOCK_PART = fit(d_weight_sum_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_V, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_weight_sum_parts, vector, V, D)
                 call.launch(
                     linear_cross_entropy_mean_backward_d_weight_sum_finish, cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D),
                     "d_weight d_weight_sum_parts", V, d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_PART,
                     BLOCK_V, D, d_weight.strides[0], d_weight.strides[1], INDEX, call.wide,
                 )
     else:
-        part = max(call.reach, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256 + max(V, 1), max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D * 256, max(floordiv(V - 1, max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T * 256) <= 1073741824
+        part = (
+            max(call.reach, max(floordiv(V - 1,
+            max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * 256
+            + max(V, 1), max(floordiv(V - 1,
+            max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * D
+            * 256, max(floordiv(V - 1,
+            max((V - 1) // max(max((D * T + D * V + T) // 2, 33554432) // max(T, 1), 256) + 1, 1) * 256) + 1, 1) * T
+            * 256) <= 1073741824
+        )
         INDEX = "int32" if part else "int64"
-        part2 = floordiv(V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1, max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1) // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256)
+        part2 = floordiv(
+            V + max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1)
+            // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256 - 1,
+            max((V + max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256) - 1)
+            // max(max((T * D + V * D + T) // 2, 33554432) // max(T, 1), 256), 1) * 256,
+        )
         chunk = max(part2, 1) * 256
         for chunk_start in range(0, max(V, 1), chunk):
             is_product = (
@@ -5480,10 +5099,7 @@ def plan_backward_sum(call):
                 else:
                     VECTOR = math.gcd(8, D, weight.strides[0])
                     vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[1] == 1 else 1
-                    is_small = V * D < 1048576
-                    factor = 1 if is_small else 2 if vector > 1 else 4
-                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-                    BLOCK_I0, BLOCK_I1 = fill(elements, V, D)
+                    BLOCK_I0, BLOCK_I1 = weight_packed_tiles(call.card, vector, V, D)
                     call.allocate("weight_packed", V * D, weight.dtype)
                     call.launch(
                         linear_cross_entropy_mean_backward_weight_packed_wide, cdiv(V, BLOCK_I0) * cdiv(D, BLOCK_I1),
@@ -5493,130 +5109,64 @@ def plan_backward_sum(call):
             if is_product:
                 VECTOR = math.gcd(8, D, x.strides[0])
                 factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                factors2 = call.wide if call.wide == "float64" else factors
-                factors3 = "float32" if factors2 == "float16" else factors2
-                area = T * chunk
-                part3 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
-                is_boxed = (
-                    call.card.shared_bytes > 196608 and (part3 and (factors3 != "float32" and factors3 != "float64" and
-                    T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
-                )
                 in_vectors = VECTOR > 1
-                is_thin = in_vectors and min(T, chunk) <= 32 and D >= 1024
-                m_most = (
-                    max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(T),
-                    64))
+                suits_boxes = (
+                    itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1
+                    and x.strides[0] % 8 == 0 and x.strides[0] > 0 and weight.dtype != "float32"
+                    and weight.dtype != "float64" and V > 0 and D % 8 == 0
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float32"
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float64"
                 )
-                is_single = factors == "float32"
-                count = 16 if is_single else 32
-                count2 = 2 if in_vectors else 1
-                count3 = 2 if is_thin else 1
-                count4 = max(min(count * count2, power_above(D)), 16) * count3
-                is_long = is_thin or D > count4 * 32
-                test = in_vectors and factors != "float32"
-                n_most = 64 if is_thin else 128 if test else 64
-                test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-                count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-                count6 = max(power_below(call.card.shared_bytes // 512), 32)
-                count7 = min(128 if is_long or test2 else count5, count6)
-                BLOCK_T = 128 if is_boxed else min(m_most, count7)
-                is_wide_box = (
-                    cdiv(cdiv(T, 128) * cdiv(chunk, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(T, 128) *
-                    cdiv(chunk, 128), call.card.multiprocessors) * 10
+                is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
                 )
-                count8 = (
-                    min(128 if is_thin or D > max(min(count2 * count, power_above(D)), 16) * count3 * 32 or test2 else
-                    count5, count6)
-                )
-                tiles = cdiv(T, min(m_most, count7)) * cdiv(chunk, min(n_most, count7))
-                is_wide = (
-                    test and min(m_most, count8) * min(n_most, count8) == 16384 and D >= 2048 and chunk >= 1024 and
-                    tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-                )
-                count9 = min(n_most, count7) * (2 if is_wide else 1)
-                BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
-                BLOCK_D = 64 if is_boxed else count4
-                count10 = min(m_most, count7) * min(n_most, count7)
-                count11 = min(m_most, count7) * count9
-                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-                count12 = call.card.multiprocessors * (4 if is_slight else 2)
-                splits = is_long and tiles * 20 < count12 * 7
-                is_heavy = (
-                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
-                )
-                is_one_turn = count4 <= 16 and D <= count4
-                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-                STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
-                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
-                    else 2) * 3 <= call.card.shared_bytes else 2
-                )
-                programs = 0 if is_boxed else count12 if splits else 0
-                part4 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0)
-                part5 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                is_resident = (
-                    call.card.shared_bytes > 196608 and (part4 and (part5 != "float32" and part5 != "float64" and T >
-                    0)) and (T >= 128 and chunk >= 128 and D >= 256 and T * chunk >= call.card.multiprocessors * 12288)
-                )
-                if is_resident:
+                if is_boxed:
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                     call.launch(
                         linear_cross_entropy_sum_backward_weights_product_wide_boxes,
                         min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
                         "x label d_loss peak total_raw weights weight_packed descriptors. cap label_smoothing z_loss",
-                        T, V, chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0],
+                        T, V, chunk, chunk_start, ignore_index, label.strides[0], call.card.multiprocessors,
                         peak.strides[0], total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing,
                         1.0 - label_smoothing, quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                         ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T,
-                        BLOCK_V, D, x.strides[0],
-                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        BLOCK_V, D, x.strides[0], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     lend_scratch(call, "descriptors.")
                 else:
-                    weights_parts = (
-                        max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
-                        1)
-                    )
+                    tiles = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V)
+                    weights_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
                     if weights_parts > 1:
                         call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.launch(
-                        linear_cross_entropy_sum_backward_weights_product_wide,
-                        cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                        linear_cross_entropy_sum_backward_weights_product_wide, tiles * weights_parts,
                         "x label d_loss peak total_raw weights weight_packed weights_parts cap label_smoothing z_loss",
                         T, V, chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                         not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, x.strides[0],
-                        x.strides[1], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR,
-                        INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        x.strides[1], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
-                        count = max(min(VECTOR, 4), 2)
-                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = weights_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
-                            wide
-                        )
-                        fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
-                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
-                        BLOCK_PART = fit(weights_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_T, BLOCK_V, BLOCK_PART = finish_tiles3(call.card, weights_parts, vector, T, chunk)
                         call.launch(
                             linear_cross_entropy_sum_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -5625,136 +5175,72 @@ def plan_backward_sum(call):
                             total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                             quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                             ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
-                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
-                            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32"
+                            and (not d_x.present or itemsize(d_x) <= 2)
+                            and (not d_weight.present or itemsize(d_weight) <= 2),
                         )
             if call.wide == "float32" and (D >= 16 or D >= 256) and not is_packed(weight, (0, 1)) and D % 4 != 0:
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
                 factors = x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                factors2 = call.wide if call.wide == "float64" else factors
-                factors3 = "float32" if factors2 == "float16" else factors2
-                area = T * chunk
-                part6 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                is_boxed = (
-                    call.card.shared_bytes > 196608 and (part6 and (factors3 != "float32" and factors3 != "float64" and
-                    T > 0)) and (T >= 128 and chunk >= 128 and D >= 256 and area >= call.card.multiprocessors * 12288)
-                )
                 in_vectors = VECTOR > 1
-                is_thin = in_vectors and min(T, chunk) <= 32 and D >= 1024
-                m_most = (
-                    max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(T),
-                    64))
+                suits_boxes = (
+                    itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1
+                    and x.strides[0] % 8 == 0 and x.strides[0] > 0 and itemsize(weight) == 2
+                    and weight.address % 16 == 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0
+                    and weight.strides[0] > 0
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float32"
+                    and ("float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                    else call.wide if call.wide == "float64" else factors) != "float64"
                 )
-                is_single = factors == "float32"
-                count = 16 if is_single else 32
-                count2 = 2 if in_vectors else 1
-                count3 = 2 if is_thin else 1
-                count4 = max(min(count * count2, power_above(D)), 16) * count3
-                is_long = is_thin or D > count4 * 32
-                test = in_vectors and factors != "float32"
-                n_most = 64 if is_thin else 128 if test else 64
-                test2 = area >= call.card.multiprocessors // 4 * m_most * n_most
-                count5 = 64 if area >= call.card.multiprocessors // 4 * 4096 else 32
-                count6 = max(power_below(call.card.shared_bytes // 512), 32)
-                count7 = min(128 if is_long or test2 else count5, count6)
-                BLOCK_T = 128 if is_boxed else min(m_most, count7)
-                is_wide_box = (
-                    cdiv(cdiv(T, 128) * cdiv(chunk, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(T, 128) *
-                    cdiv(chunk, 128), call.card.multiprocessors) * 10
+                is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
                 )
-                count8 = (
-                    min(128 if is_thin or D > max(min(count2 * count, power_above(D)), 16) * count3 * 32 or test2 else
-                    count5, count6)
-                )
-                tiles = cdiv(T, min(m_most, count7)) * cdiv(chunk, min(n_most, count7))
-                is_wide = (
-                    test and min(m_most, count8) * min(n_most, count8) == 16384 and D >= 2048 and chunk >= 1024 and
-                    tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-                )
-                count9 = min(n_most, count7) * (2 if is_wide else 1)
-                BLOCK_V = (256 if is_wide_box else 128) if is_boxed else count9
-                BLOCK_D = 64 if is_boxed else count4
-                count10 = min(m_most, count7) * min(n_most, count7)
-                count11 = min(m_most, count7) * count9
-                is_slight = not is_thin and count11 <= (8192 if is_single else 4096)
-                count12 = call.card.multiprocessors * (4 if is_slight else 2)
-                splits = is_long and tiles * 20 < count12 * 7
-                is_heavy = (
-                    ((factors != "float32" and (count10 > 8192 and tiles < call.card.multiprocessors * 4)) or (is_single
-                    and count10 > 4096) or is_wide) and not (splits and factors != "float32")
-                )
-                is_one_turn = count4 <= 16 and D <= count4
-                warps = 8 if is_boxed else 8 if is_heavy else min(max(count11 // (1024 if is_one_turn else 256), 1), 4)
-                STAGES = (
-                    (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
-                    call.card.shared_bytes > 131072 else 3 if (min(m_most, count7) + count9) * count4 * (4 if is_single
-                    else 2) * 3 <= call.card.shared_bytes else 2
-                )
-                programs = 0 if is_boxed else count12 if splits else 0
-                part7 = itemsize(x) == 2 and x.address % 16 == 0 and D > 0 and T > 0 and x.strides[1] == 1 and x.strides[0] % 8 == 0 and x.strides[0] > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                part8 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                is_resident = (
-                    call.card.shared_bytes > 196608 and (part7 and (part8 != "float32" and part8 != "float64" and T >
-                    0)) and (T >= 128 and chunk >= 128 and D >= 256 and T * chunk >= call.card.multiprocessors * 12288)
-                )
-                if is_resident:
+                if is_boxed:
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                     call.launch(
                         linear_cross_entropy_sum_backward_weights_product_wide_boxes2,
                         min(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), call.card.multiprocessors),
                         "x weight label d_loss peak total_raw weights descriptors. cap label_smoothing z_loss", T, V,
-                        chunk, chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                        chunk, chunk_start, ignore_index, label.strides[0], call.card.multiprocessors, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                         not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0],
-                        x.strides[0], x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR,
-                        INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        x.strides[0], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     lend_scratch(call, "descriptors.")
                 else:
-                    weights_parts = (
-                        max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
-                        1)
-                    )
+                    tiles = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V)
+                    weights_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
                     if weights_parts > 1:
                         call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
                     call.allocate(
                         "weights", T * chunk,
-                        "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                        "float32" if (call.wide if call.wide == "float64" else factors) == "float16"
+                        else call.wide if call.wide == "float64" else factors,
                     )
                     call.launch(
-                        linear_cross_entropy_sum_backward_weights_product_wide2,
-                        cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                        linear_cross_entropy_sum_backward_weights_product_wide2, tiles * weights_parts,
                         "x weight label d_loss peak total_raw weights weights_parts cap label_smoothing z_loss", T, V,
                         chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                         not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0],
-                        weight.strides[1], x.strides[0], x.strides[1],
-                        x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
-                        num_warps=warps, num_stages=STAGES,
+                        weight.strides[1], x.strides[0], x.strides[1], factors, VECTOR, INDEX, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2), num_warps=warps, num_stages=STAGES,
                     )
                     if weights_parts > 1:
                         VECTOR = math.gcd(8, chunk)
-                        count = max(min(VECTOR, 4), 2)
-                        test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = weights_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
-                            wide
-                        )
-                        fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                        BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
-                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
-                        BLOCK_PART = fit(weights_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_T, BLOCK_V, BLOCK_PART = finish_tiles3(call.card, weights_parts, vector, T, chunk)
                         call.launch(
                             linear_cross_entropy_sum_backward_weights_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -5763,65 +5249,38 @@ def plan_backward_sum(call):
                             total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                             quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                             ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
-                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
-                            call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                            BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32"
+                            and (not d_x.present or itemsize(d_x) <= 2)
+                            and (not d_weight.present or itemsize(d_weight) <= 2),
                         )
             elif not (call.wide == "float32" and (D >= 16 or D >= 256)):
                 VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
-                test = T * chunk >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-                is_short = D <= 16 and test
-                wide = (128 if test else 32) * max(VECTOR, 2)
-                wide2 = (
-                    max(VECTOR, 2) * 8 if T * chunk <= wide * 15 or (D >= 128 and (D <= 1024 and wide <= max(VECTOR,
-                    2) * 32)) else wide
-                )
-                fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // max(D, 1), 4)
-                elements = (
-                    max(VECTOR, 4) * 128 if is_short else wide2 if D > 1024 else min(wide2, power_below(fewer))
-                )
-                BLOCK_T, BLOCK_V = fill(elements, T, chunk)
-                elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_V)
-                BLOCK_D = fit(D, elements2)
-                is_shared = (
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * 4 < call.card.multiprocessors * 8 and cdiv(D, BLOCK_D)
-                    > 16
-                )
-                programs = call.card.multiprocessors * 8 if is_shared else 0
-                weights_parts = (
-                    max(min(cdiv(D, BLOCK_D), max(programs // max(cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V), 1), 1)),
-                    1)
-                )
+                BLOCK_T, BLOCK_V, BLOCK_D, programs = weights_tiles(call.card, VECTOR, T, chunk, D)
+                tiles = cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V)
+                weights_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
                 if weights_parts > 1:
                     call.allocate("weights_parts", weights_parts * T * chunk, call.wide)
                 call.allocate(
-                    "weights", T * chunk,
-                    "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
+                    "weights", T * chunk, "float32" if (call.wide if call.wide == "float64"
+                    else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                    else call.wide if call.wide == "float64"
+                    else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32",
                 )
                 call.launch(
-                    linear_cross_entropy_sum_backward_weights_wide,
-                    cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V) * weights_parts,
+                    linear_cross_entropy_sum_backward_weights_wide, tiles * weights_parts,
                     "x weight label d_loss peak total_raw weights weights_parts cap label_smoothing z_loss", T, V,
                     chunk, chunk_start, ignore_index, label.strides[0], weights_parts, peak.strides[0],
                     total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                     quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views), ("label_smoothing" in call.views),
                     not (cap > 0.0), ("z_loss" in call.views), BLOCK_D, BLOCK_T, BLOCK_V, D, weight.strides[0],
-                    weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                    weight.strides[1], x.strides[0], x.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2)
+                    and (not d_weight.present or itemsize(d_weight) <= 2),
                 )
                 if weights_parts > 1:
                     VECTOR = math.gcd(8, chunk)
-                    count = max(min(VECTOR, 4), 2)
-                    test = T * chunk >= call.card.multiprocessors * (count * 128) * 4
-                    is_short = weights_parts <= 16 and test
-                    wide = (128 if test else 32) * count
-                    wide2 = (
-                        count * 8 if weights_parts >= 128 and (weights_parts <= 1024 and wide <= count * 32) else
-                        wide
-                    )
-                    fewer = max(T * chunk // (call.card.multiprocessors * 2), 512 // weights_parts, 4)
-                    BLOCK_T, BLOCK_V = fill(512 if is_short else min(wide2, power_below(fewer)), T, chunk)
-                    elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_V)
-                    BLOCK_PART = fit(weights_parts, elements)
+                    vector = min(VECTOR, 4)
+                    BLOCK_T, BLOCK_V, BLOCK_PART = finish_tiles3(call.card, weights_parts, vector, T, chunk)
                     call.launch(
                         linear_cross_entropy_sum_backward_weights_product_wide_finish,
                         cdiv(T, BLOCK_T) * cdiv(chunk, BLOCK_V),
@@ -5830,114 +5289,60 @@ def plan_backward_sum(call):
                         total_raw.strides[0], cap, cap * quotient(1.0, cap), label_smoothing, 1.0 - label_smoothing,
                         quotient(1.0, cap), z_loss, cap > 0.0, ("cap" in call.views),
                         ("label_smoothing" in call.views), not (cap > 0.0), ("z_loss" in call.views), BLOCK_PART,
-                        BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide,
-                        call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_weight.present or itemsize(d_weight) <= 2),
+                        BLOCK_T, BLOCK_V, VECTOR, INDEX, call.wide, call.wide == "float32"
+                        and (not d_x.present or itemsize(d_x) <= 2)
+                        and (not d_weight.present or itemsize(d_weight) <= 2),
                     )
             if d_x.present:
                 if is_product2:
                     VECTOR = math.gcd(8, chunk, D)
-                    factors = (
-                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
-                        else "float32"
-                    )
-                    factors2 = "float32" if factors == "float16" else factors
-                    area = T * D
-                    is_boxed = (
-                        call.card.shared_bytes > 196608 and (factors2 != "float32" and factors2 != "float64" and T > 0
-                        and (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 ==
-                        0)) and (T >= 128 and D >= 128 and area >= call.card.multiprocessors * 12288)
-                    )
+                    factors = weight.dtype if weight.dtype == "bfloat16" else "float32"
                     in_vectors = VECTOR > 1
-                    is_thin = in_vectors and min(T, D) <= 32 and chunk >= 1024
-                    m_most = (
-                        max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64,
-                        max(power_above(T), 64))
+                    is_tf32 = weight.dtype == "float16"
+                    part3 = (
+                        "float32" if (call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                        else call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     )
-                    factors3 = weight.dtype if weight.dtype == "bfloat16" else "float32"
-                    is_single = factors3 == "float32"
-                    count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-                    is_long = is_thin or chunk > count * 32
-                    test = factors3 != "float32" or weight.dtype == "float16"
-                    count2 = (
-                        min(max(min(128 if in_vectors and test else 64, power_above(D)), 16), max(power_above(D), 64))
+                    suits_boxes = (
+                        part3 != "float32" and part3 != "float64" and T > 0 and weight.dtype != "float32"
+                        and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0
                     )
-                    n_most = min(count2, max(min(power_above(D), 64), 16)) if is_thin else count2
-                    side = (
-                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                        call.card.multiprocessors // 4 * 4096 else 32
+                    is_boxed, BLOCK_T, BLOCK_D, BLOCK_V, warps, STAGES, programs = product_tiles2(
+                        call.card, T, D, chunk, factors, in_vectors, is_tf32, suits_boxes,
                     )
-                    count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-                    BLOCK_T = 128 if is_boxed else min(m_most, count3)
-                    BLOCK_D = 128 if is_boxed else min(n_most, count3)
-                    BLOCK_V = 64 if is_boxed else count
-                    count4 = min(m_most, count3) * min(n_most, count3)
-                    tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
-                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
-                    splits = is_long and tiles * 20 < count5 * 7
-                    is_heavy = (
-                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192) and not (splits and test)
-                    )
-                    warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
-                    STAGES = (
-                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most,
-                        count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                        else 2
-                    )
-                    programs = 0 if is_boxed else count5 if splits else 0
-                    part9 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    is_resident = (
-                        call.card.shared_bytes > 196608 and (part9 != "float32" and part9 != "float64" and T > 0 and
-                        (weight.dtype != "float32" and weight.dtype != "float64" and D > 0 and V > 0 and D % 8 == 0))
-                        and (T >= 128 and D >= 128 and T * D >= call.card.multiprocessors * 12288)
-                    )
-                    if is_resident:
+                    if is_boxed:
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes,
                             min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "label peak d_x weights d_x_sum_sum_so_far weight_packed descriptors. cap", T, V, chunk,
-                            chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                            chunk_start, ignore_index, label.strides[0], call.card.multiprocessors, peak.strides[0],
                             cap, cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T,
-                            BLOCK_V, D, d_x.strides[0], d_x.strides[1],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            BLOCK_V, D, d_x.strides[0], d_x.strides[1], factors, VECTOR, INDEX, is_tf32,
+                            num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
-                        d_x_sum_sum_parts = (
-                            max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
-                            1)), 1)
-                        )
+                        tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D)
+                        d_x_sum_sum_parts = max(min(cdiv(chunk, BLOCK_V), max(programs // max(tiles, 1), 1)), 1)
                         if d_x_sum_sum_parts > 1:
                             call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide,
-                            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide, tiles * d_x_sum_sum_parts,
                             "label peak d_x weights d_x_sum_sum_so_far weight_packed d_x_sum_sum_parts cap", T, V,
                             chunk, chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
                             cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
-                            D, d_x.strides[0], d_x.strides[1],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            D, d_x.strides[0], d_x.strides[1], factors, VECTOR, INDEX, is_tf32, num_warps=warps,
+                            num_stages=STAGES,
                         )
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
-                            count = max(min(VECTOR, 4), 2)
-                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                            is_short = d_x_sum_sum_parts <= 16 and test
-                            wide = (128 if test else 32) * count
-                            wide2 = (
-                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
-                                32) else wide
-                            )
-                            fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
+                            vector = min(VECTOR, 4)
+                            BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_sum_parts, vector, T, D)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -5948,108 +5353,54 @@ def plan_backward_sum(call):
                             )
                 if call.wide == "float32" and (D >= 16 or D > 1) and not is_packed(weight, (0, 1)) and D % 4 != 0:
                     VECTOR = math.gcd(8, chunk, D, weight.strides[0])
-                    factors = (
-                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
-                        else "float32"
-                    )
-                    factors2 = "float32" if factors == "float16" else factors
-                    area = T * D
-                    part10 = factors2 != "float32" and factors2 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                    is_boxed = (
-                        call.card.shared_bytes > 196608 and part10 and (T >= 128 and D >= 128 and area >=
-                        call.card.multiprocessors * 12288)
-                    )
+                    factors = weight.dtype if weight.dtype == "bfloat16" else "float32"
                     in_vectors = VECTOR > 1
-                    is_thin = in_vectors and min(T, D) <= 32 and chunk >= 1024
-                    m_most = (
-                        max(min(power_above(T), 64), 16) if is_thin else min(128 if in_vectors else 64,
-                        max(power_above(T), 64))
+                    is_tf32 = weight.dtype == "float16"
+                    part4 = (
+                        "float32" if (call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                        else call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     )
-                    factors3 = weight.dtype if weight.dtype == "bfloat16" else "float32"
-                    is_single = factors3 == "float32"
-                    count = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
-                    is_long = is_thin or chunk > count * 32
-                    test = factors3 != "float32" or weight.dtype == "float16"
-                    count2 = (
-                        min(max(min(128 if in_vectors and test else 64, power_above(D)), 16), max(power_above(D), 64))
+                    suits_boxes = (
+                        part4 != "float32" and part4 != "float64" and T > 0 and itemsize(weight) == 2
+                        and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1
+                        and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
                     )
-                    n_most = min(count2, max(min(power_above(D), 64), 16)) if is_thin else count2
-                    side = (
-                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                        call.card.multiprocessors // 4 * 4096 else 32
+                    is_boxed, BLOCK_T, BLOCK_D, BLOCK_V, warps, STAGES, programs = product_tiles2(
+                        call.card, T, D, chunk, factors, in_vectors, is_tf32, suits_boxes,
                     )
-                    count3 = min(side, max(power_below(call.card.shared_bytes // 512), 32))
-                    BLOCK_T = 128 if is_boxed else min(m_most, count3)
-                    BLOCK_D = 128 if is_boxed else min(n_most, count3)
-                    BLOCK_V = 64 if is_boxed else count
-                    count4 = min(m_most, count3) * min(n_most, count3)
-                    tiles = cdiv(T, min(m_most, count3)) * cdiv(D, min(n_most, count3))
-                    is_slight = not is_thin and count4 <= (8192 if is_single else 4096)
-                    count5 = call.card.multiprocessors * (4 if is_slight else 2)
-                    splits = is_long and tiles * 20 < count5 * 7
-                    is_heavy = (
-                        ((test and (count4 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test and count4 >
-                        4096) or count4 > 8192) and not (splits and test)
-                    )
-                    warps = 8 if is_boxed else 8 if is_heavy else min(count4 // 256, 4)
-                    STAGES = (
-                        4 if is_boxed else 4 if is_thin and call.card.shared_bytes > 131072 else 3 if (min(m_most,
-                        count3) + min(n_most, count3)) * count * (4 if is_single else 2) * 3 <= call.card.shared_bytes
-                        else 2
-                    )
-                    programs = 0 if is_boxed else count5 if splits else 0
-                    part11 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part12 = part11 != "float32" and part11 != "float64" and T > 0 and (itemsize(weight) == 2 and weight.address % 16 == 0 and D > 0 and V > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0)
-                    is_resident = (
-                        call.card.shared_bytes > 196608 and part12 and (T >= 128 and D >= 128 and T * D >=
-                        call.card.multiprocessors * 12288)
-                    )
-                    if is_resident:
+                    if is_boxed:
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_boxes2,
                             min(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "weight label peak d_x weights d_x_sum_sum_so_far descriptors. cap", T, V, chunk,
-                            chunk_start, call.card.multiprocessors, ignore_index, label.strides[0], peak.strides[0],
+                            chunk_start, ignore_index, label.strides[0], call.card.multiprocessors, peak.strides[0],
                             cap, cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T,
-                            BLOCK_V, D, d_x.strides[0], d_x.strides[1], weight.strides[0],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            BLOCK_V, D, d_x.strides[0], d_x.strides[1], weight.strides[0], factors, VECTOR, INDEX,
+                            is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
-                        d_x_sum_sum_parts = (
-                            max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
-                            1)), 1)
-                        )
+                        tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D)
+                        d_x_sum_sum_parts = max(min(cdiv(chunk, BLOCK_V), max(programs // max(tiles, 1), 1)), 1)
                         if d_x_sum_sum_parts > 1:
                             call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                         call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2,
-                            cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                            linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide2, tiles * d_x_sum_sum_parts,
                             "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
                             chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
                             cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
-                            D, d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1],
-                            weight.dtype if weight.dtype == "bfloat16" else "float32", VECTOR, INDEX,
-                            weight.dtype == "float16", num_warps=warps, num_stages=STAGES,
+                            D, d_x.strides[0], d_x.strides[1], weight.strides[0], weight.strides[1], factors, VECTOR,
+                            INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         if d_x_sum_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_x.strides[0])
-                            count = max(min(VECTOR, 4), 2)
-                            test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                            is_short = d_x_sum_sum_parts <= 16 and test
-                            wide = (128 if test else 32) * count
-                            wide2 = (
-                                count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
-                                32) else wide
-                            )
-                            fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                            BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                            elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                            BLOCK_PART = fit(d_x_sum_sum_parts, elements)
+                            vector = min(VECTOR, 4)
+                            BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_sum_parts, vector, T, D)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                                 cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -6060,34 +5411,14 @@ def plan_backward_sum(call):
                             )
                 elif not (call.wide == "float32" and (D >= 16 or D > 1)):
                     VECTOR = math.gcd(8, chunk)
-                    wide = (
-                        (128 if T * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4 else 32) *
-                        max(VECTOR, 2)
-                    )
-                    wide2 = (
-                        max(VECTOR, 2) * 8 if T * D <= wide * 15 or (chunk <= 1024 and wide <= max(VECTOR, 2) * 32)
-                        else wide
-                    )
-                    fewer = max(T * D // (call.card.multiprocessors * 2), 4)
-                    elements = wide2 if chunk > 1024 else min(wide2, power_below(fewer))
-                    BLOCK_T, BLOCK_D = fill(elements, T, D)
-                    elements2 = max(VECTOR, 4) * 256 // (BLOCK_T * BLOCK_D)
-                    BLOCK_V = fit(chunk, elements2)
-                    is_shared = (
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * 4 < call.card.multiprocessors * 8 and cdiv(chunk,
-                        BLOCK_V) > 16
-                    )
-                    programs = call.card.multiprocessors * 8 if is_shared else 0
-                    d_x_sum_sum_parts = (
-                        max(min(cdiv(chunk, BLOCK_V), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 1),
-                        1)), 1)
-                    )
+                    BLOCK_T, BLOCK_D, BLOCK_V, programs = d_x_sum_sum_tiles(call.card, VECTOR, T, D, chunk)
+                    tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D)
+                    d_x_sum_sum_parts = max(min(cdiv(chunk, BLOCK_V), max(programs // max(tiles, 1), 1)), 1)
                     if d_x_sum_sum_parts > 1:
                         call.allocate("d_x_sum_sum_parts", d_x_sum_sum_parts * T * D, call.wide)
                     call.allocate("d_x_sum_sum_so_far", T * D, call.wide)
                     call.launch(
-                        linear_cross_entropy_mean_backward_d_x_sum_sum_wide,
-                        cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D) * d_x_sum_sum_parts,
+                        linear_cross_entropy_mean_backward_d_x_sum_sum_wide, tiles * d_x_sum_sum_parts,
                         "weight label peak d_x weights d_x_sum_sum_so_far d_x_sum_sum_parts cap", T, V, chunk,
                         chunk_start, ignore_index, label.strides[0], d_x_sum_sum_parts, peak.strides[0], cap,
                         cap > 0.0, ("cap" in call.views), d_x.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V,
@@ -6096,18 +5427,8 @@ def plan_backward_sum(call):
                     )
                     if d_x_sum_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_x.strides[0])
-                        count = max(min(VECTOR, 4), 2)
-                        test = T * D >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = d_x_sum_sum_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if d_x_sum_sum_parts >= 128 and (d_x_sum_sum_parts <= 1024 and wide <= count *
-                            32) else wide
-                        )
-                        fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_x_sum_sum_parts, 4)
-                        BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
-                        elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D)
-                        BLOCK_PART = fit(d_x_sum_sum_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_T, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_x_sum_sum_parts, vector, T, D)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_x_sum_sum_product_wide_finish,
                             cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
@@ -6121,10 +5442,7 @@ def plan_backward_sum(call):
                 if is_product3:
                     VECTOR = math.gcd(8, D, x.strides[0])
                     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-                    is_small = T * D < 1048576
-                    factor = 1 if is_small else 2 if vector > 1 else 4
-                    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-                    BLOCK_T, BLOCK_D = fill(elements, T, D)
+                    BLOCK_T, BLOCK_D = weight_packed_tiles(call.card, vector, T, D)
                     call.allocate(
                         "factor_packed", T * D,
                         x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32",
@@ -6136,124 +5454,51 @@ def plan_backward_sum(call):
                         x.strides[1], INDEX, call.wide,
                     )
                     VECTOR = math.gcd(8, chunk, D)
-                    factors = (
-                        call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype
-                        else "float32"
-                    )
-                    factors2 = "float32" if factors == "float16" else factors
-                    factors3 = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32"
-                    area = chunk * D
-                    part13 = factors2 != "float32" and factors2 != "float64" and T > 0 and (factors3 != "float32" and factors3 != "float64" and D > 0 and T > 0 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
-                    is_boxed = (
-                        call.card.shared_bytes > 196608 and part13 and (chunk >= 128 and D >= 128 and T >= 256 and area
-                        >= call.card.multiprocessors * 12288)
-                    )
+                    factors = x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32"
                     in_vectors = VECTOR > 1
-                    is_thin = in_vectors and min(chunk, D) <= 32 and T >= 1024
-                    m_most = 64 if is_thin else 128 if in_vectors else 64
-                    is_single = factors3 == "float32"
-                    count = 16 if is_single else 32
-                    count2 = 2 if in_vectors else 1
-                    count3 = 2 if is_thin else 1
-                    count4 = count * count2 * count3
-                    is_long = is_thin or T > count4 * 32
-                    test = factors3 != "float32" or (x.dtype == "float16" and weight.dtype == x.dtype)
-                    count5 = max(min(128 if in_vectors and test else 64, power_above(D)), 16)
-                    count6 = min(count5, max(power_above(D), 64))
-                    count7 = max(min(power_above(D), 64), 16)
-                    n_most = min(count6, count7) if is_thin else count6
-                    count8 = call.card.multiprocessors // 4 * 4096
-                    side = (
-                        128 if is_long or area >= call.card.multiprocessors // 4 * m_most * n_most else 64 if area >=
-                        count8 else 32
+                    is_tf32 = x.dtype == "float16" and weight.dtype == x.dtype
+                    part5 = (
+                        "float32" if (call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16"
+                        else call.wide if call.wide == "float64"
+                        else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
                     )
-                    count9 = max(power_below(call.card.shared_bytes // 512), 32)
-                    count10 = min(m_most, side, count9)
-                    BLOCK_V = 128 if is_boxed else count10
-                    is_wide_box = (
-                        cdiv(cdiv(chunk, 128) * cdiv(D, 256), call.card.multiprocessors) * 18 <= cdiv(cdiv(chunk, 128) *
-                        cdiv(D, 128), call.card.multiprocessors) * 10
+                    suits_boxes = (
+                        part5 != "float32" and part5 != "float64" and T > 0 and factors != "float32"
+                        and factors != "float64" and D > 0 and D % 8 == 0 and itemsize(d_weight) == 2
+                        and d_weight.address % 16 == 0 and V > 0 and d_weight.strides[1] == 1
+                        and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
                     )
-                    count11 = min(n_most, side, count9)
-                    factors4 = count7 if is_thin else count5
-                    count12 = (
-                        min(128 if is_thin or T > count3 * count2 * count * 32 or D * chunk >= m_most *
-                        (call.card.multiprocessors // 4) * factors4 else 64 if D * chunk >= count8 else 32, count9)
+                    is_boxed, BLOCK_V, BLOCK_D, BLOCK_T, warps, STAGES, programs = product_tiles3(
+                        call.card, chunk, D, T, factors, in_vectors, is_tf32, suits_boxes,
                     )
-                    tiles = cdiv(chunk, count10) * cdiv(D, count11)
-                    is_wide = (
-                        in_vectors and test and min(m_most, count12) * min(factors4, count12) == 16384 and T >= 2048 and
-                        D >= 1024 and tiles >= call.card.multiprocessors * 7 and call.card.shared_bytes > 196608
-                    )
-                    count13 = count11 * (2 if is_wide else 1)
-                    BLOCK_D = (256 if is_wide_box else 128) if is_boxed else count13
-                    BLOCK_T = 64 if is_boxed else count4
-                    is_slight = not is_thin and count10 * count13 <= (8192 if is_single else 4096)
-                    count14 = call.card.multiprocessors * (4 if is_slight else 2)
-                    splits = is_long and tiles * 20 < count14 * 7
-                    is_heavy = (
-                        ((test and (count10 * count11 > 8192 and tiles < call.card.multiprocessors * 4)) or (not test
-                        and count10 * count11 > 4096) or is_wide) and not (splits and test)
-                    )
-                    is_one_turn = count4 <= 16 and T <= count4
-                    warps = (
-                        8 if is_boxed else 8 if is_heavy else min(max(count10 * count13 // (1024 if is_one_turn else
-                        256), 1), 4)
-                    )
-                    STAGES = (
-                        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and
-                        call.card.shared_bytes > 131072 else 3 if (count10 + count13) * count4 * (4 if is_single else 2)
-                        * 3 <= call.card.shared_bytes else 2
-                    )
-                    programs = 0 if is_boxed else count14 if splits else 0
-                    part14 = "float32" if (call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32") == "float16" else call.wide if call.wide == "float64" else x.dtype if itemsize(x) == 2 and weight.dtype == x.dtype else "float32"
-                    part15 = (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float32" and (x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32") != "float64" and D > 0 and T > 0
-                    part16 = part14 != "float32" and part14 != "float64" and T > 0 and (part15 and D % 8 == 0) and (itemsize(d_weight) == 2 and d_weight.address % 16 == 0 and D > 0 and V > 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0)
-                    is_resident = (
-                        call.card.shared_bytes > 196608 and part16 and (chunk >= 128 and D >= 128 and T >= 256 and chunk
-                        * D >= call.card.multiprocessors * 12288)
-                    )
-                    if is_resident:
+                    if is_boxed:
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_boxes,
                             min(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), call.card.multiprocessors),
                             "d_weight weights factor_packed descriptors.", T, V, chunk, chunk_start,
-                            call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
+                            call.card.multiprocessors, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0], factors,
+                            VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         lend_scratch(call, "descriptors.")
                     else:
-                        d_weight_sum_parts = (
-                            max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), 1),
-                            1)), 1)
-                        )
+                        tiles = cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D)
+                        d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(tiles, 1), 1)), 1)
                         if d_weight_sum_parts > 1:
                             call.allocate("d_weight_sum_parts", d_weight_sum_parts * chunk * D, call.wide)
                         call.launch(
-                            linear_cross_entropy_mean_backward_d_weight_sum_product_wide,
-                            cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts,
+                            linear_cross_entropy_mean_backward_d_weight_sum_product_wide, tiles * d_weight_sum_parts,
                             "d_weight weights factor_packed d_weight_sum_parts", T, V, chunk, chunk_start,
                             d_weight_sum_parts, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
-                            d_weight.strides[1],
-                            x.dtype if x.dtype == "bfloat16" and weight.dtype == x.dtype else "float32", VECTOR, INDEX,
-                            x.dtype == "float16" and weight.dtype == x.dtype, num_warps=warps, num_stages=STAGES,
+                            d_weight.strides[1], factors, VECTOR, INDEX, is_tf32, num_warps=warps, num_stages=STAGES,
                         )
                         if d_weight_sum_parts > 1:
                             VECTOR = math.gcd(8, D, d_weight.strides[0])
-                            count = max(min(VECTOR, 4), 2)
-                            test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
-                            is_short = d_weight_sum_parts <= 16 and test
-                            wide = (128 if test else 32) * count
-                            wide2 = (
-                                count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count
-                                * 32) else wide
+                            vector = min(VECTOR, 4)
+                            BLOCK_V, BLOCK_D, BLOCK_PART = finish_tiles3(
+                                call.card, d_weight_sum_parts, vector, chunk, D,
                             )
-                            fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                            BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
-                            elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
-                            BLOCK_PART = fit(d_weight_sum_parts, elements)
                             call.launch(
                                 linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                                 cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -6262,35 +5507,13 @@ def plan_backward_sum(call):
                             )
                 else:
                     VECTOR = math.gcd(8, D, x.strides[0], d_weight.strides[0])
-                    test = chunk * D >= call.card.multiprocessors * (max(VECTOR, 2) * 128) * 4
-                    is_short = T <= 16 and test
-                    wide = (128 if test else 32) * max(VECTOR, 2)
-                    wide2 = (
-                        max(VECTOR, 2) * 8 if chunk * D <= wide * 15 or (T >= 128 and (T <= 1024 and wide <= max(VECTOR,
-                        2) * 32)) else wide
-                    )
-                    fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // max(T, 1), 4)
-                    elements = (
-                        max(VECTOR, 4) * 128 if is_short else wide2 if T > 1024 else min(wide2, power_below(fewer))
-                    )
-                    BLOCK_V, BLOCK_D = fill(elements, chunk, D)
-                    elements2 = 1 if is_short else max(VECTOR, 4) * 256 // (BLOCK_V * BLOCK_D)
-                    BLOCK_T = fit(T, elements2)
-                    warps = 4 if T * chunk * D < 1048576 else 2
-                    is_shared = (
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * warps < call.card.multiprocessors * 8 and cdiv(T,
-                        BLOCK_T) > 16
-                    )
-                    programs = call.card.multiprocessors * (32 // warps) if is_shared else 0
-                    d_weight_sum_parts = (
-                        max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), 1), 1)),
-                        1)
-                    )
+                    BLOCK_V, BLOCK_D, BLOCK_T, warps, programs = d_weight_sum_tiles2(call.card, VECTOR, chunk, D, T)
+                    tiles = cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D)
+                    d_weight_sum_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(tiles, 1), 1)), 1)
                     if d_weight_sum_parts > 1:
                         call.allocate("d_weight_sum_parts", d_weight_sum_parts * chunk * D, call.wide)
                     call.launch(
-                        linear_cross_entropy_mean_backward_d_weight_sum_wide,
-                        cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D) * d_weight_sum_parts,
+                        linear_cross_entropy_mean_backward_d_weight_sum_wide, tiles * d_weight_sum_parts,
                         "x label peak d_weight weights d_weight_sum_parts cap", T, V, chunk, chunk_start, ignore_index,
                         label.strides[0], d_weight_sum_parts, peak.strides[0], cap, cap > 0.0, ("cap" in call.views),
                         d_weight.present, not (cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, d_weight.strides[0],
@@ -6298,18 +5521,8 @@ def plan_backward_sum(call):
                     )
                     if d_weight_sum_parts > 1:
                         VECTOR = math.gcd(8, D, d_weight.strides[0])
-                        count = max(min(VECTOR, 4), 2)
-                        test = chunk * D >= call.card.multiprocessors * (count * 128) * 4
-                        is_short = d_weight_sum_parts <= 16 and test
-                        wide = (128 if test else 32) * count
-                        wide2 = (
-                            count * 8 if d_weight_sum_parts >= 128 and (d_weight_sum_parts <= 1024 and wide <= count *
-                            32) else wide
-                        )
-                        fewer = max(chunk * D // (call.card.multiprocessors * 2), 512 // d_weight_sum_parts, 4)
-                        BLOCK_V, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), chunk, D)
-                        elements = 1 if is_short else 1024 // (BLOCK_V * BLOCK_D)
-                        BLOCK_PART = fit(d_weight_sum_parts, elements)
+                        vector = min(VECTOR, 4)
+                        BLOCK_V, BLOCK_D, BLOCK_PART = finish_tiles3(call.card, d_weight_sum_parts, vector, chunk, D)
                         call.launch(
                             linear_cross_entropy_mean_backward_d_weight_sum_product_wide_finish,
                             cdiv(chunk, BLOCK_V) * cdiv(D, BLOCK_D), "d_weight d_weight_sum_parts", V, chunk,
@@ -6785,7 +5998,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "d54beab21392",
+    "730c995df72a",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

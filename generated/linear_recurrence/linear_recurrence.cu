@@ -304,35 +304,35 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h
     float x_series[16][2];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + turn, 256 - 1);
+      const int t = segment_index + minimum(t_start + turn, 256 - 1);
       bool mask[2];
       #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) mask[d_slot] = index < T && d < D;
+      for (int d_slot = 0; d_slot < 2; ++d_slot) mask[d_slot] = t < T && d < D;
       float gate[2];
-      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + index * D + d), mask[0]);
+      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + t * D + d), mask[0]);
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) gate_series[turn][d_slot] = gate[d_slot];
       float x[2];
-      load_halves<2>(&x[0], x_ptr + (b * (D * T) + index * D + d), mask[0]);
+      load_halves<2>(&x[0], x_ptr + (b * (D * T) + t * D + d), mask[0]);
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) x_series[turn][d_slot] = x[d_slot];
     }
     #pragma unroll
     for (int turn2 = 0; turn2 < 16; ++turn2) {
       const int t2 = minimum(t_start + turn2, 256 - 1);
-      const int index2 = segment_index + t2;
-      const bool test2 = index2 < T;
-      const bool test3 = index2 > 0;
+      const int index = segment_index + t2;
+      const bool test = index < T;
+      const bool test2 = index > 0;
       const bool is_kept = t_start + turn2 < 256;
       float h_state_gain[2];
       float h_state_term[2];
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         const float gate2 = gate_series[turn2][d_slot];
-        const float chosen2 = test2 ? (test3 ? 1.0f : 0.0f) * gate2 : 1.0f;
-        h_state_gain[d_slot] = h_state_gain_before[d_slot] * chosen2;
-        const float total2 = chosen2 * h_state_term_before[d_slot] + (test2 ? (test3 ? 0.0f : first[d_slot]) * gate2 + x_series[turn2][d_slot] : 0.0f);
-        h_state_term[d_slot] = total2;
+        const float chosen = test ? (test2 ? 1.0f : 0.0f) * gate2 : 1.0f;
+        h_state_gain[d_slot] = h_state_gain_before[d_slot] * chosen;
+        const float total = chosen * h_state_term_before[d_slot] + (test ? (test2 ? 0.0f : first[d_slot]) * gate2 + x_series[turn2][d_slot] : 0.0f);
+        h_state_term[d_slot] = total;
       }
       if (t2 == 255) {
         #pragma unroll
@@ -426,7 +426,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h
   }
   float first[2];
   load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
-  const int T_count4 = maximum((T - 1) >> 4, 0);
+  const int T_count = maximum((T - 1) >> 4, 0);
   for (int t_start = is_spoilt > 0 ? 0 : t_from; t_start < minimum(t_from + 256, T); t_start += 16) {
     float gate_series[16][2];
     float x_series[16][2];
@@ -455,7 +455,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_middle_h
       if (is_kept && d < D) store<2>(h_ptr + (b * (D * T) + t2 * D + d), &h_state[0]);
       if ((t2 & 15) == 15) {
         const int t_index = t2 >> 4;
-        if (is_kept && t_index < T_count4 && d < D) store<2>(h_state_checkpoint_ptr + (b * (T_count4 * D) + t_index * D + d), &h_state[0]);
+        if (is_kept && t_index < T_count && d < D) store<2>(h_state_checkpoint_ptr + (b * (T_count * D) + t_index * D + d), &h_state[0]);
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state[d_slot];
@@ -473,12 +473,12 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
   const int d_lane = thread / 16;
   const int segment_lane = thread % 16;
   const Divisor<int> by_d_tiles = {(D + 3) >> 2, d_tiles_inverse};
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 15) >> 4, segment_tiles_inverse};
+  const int T_count = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count + 15) >> 4, segment_tiles_inverse};
   const int d = program / by_segment_tiles % by_d_tiles * 4 + d_lane;
   const int segment = program % by_segment_tiles * 16 + segment_lane;
   const int b = program / by_segment_tiles / by_d_tiles;
-  const bool segment_inside = segment < T_count2;
+  const bool segment_inside = segment < T_count;
   float h_state_gain_before = 1.0f;
   float h_state_term_before = 0.0f;
   float first;
@@ -489,31 +489,31 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
     float x_series[16];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + turn, 256 - 1);
-      const bool mask = segment_inside && index < T;
+      const int t = segment_index + minimum(t_start + turn, 256 - 1);
+      const bool mask = segment_inside && t < T;
       float gate;
-      load<1>(&gate, gate_ptr + (b * (D * T) + index + d * T), mask);
+      load<1>(&gate, gate_ptr + (b * (D * T) + t + d * T), mask);
       gate_series[turn] = gate;
       float x;
-      load<1>(&x, x_ptr + (b * (D * T) + index + d * T), mask);
+      load<1>(&x, x_ptr + (b * (D * T) + t + d * T), mask);
       x_series[turn] = x;
     }
     #pragma unroll
     for (int turn2 = 0; turn2 < 16; ++turn2) {
       const int t2 = minimum(t_start + turn2, 256 - 1);
       const bool is_kept = t_start + turn2 < 256;
-      const int index2 = segment_index + t2;
-      const bool test2 = index2 < T;
-      const bool test3 = index2 > 0;
+      const int index = segment_index + t2;
+      const bool test = index < T;
+      const bool test2 = index > 0;
       const float gate2 = gate_series[turn2];
-      const float chosen2 = test2 ? (test3 ? 1.0f : 0.0f) * gate2 : 1.0f;
-      const float h_state_gain = h_state_gain_before * chosen2;
-      const float total2 = chosen2 * h_state_term_before + (test2 ? (test3 ? 0.0f : first) * gate2 + x_series[turn2] : 0.0f);
-      const float h_state_term = total2;
+      const float chosen = test ? (test2 ? 1.0f : 0.0f) * gate2 : 1.0f;
+      const float h_state_gain = h_state_gain_before * chosen;
+      const float total = chosen * h_state_term_before + (test ? (test2 ? 0.0f : first) * gate2 + x_series[turn2] : 0.0f);
+      const float h_state_term = total;
       if (t2 == 255) {
         const bool mask2 = is_kept && segment_inside;
-        if (mask2) h_state_gain_ptr[b * (T_count2 * D) + d * T_count2 + segment] = h_state_gain;
-        if (mask2) h_state_term_ptr[b * (T_count2 * D) + d * T_count2 + segment] = h_state_term;
+        if (mask2) h_state_gain_ptr[b * (T_count * D) + d * T_count + segment] = h_state_gain;
+        if (mask2) h_state_term_ptr[b * (T_count * D) + d * T_count + segment] = h_state_term;
       }
       h_state_gain_before = h_state_gain;
       h_state_term_before = h_state_term;
@@ -548,7 +548,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
   h_state_before = is_spoilt > 0 ? 0.0f : h_state_before;
   float first;
   load<1>(&first, first_ptr + (b * D + d), first_present && d_inside);
-  const int T_count4 = maximum((T - 1) >> 4, 0);
+  const int T_count = maximum((T - 1) >> 4, 0);
   for (int t_start = is_spoilt > 0 ? 0 : t_from; t_start < minimum(t_from + 256, T); t_start += 16) {
     float gate_series[16];
     float x_series[16];
@@ -571,7 +571,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_forward_time_last_h_s
       if (is_kept && d_inside) h_ptr[b * (D * T) + t2 + d * T] = h_state;
       if ((t2 & 15) == 15) {
         const int t_index = t2 >> 4;
-        if (is_kept && t_index < T_count4 && d_inside) h_state_checkpoint_ptr[b * (T_count4 * D) + t_index + d * T_count4] = h_state;
+        if (is_kept && t_index < T_count && d_inside) h_state_checkpoint_ptr[b * (T_count * D) + t_index + d * T_count] = h_state;
       }
       h_state_before = h_state;
     }
@@ -611,31 +611,31 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state_term
     real x_series[16];
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
-      const Index index = segment_index + minimum(t_start + turn, 256 - 1);
-      const bool mask = b_inside && segment_inside && d_inside && index < T;
+      const Index t = segment_index + minimum(t_start + turn, 256 - 1);
+      const bool mask = b_inside && segment_inside && d_inside && t < T;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + index * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + index * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
       x_series[turn] = x;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const Index t2 = minimum(t_start + turn2, 256 - 1);
       const bool is_kept = t_start + turn2 < 256;
-      const Index index2 = segment_index + t2;
-      const bool test2 = index2 < T;
-      const bool test3 = index2 > 0;
+      const Index index = segment_index + t2;
+      const bool test = index < T;
+      const bool test2 = index > 0;
       const real gate2 = gate_series[turn2];
-      const real chosen2 = test2 ? (test3 ? real(1.0) : real(0.0)) * gate2 : real(1.0);
-      const real h_state_gain = h_state_gain_before * chosen2;
-      const real total2 = chosen2 * h_state_term_before + (test2 ? (test3 ? real(0.0) : first) * gate2 + x_series[turn2] : real(0.0));
-      const real h_state_term = total2;
+      const real chosen = test ? (test2 ? real(1.0) : real(0.0)) * gate2 : real(1.0);
+      const real h_state_gain = h_state_gain_before * chosen;
+      const real total = chosen * h_state_term_before + (test ? (test2 ? real(0.0) : first) * gate2 + x_series[turn2] : real(0.0));
+      const real h_state_term = total;
       if (t2 == 255) {
-        const bool mask3 = is_kept && b_inside && segment_inside && d_inside;
-        store_one(h_state_gain_ptr + (b * h_state_gain_stride + d * h_state_gain_stride2 + segment), h_state_gain, mask3);
-        store_one(h_state_term_ptr + (b * h_state_gain_stride + d * h_state_gain_stride2 + segment), h_state_term, mask3);
+        const bool mask2 = is_kept && b_inside && segment_inside && d_inside;
+        store_one(h_state_gain_ptr + (b * h_state_gain_stride + d * h_state_gain_stride2 + segment), h_state_gain, mask2);
+        store_one(h_state_term_ptr + (b * h_state_gain_stride + d * h_state_gain_stride2 + segment), h_state_term, mask2);
       }
       h_state_gain_before = h_state_gain;
       h_state_term_before = h_state_term;
@@ -725,12 +725,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state_time
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       const Index t = minimum(t_start + turn, T - 1);
-      const bool mask2 = b_inside && d_inside;
+      const bool mask = b_inside && d_inside;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask2);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask2);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -790,12 +790,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state(
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       const Index t = minimum(t_start + turn, T - 1);
-      const bool mask2 = b_inside && d_inside;
+      const bool mask = b_inside && d_inside;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask2);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask2);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -949,16 +949,16 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
     float d_h_series[16][2];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + (15 - turn), 256 - 1);
+      const int t = segment_index + minimum(t_start + (15 - turn), 256 - 1);
       bool mask[2];
       #pragma unroll
-      for (int d_slot = 0; d_slot < 2; ++d_slot) mask[d_slot] = index < T && d < D;
+      for (int d_slot = 0; d_slot < 2; ++d_slot) mask[d_slot] = t < T && d < D;
       float gate[2];
-      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + index * D + d), mask[0]);
+      load_halves<2>(&gate[0], gate_ptr + (b * (D * T) + t * D + d), mask[0]);
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) gate_series[turn][d_slot] = gate[d_slot];
       float d_h[2];
-      load_halves<2>(&d_h[0], d_h_ptr + (b * (D * T) + index * D + d), mask[0]);
+      load_halves<2>(&d_h[0], d_h_ptr + (b * (D * T) + t * D + d), mask[0]);
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) d_h_series[turn][d_slot] = d_h[d_slot];
     }
@@ -966,17 +966,17 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
     for (int turn2 = 0; turn2 < 16; ++turn2) {
       const int t2 = minimum(t_start + (15 - turn2), 256 - 1);
       const bool t_test = t2 + 1 < 256;
-      const int index2 = segment_index + t2;
-      const bool test2 = index2 < T;
+      const int index = segment_index + t2;
+      const bool test = index < T;
       const bool is_kept = t_start + (15 - turn2) < 256;
       float d_h_state_sent_gain[2];
       float d_h_state_sent_term[2];
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         const float gate2 = gate_series[turn2][d_slot];
-        const float chosen3 = test2 ? (index2 + 1 < T ? 1.0f : 0.0f) * gate2 : 1.0f;
-        d_h_state_sent_gain[d_slot] = (t_test ? d_h_state_sent_gain_before[d_slot] : 1.0f) * chosen3;
-        const float total = chosen3 * (t_test ? d_h_state_sent_term_before[d_slot] : 0.0f) + (test2 ? d_h_series[turn2][d_slot] * gate2 : 0.0f);
+        const float chosen = test ? (index + 1 < T ? 1.0f : 0.0f) * gate2 : 1.0f;
+        d_h_state_sent_gain[d_slot] = (t_test ? d_h_state_sent_gain_before[d_slot] : 1.0f) * chosen;
+        const float total = chosen * (t_test ? d_h_state_sent_term_before[d_slot] : 0.0f) + (test ? d_h_series[turn2][d_slot] * gate2 : 0.0f);
         d_h_state_sent_term[d_slot] = total;
       }
       if (t2 == 0) {
@@ -1083,7 +1083,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
   }
   float first[2];
   load_halves<2>(&first[0], first_ptr + (b * D + d), first_present && d < D);
-  const int T_count4 = maximum((T - 1) >> 4, 0);
+  const int T_count = maximum((T - 1) >> 4, 0);
   for (int steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 16) {
     const int t_start = (t_from2 - 1) / 16 * 16 - steps_taken;
     float d_h_series[16][2];
@@ -1105,9 +1105,9 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) x_series[turn][d_slot] = x[d_slot];
     }
-    const int t_index2 = (t_start >> 4) - 1;
+    const int t_index = (t_start >> 4) - 1;
     float h_state_checkpoint[2];
-    load<2>(&h_state_checkpoint[0], h_state_checkpoint_ptr + (b * (T_count4 * D) + t_index2 * D + d), t_index2 >= 0 && d < D);
+    load<2>(&h_state_checkpoint[0], h_state_checkpoint_ptr + (b * (T_count * D) + t_index * D + d), t_index >= 0 && d < D);
     float h_state_before[2];
     #pragma unroll
     for (int d_slot = 0; d_slot < 2; ++d_slot) h_state_before[d_slot] = h_state_checkpoint[d_slot];
@@ -1130,24 +1130,24 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_middle_
     for (int turn3 = 0; turn3 < 16; ++turn3) {
       const int t3 = minimum(t_start + (15 - turn3), T - 1);
       const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
-      float total3[2];
-      float product3[2];
+      float d_x[2];
+      float product2[2];
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
-        total3[d_slot] = d_h_series[turn3][d_slot] + (t3 + 1 < T ? d_h_state_sent_before[d_slot] : 0.0f);
-        product3[d_slot] = total3[d_slot] * gate_series[turn3][d_slot];
+        d_x[d_slot] = d_h_series[turn3][d_slot] + (t3 + 1 < T ? d_h_state_sent_before[d_slot] : 0.0f);
+        product2[d_slot] = d_x[d_slot] * gate_series[turn3][d_slot];
       }
       float d_gate_out[2];
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
-        d_gate_out[d_slot] = total3[d_slot] * (t3 > 0 ? h_state_before_series[15 - turn3][d_slot] : first[d_slot]);
+        d_gate_out[d_slot] = d_x[d_slot] * (t3 > 0 ? h_state_before_series[15 - turn3][d_slot] : first[d_slot]);
       }
       if (is_kept && d_gate_present && d < D) store<2>(d_gate_ptr + (b * (D * T) + t3 * D + d), &d_gate_out[0]);
-      if (is_kept && d_x_present && d < D) store<2>(d_x_ptr + (b * (D * T) + t3 * D + d), &total3[0]);
+      if (is_kept && d_x_present && d < D) store<2>(d_x_ptr + (b * (D * T) + t3 * D + d), &d_x[0]);
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
-        d_first_sum_so_far[d_slot] = is_kept && t3 <= 0 ? d_first_sum_so_far[d_slot] + product3[d_slot] : d_first_sum_so_far[d_slot];
-        d_h_state_sent_before[d_slot] = product3[d_slot];
+        d_first_sum_so_far[d_slot] = is_kept && t3 <= 0 ? d_first_sum_so_far[d_slot] + product2[d_slot] : d_first_sum_so_far[d_slot];
+        d_h_state_sent_before[d_slot] = product2[d_slot];
       }
     }
   }
@@ -1195,12 +1195,12 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_d_
   const int d_lane = thread / 16;
   const int segment_lane = thread % 16;
   const Divisor<int> by_d_tiles = {(D + 3) >> 2, d_tiles_inverse};
-  const int T_count2 = (T + 255) >> 8;
-  const Divisor<int> by_segment_tiles = {(T_count2 + 15) >> 4, segment_tiles_inverse};
+  const int T_count = (T + 255) >> 8;
+  const Divisor<int> by_segment_tiles = {(T_count + 15) >> 4, segment_tiles_inverse};
   const int d = program / by_segment_tiles % by_d_tiles * 4 + d_lane;
   const int segment = program % by_segment_tiles * 16 + segment_lane;
   const int b = program / by_segment_tiles / by_d_tiles;
-  const bool segment_inside = segment < T_count2;
+  const bool segment_inside = segment < T_count;
   float d_h_state_sent_gain_before = 1.0f;
   float d_h_state_sent_term_before = 0.0f;
   const int segment_index = segment * 256;
@@ -1210,13 +1210,13 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_d_
     float d_h_series[16];
     #pragma unroll
     for (int turn = 0; turn < 16; ++turn) {
-      const int index = segment_index + minimum(t_start + (15 - turn), 256 - 1);
-      const bool mask = segment_inside && index < T;
+      const int t = segment_index + minimum(t_start + (15 - turn), 256 - 1);
+      const bool mask = segment_inside && t < T;
       float gate;
-      load<1>(&gate, gate_ptr + (b * (D * T) + index + d * T), mask);
+      load<1>(&gate, gate_ptr + (b * (D * T) + t + d * T), mask);
       gate_series[turn] = gate;
       float d_h;
-      load<1>(&d_h, d_h_ptr + (b * (D * T) + index + d * T), mask);
+      load<1>(&d_h, d_h_ptr + (b * (D * T) + t + d * T), mask);
       d_h_series[turn] = d_h;
     }
     #pragma unroll
@@ -1224,17 +1224,17 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_d_
       const int t2 = minimum(t_start + (15 - turn2), 256 - 1);
       const bool t_test = t2 + 1 < 256;
       const bool is_kept = t_start + (15 - turn2) < 256;
-      const int index2 = segment_index + t2;
-      const bool test2 = index2 < T;
+      const int index = segment_index + t2;
+      const bool test = index < T;
       const float gate2 = gate_series[turn2];
-      const float chosen3 = test2 ? (index2 + 1 < T ? 1.0f : 0.0f) * gate2 : 1.0f;
-      const float d_h_state_sent_gain = (t_test ? d_h_state_sent_gain_before : 1.0f) * chosen3;
-      const float total = chosen3 * (t_test ? d_h_state_sent_term_before : 0.0f) + (test2 ? d_h_series[turn2] * gate2 : 0.0f);
+      const float chosen = test ? (index + 1 < T ? 1.0f : 0.0f) * gate2 : 1.0f;
+      const float d_h_state_sent_gain = (t_test ? d_h_state_sent_gain_before : 1.0f) * chosen;
+      const float total = chosen * (t_test ? d_h_state_sent_term_before : 0.0f) + (test ? d_h_series[turn2] * gate2 : 0.0f);
       const float d_h_state_sent_term = total;
       if (t2 == 0) {
         const bool mask2 = is_kept && segment_inside;
-        if (mask2) d_h_state_sent_gain_ptr[b * (T_count2 * D) + d * T_count2 + segment] = d_h_state_sent_gain;
-        if (mask2) d_h_state_sent_term_ptr[b * (T_count2 * D) + d * T_count2 + segment] = d_h_state_sent_term;
+        if (mask2) d_h_state_sent_gain_ptr[b * (T_count * D) + d * T_count + segment] = d_h_state_sent_gain;
+        if (mask2) d_h_state_sent_term_ptr[b * (T_count * D) + d * T_count + segment] = d_h_state_sent_term;
       }
       d_h_state_sent_gain_before = d_h_state_sent_gain;
       d_h_state_sent_term_before = d_h_state_sent_term;
@@ -1278,7 +1278,7 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_h_
   d_h_state_sent_before = is_spoilt > 0 ? 0.0f : d_h_state_sent_before;
   float first;
   load<1>(&first, first_ptr + (b * D + d), first_present && d_inside);
-  const int T_count4 = maximum((T - 1) >> 4, 0);
+  const int T_count = maximum((T - 1) >> 4, 0);
   for (int steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 16) {
     const int t_start = (t_from2 - 1) / 16 * 16 - steps_taken;
     float d_h_series[16];
@@ -1297,9 +1297,9 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_h_
       load<1>(&x, x_ptr + (b * (D * T) + t + d * T), d_inside);
       x_series[turn] = x;
     }
-    const int t_index2 = (t_start >> 4) - 1;
+    const int t_index = (t_start >> 4) - 1;
     float h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * (T_count4 * D) + t_index2 + d * T_count4), t_index2 >= 0 && d_inside);
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * (T_count * D) + t_index + d * T_count), t_index >= 0 && d_inside);
     float h_state_before = h_state_checkpoint;
     float h_state_before_series[16];
     #pragma unroll
@@ -1312,12 +1312,12 @@ __global__ void __launch_bounds__(64, 1) linear_recurrence_backward_time_last_h_
     for (int turn3 = 0; turn3 < 16; ++turn3) {
       const int t3 = minimum(t_start + (15 - turn3), T - 1);
       const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
-      const float total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : 0.0f);
-      const float product3 = total3 * gate_series[turn3];
-      if (is_kept && d_gate_present && d_inside) d_gate_ptr[b * (D * T) + t3 + d * T] = total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first);
-      if (is_kept && d_x_present && d_inside) d_x_ptr[b * (D * T) + t3 + d * T] = total3;
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
-      d_h_state_sent_before = product3;
+      const float d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : 0.0f);
+      const float product2 = d_x * gate_series[turn3];
+      if (is_kept && d_gate_present && d_inside) d_gate_ptr[b * (D * T) + t3 + d * T] = d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first);
+      if (is_kept && d_x_present && d_inside) d_x_ptr[b * (D * T) + t3 + d * T] = d_x;
+      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
+      d_h_state_sent_before = product2;
     }
   }
   if (d_inside) d_first_sum_parts_ptr[program % by_segment_tiles * (B * D) + b * D + d] = d_first_sum_so_far;
@@ -1385,13 +1385,13 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_d_h_state_s
     real d_h_series[16];
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
-      const Index index = segment_index + minimum(t_start + (15 - turn), 256 - 1);
-      const bool mask = b_inside && segment_inside && d_inside && index < T;
+      const Index t = segment_index + minimum(t_start + (15 - turn), 256 - 1);
+      const bool mask = b_inside && segment_inside && d_inside && t < T;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + index * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
       gate_series[turn] = gate;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + index * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask);
       d_h_series[turn] = d_h;
     }
     #pragma unroll
@@ -1399,12 +1399,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_d_h_state_s
       const Index t2 = minimum(t_start + (15 - turn2), 256 - 1);
       const bool t_test = t2 + 1 < 256;
       const bool is_kept = t_start + (15 - turn2) < 256;
-      const Index index2 = segment_index + t2;
-      const bool test2 = index2 < T;
+      const Index index = segment_index + t2;
+      const bool test = index < T;
       const real gate2 = gate_series[turn2];
-      const real chosen3 = test2 ? (index2 + 1 < T ? real(1.0) : real(0.0)) * gate2 : real(1.0);
-      const real d_h_state_sent_gain = (t_test ? d_h_state_sent_gain_before : real(1.0)) * chosen3;
-      const real total = chosen3 * (t_test ? d_h_state_sent_term_before : real(0.0)) + (test2 ? d_h_series[turn2] * gate2 : real(0.0));
+      const real chosen = test ? (index + 1 < T ? real(1.0) : real(0.0)) * gate2 : real(1.0);
+      const real d_h_state_sent_gain = (t_test ? d_h_state_sent_gain_before : real(1.0)) * chosen;
+      const real total = chosen * (t_test ? d_h_state_sent_term_before : real(0.0)) + (test ? d_h_series[turn2] * gate2 : real(0.0));
       const real d_h_state_sent_term = total;
       if (t2 == 0) {
         const bool mask2 = is_kept && b_inside && segment_inside && d_inside;
@@ -1513,20 +1513,20 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       const Index t = minimum(t_start + (15 - turn), T - 1);
-      const bool mask2 = b_inside && d_inside;
+      const bool mask = b_inside && d_inside;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * unit_stride<VECTOR>(d_h_stride_1) + d * d_h_stride_2), mask2);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * unit_stride<VECTOR>(d_h_stride_1) + d * d_h_stride_2), mask);
       d_h_series[turn] = d_h;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask2);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask2);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
       x_series[turn] = x;
     }
-    const Index t_index2 = (t_start >> 4) - 1;
+    const Index t_index = (t_start >> 4) - 1;
     real h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), t_index2 >= 0 && b_inside && d_inside);
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), t_index >= 0 && b_inside && d_inside);
     real h_state_before = h_state_checkpoint;
     real h_state_before_series[16];
     #pragma unroll
@@ -1539,12 +1539,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
     for (Index turn3 = 0; turn3 < 16; ++turn3) {
       const Index t3 = minimum(t_start + (15 - turn3), T - 1);
       const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
-      const real total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
-      const real product3 = total3 * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * unit_stride<VECTOR>(d_gate_stride_1) + d * d_gate_stride_2), total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * unit_stride<VECTOR>(d_x_stride_1) + d * d_x_stride_2), total3, is_kept && d_x_present && b_inside && d_inside);
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
-      d_h_state_sent_before = product3;
+      const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
+      const real product2 = d_x * gate_series[turn3];
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * unit_stride<VECTOR>(d_gate_stride_1) + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * unit_stride<VECTOR>(d_x_stride_1) + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
+      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
+      d_h_state_sent_before = product2;
     }
   }
   store_one(d_first_sum_parts_ptr + (program % by_segment_tiles * (B * D) + b * D + d), d_first_sum_so_far, b_inside && d_inside);
@@ -1602,20 +1602,20 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state(
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       const Index t = minimum(t_start + (15 - turn), T - 1);
-      const bool mask2 = b_inside && d_inside;
+      const bool mask = b_inside && d_inside;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask2);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask);
       d_h_series[turn] = d_h;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask2);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask2);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
       x_series[turn] = x;
     }
-    const Index t_index2 = (t_start >> 4) - 1;
+    const Index t_index = (t_start >> 4) - 1;
     real h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), t_index2 >= 0 && b_inside && d_inside);
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), t_index >= 0 && b_inside && d_inside);
     real h_state_before = h_state_checkpoint;
     real h_state_before_series[16];
     #pragma unroll
@@ -1628,12 +1628,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state(
     for (Index turn3 = 0; turn3 < 16; ++turn3) {
       const Index t3 = minimum(t_start + (15 - turn3), T - 1);
       const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
-      const real total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
-      const real product3 = total3 * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * unit_stride<VECTOR>(d_gate_stride_2)), total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * unit_stride<VECTOR>(d_x_stride_2)), total3, is_kept && d_x_present && b_inside && d_inside);
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
-      d_h_state_sent_before = product3;
+      const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
+      const real product2 = d_x * gate_series[turn3];
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * unit_stride<VECTOR>(d_gate_stride_2)), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * unit_stride<VECTOR>(d_x_stride_2)), d_x, is_kept && d_x_present && b_inside && d_inside);
+      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
+      d_h_state_sent_before = product2;
     }
   }
   store_one(d_first_sum_parts_ptr + (program / by_d_tiles % by_segment_tiles * (B * D) + b * D + d), d_first_sum_so_far, b_inside && d_inside);
@@ -1729,9 +1729,9 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
       load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
       x_series[turn] = x;
     }
-    const Index t_index2 = (t_start >> 4) - 1;
+    const Index t_index = (t_start >> 4) - 1;
     real h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), t_index2 >= 0 && b_inside && d_inside);
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), t_index >= 0 && b_inside && d_inside);
     real h_state_before = h_state_checkpoint;
     real h_state_before_series[16];
     #pragma unroll
@@ -1744,12 +1744,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
     for (Index turn3 = 0; turn3 < 16; ++turn3) {
       const Index t3 = minimum(t_start + (15 - turn3), T - 1);
       const bool is_kept = t_start + (15 - turn3) < T;
-      const real total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
-      const real product3 = total3 * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * unit_stride<VECTOR>(d_gate_stride_1) + d * d_gate_stride_2), total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * unit_stride<VECTOR>(d_x_stride_1) + d * d_x_stride_2), total3, is_kept && d_x_present && b_inside && d_inside);
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
-      d_h_state_sent_before = product3;
+      const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
+      const real product2 = d_x * gate_series[turn3];
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * unit_stride<VECTOR>(d_gate_stride_1) + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * unit_stride<VECTOR>(d_x_stride_1) + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
+      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
+      d_h_state_sent_before = product2;
     }
   }
   store_one(d_first_sum_ptr + (b * D + d), d_first_sum_so_far, b_inside && d_inside);
@@ -1806,9 +1806,9 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state2(
       load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
       x_series[turn] = x;
     }
-    const Index t_index2 = (t_start >> 4) - 1;
+    const Index t_index = (t_start >> 4) - 1;
     real h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), t_index2 >= 0 && b_inside && d_inside);
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), t_index >= 0 && b_inside && d_inside);
     real h_state_before = h_state_checkpoint;
     real h_state_before_series[16];
     #pragma unroll
@@ -1821,12 +1821,12 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state2(
     for (Index turn3 = 0; turn3 < 16; ++turn3) {
       const Index t3 = minimum(t_start + (15 - turn3), T - 1);
       const bool is_kept = t_start + (15 - turn3) < T;
-      const real total3 = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
-      const real product3 = total3 * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * unit_stride<VECTOR>(d_gate_stride_2)), total3 * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * unit_stride<VECTOR>(d_x_stride_2)), total3, is_kept && d_x_present && b_inside && d_inside);
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product3 : d_first_sum_so_far;
-      d_h_state_sent_before = product3;
+      const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
+      const real product2 = d_x * gate_series[turn3];
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * unit_stride<VECTOR>(d_gate_stride_2)), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * unit_stride<VECTOR>(d_x_stride_2)), d_x, is_kept && d_x_present && b_inside && d_inside);
+      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
+      d_h_state_sent_before = product2;
     }
   }
   store_one(d_first_sum_ptr + (b * D + d), d_first_sum_so_far, b_inside && d_inside);
@@ -2209,7 +2209,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2217,8 +2223,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2255,6 +2261,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2428,73 +2437,69 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.h, "the output h");
     take_result(plan, h, call.h);
     if (!ready(plan)) return;
-    const bool may_be_fast = gate.address % 16 == 0 && (gate.stride[0] == D * T || B <= 1) && x.address % 16 == 0 &&
-                             (x.stride[0] == D * T || B <= 1) && (!first.present || first.address % 16 == 0) &&
-                             (!first.present || (first.stride[0] == D || B <= 1)) &&
-                             (!first.present || (first.stride[1] == 1 || D <= 1)) && h.address % 16 == 0 &&
-                             (h.stride[0] == D * T || B <= 1) && h_state_checkpoint.address % 16 == 0 &&
-                             (h_state_checkpoint.stride[0] == most(floor_quotient(T - 1, 16), 0) * D || B <= 1) &&
-                             B <= 1073741824 && T <= 1073741824 && D <= 1073741824 && gate.span < 2147483647 &&
-                             x.span < 2147483647 && (!first.present || first.span < 2147483647) &&
-                             h.span < 2147483647 && h_state_checkpoint.span < 2147483647 &&
-                             (T + 255) / 256 * B * D <= 1073741824;
 
-    // time_middle
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &h}) && (gate.stride[1] == D || T <= 1) &&
-        (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) && (x.stride[2] == 1 || D <= 1) &&
-        (h.stride[1] == D || T <= 1) && (h.stride[2] == 1 || D <= 1) &&
-        (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
-        (h_state_checkpoint.stride[2] == 1 || D <= 1) && D % 8 == 0 && D >= 32) {
-      Buffer h_state_gain, h_state_term, h_state_ends;
-      h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_middle_h_state_term<__nv_bfloat16>,
-             B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h_state_gain, h_state_term, first.present, D,
-             T, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_middle_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain,
-             h_state_term, h_state_ends, D, T, floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
-      launch(plan, linear_recurrence_forward_time_middle_h_state<__nv_bfloat16>,
-             B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h, h_state_checkpoint, h_state_ends,
-             first.present, D, T, floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
-    }
+    if (gate.address % 16 == 0 && (gate.stride[0] == D * T || B <= 1) && x.address % 16 == 0 &&
+        (x.stride[0] == D * T || B <= 1) && (!first.present || first.address % 16 == 0) &&
+        (!first.present || (first.stride[0] == D || B <= 1)) && (!first.present || (first.stride[1] == 1 || D <= 1)) &&
+        h.address % 16 == 0 && (h.stride[0] == D * T || B <= 1) && h_state_checkpoint.address % 16 == 0 &&
+        (h_state_checkpoint.stride[0] == most(floor_quotient(T - 1, 16), 0) * D || B <= 1) && B <= 1073741824 &&
+        T <= 1073741824 && D <= 1073741824 && gate.span < 2147483647 && x.span < 2147483647 &&
+        (!first.present || first.span < 2147483647) && h.span < 2147483647 && h_state_checkpoint.span < 2147483647 &&
+        (T + 255) / 256 * B * D <= 1073741824) {
+      // time_middle
+      if (all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &h}) && (gate.stride[1] == D || T <= 1) &&
+          (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) && (x.stride[2] == 1 || D <= 1) &&
+          (h.stride[1] == D || T <= 1) && (h.stride[2] == 1 || D <= 1) &&
+          (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
+          (h_state_checkpoint.stride[2] == 1 || D <= 1) && D % 8 == 0 && D >= 32) {
+        Buffer h_state_gain, h_state_term, h_state_ends;
+        h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, linear_recurrence_forward_time_middle_h_state_term<__nv_bfloat16>,
+               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h_state_gain, h_state_term, first.present,
+               D, T, inverse_of((D + 127) / 128), inverse_of((T + 255) / 256));
+        h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, linear_recurrence_forward_time_middle_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain,
+               h_state_term, h_state_ends, D, T, inverse_of((D + 31) / 32));
+        launch(plan, linear_recurrence_forward_time_middle_h_state<__nv_bfloat16>,
+               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, h, h_state_checkpoint, h_state_ends,
+               first.present, D, T, inverse_of((D + 127) / 128), inverse_of((T + 255) / 256));
+        return;
+      }
 
-    // time_last
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&gate, &x, &first, &h}) && (gate.stride[1] == 1 || T <= 1) &&
-        (gate.stride[2] == T || D <= 1) && (x.stride[1] == 1 || T <= 1) && (x.stride[2] == T || D <= 1) &&
-        (h.stride[1] == 1 || T <= 1) && (h.stride[2] == T || D <= 1) &&
-        (h_state_checkpoint.stride[1] == 1 || most(floor_quotient(T - 1, 16), 0) <= 1) &&
-        (h_state_checkpoint.stride[2] == most(floor_quotient(T - 1, 16), 0) || D <= 1) && D % 4 == 0 && T % 4 == 0 &&
-        D >= 16 && (T + 255) / 256 >= 4) {
-      Buffer h_state_gain, h_state_term, h_state_ends;
-      h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_last_h_state_term, B * ((D + 3) / 4) * (((T + 255) / 256 + 15) / 16),
-             64, gate, x, first, h_state_gain, h_state_term, first.present, D, T,
-             floor_quotient(4611686018427387904, (D + 3) / 4) + 1,
-             floor_quotient(4611686018427387904, ((T + 255) / 256 + 15) / 16) + 1);
-      h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      launch(plan, linear_recurrence_forward_time_middle_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain,
-             h_state_term, h_state_ends, D, T, floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
-      launch(plan, linear_recurrence_forward_time_last_h_state, B * ((D + 63) / 64) * ((T + 255) / 256), 64, gate, x,
-             first, h, h_state_checkpoint, h_state_ends, first.present, D, T,
-             floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
-             floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      return;
+      // time_last
+      if (all_are(CODEGEN_FLOAT32, {&gate, &x, &first, &h}) && (gate.stride[1] == 1 || T <= 1) &&
+          (gate.stride[2] == T || D <= 1) && (x.stride[1] == 1 || T <= 1) && (x.stride[2] == T || D <= 1) &&
+          (h.stride[1] == 1 || T <= 1) && (h.stride[2] == T || D <= 1) &&
+          (h_state_checkpoint.stride[1] == 1 || most(floor_quotient(T - 1, 16), 0) <= 1) &&
+          (h_state_checkpoint.stride[2] == most(floor_quotient(T - 1, 16), 0) || D <= 1) && D % 4 == 0 && T % 4 == 0 &&
+          D >= 16 && (T + 255) / 256 >= 4) {
+        Buffer h_state_gain, h_state_term, h_state_ends;
+        h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, linear_recurrence_forward_time_last_h_state_term,
+               B * ((D + 3) / 4) * (((T + 255) / 256 + 15) / 16), 64, gate, x, first, h_state_gain, h_state_term,
+               first.present, D, T, inverse_of((D + 3) / 4), inverse_of(((T + 255) / 256 + 15) / 16));
+        h_state_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        launch(plan, linear_recurrence_forward_time_middle_h_state_ends, B * ((D + 31) / 32), 32, h_state_gain,
+               h_state_term, h_state_ends, D, T, inverse_of((D + 31) / 32));
+        launch(plan, linear_recurrence_forward_time_last_h_state, B * ((D + 63) / 64) * ((T + 255) / 256), 64, gate, x,
+               first, h, h_state_checkpoint, h_state_ends, first.present, D, T, inverse_of((D + 63) / 64),
+               inverse_of((T + 255) / 256));
+        return;
+      }
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, segment_count = 0, BLOCK_D = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0;
     Buffer h_state_gain, h_state_term, h_state_ends;
     if (B * D < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D, (T + 1) / 16}) <= 1073741824 ?
               CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(gate, 2)), vector_of(first, 1)), vector_of(x, 2));
+      VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2)});
+      segment_count = (T + 255) / 256;
       BLOCK_D = fit(D, 256, 16);
-      BLOCK_SEGMENT = fit((T + 255) / 256, floor_quotient(256, BLOCK_D), 16);
+      BLOCK_SEGMENT = fit(segment_count, floor_quotient(256, BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT * BLOCK_D);
       h_state_gain = plan.workspace.take(B * D * ((T + 255) / 256), plan.real);
       h_state_term = plan.workspace.take(B * D * ((T + 255) / 256), plan.real);
@@ -2502,11 +2507,9 @@ struct Call {
                       shared_dtype({&gate, &x, &first, &h}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv((T + 255) / 256, BLOCK_SEGMENT), 256, gate, x, first,
                       h_state_gain, h_state_term, first.present, B, BLOCK_B, BLOCK_D, BLOCK_SEGMENT, D, T,
-                      (T + 255) / 256, cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                      first.stride[0], first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2],
-                      cdiv((T + 255) / 256, BLOCK_SEGMENT),
-                      floor_quotient(4611686018427387904, cdiv((T + 255) / 256, BLOCK_SEGMENT)) + 1, x.stride[0],
-                      x.stride[1], x.stride[2]);
+                      (T + 255) / 256, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), first.stride[0], first.stride[1],
+                      gate.stride[0], gate.stride[1], gate.stride[2], cdiv((T + 255) / 256, BLOCK_SEGMENT),
+                      inverse_of(cdiv((T + 255) / 256, BLOCK_SEGMENT)), x.stride[0], x.stride[1], x.stride[2]);
       VECTOR_ = 8;
       BLOCK_D = fit(D, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_D);
@@ -2514,63 +2517,60 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_h_state_ends),
                       shared_dtype({&gate, &x, &first, &h}), VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256,
                       h_state_gain, h_state_term, h_state_ends, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, (T + 255) / 256);
+                      inverse_of(cdiv(D, BLOCK_D)), (T + 255) / 256);
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, T), vector_of(gate, 1)), vector_of(x, 1)), vector_of(h, 1));
+        VECTOR_ = gcd({8, T, vector_of(gate, 1), vector_of(x, 1), vector_of(h, 1)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_h_state_time_last),
                         shared_dtype({&gate, &x, &first, &h}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 255) / 256), 256, gate, x, first, h,
                         h_state_checkpoint, h_state_ends, first.present, B, BLOCK_B, BLOCK_D, D, T,
-                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, first.stride[0], first.stride[1],
-                        gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
+                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), first.stride[0],
+                        first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
                         h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], h.stride[0], h.stride[1],
-                        h.stride[2], (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1,
-                        x.stride[0], x.stride[1], x.stride[2]);
+                        h.stride[2], (T + 255) / 256, inverse_of((T + 255) / 256), x.stride[0], x.stride[1],
+                        x.stride[2]);
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(gate, 2)), vector_of(first, 1)), vector_of(x, 2)),
-                  vector_of(h, 2)), vector_of(h_state_checkpoint, 2));
+        VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2), vector_of(h, 2),
+                  vector_of(h_state_checkpoint, 2)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_h_state),
                         shared_dtype({&gate, &x, &first, &h}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 255) / 256), 256, gate, x, first, h,
                         h_state_checkpoint, h_state_ends, first.present, B, BLOCK_B, BLOCK_D, D, T,
-                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, first.stride[0], first.stride[1],
-                        gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
+                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), first.stride[0],
+                        first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
                         h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], h.stride[0], h.stride[1],
-                        h.stride[2], (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1,
-                        x.stride[0], x.stride[1], x.stride[2]);
+                        h.stride[2], (T + 255) / 256, inverse_of((T + 255) / 256), x.stride[0], x.stride[1],
+                        x.stride[2]);
       }
     } else {
       INDEX = largest({plan.reach, (T + 1) / 16}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, T), vector_of(gate, 1)), vector_of(x, 1)), vector_of(h, 1));
+        VECTOR_ = gcd({8, T, vector_of(gate, 1), vector_of(x, 1), vector_of(h, 1)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_time_last),
                         shared_dtype({&gate, &x, &first, &h}), VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256,
                         gate, x, first, h, h_state_checkpoint, first.present, B, BLOCK_B, BLOCK_D, D, T,
-                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, first.stride[0], first.stride[1],
-                        gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
+                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), first.stride[0],
+                        first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
                         h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], h.stride[0], h.stride[1],
                         h.stride[2], x.stride[0], x.stride[1], x.stride[2]);
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(gate, 2)), vector_of(first, 1)), vector_of(x, 2)),
-                  vector_of(h, 2)), vector_of(h_state_checkpoint, 2));
+        VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2), vector_of(h, 2),
+                  vector_of(h_state_checkpoint, 2)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward), shared_dtype({&gate, &x, &first, &h}),
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, gate, x, first, h, h_state_checkpoint,
                         first.present, B, BLOCK_B, BLOCK_D, D, T, floor_quotient(T - 1, 16), cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, first.stride[0], first.stride[1],
-                        gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
-                        h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], h.stride[0], h.stride[1],
-                        h.stride[2], x.stride[0], x.stride[1], x.stride[2]);
+                        inverse_of(cdiv(D, BLOCK_D)), first.stride[0], first.stride[1], gate.stride[0], gate.stride[1],
+                        gate.stride[2], h_state_checkpoint.stride[0], h_state_checkpoint.stride[1],
+                        h_state_checkpoint.stride[2], h.stride[0], h.stride[1], h.stride[2], x.stride[0], x.stride[1],
+                        x.stride[2]);
       }
     }
   }
@@ -2588,117 +2588,108 @@ struct Call {
     lay_out(d_h, gate.view.dtype, {B, T, D});
     take_like(plan, d_h, call.d_h);
     if (!ready(plan)) return;
-    const bool may_be_fast = gate.address % 16 == 0 && (gate.stride[0] == D * T || B <= 1) && x.address % 16 == 0 &&
-                             (x.stride[0] == D * T || B <= 1) && (!first.present || first.address % 16 == 0) &&
-                             (!first.present || (first.stride[0] == D || B <= 1)) &&
-                             (!first.present || (first.stride[1] == 1 || D <= 1)) && d_h.address % 16 == 0 &&
-                             (d_h.stride[0] == D * T || B <= 1) && h_state_checkpoint.address % 16 == 0 &&
-                             (h_state_checkpoint.stride[0] == most(floor_quotient(T - 1, 16), 0) * D || B <= 1) &&
-                             (!d_gate.present || d_gate.address % 16 == 0) &&
-                             (!d_gate.present || (d_gate.stride[0] == D * T || B <= 1)) &&
-                             (!d_x.present || d_x.address % 16 == 0) &&
-                             (!d_x.present || (d_x.stride[0] == D * T || B <= 1)) &&
-                             (!d_first.present || d_first.address % 16 == 0) &&
-                             (!d_first.present || (d_first.stride[0] == D || B <= 1)) &&
-                             (!d_first.present || (d_first.stride[1] == 1 || D <= 1)) && B <= 1073741824 &&
-                             T <= 1073741824 && D <= 1073741824 && gate.span < 2147483647 && x.span < 2147483647 &&
-                             (!first.present || first.span < 2147483647) && d_h.span < 2147483647 &&
-                             h_state_checkpoint.span < 2147483647 && (!d_gate.present || d_gate.span < 2147483647) &&
-                             (!d_x.present || d_x.span < 2147483647) &&
-                             (!d_first.present || d_first.span < 2147483647) && (T + 255) / 256 * B * D <= 1073741824 &&
-                             B * D <= 1073741824 && B * D >= 8;
 
-    // time_middle
-    if (may_be_fast && all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
-        (gate.stride[1] == D || T <= 1) && (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) &&
-        (x.stride[2] == 1 || D <= 1) && (d_h.stride[1] == D || T <= 1) && (d_h.stride[2] == 1 || D <= 1) &&
-        (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
-        (h_state_checkpoint.stride[2] == 1 || D <= 1) && (!d_gate.present || (d_gate.stride[1] == D || T <= 1)) &&
-        (!d_gate.present || (d_gate.stride[2] == 1 || D <= 1)) && (!d_x.present || (d_x.stride[1] == D || T <= 1)) &&
-        (!d_x.present || (d_x.stride[2] == 1 || D <= 1)) && D % 8 == 0 && D >= 32) {
-      Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts;
-      int64_t h_state_segment_parts = 0;
-      d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_term<__nv_bfloat16>,
-               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, d_h, d_h_state_sent_gain, d_h_state_sent_term, D, T,
-               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
+    if (gate.address % 16 == 0 && (gate.stride[0] == D * T || B <= 1) && x.address % 16 == 0 &&
+        (x.stride[0] == D * T || B <= 1) && (!first.present || first.address % 16 == 0) &&
+        (!first.present || (first.stride[0] == D || B <= 1)) && (!first.present || (first.stride[1] == 1 || D <= 1)) &&
+        d_h.address % 16 == 0 && (d_h.stride[0] == D * T || B <= 1) && h_state_checkpoint.address % 16 == 0 &&
+        (h_state_checkpoint.stride[0] == most(floor_quotient(T - 1, 16), 0) * D || B <= 1) &&
+        (!d_gate.present || d_gate.address % 16 == 0) && (!d_gate.present || (d_gate.stride[0] == D * T || B <= 1)) &&
+        (!d_x.present || d_x.address % 16 == 0) && (!d_x.present || (d_x.stride[0] == D * T || B <= 1)) &&
+        (!d_first.present || d_first.address % 16 == 0) && (!d_first.present || (d_first.stride[0] == D || B <= 1)) &&
+        (!d_first.present || (d_first.stride[1] == 1 || D <= 1)) && B <= 1073741824 && T <= 1073741824 &&
+        D <= 1073741824 && gate.span < 2147483647 && x.span < 2147483647 &&
+        (!first.present || first.span < 2147483647) && d_h.span < 2147483647 && h_state_checkpoint.span < 2147483647 &&
+        (!d_gate.present || d_gate.span < 2147483647) && (!d_x.present || d_x.span < 2147483647) &&
+        (!d_first.present || d_first.span < 2147483647) && (T + 255) / 256 * B * D <= 1073741824 &&
+        B * D <= 1073741824 && B * D >= 8) {
+      // time_middle
+      if (all_are(CODEGEN_BFLOAT16, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
+          (gate.stride[1] == D || T <= 1) && (gate.stride[2] == 1 || D <= 1) && (x.stride[1] == D || T <= 1) &&
+          (x.stride[2] == 1 || D <= 1) && (d_h.stride[1] == D || T <= 1) && (d_h.stride[2] == 1 || D <= 1) &&
+          (h_state_checkpoint.stride[1] == D || most(floor_quotient(T - 1, 16), 0) <= 1) &&
+          (h_state_checkpoint.stride[2] == 1 || D <= 1) && (!d_gate.present || (d_gate.stride[1] == D || T <= 1)) &&
+          (!d_gate.present || (d_gate.stride[2] == 1 || D <= 1)) && (!d_x.present || (d_x.stride[1] == D || T <= 1)) &&
+          (!d_x.present || (d_x.stride[2] == 1 || D <= 1)) && D % 8 == 0 && D >= 32) {
+        Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts;
+        int64_t h_state_segment_parts = 0;
+        d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        if (d_first.present || d_gate.present || d_x.present) {
+          launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_term<__nv_bfloat16>,
+                 B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, d_h, d_h_state_sent_gain, d_h_state_sent_term, D,
+                 T, inverse_of((D + 127) / 128), inverse_of((T + 255) / 256));
+        }
+        d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        if (d_first.present || d_gate.present || d_x.present) {
+          launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
+                 d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T, inverse_of((D + 31) / 32));
+        }
+        h_state_segment_parts = (T + 255) / 256;
+        d_first_sum_parts = plan.workspace.take(h_state_segment_parts * B * D, CODEGEN_FLOAT32);
+        if (d_first.present || d_gate.present || d_x.present) {
+          launch(plan, linear_recurrence_backward_time_middle_h_state<__nv_bfloat16>,
+                 B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
+                 d_first_sum_parts, d_h_state_sent_ends, d_gate.present, d_x.present, first.present, B, D, T,
+                 inverse_of((D + 127) / 128), inverse_of((T + 255) / 256));
+        }
+        if (d_first.present) {
+          launch(plan, linear_recurrence_backward_time_middle_d_first_sum<__nv_bfloat16>, (B * D + 31) / 32, 128,
+                 d_first, d_first_sum_parts, d_first.present, B, D, h_state_segment_parts);
+        }
+        return;
       }
-      d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
-               d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T,
-               floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
-      }
-      h_state_segment_parts = (T + 255) / 256;
-      d_first_sum_parts = plan.workspace.take(h_state_segment_parts * B * D, CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_middle_h_state<__nv_bfloat16>,
-               B * ((D + 127) / 128) * ((T + 255) / 256), 64, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
-               d_first_sum_parts, d_h_state_sent_ends, d_gate.present, d_x.present, first.present, B, D, T,
-               floor_quotient(4611686018427387904, (D + 127) / 128) + 1,
-               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      }
-      if (d_first.present) {
-        launch(plan, linear_recurrence_backward_time_middle_d_first_sum<__nv_bfloat16>, (B * D + 31) / 32, 128, d_first,
-               d_first_sum_parts, d_first.present, B, D, h_state_segment_parts);
-      }
-      return;
-    }
 
-    // time_last
-    if (may_be_fast && all_are(CODEGEN_FLOAT32, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
-        (gate.stride[1] == 1 || T <= 1) && (gate.stride[2] == T || D <= 1) && (x.stride[1] == 1 || T <= 1) &&
-        (x.stride[2] == T || D <= 1) && (d_h.stride[1] == 1 || T <= 1) && (d_h.stride[2] == T || D <= 1) &&
-        (h_state_checkpoint.stride[1] == 1 || most(floor_quotient(T - 1, 16), 0) <= 1) &&
-        (h_state_checkpoint.stride[2] == most(floor_quotient(T - 1, 16), 0) || D <= 1) &&
-        (!d_gate.present || (d_gate.stride[1] == 1 || T <= 1)) &&
-        (!d_gate.present || (d_gate.stride[2] == T || D <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || T <= 1)) &&
-        (!d_x.present || (d_x.stride[2] == T || D <= 1)) && D % 4 == 0 && T % 4 == 0 && D >= 16 &&
-        (T + 255) / 256 >= 4) {
-      Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts;
-      int64_t h_state_segment_parts = 0;
-      d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_last_d_h_state_sent_term,
-               B * ((D + 3) / 4) * (((T + 255) / 256 + 15) / 16), 64, gate, d_h, d_h_state_sent_gain, d_h_state_sent_term,
-               D, T, floor_quotient(4611686018427387904, (D + 3) / 4) + 1,
-               floor_quotient(4611686018427387904, ((T + 255) / 256 + 15) / 16) + 1);
+      // time_last
+      if (all_are(CODEGEN_FLOAT32, {&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}) &&
+          (gate.stride[1] == 1 || T <= 1) && (gate.stride[2] == T || D <= 1) && (x.stride[1] == 1 || T <= 1) &&
+          (x.stride[2] == T || D <= 1) && (d_h.stride[1] == 1 || T <= 1) && (d_h.stride[2] == T || D <= 1) &&
+          (h_state_checkpoint.stride[1] == 1 || most(floor_quotient(T - 1, 16), 0) <= 1) &&
+          (h_state_checkpoint.stride[2] == most(floor_quotient(T - 1, 16), 0) || D <= 1) &&
+          (!d_gate.present || (d_gate.stride[1] == 1 || T <= 1)) &&
+          (!d_gate.present || (d_gate.stride[2] == T || D <= 1)) && (!d_x.present || (d_x.stride[1] == 1 || T <= 1)) &&
+          (!d_x.present || (d_x.stride[2] == T || D <= 1)) && D % 4 == 0 && T % 4 == 0 && D >= 16 &&
+          (T + 255) / 256 >= 4) {
+        Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts;
+        int64_t h_state_segment_parts = 0;
+        d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        if (d_first.present || d_gate.present || d_x.present) {
+          launch(plan, linear_recurrence_backward_time_last_d_h_state_sent_term,
+                 B * ((D + 3) / 4) * (((T + 255) / 256 + 15) / 16), 64, gate, d_h, d_h_state_sent_gain,
+                 d_h_state_sent_term, D, T, inverse_of((D + 3) / 4), inverse_of(((T + 255) / 256 + 15) / 16));
+        }
+        d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
+        if (d_first.present || d_gate.present || d_x.present) {
+          launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
+                 d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T, inverse_of((D + 31) / 32));
+        }
+        h_state_segment_parts = (T + 255) / 256;
+        d_first_sum_parts = plan.workspace.take(h_state_segment_parts * B * D, CODEGEN_FLOAT32);
+        if (d_first.present || d_gate.present || d_x.present) {
+          launch(plan, linear_recurrence_backward_time_last_h_state, B * ((D + 63) / 64) * ((T + 255) / 256), 64, gate,
+                 x, first, d_h, h_state_checkpoint, d_gate, d_x, d_first_sum_parts, d_h_state_sent_ends, d_gate.present,
+                 d_x.present, first.present, B, D, T, inverse_of((D + 63) / 64), inverse_of((T + 255) / 256));
+        }
+        if (d_first.present) {
+          launch(plan, linear_recurrence_backward_time_last_d_first_sum, (B * D + 31) / 32, 128, d_first,
+                 d_first_sum_parts, d_first.present, B, D, h_state_segment_parts);
+        }
+        return;
       }
-      d_h_state_sent_ends = plan.workspace.take(B * D * ((T + 255) / 256), CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_middle_d_h_state_sent_ends, B * ((D + 31) / 32), 32,
-               d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, D, T,
-               floor_quotient(4611686018427387904, (D + 31) / 32) + 1);
-      }
-      h_state_segment_parts = (T + 255) / 256;
-      d_first_sum_parts = plan.workspace.take(h_state_segment_parts * B * D, CODEGEN_FLOAT32);
-      if (d_first.present || d_gate.present || d_x.present) {
-        launch(plan, linear_recurrence_backward_time_last_h_state, B * ((D + 63) / 64) * ((T + 255) / 256), 64, gate, x,
-               first, d_h, h_state_checkpoint, d_gate, d_x, d_first_sum_parts, d_h_state_sent_ends, d_gate.present,
-               d_x.present, first.present, B, D, T, floor_quotient(4611686018427387904, (D + 63) / 64) + 1,
-               floor_quotient(4611686018427387904, (T + 255) / 256) + 1);
-      }
-      if (d_first.present) {
-        launch(plan, linear_recurrence_backward_time_last_d_first_sum, (B * D + 31) / 32, 128, d_first, d_first_sum_parts,
-               d_first.present, B, D, h_state_segment_parts);
-      }
-      return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_D = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0, h_state_segment_parts = 0, count = 0,
-            count2 = 0, D_block = 0, BLOCK_PART = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, segment_count = 0, BLOCK_D = 0, BLOCK_SEGMENT = 0, BLOCK_B = 0,
+            h_state_segment_parts = 0, count = 0, count2 = 0, D_block = 0, BLOCK_PART = 0;
     Buffer d_h_state_sent_gain, d_h_state_sent_term, d_h_state_sent_ends, d_first_sum_parts, d_first_sum;
     if (B * D < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(gate, 2)), vector_of(d_h, 2));
+      VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(d_h, 2)});
+      segment_count = (T + 255) / 256;
       BLOCK_D = fit(D, 256, 16);
-      BLOCK_SEGMENT = fit((T + 255) / 256, floor_quotient(256, BLOCK_D), 16);
+      BLOCK_SEGMENT = fit(segment_count, floor_quotient(256, BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT * BLOCK_D);
       d_h_state_sent_gain = plan.workspace.take(B * D * ((T + 255) / 256), plan.real);
       d_h_state_sent_term = plan.workspace.take(B * D * ((T + 255) / 256), plan.real);
@@ -2707,9 +2698,8 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv((T + 255) / 256, BLOCK_SEGMENT), 256, gate, d_h,
                       d_h_state_sent_gain, d_h_state_sent_term, B, BLOCK_B, BLOCK_D, BLOCK_SEGMENT, D, T,
                       (T + 255) / 256, d_h.stride[0], d_h.stride[1], d_h.stride[2], cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, gate.stride[0], gate.stride[1],
-                      gate.stride[2], cdiv((T + 255) / 256, BLOCK_SEGMENT),
-                      floor_quotient(4611686018427387904, cdiv((T + 255) / 256, BLOCK_SEGMENT)) + 1);
+                      inverse_of(cdiv(D, BLOCK_D)), gate.stride[0], gate.stride[1], gate.stride[2],
+                      cdiv((T + 255) / 256, BLOCK_SEGMENT), inverse_of(cdiv((T + 255) / 256, BLOCK_SEGMENT)));
       VECTOR_ = 8;
       BLOCK_D = fit(D, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_D);
@@ -2717,11 +2707,11 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_backward_d_h_state_sent_ends),
                       shared_dtype({&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, d_h_state_sent_gain, d_h_state_sent_term,
-                      d_h_state_sent_ends, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, (T + 255) / 256);
+                      d_h_state_sent_ends, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                      (T + 255) / 256);
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, T), vector_of(d_h, 1)), vector_of(gate, 1)), vector_of(x, 1)),
-                  vector_of(d_gate, 1)), vector_of(d_x, 1));
+        VECTOR_ = gcd({8, T, vector_of(d_h, 1), vector_of(gate, 1), vector_of(x, 1), vector_of(d_gate, 1),
+                  vector_of(d_x, 1)});
         BLOCK_D = fit(D, floor_quotient(256, fit(D, 2, 16)), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         h_state_segment_parts = (T + 255) / 256;
@@ -2732,14 +2722,13 @@ struct Call {
                         h_state_checkpoint, d_gate, d_x, d_first_sum_parts, d_h_state_sent_ends, d_gate.present,
                         d_x.present, first.present, B, BLOCK_B, BLOCK_D, D, T, d_gate.stride[0], d_gate.stride[1],
                         d_gate.stride[2], d_h.stride[0], d_h.stride[1], d_h.stride[2], cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                        d_x.stride[2], first.stride[0], first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2],
-                        h_state_checkpoint.stride[0], h_state_checkpoint.stride[1], h_state_checkpoint.stride[2],
-                        (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1, x.stride[0],
-                        x.stride[1], x.stride[2]);
+                        inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], d_x.stride[2], first.stride[0],
+                        first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
+                        h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], (T + 255) / 256,
+                        inverse_of((T + 255) / 256), x.stride[0], x.stride[1], x.stride[2]);
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_h, 2)), vector_of(gate, 2)), vector_of(first, 1)),
-                  vector_of(x, 2)), vector_of(h_state_checkpoint, 2)), vector_of(d_gate, 2)), vector_of(d_x, 2));
+        VECTOR_ = gcd({8, D, vector_of(d_h, 2), vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2),
+                  vector_of(h_state_checkpoint, 2), vector_of(d_gate, 2), vector_of(d_x, 2)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         h_state_segment_parts = (T + 255) / 256;
@@ -2750,14 +2739,13 @@ struct Call {
                         h_state_checkpoint, d_gate, d_x, d_first_sum_parts, d_h_state_sent_ends, d_gate.present,
                         d_x.present, first.present, B, BLOCK_B, BLOCK_D, D, T, d_gate.stride[0], d_gate.stride[1],
                         d_gate.stride[2], d_h.stride[0], d_h.stride[1], d_h.stride[2], cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0], d_x.stride[1],
-                        d_x.stride[2], first.stride[0], first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2],
-                        h_state_checkpoint.stride[0], h_state_checkpoint.stride[1], h_state_checkpoint.stride[2],
-                        (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1, x.stride[0],
-                        x.stride[1], x.stride[2]);
+                        inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], d_x.stride[2], first.stride[0],
+                        first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
+                        h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], (T + 255) / 256,
+                        inverse_of((T + 255) / 256), x.stride[0], x.stride[1], x.stride[2]);
       }
       if (d_first.present) {
-        VECTOR_ = gcd(gcd(8, D), vector_of(d_first, 1));
+        VECTOR_ = gcd({8, D, vector_of(d_first, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(D, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         D_block = fit(cdiv(D, 8), count2, 16);
@@ -2768,13 +2756,13 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_recurrence_backward_d_first_sum), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, d_first, d_first_sum_parts, d_first.present, B, BLOCK_B,
                      BLOCK_D, BLOCK_PART, D, d_first.stride[0], d_first.stride[1], cdiv(D, BLOCK_D),
-                     floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, h_state_segment_parts);
+                     inverse_of(cdiv(D, BLOCK_D)), h_state_segment_parts);
       }
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, T), vector_of(d_h, 1)), vector_of(gate, 1)), vector_of(x, 1)),
-                  vector_of(d_gate, 1)), vector_of(d_x, 1));
+        VECTOR_ = gcd({8, T, vector_of(d_h, 1), vector_of(gate, 1), vector_of(x, 1), vector_of(d_gate, 1),
+                  vector_of(d_x, 1)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         d_first_sum = plan.workspace.take(B * D, plan.real);
@@ -2783,13 +2771,13 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
                         d_first_sum, d_gate.present, d_x.present, first.present, B, BLOCK_B, BLOCK_D, D, T,
                         d_gate.stride[0], d_gate.stride[1], d_gate.stride[2], d_h.stride[0], d_h.stride[1],
-                        d_h.stride[2], cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                        d_x.stride[0], d_x.stride[1], d_x.stride[2], first.stride[0], first.stride[1], gate.stride[0],
-                        gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0], h_state_checkpoint.stride[1],
-                        h_state_checkpoint.stride[2], x.stride[0], x.stride[1], x.stride[2]);
+                        d_h.stride[2], cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1],
+                        d_x.stride[2], first.stride[0], first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2],
+                        h_state_checkpoint.stride[0], h_state_checkpoint.stride[1], h_state_checkpoint.stride[2],
+                        x.stride[0], x.stride[1], x.stride[2]);
       } else {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_h, 2)), vector_of(gate, 2)), vector_of(first, 1)),
-                  vector_of(x, 2)), vector_of(h_state_checkpoint, 2)), vector_of(d_gate, 2)), vector_of(d_x, 2));
+        VECTOR_ = gcd({8, D, vector_of(d_h, 2), vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2),
+                  vector_of(h_state_checkpoint, 2), vector_of(d_gate, 2), vector_of(d_x, 2)});
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         d_first_sum = plan.workspace.take(B * D, plan.real);
@@ -2798,13 +2786,13 @@ struct Call {
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
                         d_first_sum, d_gate.present, d_x.present, first.present, B, BLOCK_B, BLOCK_D, D, T,
                         d_gate.stride[0], d_gate.stride[1], d_gate.stride[2], d_h.stride[0], d_h.stride[1],
-                        d_h.stride[2], cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                        d_x.stride[0], d_x.stride[1], d_x.stride[2], first.stride[0], first.stride[1], gate.stride[0],
-                        gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0], h_state_checkpoint.stride[1],
-                        h_state_checkpoint.stride[2], x.stride[0], x.stride[1], x.stride[2]);
+                        d_h.stride[2], cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1],
+                        d_x.stride[2], first.stride[0], first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2],
+                        h_state_checkpoint.stride[0], h_state_checkpoint.stride[1], h_state_checkpoint.stride[2],
+                        x.stride[0], x.stride[1], x.stride[2]);
       }
       if (d_first.present) {
-        VECTOR_ = gcd(gcd(8, D), vector_of(d_first, 1));
+        VECTOR_ = gcd({8, D, vector_of(d_first, 1)});
         D_block = fit(cdiv(D, 8), 256, 16);
         BLOCK_B = floor_quotient(256, D_block);
         BLOCK_D = D_block * 8;
@@ -2812,7 +2800,7 @@ struct Call {
                         shared_dtype({&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, d_first, d_first_sum, d_first.present, B, BLOCK_B,
                         BLOCK_D, D, d_first.stride[0], d_first.stride[1], cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1);
+                        inverse_of(cdiv(D, BLOCK_D)));
       }
     }
   }

@@ -75,14 +75,14 @@ def linear_recurrence_forward_h_state_term(
     D, first_stride_0, gate_stride_0 = [each // VECTOR * VECTOR for each in (D, first_stride_0, gate_stride_0)]  # the same, now known to allow vectors
     gate_stride_1, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (gate_stride_1, x_stride_0, x_stride_1)]
     program = tl.program_id(0).to(INDEX)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles // segment_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     segment = program // d_tiles % segment_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[None, :, None, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     h_state_gain_carry = tl.full([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, 1], 1.0, real)
     h_state_term_carry = tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, 1], real)
@@ -91,32 +91,32 @@ def linear_recurrence_forward_h_state_term(
     for t_start in range(0, 256, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T).to(INDEX)[None, None, None, :]
         t_inside = t < 256
-        index = segment_index + t
-        test = index < T
+        t2 = segment_index + t
+        test = t2 < T
         mask = b_inside & segment_inside & d_inside & t_inside & test
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + index * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t2 * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
-        test2 = index > 0
-        chosen2 = tl.where(test, tl.where(test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0)
-        h_state_gain_prefix = tl.associative_scan(tl.where(b_inside & segment_inside & d_inside & t_inside, chosen2, 1.0), 3, multiply)
+        test2 = t2 > 0
+        chosen = tl.where(test, tl.where(test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0)
+        h_state_gain_prefix = tl.associative_scan(tl.where(b_inside & segment_inside & d_inside & t_inside, chosen, 1.0), 3, multiply)
         h_state_gain = h_state_gain_carry * h_state_gain_prefix
         last = tl.sum(tl.where(lane == BLOCK_T - 1, h_state_gain, 0.0), 3, keep_dims=True)
         h_state_gain_carry = last
-        x = tl.load(x_ptr + (b * x_stride_0 + index * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t2 * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         t_test = t - 1 >= 0
-        gain = tl.where(b_inside & segment_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen2, 1.0)
-        chosen5 = tl.where(test, tl.where(test2, 0.0, first) * gate + x, 0.0)
-        h_state_term_before = scan_affine(gain, tl.where(b_inside & segment_inside & d_inside & t_inside, chosen5, 0.0), h_state_term_carry, 0)
+        gain = tl.where(b_inside & segment_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen, 1.0)
+        chosen2 = tl.where(test, tl.where(test2, 0.0, first) * gate + x, 0.0)
+        h_state_term_before = scan_affine(gain, tl.where(b_inside & segment_inside & d_inside & t_inside, chosen2, 0.0), h_state_term_carry, 0)
         is_spoilt = tl.max(tl.where(tl.abs(h_state_term_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == turn, chosen2 * tl.where(t_test, h_state_term_before, 0.0) + chosen5, 0.0), 3, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == turn, chosen * tl.where(t_test, h_state_term_before, 0.0) + chosen2, 0.0), 3, keep_dims=True)
             h_state_term_before = tl.where(lane == turn + 1, last2, h_state_term_before)
-        h_state_term = chosen2 * tl.where(t_test, h_state_term_before, 0.0) + chosen5
+        h_state_term = chosen * tl.where(t_test, h_state_term_before, 0.0) + chosen2
         last3 = tl.sum(tl.where(lane == BLOCK_T - 1, h_state_term, 0.0), 3, keep_dims=True)
         h_state_term_carry = last3
-        mask3 = b_inside & segment_inside & d_inside & t_inside & (t == 255)
-        tl.store(h_state_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_gain, mask=mask3)
-        tl.store(h_state_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_term, mask=mask3)
+        mask2 = b_inside & segment_inside & d_inside & t_inside & (t == 255)
+        tl.store(h_state_gain_ptr + (b * (T_count * D) + d * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_gain, mask=mask2)
+        tl.store(h_state_term_ptr + (b * (T_count * D) + d * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), h_state_term, mask=mask2)
 
 
 @triton.jit
@@ -131,14 +131,14 @@ def linear_recurrence_forward_h_state_term_stepwise(
     D, first_stride_0, gate_stride_0 = [each // VECTOR * VECTOR for each in (D, first_stride_0, gate_stride_0)]  # the same, now known to allow vectors
     gate_stride_1, x_stride_0, x_stride_1 = [each // VECTOR * VECTOR for each in (gate_stride_1, x_stride_0, x_stride_1)]
     program = tl.program_id(0).to(INDEX)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles // segment_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     segment = program // d_tiles % segment_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[None, :, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     h_state_gain_before = tl.full([BLOCK_B, BLOCK_SEGMENT, BLOCK_D], 1.0, real)
     h_state_term_before = tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D], real)
@@ -148,27 +148,27 @@ def linear_recurrence_forward_h_state_term_stepwise(
         gate_series = ()
         x_series = ()
         for turn in tl.static_range(16):
-            index = segment_index + tl.minimum(t_start + turn, 256 - 1)
-            mask = b_inside & segment_inside & d_inside & (index < T)
-            gate = tl.load(gate_ptr + (b * gate_stride_0 + index * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+            t = segment_index + tl.minimum(t_start + turn, 256 - 1)
+            mask = b_inside & segment_inside & d_inside & (t < T)
+            gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
             gate_series += (gate,)
-            x = tl.load(x_ptr + (b * x_stride_0 + index * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
+            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
             x_series += (x,)
         for turn2 in tl.static_range(16):
             t2 = tl.minimum(t_start + turn2, 256 - 1)
             is_kept = t_start + turn2 < 256
-            index2 = segment_index + t2
-            test2 = index2 < T
-            test3 = index2 > 0
+            index = segment_index + t2
+            test = index < T
+            test2 = index > 0
             gate2 = gate_series[turn2]
-            chosen2 = tl.where(test2, tl.where(test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate2, 1.0)
-            h_state_gain = h_state_gain_before * chosen2
-            total2 = chosen2 * h_state_term_before + tl.where(test2, tl.where(test3, 0.0, first) * gate2 + x_series[turn2], 0.0)
-            h_state_term = total2
+            chosen = tl.where(test, tl.where(test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate2, 1.0)
+            h_state_gain = h_state_gain_before * chosen
+            total = chosen * h_state_term_before + tl.where(test, tl.where(test2, 0.0, first) * gate2 + x_series[turn2], 0.0)
+            h_state_term = total
             if t2 == 255:
-                mask3 = is_kept & b_inside & segment_inside & d_inside
-                tl.store(h_state_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment), h_state_gain, mask=mask3)
-                tl.store(h_state_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment), h_state_term, mask=mask3)
+                mask2 = is_kept & b_inside & segment_inside & d_inside
+                tl.store(h_state_gain_ptr + (b * (T_count * D) + d * T_count + segment), h_state_gain, mask=mask2)
+                tl.store(h_state_term_ptr + (b * (T_count * D) + d * T_count + segment), h_state_term, mask=mask2)
             h_state_gain_before = h_state_gain
             h_state_term_before = h_state_term
 
@@ -238,13 +238,13 @@ def linear_recurrence_forward_h_state_time_last(
     is_spoilt = tl.max(tl.where(tl.abs(h_state_carry) < float("inf"), 0, 1))
     h_state_carry = tl.where(is_spoilt > 0, 0.0, h_state_carry)
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
-    T_count4 = tl.maximum((T - 1) >> 4, 0)
+    T_count = tl.maximum((T - 1) >> 4, 0)
     for t_start in range(tl.where(is_spoilt > 0, 0, t_from), tl.minimum(t_from + 4096, T), BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
-        mask2 = b_inside & d_inside & t_inside
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask2, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
         t_test = t > 0
         term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test, 0.0, first) * gate + x, 0.0)
@@ -259,8 +259,8 @@ def linear_recurrence_forward_h_state_time_last(
         test = t >= t_from
         tl.store(h_ptr + (b * h_stride_0 + t * h_stride_1 + d * h_stride_2), h_state, mask=b_inside & d_inside & t_inside & test)
         t_index = t >> 4
-        mask5 = b_inside & d_inside & t_inside & test & (t_index < T_count4) & ((t & 15) == 15)
-        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask5)
+        mask2 = b_inside & d_inside & t_inside & test & (t_index < T_count) & ((t & 15) == 15)
+        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask2)
 
 
 @triton.jit
@@ -297,13 +297,13 @@ def linear_recurrence_forward_h_state(
     is_spoilt = tl.max(tl.where(tl.abs(h_state_carry) < float("inf"), 0, 1))
     h_state_carry = tl.where(is_spoilt > 0, 0.0, h_state_carry)
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
-    T_count4 = tl.maximum((T - 1) >> 4, 0)
+    T_count = tl.maximum((T - 1) >> 4, 0)
     for t_start in range(tl.where(is_spoilt > 0, 0, t_from), tl.minimum(t_from + 256, T), BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
-        mask2 = b_inside & d_inside & t_inside
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask2, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
         t_test = t > 0
         term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test, 0.0, first) * gate + x, 0.0)
@@ -318,8 +318,8 @@ def linear_recurrence_forward_h_state(
         test = t >= t_from
         tl.store(h_ptr + (b * h_stride_0 + t * h_stride_1 + d * h_stride_2), h_state, mask=b_inside & d_inside & t_inside & test)
         t_index = t >> 4
-        mask5 = b_inside & d_inside & t_inside & test & (t_index < T_count4) & ((t & 15) == 15)
-        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask5)
+        mask2 = b_inside & d_inside & t_inside & test & (t_index < T_count) & ((t & 15) == 15)
+        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask2)
 
 
 @triton.jit
@@ -358,16 +358,16 @@ def linear_recurrence_forward_h_state_stepwise(
     is_spoilt = tl.max(tl.where(tl.abs(h_state_before) < float("inf"), 0, 1))
     h_state_before = tl.where(is_spoilt > 0, 0.0, h_state_before)
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
-    T_count4 = tl.maximum((T - 1) >> 4, 0)
+    T_count = tl.maximum((T - 1) >> 4, 0)
     for t_start in range(tl.where(is_spoilt > 0, 0, t_from), tl.minimum(t_from + 256, T), 16):
         gate_series = ()
         x_series = ()
         for turn in tl.static_range(16):
             t = tl.minimum(t_start + turn, T - 1)
-            mask2 = b_inside & d_inside
-            gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask2, other=0).to(real)
+            mask = b_inside & d_inside
+            gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
             gate_series += (gate,)
-            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
             x_series += (x,)
         for turn2 in tl.static_range(16):
             t2 = tl.minimum(t_start + turn2, T - 1)
@@ -377,7 +377,7 @@ def linear_recurrence_forward_h_state_stepwise(
             tl.store(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * h_stride_2), h_state, mask=is_kept & b_inside & d_inside)
             if (t2 & 15) == 15:
                 t_index = t2 >> 4
-                tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=is_kept & (t_index < T_count4) & b_inside & d_inside)
+                tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=is_kept & (t_index < T_count) & b_inside & d_inside)
             h_state_before = h_state
 
 
@@ -405,7 +405,7 @@ def linear_recurrence_forward_time_last(
     d_inside = (d < D) | (BLOCK_D == 1)
     h_state_carry = tl.zeros([BLOCK_B, BLOCK_D, 1], real)
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
-    T_count3 = tl.maximum((T - 1) >> 4, 0)
+    T_count = tl.maximum((T - 1) >> 4, 0)
     for t_start in range(0, T, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
@@ -425,8 +425,8 @@ def linear_recurrence_forward_time_last(
         h_state_carry = last2
         tl.store(h_ptr + (b * h_stride_0 + t * h_stride_1 + d * h_stride_2), h_state, mask=mask)
         t_index = t >> 4
-        mask3 = b_inside & d_inside & t_inside & (t_index < T_count3) & ((t & 15) == 15)
-        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask3)
+        mask2 = b_inside & d_inside & t_inside & (t_index < T_count) & ((t & 15) == 15)
+        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask2)
 
 
 @triton.jit
@@ -456,7 +456,7 @@ def linear_recurrence_forward(
     d_inside = (d < D) | (BLOCK_D == 1)
     h_state_carry = tl.zeros([BLOCK_B, BLOCK_D, 1], real)
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
-    T_count3 = tl.maximum((T - 1) >> 4, 0)
+    T_count = tl.maximum((T - 1) >> 4, 0)
     for t_start in range(0, T, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
@@ -476,8 +476,8 @@ def linear_recurrence_forward(
         h_state_carry = last2
         tl.store(h_ptr + (b * h_stride_0 + t * h_stride_1 + d * h_stride_2), h_state, mask=mask)
         t_index = t >> 4
-        mask3 = b_inside & d_inside & t_inside & (t_index < T_count3) & ((t & 15) == 15)
-        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask3)
+        mask2 = b_inside & d_inside & t_inside & (t_index < T_count) & ((t & 15) == 15)
+        tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=mask2)
 
 
 @triton.jit
@@ -508,7 +508,7 @@ def linear_recurrence_forward_stepwise(
     d_inside = (d < D) | (BLOCK_D == 1)
     h_state_before = tl.zeros([BLOCK_B, BLOCK_D], real)
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
-    T_count3 = tl.maximum((T - 1) >> 4, 0)
+    T_count = tl.maximum((T - 1) >> 4, 0)
     for t_start in range(0, T, 16):
         gate_series = ()
         x_series = ()
@@ -527,7 +527,7 @@ def linear_recurrence_forward_stepwise(
             tl.store(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * h_stride_2), h_state, mask=is_kept & b_inside & d_inside)
             if (t2 & 15) == 15:
                 t_index = t2 >> 4
-                tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=is_kept & (t_index < T_count3) & b_inside & d_inside)
+                tl.store(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, mask=is_kept & (t_index < T_count) & b_inside & d_inside)
             h_state_before = h_state
 
 
@@ -542,14 +542,14 @@ def linear_recurrence_backward_d_h_state_sent_term(
     D, d_h_stride_0, d_h_stride_1 = [each // VECTOR * VECTOR for each in (D, d_h_stride_0, d_h_stride_1)]  # the same, now known to allow vectors
     gate_stride_0, gate_stride_1 = [each // VECTOR * VECTOR for each in (gate_stride_0, gate_stride_1)]
     program = tl.program_id(0).to(INDEX)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles // segment_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     segment = program // d_tiles % segment_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[None, :, None, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :, None]
     b_inside = (b < B) | (BLOCK_B == 1)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     d_h_state_sent_gain_carry = tl.full([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, 1], 1.0, real)
     d_h_state_sent_term_carry = tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, 1], real)
@@ -558,31 +558,31 @@ def linear_recurrence_backward_d_h_state_sent_term(
         t_start = (256 - 1) // BLOCK_T * BLOCK_T - steps_taken
         t = t_start + tl.arange(0, BLOCK_T).to(INDEX)[None, None, None, :]
         t_inside = t < 256
-        index = segment_index + t
-        test = index < T
+        t2 = segment_index + t
+        test = t2 < T
         mask = b_inside & segment_inside & d_inside & t_inside & test
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + index * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t2 * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
-        chosen2 = tl.where(test, tl.where(index + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0)
-        d_h_state_sent_gain_prefix = tl.associative_scan(tl.where(b_inside & segment_inside & d_inside & t_inside, chosen2, 1.0), 3, multiply, reverse=True)
+        chosen = tl.where(test, tl.where(t2 + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0)
+        d_h_state_sent_gain_prefix = tl.associative_scan(tl.where(b_inside & segment_inside & d_inside & t_inside, chosen, 1.0), 3, multiply, reverse=True)
         d_h_state_sent_gain = d_h_state_sent_gain_carry * d_h_state_sent_gain_prefix
         last = tl.sum(tl.where(lane == 0, d_h_state_sent_gain, 0.0), 3, keep_dims=True)
         d_h_state_sent_gain_carry = last
-        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + index * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
+        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t2 * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
         t_test = t + 1 < 256
-        gain = tl.where(b_inside & segment_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen2, 1.0)
-        chosen4 = tl.where(test, d_h * gate, 0.0)
-        d_h_state_sent_term_before = scan_affine(gain, tl.where(b_inside & segment_inside & d_inside & t_inside, chosen4, 0.0), d_h_state_sent_term_carry, 1)
+        gain = tl.where(b_inside & segment_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen, 1.0)
+        chosen2 = tl.where(test, d_h * gate, 0.0)
+        d_h_state_sent_term_before = scan_affine(gain, tl.where(b_inside & segment_inside & d_inside & t_inside, chosen2, 0.0), d_h_state_sent_term_carry, 1)
         is_spoilt = tl.max(tl.where(tl.abs(d_h_state_sent_term_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn, chosen2 * tl.where(t_test, d_h_state_sent_term_before, 0.0) + chosen4, 0.0), 3, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn, chosen * tl.where(t_test, d_h_state_sent_term_before, 0.0) + chosen2, 0.0), 3, keep_dims=True)
             d_h_state_sent_term_before = tl.where(lane == BLOCK_T - 1 - turn + -1, last2, d_h_state_sent_term_before)
-        d_h_state_sent_term = chosen2 * tl.where(t_test, d_h_state_sent_term_before, 0.0) + chosen4
+        d_h_state_sent_term = chosen * tl.where(t_test, d_h_state_sent_term_before, 0.0) + chosen2
         last3 = tl.sum(tl.where(lane == 0, d_h_state_sent_term, 0.0), 3, keep_dims=True)
         d_h_state_sent_term_carry = last3
         mask2 = b_inside & segment_inside & d_inside & t_inside & (t == 0)
-        tl.store(d_h_state_sent_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_gain, mask=mask2)
-        tl.store(d_h_state_sent_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_term, mask=mask2)
+        tl.store(d_h_state_sent_gain_ptr + (b * (T_count * D) + d * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_gain, mask=mask2)
+        tl.store(d_h_state_sent_term_ptr + (b * (T_count * D) + d * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T], tl.int32), d_h_state_sent_term, mask=mask2)
 
 
 @triton.jit
@@ -596,14 +596,14 @@ def linear_recurrence_backward_d_h_state_sent_term_stepwise(
     D, d_h_stride_0, d_h_stride_1 = [each // VECTOR * VECTOR for each in (D, d_h_stride_0, d_h_stride_1)]  # the same, now known to allow vectors
     gate_stride_0, gate_stride_1 = [each // VECTOR * VECTOR for each in (gate_stride_0, gate_stride_1)]
     program = tl.program_id(0).to(INDEX)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     d_tiles = tl.cdiv(D, BLOCK_D)
     b = program // d_tiles // segment_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     segment = program // d_tiles % segment_tiles * BLOCK_SEGMENT + tl.arange(0, BLOCK_SEGMENT)[None, :, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     d_h_state_sent_gain_before = tl.full([BLOCK_B, BLOCK_SEGMENT, BLOCK_D], 1.0, real)
     d_h_state_sent_term_before = tl.zeros([BLOCK_B, BLOCK_SEGMENT, BLOCK_D], real)
@@ -613,27 +613,27 @@ def linear_recurrence_backward_d_h_state_sent_term_stepwise(
         gate_series = ()
         d_h_series = ()
         for turn in tl.static_range(16):
-            index = segment_index + tl.minimum(t_start + (15 - turn), 256 - 1)
-            mask = b_inside & segment_inside & d_inside & (index < T)
-            gate = tl.load(gate_ptr + (b * gate_stride_0 + index * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+            t = segment_index + tl.minimum(t_start + (15 - turn), 256 - 1)
+            mask = b_inside & segment_inside & d_inside & (t < T)
+            gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
             gate_series += (gate,)
-            d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + index * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
+            d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
             d_h_series += (d_h,)
         for turn2 in tl.static_range(16):
             t2 = tl.minimum(t_start + (15 - turn2), 256 - 1)
             t_test = t2 + 1 < 256
             is_kept = t_start + (15 - turn2) < 256
-            index2 = segment_index + t2
-            test2 = index2 < T
+            index = segment_index + t2
+            test = index < T
             gate2 = gate_series[turn2]
-            chosen3 = tl.where(test2, tl.where(index2 + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate2, 1.0)
-            d_h_state_sent_gain = tl.where(t_test, d_h_state_sent_gain_before, 1.0) * chosen3
-            total = chosen3 * tl.where(t_test, d_h_state_sent_term_before, 0.0) + tl.where(test2, d_h_series[turn2] * gate2, 0.0)
+            chosen = tl.where(test, tl.where(index + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate2, 1.0)
+            d_h_state_sent_gain = tl.where(t_test, d_h_state_sent_gain_before, 1.0) * chosen
+            total = chosen * tl.where(t_test, d_h_state_sent_term_before, 0.0) + tl.where(test, d_h_series[turn2] * gate2, 0.0)
             d_h_state_sent_term = total
             if t2 == 0:
                 mask2 = is_kept & b_inside & segment_inside & d_inside
-                tl.store(d_h_state_sent_gain_ptr + (b * (T_count2 * D) + d * T_count2 + segment), d_h_state_sent_gain, mask=mask2)
-                tl.store(d_h_state_sent_term_ptr + (b * (T_count2 * D) + d * T_count2 + segment), d_h_state_sent_term, mask=mask2)
+                tl.store(d_h_state_sent_gain_ptr + (b * (T_count * D) + d * T_count + segment), d_h_state_sent_gain, mask=mask2)
+                tl.store(d_h_state_sent_term_ptr + (b * (T_count * D) + d * T_count + segment), d_h_state_sent_term, mask=mask2)
             d_h_state_sent_gain_before = d_h_state_sent_gain
             d_h_state_sent_term_before = d_h_state_sent_term
 
@@ -717,37 +717,37 @@ def linear_recurrence_backward_h_state_time_last(
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
     for steps_taken in range(0, t_from2 - t_from, BLOCK_T):
         t_start = (t_from2 - 1) // BLOCK_T * BLOCK_T - steps_taken
-        t_index2 = (t_start >> 4) - 1
-        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index2 >= 0) & b_inside & d_inside, other=0)
+        t_index = (t_start >> 4) - 1
+        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index >= 0) & b_inside & d_inside, other=0)
         h_state_carry = h_state_checkpoint
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
-        mask3 = b_inside & d_inside & t_inside
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask3, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask3, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
-        t_test2 = t > 0
-        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, 0.0, first) * gate + x, 0.0)
-        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
+        t_test = t > 0
+        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test, 0.0, first) * gate + x, 0.0)
+        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
         is_spoilt2 = tl.max(tl.where(tl.abs(h_state_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test2, h_state_before, first) + x, 0.0), 2, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test, h_state_before, first) + x, 0.0), 2, keep_dims=True)
             h_state_before = tl.where(lane == turn + 1, last, h_state_before)
-        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask3, other=0).to(real)
-        t_test3 = t + 1 < T
-        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
+        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
+        t_test2 = t + 1 < T
+        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
         is_spoilt3 = tl.max(tl.where(tl.abs(d_h_state_sent_before) < float("inf"), 0, 1))
         for turn2 in range(0, tl.where(is_spoilt3 > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
             d_h_state_sent_before = tl.where(lane == BLOCK_T - 1 - turn2 + -1, last2, d_h_state_sent_before)
-        total5 = d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)
-        product8 = total5 * gate
-        last3 = tl.sum(tl.where(lane == 0, product8, 0.0), 2, keep_dims=True)
+        d_x = d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)
+        product = d_x * gate
+        last3 = tl.sum(tl.where(lane == 0, product, 0.0), 2, keep_dims=True)
         d_h_state_sent_carry = last3
         test = t < t_to
-        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), total5 * tl.where(t_test2, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside & test)
-        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), total5, mask=d_x_present & b_inside & d_inside & t_inside & test)
-        d_first_sum_so_far += tl.where(t_inside & test & (t <= 0), product8, 0.0)
+        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), d_x * tl.where(t_test, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside & test)
+        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), d_x, mask=d_x_present & b_inside & d_inside & t_inside & test)
+        d_first_sum_so_far += tl.where(t_inside & test & (t <= 0), product, 0.0)
     d_first_sum = tl.sum(d_first_sum_so_far, 2, keep_dims=True)
     tl.store(d_first_sum_parts_ptr + (program % segment_tiles * (B * D) + b * D + d), d_first_sum, mask=b_inside & d_inside)
 
@@ -799,37 +799,37 @@ def linear_recurrence_backward_h_state(
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
     for steps_taken in range(0, t_from2 - t_from, BLOCK_T):
         t_start = (t_from2 - 1) // BLOCK_T * BLOCK_T - steps_taken
-        t_index2 = (t_start >> 4) - 1
-        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index2 >= 0) & b_inside & d_inside, other=0)
+        t_index = (t_start >> 4) - 1
+        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index >= 0) & b_inside & d_inside, other=0)
         h_state_carry = h_state_checkpoint
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
-        mask3 = b_inside & d_inside & t_inside
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask3, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask3, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
-        t_test2 = t > 0
-        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, 0.0, first) * gate + x, 0.0)
-        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
+        t_test = t > 0
+        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test, 0.0, first) * gate + x, 0.0)
+        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
         is_spoilt2 = tl.max(tl.where(tl.abs(h_state_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test2, h_state_before, first) + x, 0.0), 2, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test, h_state_before, first) + x, 0.0), 2, keep_dims=True)
             h_state_before = tl.where(lane == turn + 1, last, h_state_before)
-        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask3, other=0).to(real)
-        t_test3 = t + 1 < T
-        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
+        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
+        t_test2 = t + 1 < T
+        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
         is_spoilt3 = tl.max(tl.where(tl.abs(d_h_state_sent_before) < float("inf"), 0, 1))
         for turn2 in range(0, tl.where(is_spoilt3 > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
             d_h_state_sent_before = tl.where(lane == BLOCK_T - 1 - turn2 + -1, last2, d_h_state_sent_before)
-        total5 = d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)
-        product8 = total5 * gate
-        last3 = tl.sum(tl.where(lane == 0, product8, 0.0), 2, keep_dims=True)
+        d_x = d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)
+        product = d_x * gate
+        last3 = tl.sum(tl.where(lane == 0, product, 0.0), 2, keep_dims=True)
         d_h_state_sent_carry = last3
         test = t < t_to
-        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), total5 * tl.where(t_test2, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside & test)
-        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), total5, mask=d_x_present & b_inside & d_inside & t_inside & test)
-        d_first_sum_so_far += tl.where(t_inside & test & (t <= 0), product8, 0.0)
+        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), d_x * tl.where(t_test, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside & test)
+        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), d_x, mask=d_x_present & b_inside & d_inside & t_inside & test)
+        d_first_sum_so_far += tl.where(t_inside & test & (t <= 0), product, 0.0)
     d_first_sum = tl.sum(d_first_sum_so_far, 2, keep_dims=True)
     tl.store(d_first_sum_parts_ptr + (program // d_tiles % segment_tiles * (B * D) + b * D + d), d_first_sum, mask=b_inside & d_inside)
 
@@ -888,15 +888,15 @@ def linear_recurrence_backward_h_state_stepwise(
         x_series = ()
         for turn in tl.static_range(16):
             t = tl.minimum(t_start + (15 - turn), T - 1)
-            mask2 = b_inside & d_inside
-            d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask2, other=0).to(real)
+            mask = b_inside & d_inside
+            d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
             d_h_series += (d_h,)
-            gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask2, other=0).to(real)
+            gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
             gate_series += (gate,)
-            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
             x_series += (x,)
-        t_index2 = (t_start >> 4) - 1
-        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index2 >= 0) & b_inside & d_inside, other=0)
+        t_index = (t_start >> 4) - 1
+        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index >= 0) & b_inside & d_inside, other=0)
         h_state_before = h_state_checkpoint
         h_state_before_series = ()
         for turn2 in tl.static_range(16):
@@ -906,12 +906,12 @@ def linear_recurrence_backward_h_state_stepwise(
         for turn3 in tl.static_range(16):
             t3 = tl.minimum(t_start + (15 - turn3), T - 1)
             is_kept = (t_start + (15 - turn3) < T) & (t3 < t_to)
-            total3 = d_h_series[turn3] + tl.where(t3 + 1 < T, d_h_state_sent_before, 0.0)
-            product3 = total3 * gate_series[turn3]
-            tl.store(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), total3 * tl.where(t3 > 0, h_state_before_series[15 - turn3], first), mask=is_kept & d_gate_present & b_inside & d_inside)
-            tl.store(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), total3, mask=is_kept & d_x_present & b_inside & d_inside)
-            d_first_sum_so_far += tl.where(is_kept & (t3 <= 0), product3, 0.0)
-            d_h_state_sent_before = product3
+            d_x = d_h_series[turn3] + tl.where(t3 + 1 < T, d_h_state_sent_before, 0.0)
+            product2 = d_x * gate_series[turn3]
+            tl.store(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), d_x * tl.where(t3 > 0, h_state_before_series[15 - turn3], first), mask=is_kept & d_gate_present & b_inside & d_inside)
+            tl.store(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), d_x, mask=is_kept & d_x_present & b_inside & d_inside)
+            d_first_sum_so_far += tl.where(is_kept & (t3 <= 0), product2, 0.0)
+            d_h_state_sent_before = product2
     tl.store(d_first_sum_parts_ptr + (program // d_tiles % segment_tiles * (B * D) + b * D + d), d_first_sum_so_far, mask=b_inside & d_inside)
 
 
@@ -998,36 +998,36 @@ def linear_recurrence_backward_h_state_time_last2(
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
     for steps_taken in range(0, T, BLOCK_T):
         t_start = (T - 1) // BLOCK_T * BLOCK_T - steps_taken
-        t_index2 = (t_start >> 4) - 1
-        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index2 >= 0) & b_inside & d_inside, other=0)
+        t_index = (t_start >> 4) - 1
+        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index >= 0) & b_inside & d_inside, other=0)
         h_state_carry = h_state_checkpoint
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
-        mask2 = b_inside & d_inside & t_inside
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask2, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
-        t_test2 = t > 0
-        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, 0.0, first) * gate + x, 0.0)
-        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
+        t_test = t > 0
+        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test, 0.0, first) * gate + x, 0.0)
+        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
         is_spoilt = tl.max(tl.where(tl.abs(h_state_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test2, h_state_before, first) + x, 0.0), 2, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test, h_state_before, first) + x, 0.0), 2, keep_dims=True)
             h_state_before = tl.where(lane == turn + 1, last, h_state_before)
-        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask2, other=0).to(real)
-        t_test3 = t + 1 < T
-        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
+        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
+        t_test2 = t + 1 < T
+        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
         is_spoilt2 = tl.max(tl.where(tl.abs(d_h_state_sent_before) < float("inf"), 0, 1))
         for turn2 in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
             d_h_state_sent_before = tl.where(lane == BLOCK_T - 1 - turn2 + -1, last2, d_h_state_sent_before)
-        total5 = d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)
-        product8 = total5 * gate
-        last3 = tl.sum(tl.where(lane == 0, product8, 0.0), 2, keep_dims=True)
+        d_x = d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)
+        product = d_x * gate
+        last3 = tl.sum(tl.where(lane == 0, product, 0.0), 2, keep_dims=True)
         d_h_state_sent_carry = last3
-        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), total5 * tl.where(t_test2, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside)
-        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), total5, mask=d_x_present & b_inside & d_inside & t_inside)
-        d_first_sum_so_far += tl.where(t_inside & (t <= 0), product8, 0.0)
+        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), d_x * tl.where(t_test, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside)
+        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), d_x, mask=d_x_present & b_inside & d_inside & t_inside)
+        d_first_sum_so_far += tl.where(t_inside & (t <= 0), product, 0.0)
     d_first_sum = tl.sum(d_first_sum_so_far, 2, keep_dims=True)
     tl.store(d_first_sum_ptr + (b * D + d), d_first_sum, mask=b_inside & d_inside)
 
@@ -1070,36 +1070,36 @@ def linear_recurrence_backward_h_state2(
     first = tl.load(first_ptr + (b * first_stride_0 + d * first_stride_1), mask=first_present & b_inside & d_inside, other=0).to(real)
     for steps_taken in range(0, T, BLOCK_T):
         t_start = (T - 1) // BLOCK_T * BLOCK_T - steps_taken
-        t_index2 = (t_start >> 4) - 1
-        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index2 >= 0) & b_inside & d_inside, other=0)
+        t_index = (t_start >> 4) - 1
+        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index >= 0) & b_inside & d_inside, other=0)
         h_state_carry = h_state_checkpoint
         t = t_start + tl.arange(0, BLOCK_T)[None, None, :]
         t_inside = t < T
-        mask2 = b_inside & d_inside & t_inside
-        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask2, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        gate = tl.load(gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
-        t_test2 = t > 0
-        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, 0.0, first) * gate + x, 0.0)
-        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
+        t_test = t > 0
+        term = tl.where(b_inside & d_inside & t_inside, tl.where(t_test, 0.0, first) * gate + x, 0.0)
+        h_state_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), term, h_state_carry, 0)
         is_spoilt = tl.max(tl.where(tl.abs(h_state_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test2, h_state_before, first) + x, 0.0), 2, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, gate * tl.where(t_test, h_state_before, first) + x, 0.0), 2, keep_dims=True)
             h_state_before = tl.where(lane == turn + 1, last, h_state_before)
-        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask2, other=0).to(real)
-        t_test3 = t + 1 < T
-        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
+        d_h = tl.load(d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask=mask, other=0).to(real)
+        t_test2 = t + 1 < T
+        d_h_state_sent_before = scan_affine(tl.where(b_inside & d_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * gate, 1.0), tl.where(b_inside & d_inside & t_inside, d_h * gate, 0.0), d_h_state_sent_carry, 1)
         is_spoilt2 = tl.max(tl.where(tl.abs(d_h_state_sent_before) < float("inf"), 0, 1))
         for turn2 in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)) * gate, 0.0), 2, keep_dims=True)
             d_h_state_sent_before = tl.where(lane == BLOCK_T - 1 - turn2 + -1, last2, d_h_state_sent_before)
-        total5 = d_h + tl.where(t_test3, d_h_state_sent_before, 0.0)
-        product8 = total5 * gate
-        last3 = tl.sum(tl.where(lane == 0, product8, 0.0), 2, keep_dims=True)
+        d_x = d_h + tl.where(t_test2, d_h_state_sent_before, 0.0)
+        product = d_x * gate
+        last3 = tl.sum(tl.where(lane == 0, product, 0.0), 2, keep_dims=True)
         d_h_state_sent_carry = last3
-        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), total5 * tl.where(t_test2, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside)
-        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), total5, mask=d_x_present & b_inside & d_inside & t_inside)
-        d_first_sum_so_far += tl.where(t_inside & (t <= 0), product8, 0.0)
+        tl.store(d_gate_ptr + (b * d_gate_stride_0 + t * d_gate_stride_1 + d * d_gate_stride_2), d_x * tl.where(t_test, h_state_before, first), mask=d_gate_present & b_inside & d_inside & t_inside)
+        tl.store(d_x_ptr + (b * d_x_stride_0 + t * d_x_stride_1 + d * d_x_stride_2), d_x, mask=d_x_present & b_inside & d_inside & t_inside)
+        d_first_sum_so_far += tl.where(t_inside & (t <= 0), product, 0.0)
     d_first_sum = tl.sum(d_first_sum_so_far, 2, keep_dims=True)
     tl.store(d_first_sum_ptr + (b * D + d), d_first_sum, mask=b_inside & d_inside)
 
@@ -1155,8 +1155,8 @@ def linear_recurrence_backward_h_state_stepwise2(
             gate_series += (gate,)
             x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
             x_series += (x,)
-        t_index2 = (t_start >> 4) - 1
-        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index2 * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index2 >= 0) & b_inside & d_inside, other=0)
+        t_index = (t_start >> 4) - 1
+        h_state_checkpoint = tl.load(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), mask=(t_index >= 0) & b_inside & d_inside, other=0)
         h_state_before = h_state_checkpoint
         h_state_before_series = ()
         for turn2 in tl.static_range(16):
@@ -1166,12 +1166,12 @@ def linear_recurrence_backward_h_state_stepwise2(
         for turn3 in tl.static_range(16):
             t3 = tl.minimum(t_start + (15 - turn3), T - 1)
             is_kept = t_start + (15 - turn3) < T
-            total3 = d_h_series[turn3] + tl.where(t3 + 1 < T, d_h_state_sent_before, 0.0)
-            product3 = total3 * gate_series[turn3]
-            tl.store(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), total3 * tl.where(t3 > 0, h_state_before_series[15 - turn3], first), mask=is_kept & d_gate_present & b_inside & d_inside)
-            tl.store(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), total3, mask=is_kept & d_x_present & b_inside & d_inside)
-            d_first_sum_so_far += tl.where(is_kept & (t3 <= 0), product3, 0.0)
-            d_h_state_sent_before = product3
+            d_x = d_h_series[turn3] + tl.where(t3 + 1 < T, d_h_state_sent_before, 0.0)
+            product2 = d_x * gate_series[turn3]
+            tl.store(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), d_x * tl.where(t3 > 0, h_state_before_series[15 - turn3], first), mask=is_kept & d_gate_present & b_inside & d_inside)
+            tl.store(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), d_x, mask=is_kept & d_x_present & b_inside & d_inside)
+            d_first_sum_so_far += tl.where(is_kept & (t3 <= 0), product2, 0.0)
+            d_h_state_sent_before = product2
     tl.store(d_first_sum_ptr + (b * D + d), d_first_sum_so_far, mask=b_inside & d_inside)
 
 
@@ -1221,116 +1221,150 @@ def check_params(params):
     return {}
 
 
+def h_state_term_tiles(card, vector, item_size_, B, segment_count, D):
+    count = B * segment_count * D
+    count2 = max(vector, 4) * 32
+    elements = max(max(256 if count >= card.multiprocessors * 64 else 1, count2) // count2, 1)
+    blocks = fill(elements, B, segment_count, D)
+    test = count >= card.multiprocessors * 512
+    count3 = 2 if test else 1
+    elements2 = count3 * (min(vector, 2) if test and item_size_ < 4 else 1) * 32
+    blocks2 = fill(elements2, B, segment_count, D)
+    BLOCK_B = blocks[0] if count < 32 else blocks2[0]
+    BLOCK_SEGMENT = blocks[1] if count < 32 else blocks2[1]
+    BLOCK_D = blocks[2] if count < 32 else blocks2[2]
+    BLOCK_T = count2 if count < 32 else 1
+    warps = 1 if count < 32 else count3
+    return BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T, warps
+
+
+def h_state_tiles(card, vector, T, B, D, segment_count):
+    count = max(vector, 4) * 32
+    BLOCK_T = max(min(count, power_above(T)), 16)
+    elements = max(max(256 if B * D * segment_count >= card.multiprocessors * 64 else 1, count) // BLOCK_T, 1)
+    BLOCK_B, BLOCK_D = fill(elements, B, D)
+    return BLOCK_T, BLOCK_B, BLOCK_D
+
+
+def h_state_tiles2(card, vector, item_size_, B, D, segment_count, T):
+    test = B * D < 32
+    count = B * segment_count * D
+    count2 = max(vector, 4) * 32
+    count3 = max(min(count2, power_above(T)), 16)
+    elements = max(max(256 if count >= card.multiprocessors * 64 else 1, count2) // count3, 1)
+    blocks = fill(elements, B, D)
+    test2 = count >= card.multiprocessors * 512
+    count4 = 2 if test2 else 1
+    elements2 = count4 * (min(vector, 2) if test2 and item_size_ < 4 else 1) * 32
+    blocks2 = fill(elements2, B, D)
+    BLOCK_B = blocks[0] if test else blocks2[0]
+    BLOCK_D = blocks[1] if test else blocks2[1]
+    BLOCK_T = count3 if test else 1
+    warps = 1 if test else count4
+    return BLOCK_B, BLOCK_D, BLOCK_T, warps
+
+
+def h_state_tiles3(card, vector, T, B, D):
+    count = max(vector, 4) * 32
+    BLOCK_T = max(min(count, power_above(T)), 16)
+    elements = max(max(256 if B * D >= card.multiprocessors * 64 else 1, count) // BLOCK_T, 1)
+    BLOCK_B, BLOCK_D = fill(elements, B, D)
+    return BLOCK_T, BLOCK_B, BLOCK_D
+
+
+def h_state_tiles4(card, vector, item_size_, B, D, T):
+    test = B * D < 32
+    count = max(vector, 4) * 32
+    count2 = max(min(count, power_above(T)), 16)
+    elements = max(max(256 if B * D >= card.multiprocessors * 64 else 1, count) // count2, 1)
+    blocks = fill(elements, B, D)
+    test2 = B * D >= card.multiprocessors * 512
+    count3 = 2 if test2 else 1
+    elements2 = count3 * (min(vector, 2) if test2 and item_size_ < 4 else 1) * 32
+    blocks2 = fill(elements2, B, D)
+    BLOCK_B = blocks[0] if test else blocks2[0]
+    BLOCK_D = blocks[1] if test else blocks2[1]
+    BLOCK_T = count2 if test else 1
+    warps = 1 if test else count3
+    return BLOCK_B, BLOCK_D, BLOCK_T, warps
+
+
 def plan_forward(call):
     B, D, T, gate, first, x, h, h_state_checkpoint = call["B D T gate first x h h_state_checkpoint"]
-    if (call.layout == 1 and (B * D < 528 and T >= 16384)) or (call.layout != 1 and (B * D < 33792 and T >= 1024)):
+    if (call.layout == 1 and B * D < 528 and T >= 16384) or (call.layout != 1 and B * D < 33792 and T >= 1024):
         INDEX = (
-            "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
-            4095) // 4096 * B * D) <= 1073741824 else "int64"
+            "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D,
+            (T + 4095) // 4096 * B * D) <= 1073741824 else "int64"
         )
         VECTOR = math.gcd(8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1])
-        count = (T + 255) // 256
-        count2 = B * count * D
+        segment_count = (T + 255) // 256
         vector = min(VECTOR, 16 // itemsize(gate)) if gate.strides[2] == 1 else 1
-        count3 = max(vector, 4) * 32
-        elements = max(max(256 if count2 >= call.card.multiprocessors * 64 else 1, count3) // count3, 1)
-        blocks = fill(elements, B, count, D)
-        test = count2 >= call.card.multiprocessors * 512
-        count4 = 2 if test else 1
-        elements2 = count4 * (min(vector, 2) if test and itemsize(gate) < 4 else 1) * 32
-        blocks2 = fill(elements2, B, count, D)
-        BLOCK_B = blocks[0] if count2 < 32 else blocks2[0]
-        BLOCK_SEGMENT = blocks[1] if count2 < 32 else blocks2[1]
-        BLOCK_D = blocks[2] if count2 < 32 else blocks2[2]
-        BLOCK_T = count3 if count2 < 32 else 1
-        warps = 1 if count2 < 32 else count4
+        BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T, warps = h_state_term_tiles(
+            call.card, vector, itemsize(gate), B, segment_count, D,
+        )
         if BLOCK_T > 1:
-            call.allocate("h_state_gain", B * D * ((T + 255) // 256), call.wide)
-            call.allocate("h_state_term", B * D * ((T + 255) // 256), call.wide)
+            call.allocate("h_state_gain", B * D * segment_count, call.wide)
+            call.allocate("h_state_term", B * D * segment_count, call.wide)
             call.launch(
                 linear_recurrence_forward_h_state_term,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                "gate x first h_state_gain h_state_term", B, D, T, first.strides[0], first.strides[1], gate.strides[0],
-                gate.strides[1], gate.strides[2], x.strides[0], x.strides[1], x.strides[2], first.present, BLOCK_B,
-                BLOCK_D, BLOCK_SEGMENT, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
+                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(segment_count, BLOCK_SEGMENT),
+                "gate x first h_state_gain h_state_term", B, D, T, first.strides[0], first.strides[1],
+                *gate.strides[:3], *x.strides[:3], first.present, BLOCK_B, BLOCK_D, BLOCK_SEGMENT, BLOCK_T, VECTOR,
+                INDEX, call.wide, num_warps=warps,
             )
         else:
-            call.allocate("h_state_gain", B * D * ((T + 255) // 256), call.wide)
-            call.allocate("h_state_term", B * D * ((T + 255) // 256), call.wide)
+            call.allocate("h_state_gain", B * D * segment_count, call.wide)
+            call.allocate("h_state_term", B * D * segment_count, call.wide)
             call.launch(
                 linear_recurrence_forward_h_state_term_stepwise,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                "gate x first h_state_gain h_state_term", B, D, T, first.strides[0], first.strides[1], gate.strides[0],
-                gate.strides[1], gate.strides[2], x.strides[0], x.strides[1], x.strides[2], first.present, BLOCK_B,
-                BLOCK_D, BLOCK_SEGMENT, VECTOR, INDEX, call.wide, num_warps=warps,
+                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(segment_count, BLOCK_SEGMENT),
+                "gate x first h_state_gain h_state_term", B, D, T, first.strides[0], first.strides[1],
+                *gate.strides[:3], *x.strides[:3], first.present, BLOCK_B, BLOCK_D, BLOCK_SEGMENT, VECTOR, INDEX,
+                call.wide, num_warps=warps,
             )
-        BLOCK_SEGMENT = max(min(128, power_above((T + 255) // 256)), 16)
+        BLOCK_SEGMENT = max(min(128, power_above(segment_count)), 16)
         elements = max(256 if B * D >= call.card.multiprocessors * 64 else 1, 128) // BLOCK_SEGMENT
         BLOCK_B, BLOCK_D = fill(elements, B, D)
-        call.allocate("h_state_ends", B * D * ((T + 255) // 256), call.wide)
+        call.allocate("h_state_ends", B * D * segment_count, call.wide)
         call.launch(
             linear_recurrence_forward_h_state_ends, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
             "h_state_gain h_state_term h_state_ends", B, D, T, BLOCK_B, BLOCK_D, BLOCK_SEGMENT, INDEX, call.wide,
             num_warps=1,
         )
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, T, gate.strides[0], gate.strides[2], x.strides[0], x.strides[2], h.strides[0], h.strides[2])
+            VECTOR = math.gcd(
+                8, T, gate.strides[0], gate.strides[2], x.strides[0], x.strides[2], h.strides[0], h.strides[2],
             )
+            segment_count = (T + 4095) // 4096
             vector = min(VECTOR, 16 // itemsize(gate)) if gate.strides[1] == 1 else 1
-            count = max(vector, 4) * 32
-            BLOCK_T = max(min(count, power_above(T)), 16)
-            elements = (
-                max(max(256 if B * D * ((T + 4095) // 4096) >= call.card.multiprocessors * 64 else 1, count) // BLOCK_T,
-                1)
-            )
-            BLOCK_B, BLOCK_D = fill(elements, B, D)
+            BLOCK_T, BLOCK_B, BLOCK_D = h_state_tiles(call.card, vector, T, B, D, segment_count)
             call.launch(
-                linear_recurrence_forward_h_state_time_last, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 4095) // 4096),
+                linear_recurrence_forward_h_state_time_last, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * segment_count,
                 "gate x first h h_state_checkpoint h_state_ends", B, D, T, first.strides[0], first.strides[1],
-                gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], h.strides[0], h.strides[1], h.strides[2],
-                x.strides[0], x.strides[1], x.strides[2], first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX,
-                call.wide, num_warps=1,
+                *gate.strides[:3], *h_state_checkpoint.strides[:3], *h.strides[:3], *x.strides[:3], first.present,
+                BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=1,
             )
         else:
-            VECTOR = (
-                math.gcd(8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1],
-                h.strides[0], h.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1])
+            VECTOR = math.gcd(
+                8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1], h.strides[0],
+                h.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1],
             )
-            test = B * D < 32
-            count = B * ((T + 255) // 256) * D
+            segment_count = (T + 255) // 256
             vector = min(VECTOR, 16 // itemsize(gate)) if gate.strides[2] == 1 else 1
-            count2 = max(vector, 4) * 32
-            count3 = max(min(count2, power_above(T)), 16)
-            elements = max(max(256 if count >= call.card.multiprocessors * 64 else 1, count2) // count3, 1)
-            blocks = fill(elements, B, D)
-            test2 = count >= call.card.multiprocessors * 512
-            count4 = 2 if test2 else 1
-            elements2 = count4 * (min(vector, 2) if test2 and itemsize(gate) < 4 else 1) * 32
-            blocks2 = fill(elements2, B, D)
-            BLOCK_B = blocks[0] if test else blocks2[0]
-            BLOCK_D = blocks[1] if test else blocks2[1]
-            BLOCK_T = count3 if test else 1
-            warps = 1 if test else count4
+            BLOCK_B, BLOCK_D, BLOCK_T, warps = h_state_tiles2(call.card, vector, itemsize(gate), B, D, segment_count, T)
             if BLOCK_T > 1:
                 call.launch(
-                    linear_recurrence_forward_h_state, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 255) // 256),
+                    linear_recurrence_forward_h_state, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * segment_count,
                     "gate x first h h_state_checkpoint h_state_ends", B, D, T, first.strides[0], first.strides[1],
-                    gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                    h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], h.strides[0], h.strides[1],
-                    h.strides[2], x.strides[0], x.strides[1], x.strides[2], first.present, BLOCK_B, BLOCK_D, BLOCK_T,
-                    VECTOR, INDEX, call.wide, num_warps=warps,
+                    *gate.strides[:3], *h_state_checkpoint.strides[:3], *h.strides[:3], *x.strides[:3], first.present,
+                    BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
                 )
             else:
                 call.launch(
-                    linear_recurrence_forward_h_state_stepwise,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 255) // 256),
+                    linear_recurrence_forward_h_state_stepwise, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * segment_count,
                     "gate x first h h_state_checkpoint h_state_ends", B, D, T, first.strides[0], first.strides[1],
-                    gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                    h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], h.strides[0], h.strides[1],
-                    h.strides[2], x.strides[0], x.strides[1], x.strides[2], first.present, BLOCK_B, BLOCK_D, VECTOR,
-                    INDEX, call.wide, num_warps=warps,
+                    *gate.strides[:3], *h_state_checkpoint.strides[:3], *h.strides[:3], *x.strides[:3], first.present,
+                    BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
                 )
     if (
         (call.layout == 1 and not (B * D < 528 and T >= 16384))
@@ -1338,55 +1372,37 @@ def plan_forward(call):
     ):
         INDEX = "int32" if call.reach <= 1073741824 else "int64"
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, T, gate.strides[0], gate.strides[2], x.strides[0], x.strides[2], h.strides[0], h.strides[2])
+            VECTOR = math.gcd(
+                8, T, gate.strides[0], gate.strides[2], x.strides[0], x.strides[2], h.strides[0], h.strides[2],
             )
             vector = min(VECTOR, 16 // itemsize(gate)) if gate.strides[1] == 1 else 1
-            count = max(vector, 4) * 32
-            BLOCK_T = max(min(count, power_above(T)), 16)
-            elements = max(max(256 if B * D >= call.card.multiprocessors * 64 else 1, count) // BLOCK_T, 1)
-            BLOCK_B, BLOCK_D = fill(elements, B, D)
+            BLOCK_T, BLOCK_B, BLOCK_D = h_state_tiles3(call.card, vector, T, B, D)
             call.launch(
                 linear_recurrence_forward_time_last, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                "gate x first h h_state_checkpoint", B, D, T, first.strides[0], first.strides[1], gate.strides[0],
-                gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1],
-                h_state_checkpoint.strides[2], h.strides[0], h.strides[1], h.strides[2], x.strides[0], x.strides[1],
-                x.strides[2], first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=1,
+                "gate x first h h_state_checkpoint", B, D, T, first.strides[0], first.strides[1], *gate.strides[:3],
+                *h_state_checkpoint.strides[:3], *h.strides[:3], *x.strides[:3], first.present, BLOCK_B, BLOCK_D,
+                BLOCK_T, VECTOR, INDEX, call.wide, num_warps=1,
             )
         else:
-            VECTOR = (
-                math.gcd(8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1],
-                h.strides[0], h.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1])
+            VECTOR = math.gcd(
+                8, D, gate.strides[0], gate.strides[1], first.strides[0], x.strides[0], x.strides[1], h.strides[0],
+                h.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1],
             )
-            test = B * D < 32
             vector = min(VECTOR, 16 // itemsize(gate)) if gate.strides[2] == 1 else 1
-            count = max(vector, 4) * 32
-            count2 = max(min(count, power_above(T)), 16)
-            elements = max(max(256 if B * D >= call.card.multiprocessors * 64 else 1, count) // count2, 1)
-            blocks = fill(elements, B, D)
-            test2 = B * D >= call.card.multiprocessors * 512
-            count3 = 2 if test2 else 1
-            elements2 = count3 * (min(vector, 2) if test2 and itemsize(gate) < 4 else 1) * 32
-            blocks2 = fill(elements2, B, D)
-            BLOCK_B = blocks[0] if test else blocks2[0]
-            BLOCK_D = blocks[1] if test else blocks2[1]
-            BLOCK_T = count2 if test else 1
-            warps = 1 if test else count3
+            BLOCK_B, BLOCK_D, BLOCK_T, warps = h_state_tiles4(call.card, vector, itemsize(gate), B, D, T)
             if BLOCK_T > 1:
                 call.launch(
                     linear_recurrence_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "gate x first h h_state_checkpoint",
-                    B, D, T, first.strides[0], first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2],
-                    h_state_checkpoint.strides[0], h_state_checkpoint.strides[1], h_state_checkpoint.strides[2],
-                    h.strides[0], h.strides[1], h.strides[2], x.strides[0], x.strides[1], x.strides[2], first.present,
-                    BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
+                    B, D, T, first.strides[0], first.strides[1], *gate.strides[:3], *h_state_checkpoint.strides[:3],
+                    *h.strides[:3], *x.strides[:3], first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
+                    num_warps=warps,
                 )
             else:
                 call.launch(
                     linear_recurrence_forward_stepwise, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                    "gate x first h h_state_checkpoint", B, D, T, first.strides[0], first.strides[1], gate.strides[0],
-                    gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1],
-                    h_state_checkpoint.strides[2], h.strides[0], h.strides[1], h.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], first.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
+                    "gate x first h h_state_checkpoint", B, D, T, first.strides[0], first.strides[1], *gate.strides[:3],
+                    *h_state_checkpoint.strides[:3], *h.strides[:3], *x.strides[:3], first.present, BLOCK_B, BLOCK_D,
+                    VECTOR, INDEX, call.wide, num_warps=warps,
                 )
 
 
@@ -1394,161 +1410,124 @@ def plan_backward(call):
     B, D, T, gate, d_h, x, d_gate, d_x, first, h_state_checkpoint, d_first = call[
         "B D T gate d_h x d_gate d_x first h_state_checkpoint d_first"
     ]
-    if (call.layout == 1 and (B * D < 528 and T >= 16384)) or (call.layout != 1 and (B * D < 33792 and T >= 1024)):
+    if (call.layout == 1 and B * D < 528 and T >= 16384) or (call.layout != 1 and B * D < 33792 and T >= 1024):
         INDEX = (
-            "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D, (T +
-            4095) // 4096 * B * D) <= 1073741824 else "int64"
+            "int32" if max(call.reach, (T + 4095) // 4096 * 4096, (T + 255) // 256 * 256, (T + 255) // 256 * B * D,
+            (T + 4095) // 4096 * B * D) <= 1073741824 else "int64"
         )
         VECTOR = math.gcd(8, D, gate.strides[0], gate.strides[1], d_h.strides[0], d_h.strides[1])
-        count = (T + 255) // 256
-        count2 = B * count * D
+        segment_count = (T + 255) // 256
         vector = min(VECTOR, 16 // itemsize(gate)) if gate.strides[2] == 1 else 1
-        count3 = max(vector, 4) * 32
-        elements = max(max(256 if count2 >= call.card.multiprocessors * 64 else 1, count3) // count3, 1)
-        blocks = fill(elements, B, count, D)
-        test = count2 >= call.card.multiprocessors * 512
-        count4 = 2 if test else 1
-        elements2 = count4 * (min(vector, 2) if test and itemsize(gate) < 4 else 1) * 32
-        blocks2 = fill(elements2, B, count, D)
-        BLOCK_B = blocks[0] if count2 < 32 else blocks2[0]
-        BLOCK_SEGMENT = blocks[1] if count2 < 32 else blocks2[1]
-        BLOCK_D = blocks[2] if count2 < 32 else blocks2[2]
-        BLOCK_T = count3 if count2 < 32 else 1
-        warps = 1 if count2 < 32 else count4
+        BLOCK_B, BLOCK_SEGMENT, BLOCK_D, BLOCK_T, warps = h_state_term_tiles(
+            call.card, vector, itemsize(gate), B, segment_count, D,
+        )
         if BLOCK_T > 1:
-            call.allocate("d_h_state_sent_gain", B * D * ((T + 255) // 256), call.wide)
-            call.allocate("d_h_state_sent_term", B * D * ((T + 255) // 256), call.wide)
+            call.allocate("d_h_state_sent_gain", B * D * segment_count, call.wide)
+            call.allocate("d_h_state_sent_term", B * D * segment_count, call.wide)
             call.launch(
                 linear_recurrence_backward_d_h_state_sent_term,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                "gate d_h d_h_state_sent_gain d_h_state_sent_term", B, D, T, known(d_h.strides[0]),
-                known(d_h.strides[1]), known(d_h.strides[2]), gate.strides[0], gate.strides[1], gate.strides[2],
+                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(segment_count, BLOCK_SEGMENT),
+                "gate d_h d_h_state_sent_gain d_h_state_sent_term", B, D, T, *known(d_h.strides[:3]), *gate.strides[:3],
                 BLOCK_B, BLOCK_D, BLOCK_SEGMENT, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
             )
         else:
-            call.allocate("d_h_state_sent_gain", B * D * ((T + 255) // 256), call.wide)
-            call.allocate("d_h_state_sent_term", B * D * ((T + 255) // 256), call.wide)
+            call.allocate("d_h_state_sent_gain", B * D * segment_count, call.wide)
+            call.allocate("d_h_state_sent_term", B * D * segment_count, call.wide)
             call.launch(
                 linear_recurrence_backward_d_h_state_sent_term_stepwise,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                "gate d_h d_h_state_sent_gain d_h_state_sent_term", B, D, T, known(d_h.strides[0]),
-                known(d_h.strides[1]), known(d_h.strides[2]), gate.strides[0], gate.strides[1], gate.strides[2],
+                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(segment_count, BLOCK_SEGMENT),
+                "gate d_h d_h_state_sent_gain d_h_state_sent_term", B, D, T, *known(d_h.strides[:3]), *gate.strides[:3],
                 BLOCK_B, BLOCK_D, BLOCK_SEGMENT, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        BLOCK_SEGMENT = max(min(128, power_above((T + 255) // 256)), 16)
+        BLOCK_SEGMENT = max(min(128, power_above(segment_count)), 16)
         elements = max(256 if B * D >= call.card.multiprocessors * 64 else 1, 128) // BLOCK_SEGMENT
         BLOCK_B, BLOCK_D = fill(elements, B, D)
-        call.allocate("d_h_state_sent_ends", B * D * ((T + 255) // 256), call.wide)
+        call.allocate("d_h_state_sent_ends", B * D * segment_count, call.wide)
         call.launch(
             linear_recurrence_backward_d_h_state_sent_ends, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
             "d_h_state_sent_gain d_h_state_sent_term d_h_state_sent_ends", B, D, T, BLOCK_B, BLOCK_D, BLOCK_SEGMENT,
             INDEX, call.wide, num_warps=1,
         )
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, T, d_h.strides[0], d_h.strides[2], gate.strides[0], gate.strides[2], x.strides[0],
-                x.strides[2], d_gate.strides[0], d_gate.strides[2], d_x.strides[0], d_x.strides[2])
+            VECTOR = math.gcd(
+                8, T, d_h.strides[0], d_h.strides[2], gate.strides[0], gate.strides[2], x.strides[0], x.strides[2],
+                d_gate.strides[0], d_gate.strides[2], d_x.strides[0], d_x.strides[2],
             )
+            segment_count = (T + 4095) // 4096
             vector = min(VECTOR, 16 // itemsize(d_h)) if d_h.strides[1] == 1 else 1
-            count = max(vector, 4) * 32
-            BLOCK_T = max(min(count, power_above(T)), 16)
-            elements = (
-                max(max(256 if B * D * ((T + 4095) // 4096) >= call.card.multiprocessors * 64 else 1, count) // BLOCK_T,
-                1)
-            )
-            BLOCK_B, BLOCK_D = fill(elements, B, D)
-            h_state_segment_parts = (T + 4095) // 4096
+            BLOCK_T, BLOCK_B, BLOCK_D = h_state_tiles(call.card, vector, T, B, D, segment_count)
+            h_state_segment_parts = segment_count
             call.allocate("d_first_sum_parts", h_state_segment_parts * B * D, call.wide)
             call.launch(
-                linear_recurrence_backward_h_state_time_last,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 4095) // 4096),
+                linear_recurrence_backward_h_state_time_last, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * segment_count,
                 "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum_parts d_h_state_sent_ends", B, D, T,
-                d_gate.strides[0], d_gate.strides[1], d_gate.strides[2], known(d_h.strides[0]), known(d_h.strides[1]),
-                known(d_h.strides[2]), d_x.strides[0], d_x.strides[1], d_x.strides[2], first.strides[0],
-                first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], x.strides[0], x.strides[1], x.strides[2],
-                d_gate.present, d_x.present, first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
-                num_warps=1,
+                *d_gate.strides[:3], *known(d_h.strides[:3]), *d_x.strides[:3], first.strides[0], first.strides[1],
+                *gate.strides[:3], *h_state_checkpoint.strides[:3], *x.strides[:3], d_gate.present, d_x.present,
+                first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=1,
             )
         else:
-            VECTOR = (
-                math.gcd(8, D, d_h.strides[0], d_h.strides[1], gate.strides[0], gate.strides[1], first.strides[0],
-                x.strides[0], x.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1],
-                d_gate.strides[0], d_gate.strides[1], d_x.strides[0], d_x.strides[1])
+            VECTOR = math.gcd(
+                8, D, d_h.strides[0], d_h.strides[1], gate.strides[0], gate.strides[1], first.strides[0], x.strides[0],
+                x.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1], d_gate.strides[0],
+                d_gate.strides[1], d_x.strides[0], d_x.strides[1],
             )
-            test = B * D < 32
-            count = B * ((T + 255) // 256) * D
+            segment_count = (T + 255) // 256
             vector = min(VECTOR, 16 // itemsize(d_h)) if d_h.strides[2] == 1 else 1
-            count2 = max(vector, 4) * 32
-            count3 = max(min(count2, power_above(T)), 16)
-            elements = max(max(256 if count >= call.card.multiprocessors * 64 else 1, count2) // count3, 1)
-            blocks = fill(elements, B, D)
-            test2 = count >= call.card.multiprocessors * 512
-            count4 = 2 if test2 else 1
-            elements2 = count4 * (min(vector, 2) if test2 and itemsize(d_h) < 4 else 1) * 32
-            blocks2 = fill(elements2, B, D)
-            BLOCK_B = blocks[0] if test else blocks2[0]
-            BLOCK_D = blocks[1] if test else blocks2[1]
-            BLOCK_T = count3 if test else 1
-            warps = 1 if test else count4
+            BLOCK_B, BLOCK_D, BLOCK_T, warps = h_state_tiles2(call.card, vector, itemsize(d_h), B, D, segment_count, T)
             if BLOCK_T > 1:
-                h_state_segment_parts = (T + 255) // 256
+                h_state_segment_parts = segment_count
                 call.allocate("d_first_sum_parts", h_state_segment_parts * B * D, call.wide)
                 call.launch(
-                    linear_recurrence_backward_h_state, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 255) // 256),
+                    linear_recurrence_backward_h_state, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * segment_count,
                     "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum_parts d_h_state_sent_ends", B, D, T,
-                    d_gate.strides[0], d_gate.strides[1], d_gate.strides[2], known(d_h.strides[0]),
-                    known(d_h.strides[1]), known(d_h.strides[2]), d_x.strides[0], d_x.strides[1], d_x.strides[2],
-                    first.strides[0], first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2],
-                    h_state_checkpoint.strides[0], h_state_checkpoint.strides[1], h_state_checkpoint.strides[2],
-                    x.strides[0], x.strides[1], x.strides[2], d_gate.present, d_x.present, first.present, BLOCK_B,
-                    BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
+                    *d_gate.strides[:3], *known(d_h.strides[:3]), *d_x.strides[:3], first.strides[0], first.strides[1],
+                    *gate.strides[:3], *h_state_checkpoint.strides[:3], *x.strides[:3], d_gate.present, d_x.present,
+                    first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
                 )
             else:
-                h_state_segment_parts = (T + 255) // 256
+                h_state_segment_parts = segment_count
                 call.allocate("d_first_sum_parts", h_state_segment_parts * B * D, call.wide)
                 call.launch(
-                    linear_recurrence_backward_h_state_stepwise,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * ((T + 255) // 256),
+                    linear_recurrence_backward_h_state_stepwise, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * segment_count,
                     "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum_parts d_h_state_sent_ends", B, D, T,
-                    d_gate.strides[0], d_gate.strides[1], d_gate.strides[2], known(d_h.strides[0]),
-                    known(d_h.strides[1]), known(d_h.strides[2]), d_x.strides[0], d_x.strides[1], d_x.strides[2],
-                    first.strides[0], first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2],
-                    h_state_checkpoint.strides[0], h_state_checkpoint.strides[1], h_state_checkpoint.strides[2],
-                    x.strides[0], x.strides[1], x.strides[2], d_gate.present, d_x.present, first.present, BLOCK_B,
-                    BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
+                    *d_gate.strides[:3], *known(d_h.strides[:3]), *d_x.strides[:3], first.strides[0], first.strides[1],
+                    *gate.strides[:3], *h_state_checkpoint.strides[:3], *x.strides[:3], d_gate.present, d_x.present,
+                    first.present, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
                 )
         if d_first.present:
             if d_first.strides[0] == D * d_first.strides[1]:
                 VECTOR = math.gcd(8, D, d_first.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = B * D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = h_state_segment_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if h_state_segment_parts >= 128 and (h_state_segment_parts <= 1024 and wide <= count * 32)
+                b_d_count = B * D
+                vector = min(VECTOR, 4)
+                run = max(vector, 2)
+                is_roomy = b_d_count >= call.card.multiprocessors * (run * 128) * 4
+                is_short = h_state_segment_parts <= 16 and is_roomy
+                wide = (128 if is_roomy else 32) * run
+                across = (
+                    run * 8 if h_state_segment_parts >= 128 and h_state_segment_parts <= 1024 and wide <= run * 32
                     else wide
                 )
-                fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
-                BLOCK_B_D = fit(B * D, 512 if is_short else min(wide2, power_below(fewer)))
+                fewer = max(b_d_count // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
+                BLOCK_B_D = fit(b_d_count, 512 if is_short else min(across, power_below(fewer)))
                 BLOCK_PART = fit(h_state_segment_parts, 1 if is_short else 1024 // BLOCK_B_D)
                 call.launch(
-                    linear_recurrence_backward_d_first_sum, cdiv(B * D, BLOCK_B_D), "d_first d_first_sum_parts", B, D,
-                    d_first.strides[1], h_state_segment_parts, d_first.present, BLOCK_B_D, BLOCK_PART, VECTOR, INDEX,
+                    linear_recurrence_backward_d_first_sum, cdiv(b_d_count, BLOCK_B_D), "d_first d_first_sum_parts", B,
+                    D, d_first.strides[1], h_state_segment_parts, d_first.present, BLOCK_B_D, BLOCK_PART, VECTOR, INDEX,
                     call.wide,
                 )
             else:
                 VECTOR = math.gcd(8, D, d_first.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = B * D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = h_state_segment_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if h_state_segment_parts >= 128 and (h_state_segment_parts <= 1024 and wide <= count * 32)
+                vector = min(VECTOR, 4)
+                run = max(vector, 2)
+                is_roomy = B * D >= call.card.multiprocessors * (run * 128) * 4
+                is_short = h_state_segment_parts <= 16 and is_roomy
+                wide = (128 if is_roomy else 32) * run
+                across = (
+                    run * 8 if h_state_segment_parts >= 128 and h_state_segment_parts <= 1024 and wide <= run * 32
                     else wide
                 )
                 fewer = max(B * D // (call.card.multiprocessors * 2), 512 // max(h_state_segment_parts, 1), 4)
-                BLOCK_B, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, D)
+                BLOCK_B, BLOCK_D = fill(512 if is_short else min(across, power_below(fewer)), B, D)
                 elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_D)
                 BLOCK_PART = fit(h_state_segment_parts, elements)
                 call.launch(
@@ -1562,80 +1541,57 @@ def plan_backward(call):
     ):
         INDEX = "int32" if call.reach <= 1073741824 else "int64"
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, T, d_h.strides[0], d_h.strides[2], gate.strides[0], gate.strides[2], x.strides[0],
-                x.strides[2], d_gate.strides[0], d_gate.strides[2], d_x.strides[0], d_x.strides[2])
+            VECTOR = math.gcd(
+                8, T, d_h.strides[0], d_h.strides[2], gate.strides[0], gate.strides[2], x.strides[0], x.strides[2],
+                d_gate.strides[0], d_gate.strides[2], d_x.strides[0], d_x.strides[2],
             )
             vector = min(VECTOR, 16 // itemsize(d_h)) if d_h.strides[1] == 1 else 1
-            count = max(vector, 4) * 32
-            BLOCK_T = max(min(count, power_above(T)), 16)
-            elements = max(max(256 if B * D >= call.card.multiprocessors * 64 else 1, count) // BLOCK_T, 1)
-            BLOCK_B, BLOCK_D = fill(elements, B, D)
+            BLOCK_T, BLOCK_B, BLOCK_D = h_state_tiles3(call.card, vector, T, B, D)
             call.allocate("d_first_sum", B * D, call.wide)
             call.launch(
                 linear_recurrence_backward_h_state_time_last2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum", B, D, T, d_gate.strides[0],
-                d_gate.strides[1], d_gate.strides[2], known(d_h.strides[0]), known(d_h.strides[1]),
-                known(d_h.strides[2]), d_x.strides[0], d_x.strides[1], d_x.strides[2], first.strides[0],
-                first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], x.strides[0], x.strides[1], x.strides[2],
-                d_gate.present, d_x.present, first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
-                num_warps=1,
+                "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum", B, D, T, *d_gate.strides[:3],
+                *known(d_h.strides[:3]), *d_x.strides[:3], first.strides[0], first.strides[1], *gate.strides[:3],
+                *h_state_checkpoint.strides[:3], *x.strides[:3], d_gate.present, d_x.present, first.present, BLOCK_B,
+                BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=1,
             )
         else:
-            VECTOR = (
-                math.gcd(8, D, d_h.strides[0], d_h.strides[1], gate.strides[0], gate.strides[1], first.strides[0],
-                x.strides[0], x.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1],
-                d_gate.strides[0], d_gate.strides[1], d_x.strides[0], d_x.strides[1])
+            VECTOR = math.gcd(
+                8, D, d_h.strides[0], d_h.strides[1], gate.strides[0], gate.strides[1], first.strides[0], x.strides[0],
+                x.strides[1], h_state_checkpoint.strides[0], h_state_checkpoint.strides[1], d_gate.strides[0],
+                d_gate.strides[1], d_x.strides[0], d_x.strides[1],
             )
-            test = B * D < 32
             vector = min(VECTOR, 16 // itemsize(d_h)) if d_h.strides[2] == 1 else 1
-            count = max(vector, 4) * 32
-            count2 = max(min(count, power_above(T)), 16)
-            elements = max(max(256 if B * D >= call.card.multiprocessors * 64 else 1, count) // count2, 1)
-            blocks = fill(elements, B, D)
-            test2 = B * D >= call.card.multiprocessors * 512
-            count3 = 2 if test2 else 1
-            elements2 = count3 * (min(vector, 2) if test2 and itemsize(d_h) < 4 else 1) * 32
-            blocks2 = fill(elements2, B, D)
-            BLOCK_B = blocks[0] if test else blocks2[0]
-            BLOCK_D = blocks[1] if test else blocks2[1]
-            BLOCK_T = count2 if test else 1
-            warps = 1 if test else count3
+            BLOCK_B, BLOCK_D, BLOCK_T, warps = h_state_tiles4(call.card, vector, itemsize(d_h), B, D, T)
             if BLOCK_T > 1:
                 call.allocate("d_first_sum", B * D, call.wide)
                 call.launch(
                     linear_recurrence_backward_h_state2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                    "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum", B, D, T, d_gate.strides[0],
-                    d_gate.strides[1], d_gate.strides[2], known(d_h.strides[0]), known(d_h.strides[1]),
-                    known(d_h.strides[2]), d_x.strides[0], d_x.strides[1], d_x.strides[2], first.strides[0],
-                    first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                    h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], d_gate.present, d_x.present, first.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX,
-                    call.wide, num_warps=warps,
+                    "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum", B, D, T, *d_gate.strides[:3],
+                    *known(d_h.strides[:3]), *d_x.strides[:3], first.strides[0], first.strides[1], *gate.strides[:3],
+                    *h_state_checkpoint.strides[:3], *x.strides[:3], d_gate.present, d_x.present, first.present,
+                    BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide, num_warps=warps,
                 )
             else:
                 call.allocate("d_first_sum", B * D, call.wide)
                 call.launch(
                     linear_recurrence_backward_h_state_stepwise2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D),
-                    "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum", B, D, T, d_gate.strides[0],
-                    d_gate.strides[1], d_gate.strides[2], known(d_h.strides[0]), known(d_h.strides[1]),
-                    known(d_h.strides[2]), d_x.strides[0], d_x.strides[1], d_x.strides[2], first.strides[0],
-                    first.strides[1], gate.strides[0], gate.strides[1], gate.strides[2], h_state_checkpoint.strides[0],
-                    h_state_checkpoint.strides[1], h_state_checkpoint.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], d_gate.present, d_x.present, first.present, BLOCK_B, BLOCK_D, VECTOR, INDEX,
-                    call.wide, num_warps=warps,
+                    "gate x first d_h h_state_checkpoint d_gate d_x d_first_sum", B, D, T, *d_gate.strides[:3],
+                    *known(d_h.strides[:3]), *d_x.strides[:3], first.strides[0], first.strides[1], *gate.strides[:3],
+                    *h_state_checkpoint.strides[:3], *x.strides[:3], d_gate.present, d_x.present, first.present,
+                    BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=warps,
                 )
         if d_first.present:
             if d_first.strides[0] == D * d_first.strides[1]:
                 VECTOR = math.gcd(8, d_first.strides[0])
+                b_d_count = B * D
                 vector = min(VECTOR, 4)
-                is_small = B * D < 1048576
+                is_small = b_d_count < 1048576
                 factor = 1 if is_small else 2 if vector > 1 else 4
                 elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
                 BLOCK_B_D = power_below(elements)
                 call.launch(
-                    linear_recurrence_backward_d_first, cdiv(B * D, BLOCK_B_D), "d_first d_first_sum", B, D,
+                    linear_recurrence_backward_d_first, cdiv(b_d_count, BLOCK_B_D), "d_first d_first_sum", B, D,
                     d_first.strides[1], d_first.present, BLOCK_B_D, INDEX, call.wide,
                 )
             else:
@@ -2048,7 +2004,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "50bb3d48d820",
+    "7b8b71592ec6",
     Planner(check_params, bind),
     name="linear_recurrence_c3eca89549eb",
     inputs=("gate", "x", "first"),

@@ -362,13 +362,13 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees = test || visible[k_slot];
-      const bool mask3 = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees;
+      const bool mask = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees;
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
-      const real element = mask3 ? z : real(-infinity());
+      const real element = mask ? z : real(-infinity());
       const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[k_slot]));
       total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + real(1.0) : total_so_far[k_slot] + smaller;
       total_top[k_slot] = maximum(total_top[k_slot], element);
-      total_any[k_slot] = mask3 ? real(1.0) : total_any[k_slot];
+      total_any[k_slot] = mask ? real(1.0) : total_any[k_slot];
     }
   }
   real tops[8];
@@ -391,16 +391,16 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
   for (int k_slot = 0; k_slot < 8; ++k_slot) total_any2 += total_any[k_slot];
   total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
   const real total2 = total_any2 > real(0.0) ? total : real(0.0);
-  const bool mask4 = n_inside && h_inside && q_inside;
-  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask4 && k_lane == 0);
-  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask4 && k_lane == 0);
-  const bool test3 = top_max != real(-infinity());
+  const bool mask2 = n_inside && h_inside && q_inside;
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask2 && k_lane == 0);
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask2 && k_lane == 0);
+  const bool test2 = top_max != real(-infinity());
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
-    bool mask6[8];
+    bool mask3[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask6[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask3[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible2[8];
     #pragma unroll
@@ -410,19 +410,19 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward(
     real scores2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask6[k_slot]);
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
     }
     real weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
       const bool sees2 = test || visible2[k_slot];
-      const bool counts = sees2 && test3;
+      const bool counts = sees2 && test2;
       const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
       weights[k_slot] = choose(counts, fast_divide(maybe_rough_exp<Float>(z2 - top_max), total2), real(0.0));
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask6[k_slot]);
+      store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask3[k_slot]);
     }
   }
 }
@@ -545,9 +545,9 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total(
   const bool h_inside = h < H;
   const bool q_inside = q < Q;
   real total_so_far = real(0.0);
-  const bool mask3 = n_inside && h_inside && q_inside;
+  const bool mask = n_inside && h_inside && q_inside;
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   const bool test = !visible_present;
   for (Index tile = part; tile < count; tile += parts) {
     const Index k = tile * BLOCK_K + k_lane * VECTOR;
@@ -570,7 +570,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total(
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
-  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask3 && k_lane == 0);
+  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask && k_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -636,11 +636,11 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_weights(
   const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
   const bool q_inside = q < Q;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
-  const bool mask2 = n_inside && h_inside && q_inside;
-  bool mask3[8];
+  const bool mask = n_inside && h_inside && q_inside;
+  bool mask2[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
   }
   bool visible[8];
   #pragma unroll
@@ -648,13 +648,13 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_weights(
     load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
   }
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
   real scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
   }
   real weights[8];
   #pragma unroll
@@ -666,7 +666,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_weights(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask3[k_slot]);
+    store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask2[k_slot]);
   }
 }
 
@@ -710,15 +710,15 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
   load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
   load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
-  const bool test2 = !visible_present;
-  const bool test = top_max != real(-infinity());
+  const bool test = !visible_present;
+  const bool test2 = top_max != real(-infinity());
   real d_total_so_far = real(0.0);
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
-    bool mask4[8];
+    bool mask2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask4[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask2[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible2[8];
     #pragma unroll
@@ -728,18 +728,18 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
     real d_weights2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights2[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask4[k_slot]);
+      load_data<VECTOR>(&d_weights2[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
     }
     real scores2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask4[k_slot]);
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = test2 || visible2[k_slot];
+      const bool sees2 = test || visible2[k_slot];
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
@@ -747,10 +747,10 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
   const bool test3 = d_total != real(0.0);
   for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
     const Index k = k_start + k_lane * VECTOR;
-    bool mask2[8];
+    bool mask3[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible[8];
     #pragma unroll
@@ -760,25 +760,25 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward(
     real d_weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
     }
     real scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
     }
     real d_scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = test2 || visible[k_slot];
+      const bool sees = test || visible[k_slot];
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       const real exp_value = maybe_rough_exp<Float>(z - top_max);
-      const real total2 = choose(test, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test3 ? d_total * exp_value : real(0.0));
+      const real total2 = choose(test2, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test3 ? d_total * exp_value : real(0.0));
       d_scores[k_slot] = total2 != real(0.0) && sees ? total2 * real(scale) : real(0.0);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask2[k_slot]);
+      store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask3[k_slot]);
     }
   }
 }
@@ -818,19 +818,19 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total
   const bool h_inside = h < H;
   const bool q_inside = q < Q;
   real d_total_so_far = real(0.0);
-  const bool mask3 = n_inside && h_inside && q_inside;
+  const bool mask = n_inside && h_inside && q_inside;
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask3);
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
   const bool test = !visible_present;
   const bool test2 = top_max != real(-infinity());
   for (Index tile = part; tile < count; tile += parts) {
     const Index k = tile * BLOCK_K + k_lane * VECTOR;
-    bool mask[8];
+    bool mask2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible[8];
     #pragma unroll
@@ -840,12 +840,12 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total
     real d_weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask[k_slot]);
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
     }
     real scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask[k_slot]);
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
@@ -856,7 +856,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_backward_d_total
   }
   real d_total;
   d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
-  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask3 && k_lane == 0);
+  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask && k_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1070,7 +1070,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
   real total_so_far[8] = {};
   real total_any[8] = {};
   const bool test = !visible_present;
-  const Index q_index2 = q + K - Q;
+  const Index q_index = q + K - Q;
   for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
     const Index k = k_start + k_lane * VECTOR;
     bool visible[8];
@@ -1085,14 +1085,14 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool mask3 = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
+      const bool mask = k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees;
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
-      const real element = mask3 ? z : real(-infinity());
+      const real element = mask ? z : real(-infinity());
       const real smaller = maybe_rough_exp<Float>(-fabs(element - total_top[k_slot]));
       total_so_far[k_slot] = element > total_top[k_slot] ? total_so_far[k_slot] * smaller + real(1.0) : total_so_far[k_slot] + smaller;
       total_top[k_slot] = maximum(total_top[k_slot], element);
-      total_any[k_slot] = mask3 ? real(1.0) : total_any[k_slot];
+      total_any[k_slot] = mask ? real(1.0) : total_any[k_slot];
     }
   }
   real tops[8];
@@ -1115,16 +1115,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
   for (int k_slot = 0; k_slot < 8; ++k_slot) total_any2 += total_any[k_slot];
   total_any2 = across_some_threads<Sum, 256>(total_any2, BLOCK_K / 8 - 1);
   const real total2 = total_any2 > real(0.0) ? total : real(0.0);
-  const bool mask4 = n_inside && h_inside && q_inside;
-  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask4 && k_lane == 0);
-  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask4 && k_lane == 0);
-  const bool test7 = top_max != real(-infinity());
+  const bool mask2 = n_inside && h_inside && q_inside;
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask2 && k_lane == 0);
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask2 && k_lane == 0);
+  const bool test2 = top_max != real(-infinity());
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
-    bool mask6[8];
+    bool mask3[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask6[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask3[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible2[8];
     #pragma unroll
@@ -1134,19 +1134,19 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward(
     real scores2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask6[k_slot]);
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
     }
     real weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = (test || visible2[k_slot]) && k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool counts = sees2 && test7;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
+      const bool counts = sees2 && test2;
       const real z2 = choose(sees2, exact_product(scores2[k_slot], real(scale)), real(-infinity()));
       weights[k_slot] = choose(counts, fast_divide(maybe_rough_exp<Float>(z2 - top_max), total2), real(0.0));
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask6[k_slot]);
+      store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask3[k_slot]);
     }
   }
 }
@@ -1181,7 +1181,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_top_max(
   const bool q_inside = q < Q;
   real top_max_so_far = real(-infinity());
   const bool test = !visible_present;
-  const Index q_index2 = q + K - Q;
+  const Index q_index = q + K - Q;
   for (Index tile = part; tile < count; tile += parts) {
     const Index k = tile * BLOCK_K + k_lane * VECTOR;
     bool visible[8];
@@ -1196,7 +1196,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_top_max(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
       const real z = choose(sees, exact_product(scores[k_slot], real(scale)), real(-infinity()));
       top_max_so_far = maximum(top_max_so_far, k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K ? z : real(-infinity()));
     }
@@ -1237,11 +1237,11 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_total(
   const bool h_inside = h < H;
   const bool q_inside = q < Q;
   real total_so_far = real(0.0);
-  const bool mask3 = n_inside && h_inside && q_inside;
+  const bool mask = n_inside && h_inside && q_inside;
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   const bool test = !visible_present;
-  const Index q_index2 = q + K - Q;
+  const Index q_index = q + K - Q;
   for (Index tile = part; tile < count; tile += parts) {
     const Index k = tile * BLOCK_K + k_lane * VECTOR;
     bool visible[8];
@@ -1256,14 +1256,14 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_total(
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees, total_so_far + maybe_rough_exp<Float>(z - top_max), total_so_far);
     }
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, BLOCK_K / 8 - 1);
-  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask3 && k_lane == 0);
+  store_one(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask && k_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
@@ -1297,11 +1297,11 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_weights(
   const Index q = program / by_k_tiles % by_q_tiles * BLOCK_Q + q_lane;
   const bool q_inside = q < Q;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane * VECTOR;
-  const bool mask2 = n_inside && h_inside && q_inside;
-  bool mask3[8];
+  const bool mask = n_inside && h_inside && q_inside;
+  bool mask2[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+    mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
   }
   bool visible[8];
   #pragma unroll
@@ -1309,13 +1309,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_weights(
     load<VECTOR>(&visible[k_slot], visible_ptr + (n * visible_stride_0 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(visible_stride_1)), visible_present && n_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K);
   }
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask2);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask2);
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
   real scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
+    load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
   }
   real weights[8];
   #pragma unroll
@@ -1327,7 +1327,7 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_forward_weights(
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-    store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask3[k_slot]);
+    store_data<VECTOR>(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(weights_stride_3)), &weights[k_slot], mask2[k_slot]);
   }
 }
 
@@ -1373,27 +1373,27 @@ __global__ void __launch_bounds__(128) masked_softmax_causal_backward_gpt(
     load<4>(&scores[k_slot], scores_ptr + (n * (H * K * Q) + h * (K * Q) + q * K + (k + k_slot / 4 * 512)), k + k_slot / 4 * 512 < K);
   }
   const bool test = top_max != -infinity();
+  bool test2[8];
   bool test3[8];
-  bool test4[8];
   float exp_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    test3[k_slot] = !visible_present || visible[k_slot];
-    test4[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
-    const float z = test3[k_slot] && test4[k_slot] ? scores[k_slot] * scale : -infinity();
+    test2[k_slot] = !visible_present || visible[k_slot];
+    test3[k_slot] = k + (k_slot / 4 * 512 + k_slot % 4) <= q + K - Q;
+    const float z = test2[k_slot] && test3[k_slot] ? scores[k_slot] * scale : -infinity();
     exp_value[k_slot] = expf(z - top_max);
   }
   float d_total = 0.0f;
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    d_total = choose(test && k + k_slot / 4 * 512 < K && test3[k_slot] && test4[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
+    d_total = choose(test && k + k_slot / 4 * 512 < K && test2[k_slot] && test3[k_slot], d_total + -fast_divide(d_weights[k_slot] * fast_divide(exp_value[k_slot], total), total), d_total);
   }
   d_total = across_threads<Sum, 127, 128>(d_total);
   float d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     const float total2 = choose(test, fast_divide(d_weights[k_slot], total) * exp_value[k_slot], 0.0f) + (d_total != 0.0f ? d_total * exp_value[k_slot] : 0.0f);
-    d_scores[k_slot] = total2 != 0.0f && test3[k_slot] && test4[k_slot] ? total2 * scale : 0.0f;
+    d_scores[k_slot] = total2 != 0.0f && test2[k_slot] && test3[k_slot] ? total2 * scale : 0.0f;
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += 4) {
@@ -1441,16 +1441,16 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
   load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
   load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
-  const bool test2 = !visible_present;
-  const Index q_index2 = q + K - Q;
-  const bool test = top_max != real(-infinity());
+  const bool test = !visible_present;
+  const Index q_index = q + K - Q;
+  const bool test2 = top_max != real(-infinity());
   real d_total_so_far = real(0.0);
   for (Index k_start2 = 0; k_start2 < K; k_start2 += BLOCK_K) {
     const Index k2 = k_start2 + k_lane * VECTOR;
-    bool mask4[8];
+    bool mask2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask4[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask2[k_slot] = n_inside && h_inside && q_inside && k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible2[8];
     #pragma unroll
@@ -1460,29 +1460,29 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
     real d_weights2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights2[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask4[k_slot]);
+      load_data<VECTOR>(&d_weights2[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
     }
     real scores2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask4[k_slot]);
+      load_data<VECTOR>(&scores2[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees2 = (test2 || visible2[k_slot]) && k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees2 = (test || visible2[k_slot]) && k2 + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
       const real z2 = sees2 ? scores2[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k2 + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees2 && test2, d_total_so_far + -fast_divide(d_weights2[k_slot] * fast_divide(maybe_rough_exp<Float>(z2 - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
   d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
-  const bool test7 = d_total != real(0.0);
+  const bool test3 = d_total != real(0.0);
   for (Index k_start = 0; k_start < K; k_start += BLOCK_K) {
     const Index k = k_start + k_lane * VECTOR;
-    bool mask2[8];
+    bool mask3[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask3[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible[8];
     #pragma unroll
@@ -1492,27 +1492,27 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward(
     real d_weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask3[k_slot]);
     }
     real scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask3[k_slot]);
     }
     real d_scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test3 = test2 || visible[k_slot];
-      const bool test4 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
-      const bool sees = test3 && test4;
+      const bool test4 = test || visible[k_slot];
+      const bool test5 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
+      const bool sees = test4 && test5;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
       const real exp_value = maybe_rough_exp<Float>(z - top_max);
-      const real total2 = choose(test, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test7 ? d_total * exp_value : real(0.0));
-      d_scores[k_slot] = total2 != real(0.0) && test3 && test4 ? total2 * real(scale) : real(0.0);
+      const real total2 = choose(test2, fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (test3 ? d_total * exp_value : real(0.0));
+      d_scores[k_slot] = total2 != real(0.0) && test4 && test5 ? total2 * real(scale) : real(0.0);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask2[k_slot]);
+      store_data<VECTOR>(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_scores_stride_3)), &d_scores[k_slot], mask3[k_slot]);
     }
   }
 }
@@ -1552,20 +1552,20 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_total(
   const bool h_inside = h < H;
   const bool q_inside = q < Q;
   real d_total_so_far = real(0.0);
-  const bool mask3 = n_inside && h_inside && q_inside;
+  const bool mask = n_inside && h_inside && q_inside;
   real top_max;
-  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask3);
+  load<1>(&top_max, top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask);
   real total;
-  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask3);
+  load<1>(&total, total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask);
   const bool test = !visible_present;
-  const Index q_index2 = q + K - Q;
-  const bool test4 = top_max != real(-infinity());
+  const Index q_index = q + K - Q;
+  const bool test2 = top_max != real(-infinity());
   for (Index tile = part; tile < count; tile += parts) {
     const Index k = tile * BLOCK_K + k_lane * VECTOR;
-    bool mask[8];
+    bool mask2[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      mask[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
+      mask2[k_slot] = n_inside && h_inside && q_inside && k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K;
     }
     bool visible[8];
     #pragma unroll
@@ -1575,23 +1575,23 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_total(
     real d_weights[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask[k_slot]);
+      load_data<VECTOR>(&d_weights[k_slot], d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(d_weights_stride_3)), mask2[k_slot]);
     }
     real scores[8];
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
-      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask[k_slot]);
+      load_data<VECTOR>(&scores[k_slot], scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + (k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR)) * unit_stride<VECTOR>(scores_stride_3)), mask2[k_slot]);
     }
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index2;
+      const bool sees = (test || visible[k_slot]) && k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q_index;
       const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
-      d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees && test4, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
+      d_total_so_far = choose(k + k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) < K && sees && test2, d_total_so_far + -fast_divide(d_weights[k_slot] * fast_divide(maybe_rough_exp<Float>(z - top_max), total), total), d_total_so_far);
     }
   }
   real d_total;
   d_total = across_some_threads<Sum, 256>(d_total_so_far, BLOCK_K / 8 - 1);
-  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask3 && k_lane == 0);
+  store_one(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask && k_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k] and k <= q + K - Q
@@ -1660,13 +1660,13 @@ __global__ void __launch_bounds__(256) masked_softmax_causal_backward_d_scores(
   real d_scores[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
-    const bool test3 = !visible_present || visible[k_slot];
-    const bool test4 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q + K - Q;
-    const bool sees = test3 && test4;
+    const bool test = !visible_present || visible[k_slot];
+    const bool test2 = k + (k_slot / VECTOR * (BLOCK_K / 8 * VECTOR) + k_slot % VECTOR) <= q + K - Q;
+    const bool sees = test && test2;
     const real z = sees ? scores[k_slot] * real(scale) : real(-infinity());
     const real exp_value = maybe_rough_exp<Float>(z - top_max);
     const real total2 = choose(top_max != real(-infinity()), fast_divide(d_weights[k_slot], total) * exp_value, real(0.0)) + (d_total != real(0.0) ? d_total * exp_value : real(0.0));
-    d_scores[k_slot] = total2 != real(0.0) && test3 && test4 ? total2 * real(scale) : real(0.0);
+    d_scores[k_slot] = total2 != real(0.0) && test && test2 ? total2 * real(scale) : real(0.0);
   }
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; k_slot += VECTOR) {
@@ -2001,7 +2001,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2009,8 +2015,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2047,6 +2053,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2217,11 +2226,11 @@ struct CallNoCausal {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            top_max_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, total_parts = 0;
+            tiles_ = 0, top_max_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, total_parts = 0;
     Buffer top_max_parts2, total_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3), vector_of(weights, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2231,13 +2240,13 @@ struct CallNoCausal {
       launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward), shared_dtype({&scores, &weights}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible,
                       weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
-                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                      weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
+                      cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)),
+                      scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
+                      top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
+                      visible.stride[0], visible.stride[1], weights.stride[0], weights.stride[1], weights.stride[2],
+                      weights.stride[3], params.scale);
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2245,17 +2254,16 @@ struct CallNoCausal {
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
       programs = multiprocessors(plan) * 8;
-      top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
-                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q);
+      top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts, 256, scores, visible,
-                   top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
-                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts,
-                   floor_quotient(4611686018427387904, top_max_parts) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max), VECTOR_, tiles_ * top_max_parts,
+                   256, scores, visible, top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N,
+                   Q, cdiv(K, BLOCK_K), cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), top_max_parts,
+                   inverse_of(top_max_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
+                   scores.stride[1], scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1],
+                   params.scale);
+      VECTOR_ = gcd({8, Q, vector_of(top_max, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2265,11 +2273,10 @@ struct CallNoCausal {
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, top_max, top_max_parts2, BLOCK_H,
-                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), top_max_parts,
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), top_max.stride[0], top_max.stride[1],
                    top_max.stride[2]);
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2277,18 +2284,16 @@ struct CallNoCausal {
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
       programs = multiprocessors(plan) * 8;
-      total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
-                    * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q);
+      total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       total_parts2 = plan.workspace.take(total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max,
-                   total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
-                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts,
-                   floor_quotient(4611686018427387904, total_parts) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total), VECTOR_, tiles_ * total_parts, 256,
+                   scores, visible, top_max, total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N,
+                   Q, cdiv(K, BLOCK_K), cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), total_parts,
+                   inverse_of(total_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
+                   scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
+                   top_max.stride[2], visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd({8, Q, vector_of(total, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2298,11 +2303,9 @@ struct CallNoCausal {
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, total, total_parts2, BLOCK_H, BLOCK_N,
-                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total.stride[0], total.stride[1],
-                   total.stride[2]);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), total_parts,
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), total.stride[0], total.stride[1], total.stride[2]);
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3), vector_of(weights, 3)});
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
@@ -2311,12 +2314,11 @@ struct CallNoCausal {
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_weights), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
                    weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
-                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                   weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
+                   cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0], scores.stride[1], scores.stride[2],
+                   scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0],
+                   total.stride[1], total.stride[2], visible.stride[0], visible.stride[1], weights.stride[0],
+                   weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     }
   }
 
@@ -2332,12 +2334,12 @@ struct CallNoCausal {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
+            tiles_ = 0, d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_total_parts2, d_total;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
-                vector_of(d_scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(d_weights, 3), vector_of(visible, 1), vector_of(scores, 3), vector_of(d_scores,
+                3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2350,13 +2352,12 @@ struct CallNoCausal {
                       total, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
                       d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                       d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
-                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                      params.scale);
+                      cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)),
+                      scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
+                      top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
+                      visible.stride[0], visible.stride[1], params.scale);
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(d_weights, 3), vector_of(visible, 1), vector_of(scores, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2364,20 +2365,18 @@ struct CallNoCausal {
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
       programs = multiprocessors(plan) * 8;
-      d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
-                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q);
+      d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       d_total_parts2 = plan.workspace.take(d_total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts, 256, scores, visible,
-                   d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K,
-                   N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
-                   d_weights.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
-                   d_total_parts, floor_quotient(4611686018427387904, d_total_parts) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                   params.scale);
-      VECTOR_ = gcd(8, Q);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total), VECTOR_, tiles_ * d_total_parts,
+                   256, scores, visible, d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K,
+                   BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1],
+                   d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)),
+                   d_total_parts, inverse_of(d_total_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)),
+                   scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
+                   top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
+                   visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd({8, Q});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2388,11 +2387,10 @@ struct CallNoCausal {
       d_total = plan.workspace.take(N * H * Q, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, d_total, d_total_parts2, BLOCK_H,
-                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
-                vector_of(d_scores, 3));
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), d_total_parts,
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)));
+      VECTOR_ = gcd({8, K, vector_of(d_weights, 3), vector_of(visible, 1), vector_of(scores, 3), vector_of(d_scores,
+                3)});
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
@@ -2403,12 +2401,10 @@ struct CallNoCausal {
                    d_weights, top_max, total, d_scores, d_total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
                    K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                    d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                   params.scale);
+                   inverse_of(cdiv(H, BLOCK_H)), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(Q, BLOCK_Q),
+                   inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
+                   top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
+                   total.stride[2], visible.stride[0], visible.stride[1], params.scale);
     }
   }
 };
@@ -2460,18 +2456,17 @@ struct CallCausal {
         (!visible.present || visible.span < 2147483647) && weights.span < 2147483647 && top_max.span < 2147483647 &&
         total.span < 2147483647 && K <= 1024 && K >= 256) {
       launch(plan, masked_softmax_causal_forward_gpt, N * H * Q, 128, scores, visible, weights, top_max, total,
-             visible.present, H, floor_quotient(4611686018427387904, H) + 1, K, Q,
-             floor_quotient(4611686018427387904, Q) + 1, params.scale);
+             visible.present, H, inverse_of(H), K, Q, inverse_of(Q), params.scale);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            top_max_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, total_parts = 0;
+            tiles_ = 0, top_max_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0, total_parts = 0;
     Buffer top_max_parts2, total_parts2;
     INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3), vector_of(weights, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2481,13 +2476,13 @@ struct CallCausal {
       launch_instance(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward), shared_dtype({&scores, &weights}), VECTOR_,
                       INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, scores, visible, weights,
                       top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
-                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                      weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
+                      inverse_of(cdiv(H, BLOCK_H)), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
+                      scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
+                      top_max.stride[2], total.stride[0], total.stride[1], total.stride[2], visible.stride[0],
+                      visible.stride[1], weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3],
+                      params.scale);
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2495,17 +2490,16 @@ struct CallCausal {
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
       programs = multiprocessors(plan) * 8;
-      top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
-                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q);
+      top_max_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_top_max), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts, 256, scores, visible,
-                   top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
-                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts,
-                   floor_quotient(4611686018427387904, top_max_parts) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(top_max, 2));
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_top_max), VECTOR_, tiles_ * top_max_parts, 256,
+                   scores, visible, top_max_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
+                   cdiv(K, BLOCK_K), cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), top_max_parts,
+                   inverse_of(top_max_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
+                   scores.stride[1], scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1],
+                   params.scale);
+      VECTOR_ = gcd({8, Q, vector_of(top_max, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2515,11 +2509,10 @@ struct CallCausal {
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_top_max_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, top_max, top_max_parts2, BLOCK_H,
-                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, top_max_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, top_max.stride[0], top_max.stride[1],
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), top_max_parts,
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), top_max.stride[0], top_max.stride[1],
                    top_max.stride[2]);
-      VECTOR_ = gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2527,18 +2520,16 @@ struct CallCausal {
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
       programs = multiprocessors(plan) * 8;
-      total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
-                    * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q);
+      total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       total_parts2 = plan.workspace.take(total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_total), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts, 256, scores, visible, top_max,
-                   total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K),
-                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts,
-                   floor_quotient(4611686018427387904, total_parts) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd(gcd(8, Q), vector_of(total, 2));
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_total), VECTOR_, tiles_ * total_parts, 256,
+                   scores, visible, top_max, total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N,
+                   Q, cdiv(K, BLOCK_K), cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), total_parts,
+                   inverse_of(total_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
+                   scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
+                   top_max.stride[2], visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd({8, Q, vector_of(total, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2548,11 +2539,9 @@ struct CallCausal {
       BLOCK_N = floor_quotient(256, BLOCK_PART * BLOCK_H * BLOCK_Q);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_forward_total_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, total, total_parts2, BLOCK_H, BLOCK_N,
-                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, total_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, total.stride[0], total.stride[1],
-                   total.stride[2]);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(visible, 1)), vector_of(scores, 3)), vector_of(weights, 3));
+                   BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), total_parts,
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), total.stride[0], total.stride[1], total.stride[2]);
+      VECTOR_ = gcd({8, K, vector_of(visible, 1), vector_of(scores, 3), vector_of(weights, 3)});
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
@@ -2561,12 +2550,11 @@ struct CallCausal {
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_forward_weights), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K), 256, scores, visible,
                    weights, top_max, total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
-                   cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                   weights.stride[0], weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
+                   cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)),
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0], scores.stride[1], scores.stride[2],
+                   scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0],
+                   total.stride[1], total.stride[2], visible.stride[0], visible.stride[1], weights.stride[0],
+                   weights.stride[1], weights.stride[2], weights.stride[3], params.scale);
     }
   }
 
@@ -2597,19 +2585,18 @@ struct CallCausal {
         (!visible.present || visible.span < 2147483647) && d_weights.span < 2147483647 && top_max.span < 2147483647 &&
         total.span < 2147483647 && d_scores.span < 2147483647 && K <= 1024 && K >= 256) {
       launch(plan, masked_softmax_causal_backward_gpt, N * H * Q, 128, scores, visible, d_weights, top_max, total,
-             d_scores, visible.present, H, floor_quotient(4611686018427387904, H) + 1, K, Q,
-             floor_quotient(4611686018427387904, Q) + 1, params.scale);
+             d_scores, visible.present, H, inverse_of(H), K, Q, inverse_of(Q), params.scale);
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, K_block = 0, BLOCK_Q = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_K = 0, programs = 0,
-            d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
+            tiles_ = 0, d_total_parts = 0, count = 0, count2 = 0, BLOCK_PART = 0;
     Buffer d_total_parts2, d_total;
     INDEX = largest({plan.reach, K + Q}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(K > 131072 && N * H * Q * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
-                vector_of(d_scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(d_weights, 3), vector_of(visible, 1), vector_of(scores, 3), vector_of(d_scores,
+                3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2622,13 +2609,12 @@ struct CallCausal {
                       total, d_scores, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K, N, Q,
                       d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                       d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(Q, BLOCK_Q),
-                      floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                      scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                      total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                      params.scale);
+                      cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)),
+                      scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
+                      top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
+                      visible.stride[0], visible.stride[1], params.scale);
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3));
+      VECTOR_ = gcd({8, K, vector_of(d_weights, 3), vector_of(visible, 1), vector_of(scores, 3)});
       K_block = fit(cdiv(K, 8), least(most(power_below(most(cdiv(K, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(N * H * Q, 1)))), 4), 256), 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
@@ -2636,20 +2622,18 @@ struct CallCausal {
       BLOCK_N = floor_quotient(256, BLOCK_H * BLOCK_Q * K_block);
       BLOCK_K = K_block * 8;
       programs = multiprocessors(plan) * 8;
-      d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(cdiv(N, BLOCK_N) * cdiv(H,
-                      BLOCK_H) * cdiv(Q, BLOCK_Q), 1)), 1)), 1);
+      tiles_ = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q);
+      d_total_parts = most(least(cdiv(K, BLOCK_K), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       d_total_parts2 = plan.workspace.take(d_total_parts * N * H * Q, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward_d_total), VECTOR_,
-                   cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts, 256, scores, visible,
-                   d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H, K,
-                   N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1], d_weights.stride[2],
-                   d_weights.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
-                   d_total_parts, floor_quotient(4611686018427387904, d_total_parts) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                   params.scale);
-      VECTOR_ = gcd(8, Q);
+      launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_causal_backward_d_total), VECTOR_, tiles_ * d_total_parts, 256,
+                   scores, visible, d_weights, top_max, total, d_total_parts2, visible.present, BLOCK_H, BLOCK_K,
+                   BLOCK_N, BLOCK_Q, H, K, N, Q, cdiv(K, BLOCK_K), d_weights.stride[0], d_weights.stride[1],
+                   d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)),
+                   d_total_parts, inverse_of(d_total_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)),
+                   scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
+                   top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
+                   visible.stride[0], visible.stride[1], params.scale);
+      VECTOR_ = gcd({8, Q});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2660,11 +2644,10 @@ struct CallCausal {
       d_total = plan.workspace.take(N * H * Q, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(masked_softmax_no_causal_backward_d_total_finish), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 256, d_total, d_total_parts2, BLOCK_H,
-                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, d_total_parts, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, K), vector_of(d_weights, 3)), vector_of(visible, 1)), vector_of(scores, 3)),
-                vector_of(d_scores, 3));
+                   BLOCK_N, BLOCK_PART, BLOCK_Q, H, N, Q, cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), d_total_parts,
+                   cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)));
+      VECTOR_ = gcd({8, K, vector_of(d_weights, 3), vector_of(visible, 1), vector_of(scores, 3), vector_of(d_scores,
+                3)});
       K_block = fit(cdiv(K, 8), 256, 16);
       BLOCK_Q = fit(Q, floor_quotient(256, K_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, K_block), BLOCK_Q), 16);
@@ -2675,12 +2658,10 @@ struct CallCausal {
                    d_weights, top_max, total, d_scores, d_total, visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, H,
                    K, N, Q, d_scores.stride[0], d_scores.stride[1], d_scores.stride[2], d_scores.stride[3],
                    d_weights.stride[0], d_weights.stride[1], d_weights.stride[2], d_weights.stride[3], cdiv(H, BLOCK_H),
-                   floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(K, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(K, BLOCK_K)) + 1, cdiv(Q, BLOCK_Q),
-                   floor_quotient(4611686018427387904, cdiv(Q, BLOCK_Q)) + 1, scores.stride[0], scores.stride[1],
-                   scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1], top_max.stride[2],
-                   total.stride[0], total.stride[1], total.stride[2], visible.stride[0], visible.stride[1],
-                   params.scale);
+                   inverse_of(cdiv(H, BLOCK_H)), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(Q, BLOCK_Q),
+                   inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3],
+                   top_max.stride[0], top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1],
+                   total.stride[2], visible.stride[0], visible.stride[1], params.scale);
     }
   }
 };

@@ -93,20 +93,20 @@ def masked_softmax_no_causal_forward(
     h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     q_inside = (q < Q) | (BLOCK_Q == 1)
-    mask2 = k_inside & n_inside & h_inside & q_inside
+    mask = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
     sees = ~visible_present | visible
     z = tl.where(sees, scores * scale, float("-inf"))
     top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), 3, maximum, keep_dims=True)
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
     total = tl.sum(tl.where(k_inside & sees, exp_value, 0.0), 3, keep_dims=True)
-    mask4 = n_inside & h_inside & q_inside
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask4)
+    mask2 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask2)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask2)
     counts = sees & (top_max != float("-inf"))
     weights = tl.where(counts, exp_value / total, 0.0)
-    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask)
 
 
 @triton.jit
@@ -152,32 +152,32 @@ def masked_softmax_no_causal_forward_looped(
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
         sees = test | visible
-        mask3 = k_inside & sees
+        mask = k_inside & sees
         z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(mask3, z, float("-inf"))
+        element = tl.where(mask, z, float("-inf"))
         smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-        total_any = tl.where(mask3, 1.0, total_any)
+        total_any = tl.where(mask, 1.0, total_any)
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, 3, maximum, keep_dims=True)
     total, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
     total2 = tl.where(total_any2 > 0.0, total, 0.0)
-    mask4 = n_inside & h_inside & q_inside
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask4)
-    test3 = top_max != float("-inf")
+    mask2 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask2)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask2)
+    test2 = top_max != float("-inf")
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside2 = (k2 < K) | (BLOCK_K == 1)
-        mask6 = n_inside & h_inside & q_inside & k_inside2
+        mask3 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask6, other=0, eviction_policy="evict_first").to(real)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
         sees2 = test | visible2
-        counts = sees2 & test3
+        counts = sees2 & test2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(counts, maybe_rough_exp(z2 - top_max, ROUGH) / total2, 0.0)
-        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k2 * weights_stride_3), weights, mask=mask6)
+        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k2 * weights_stride_3), weights, mask=mask3)
 
 
 @triton.jit
@@ -281,8 +281,8 @@ def masked_softmax_no_causal_forward_total(
     h_inside = (h < H) | (BLOCK_H == 1)
     q_inside = (q < Q) | (BLOCK_Q == 1)
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
-    mask3 = n_inside & h_inside & q_inside
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
+    mask = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
     test = ~visible_present
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
@@ -293,7 +293,7 @@ def masked_softmax_no_causal_forward_total(
         z = tl.where(sees, scores * scale, float("-inf"))
         total_so_far += tl.where(k_inside & sees, maybe_rough_exp(z - top_max, ROUGH), 0.0)
     total = tl.sum(total_so_far, 3, keep_dims=True)
-    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
+    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask)
 
 
 @triton.jit
@@ -358,17 +358,17 @@ def masked_softmax_no_causal_forward_weights(
     q_inside = (q < Q) | (BLOCK_Q == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
     k_inside = (k < K) | (BLOCK_K == 1)
-    mask2 = n_inside & h_inside & q_inside
-    mask3 = n_inside & h_inside & q_inside & k_inside
+    mask = n_inside & h_inside & q_inside
+    mask2 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
     sees = ~visible_present | visible
     counts = sees & (top_max != float("-inf"))
     z = tl.where(sees, scores * scale, float("-inf"))
     weights = tl.where(counts, maybe_rough_exp(z - top_max, ROUGH) / total, 0.0)
-    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask3)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
 
 
 @triton.jit
@@ -473,34 +473,34 @@ def masked_softmax_no_causal_backward_looped(
     mask = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
-    test2 = ~visible_present
-    test = top_max != float("-inf")
+    test = ~visible_present
+    test2 = top_max != float("-inf")
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside2 = (k2 < K) | (BLOCK_K == 1)
-        mask4 = n_inside & h_inside & q_inside & k_inside2
+        mask2 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
-        sees2 = test2 | visible2
+        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        sees2 = test | visible2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2 & test, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & sees2 & test2, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
     test3 = d_total != 0.0
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
-        mask2 = n_inside & h_inside & q_inside & k_inside
+        mask3 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        sees = test2 | visible
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = maybe_rough_exp(z - top_max, ROUGH)
-        total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(test3, d_total * exp_value, 0.0)
+        total2 = tl.where(test2, d_weights / total * exp_value, 0.0) + tl.where(test3, d_total * exp_value, 0.0)
         d_scores = tl.where((total2 != 0.0) & sees, total2 * scale, 0.0)
-        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
+        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
 
 
 @triton.jit
@@ -541,23 +541,23 @@ def masked_softmax_no_causal_backward_d_total(
     h_inside = (h < H) | (BLOCK_H == 1)
     q_inside = (q < Q) | (BLOCK_Q == 1)
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
-    mask3 = n_inside & h_inside & q_inside
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask3, other=0)
+    mask = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
     test = ~visible_present
     test2 = top_max != float("-inf")
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
-        mask = n_inside & h_inside & q_inside & k_inside
+        mask2 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
         sees = test | visible
         z = tl.where(sees, scores * scale, float("-inf"))
         d_total_so_far += tl.where(k_inside & sees & test2, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
-    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask3)
+    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask)
 
 
 @triton.jit
@@ -679,20 +679,20 @@ def masked_softmax_causal_forward(
     h_inside = (h < H) | (BLOCK_H == 1)
     q = program % q_tiles * BLOCK_Q + tl.arange(0, BLOCK_Q)[None, None, :, None]
     q_inside = (q < Q) | (BLOCK_Q == 1)
-    mask2 = k_inside & n_inside & h_inside & q_inside
+    mask = k_inside & n_inside & h_inside & q_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & k_inside & n_inside, other=0).to(tl.int1)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
     sees = (~visible_present | visible) & (k <= q + K - Q)
     z = tl.where(sees, scores * scale, float("-inf"))
     top_max = tl.reduce(tl.where(k_inside, z, float("-inf")), 3, maximum, keep_dims=True)
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
     total = tl.sum(tl.where(k_inside & sees, exp_value, 0.0), 3, keep_dims=True)
-    mask4 = n_inside & h_inside & q_inside
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask4)
+    mask2 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask2)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, mask=mask2)
     counts = sees & (top_max != float("-inf"))
     weights = tl.where(counts, exp_value / total, 0.0)
-    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask)
 
 
 @triton.jit
@@ -732,39 +732,39 @@ def masked_softmax_causal_forward_looped(
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     total_any = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     test = ~visible_present
-    q_index2 = q + K - Q
+    q_index = q + K - Q
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_last").to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0, eviction_policy="evict_last").to(real)
-        sees = (test | visible) & (k <= q_index2)
-        mask3 = k_inside & sees
+        sees = (test | visible) & (k <= q_index)
+        mask = k_inside & sees
         z = tl.where(sees, scores * scale, float("-inf"))
-        element = tl.where(mask3, z, float("-inf"))
+        element = tl.where(mask, z, float("-inf"))
         smaller = maybe_rough_exp(-tl.abs(element - total_top), ROUGH)
         total_so_far = tl.where(element > total_top, total_so_far * smaller + 1.0, total_so_far + smaller)
         total_top = maximum(total_top, element)
-        total_any = tl.where(mask3, 1.0, total_any)
+        total_any = tl.where(mask, 1.0, total_any)
     tops = tl.where(total_so_far == 0.0, float("-inf"), total_top)
     top_max = tl.reduce(tops, 3, maximum, keep_dims=True)
     total, total_any2 = tl.reduce((total_so_far * maybe_rough_exp(tops - top_max, ROUGH), total_any), 3, add_2, keep_dims=True)
     total2 = tl.where(total_any2 > 0.0, total, 0.0)
-    mask4 = n_inside & h_inside & q_inside
-    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask4)
-    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask4)
-    test7 = top_max != float("-inf")
+    mask2 = n_inside & h_inside & q_inside
+    tl.store(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, mask=mask2)
+    tl.store(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total2, mask=mask2)
+    test2 = top_max != float("-inf")
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside2 = (k2 < K) | (BLOCK_K == 1)
-        mask6 = n_inside & h_inside & q_inside & k_inside2
+        mask3 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_first").to(tl.int1)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask6, other=0, eviction_policy="evict_first").to(real)
-        sees2 = (test | visible2) & (k2 <= q_index2)
-        counts = sees2 & test7
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        sees2 = (test | visible2) & (k2 <= q_index)
+        counts = sees2 & test2
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
         weights = tl.where(counts, maybe_rough_exp(z2 - top_max, ROUGH) / total2, 0.0)
-        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k2 * weights_stride_3), weights, mask=mask6)
+        tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k2 * weights_stride_3), weights, mask=mask3)
 
 
 @triton.jit
@@ -797,13 +797,13 @@ def masked_softmax_causal_forward_top_max(
     q_inside = (q < Q) | (BLOCK_Q == 1)
     top_max_so_far = tl.full([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], float("-inf"), real)
     test = ~visible_present
-    q_index2 = q + K - Q
+    q_index = q + K - Q
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
-        sees = (test | visible) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index)
         z = tl.where(sees, scores * scale, float("-inf"))
         top_max_so_far = maximum(top_max_so_far, tl.where(k_inside, z, float("-inf")))
     top_max = tl.reduce(top_max_so_far, 3, maximum, keep_dims=True)
@@ -841,20 +841,20 @@ def masked_softmax_causal_forward_total(
     h_inside = (h < H) | (BLOCK_H == 1)
     q_inside = (q < Q) | (BLOCK_Q == 1)
     total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
-    mask3 = n_inside & h_inside & q_inside
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
+    mask = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
     test = ~visible_present
-    q_index2 = q + K - Q
+    q_index = q + K - Q
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
         scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=n_inside & h_inside & q_inside & k_inside, other=0).to(real)
-        sees = (test | visible) & (k <= q_index2)
+        sees = (test | visible) & (k <= q_index)
         z = tl.where(sees, scores * scale, float("-inf"))
         total_so_far += tl.where(k_inside & sees, maybe_rough_exp(z - top_max, ROUGH), 0.0)
     total = tl.sum(total_so_far, 3, keep_dims=True)
-    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask3)
+    tl.store(total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), total, mask=mask)
 
 
 @triton.jit
@@ -891,17 +891,17 @@ def masked_softmax_causal_forward_weights(
     q_inside = (q < Q) | (BLOCK_Q == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
     k_inside = (k < K) | (BLOCK_K == 1)
-    mask2 = n_inside & h_inside & q_inside
-    mask3 = n_inside & h_inside & q_inside & k_inside
+    mask = n_inside & h_inside & q_inside
+    mask2 = n_inside & h_inside & q_inside & k_inside
     visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask2, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask2, other=0)
-    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0).to(real)
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
+    scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
     sees = (~visible_present | visible) & (k <= q + K - Q)
     counts = sees & (top_max != float("-inf"))
     z = tl.where(sees, scores * scale, float("-inf"))
     weights = tl.where(counts, maybe_rough_exp(z - top_max, ROUGH) / total, 0.0)
-    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask3)
+    tl.store(weights_ptr + (n * weights_stride_0 + h * weights_stride_1 + q * weights_stride_2 + k * weights_stride_3), weights, mask=mask2)
 
 
 @triton.jit
@@ -953,15 +953,15 @@ def masked_softmax_causal_backward(
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
     d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
     scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
-    test3 = ~visible_present | visible
-    test4 = k <= q + K - Q
-    test = top_max != float("-inf")
-    sees = test3 & test4
+    test = ~visible_present | visible
+    test2 = k <= q + K - Q
+    test3 = top_max != float("-inf")
+    sees = test & test2
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
-    d_total = tl.sum(tl.where(k_inside & sees & test, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
-    total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
-    d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+    d_total = tl.sum(tl.where(k_inside & sees & test3, -(d_weights * (exp_value / total) / total), 0.0), 3, keep_dims=True)
+    total2 = tl.where(test3, d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
+    d_scores = tl.where((total2 != 0.0) & test & test2, total2 * scale, 0.0)
     tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
@@ -1008,37 +1008,37 @@ def masked_softmax_causal_backward_looped(
     mask = n_inside & h_inside & q_inside
     top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
     total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
-    test2 = ~visible_present
-    q_index2 = q + K - Q
-    test = top_max != float("-inf")
+    test = ~visible_present
+    q_index = q + K - Q
+    test2 = top_max != float("-inf")
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
     for k_start2 in range(0, K, BLOCK_K):
         k2 = k_start2 + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside2 = (k2 < K) | (BLOCK_K == 1)
-        mask4 = n_inside & h_inside & q_inside & k_inside2
+        mask2 = n_inside & h_inside & q_inside & k_inside2
         visible2 = tl.load(visible_ptr + (n * visible_stride_0 + k2 * visible_stride_1), mask=visible_present & n_inside & k_inside2, other=0, eviction_policy="evict_last").to(tl.int1)
-        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
-        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask4, other=0, eviction_policy="evict_last").to(real)
-        sees2 = (test2 | visible2) & (k2 <= q_index2)
+        d_weights2 = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k2 * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        scores2 = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k2 * scores_stride_3), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        sees2 = (test | visible2) & (k2 <= q_index)
         z2 = tl.where(sees2, scores2 * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside2 & sees2 & test, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside2 & sees2 & test2, -(d_weights2 * (maybe_rough_exp(z2 - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
-    test7 = d_total != 0.0
+    test3 = d_total != 0.0
     for k_start in range(0, K, BLOCK_K):
         k = k_start + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
-        mask2 = n_inside & h_inside & q_inside & k_inside
+        mask3 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0, eviction_policy="evict_first").to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0, eviction_policy="evict_first").to(real)
-        test3 = test2 | visible
-        test4 = k <= q_index2
-        sees = test3 & test4
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask3, other=0, eviction_policy="evict_first").to(real)
+        test4 = test | visible
+        test5 = k <= q_index
+        sees = test4 & test5
         z = tl.where(sees, scores * scale, float("-inf"))
         exp_value = maybe_rough_exp(z - top_max, ROUGH)
-        total2 = tl.where(test, d_weights / total * exp_value, 0.0) + tl.where(test7, d_total * exp_value, 0.0)
-        d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
-        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
+        total2 = tl.where(test2, d_weights / total * exp_value, 0.0) + tl.where(test3, d_total * exp_value, 0.0)
+        d_scores = tl.where((total2 != 0.0) & test4 & test5, total2 * scale, 0.0)
+        tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask3)
 
 
 @triton.jit
@@ -1079,24 +1079,24 @@ def masked_softmax_causal_backward_d_total(
     h_inside = (h < H) | (BLOCK_H == 1)
     q_inside = (q < Q) | (BLOCK_Q == 1)
     d_total_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K], real)
-    mask3 = n_inside & h_inside & q_inside
-    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask3, other=0)
-    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask3, other=0)
+    mask = n_inside & h_inside & q_inside
+    top_max = tl.load(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), mask=mask, other=0)
+    total = tl.load(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), mask=mask, other=0)
     test = ~visible_present
-    q_index2 = q + K - Q
-    test4 = top_max != float("-inf")
+    q_index = q + K - Q
+    test2 = top_max != float("-inf")
     for tile in range(part, tl.cdiv(K, BLOCK_K), parts):
         k = tile * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, None, :]
         k_inside = (k < K) | (BLOCK_K == 1)
-        mask = n_inside & h_inside & q_inside & k_inside
+        mask2 = n_inside & h_inside & q_inside & k_inside
         visible = tl.load(visible_ptr + (n * visible_stride_0 + k * visible_stride_1), mask=visible_present & n_inside & k_inside, other=0).to(tl.int1)
-        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask, other=0).to(real)
-        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask, other=0).to(real)
-        sees = (test | visible) & (k <= q_index2)
+        d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
+        scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
+        sees = (test | visible) & (k <= q_index)
         z = tl.where(sees, scores * scale, float("-inf"))
-        d_total_so_far += tl.where(k_inside & sees & test4, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
+        d_total_so_far += tl.where(k_inside & sees & test2, -(d_weights * (maybe_rough_exp(z - top_max, ROUGH) / total) / total), 0.0)
     d_total = tl.sum(d_total_so_far, 3, keep_dims=True)
-    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask3)
+    tl.store(d_total_parts_ptr + (part * (H * N * Q) + n * (H * Q) + h * Q + q), d_total, mask=mask)
 
 
 @triton.jit
@@ -1148,13 +1148,13 @@ def masked_softmax_causal_backward_d_scores(
     d_total = tl.load(d_total_ptr + (n * (H * Q) + h * Q + q), mask=mask, other=0)
     d_weights = tl.load(d_weights_ptr + (n * d_weights_stride_0 + h * d_weights_stride_1 + q * d_weights_stride_2 + k * d_weights_stride_3), mask=mask2, other=0).to(real)
     scores = tl.load(scores_ptr + (n * scores_stride_0 + h * scores_stride_1 + q * scores_stride_2 + k * scores_stride_3), mask=mask2, other=0).to(real)
-    test3 = ~visible_present | visible
-    test4 = k <= q + K - Q
-    sees = test3 & test4
+    test = ~visible_present | visible
+    test2 = k <= q + K - Q
+    sees = test & test2
     z = tl.where(sees, scores * scale, float("-inf"))
     exp_value = maybe_rough_exp(z - top_max, ROUGH)
     total2 = tl.where(top_max != float("-inf"), d_weights / total * exp_value, 0.0) + tl.where(d_total != 0.0, d_total * exp_value, 0.0)
-    d_scores = tl.where((total2 != 0.0) & test3 & test4, total2 * scale, 0.0)
+    d_scores = tl.where((total2 != 0.0) & test & test2, total2 * scale, 0.0)
     tl.store(d_scores_ptr + (n * d_scores_stride_0 + h * d_scores_stride_1 + q * d_scores_stride_2 + k * d_scores_stride_3), d_scores, mask=mask2)
 
 
@@ -1180,6 +1180,82 @@ def check_params(params):
     return {"scale": scale, "causal": causal}
 
 
+def top_max_tiles(card, vector, K, N, H, Q):
+    width = power_above(K)
+    fits = width <= 32768
+    total = N * H * Q * K
+    row_warps = 1 if (width == 512 or width == 1024) and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+    blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+    BLOCK_N = blocks[0] if fits else 1
+    BLOCK_H = blocks[1] if fits else 1
+    BLOCK_Q = blocks[2] if fits else 1
+    BLOCK_K = width if fits else vector * 1024
+    warps = min(row_warps if fits else 32, card.most_warps)
+    return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps
+
+
+def top_max_tiles2(card, vector, N, H, Q, K):
+    BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+    programs = card.multiprocessors * 4
+    return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, programs
+
+
+def finish_tiles(card, parts, vector, N, H, Q):
+    count = N * H * Q
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(across, power_below(fewer)), N, H, Q)
+    elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART
+
+
+def weights_tiles(card, vector, N, H, Q, K):
+    elements = vector * (2 if vector > 1 else 4) * 128
+    BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+    return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K
+
+
+def d_total_tiles(card, vector, K, N, H, Q):
+    width = power_above(K)
+    fits = width <= 16384
+    total = N * H * Q * K
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+    blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+    BLOCK_N = blocks[0] if fits else 1
+    BLOCK_H = blocks[1] if fits else 1
+    BLOCK_Q = blocks[2] if fits else 1
+    BLOCK_K = width if fits else vector * 1024
+    warps = min(row_warps if fits else 32, card.most_warps)
+    return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps
+
+
+def top_max_tiles3(card, vector, N, H, Q, K):
+    BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
+    warps = 8
+    programs = card.multiprocessors * 4
+    return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs
+
+
+def weights_tiles2(card, vector, N, H, Q, K):
+    factor = 1 if vector != 4 else 2 if vector > 1 else 4
+    elements = vector * max(factor, 256 // (vector * 128)) * 128
+    blocks = fill(elements, N, H, Q, K)
+    BLOCK_N = blocks[0]
+    BLOCK_Q = blocks[2]
+    BLOCK_K = blocks[3]
+    factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
+    h_factor = min(factor2, power_below(power_above(H) // blocks[1]))
+    BLOCK_H = blocks[1] * h_factor
+    return BLOCK_N, BLOCK_Q, BLOCK_K, BLOCK_H
+
+
 def check_no_causal(call):
     scores = call.match("scores", FLOATS, "N", "H", "Q", "K")
     call.match("visible", ("bool",), "N", "K", optional=True)
@@ -1198,123 +1274,74 @@ def plan_forward_no_causal(call):
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
-        VECTOR = (
-            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
-            weights.strides[0], weights.strides[1], weights.strides[2])
-        )
-        width = power_above(K)
-        fits = width <= 32768
-        count = N * H * Q * K
-        row_warps = 1 if (width == 512 or width == 1024) and count >= 1048576 else max(min(width // 512, 32), 4)
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3], *weights.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
-        BLOCK_N = blocks[0] if fits else 1
-        BLOCK_H = blocks[1] if fits else 1
-        BLOCK_Q = blocks[2] if fits else 1
-        BLOCK_K = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = top_max_tiles(call.card, vector, K, N, H, Q)
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_no_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
-                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                "scores visible weights top_max total scale", H, K, N, Q, *scores.strides[:4], *top_max.strides[:3],
+                *total.strides[:3], visible.strides[0], visible.strides[1], *weights.strides[:4], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
                 masked_softmax_no_causal_forward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
-                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                "scores visible weights top_max total scale", H, K, N, Q, *scores.strides[:4], *top_max.strides[:3],
+                *total.strides[:3], visible.strides[0], visible.strides[1], *weights.strides[:4], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
     else:
-        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
-        programs = call.card.multiprocessors * 4
-        top_max_parts = (
-            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
-            1)), 1)
-        )
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, programs = top_max_tiles2(call.card, vector, N, H, Q, K)
+        tiles = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q)
+        top_max_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("top_max_parts", top_max_parts * N * H * Q, call.wide)
         call.launch(
-            masked_softmax_no_causal_forward_top_max,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
-            "scores visible top_max_parts scale", H, K, N, Q, top_max_parts, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], visible.strides[0], visible.strides[1], scale,
+            masked_softmax_no_causal_forward_top_max, tiles * top_max_parts, "scores visible top_max_parts scale", H, K,
+            N, Q, top_max_parts, *scores.strides[:4], visible.strides[0], visible.strides[1], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             num_warps=8, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
-        count = N * H * Q
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = top_max_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
-        BLOCK_PART = fit(top_max_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART = finish_tiles(call.card, top_max_parts, vector, N, H, Q)
         call.launch(
             masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-            "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
-            BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+            "top_max top_max_parts", H, N, Q, top_max_parts, *top_max.strides[:3], BLOCK_H, BLOCK_N, BLOCK_PART,
+            BLOCK_Q, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
-        programs = call.card.multiprocessors * 4
-        total_parts = (
-            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
-            1)), 1)
-        )
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, programs = top_max_tiles2(call.card, vector, N, H, Q, K)
+        tiles = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q)
+        total_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("total_parts", total_parts * N * H * Q, call.wide)
         call.launch(
-            masked_softmax_no_causal_forward_total,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
-            "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) <= 2, num_warps=8,
+            masked_softmax_no_causal_forward_total, tiles * total_parts, "scores visible top_max total_parts scale", H,
+            K, N, Q, total_parts, *scores.strides[:4], *top_max.strides[:3], visible.strides[0], visible.strides[1],
+            scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX,
+            call.wide, call.wide == "float32" and itemsize(weights) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
-        count = N * H * Q
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = total_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
-        BLOCK_PART = fit(total_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART = finish_tiles(call.card, total_parts, vector, N, H, Q)
         call.launch(
             masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-            "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
-            BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+            "total total_parts", H, N, Q, total_parts, *total.strides[:3], BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q,
+            VECTOR, INDEX, call.wide,
         )
-        VECTOR = (
-            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
-            weights.strides[0], weights.strides[1], weights.strides[2])
-        )
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3], *weights.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        elements = vector * (2 if vector > 1 else 4) * 128
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = weights_tiles(call.card, vector, N, H, Q, K)
         call.launch(
             masked_softmax_no_causal_forward_weights,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
-            "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-            total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
-            weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+            "scores visible weights top_max total scale", H, K, N, Q, *scores.strides[:4], *top_max.strides[:3],
+            *total.strides[:3], visible.strides[0], visible.strides[1], *weights.strides[:4], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(weights) <= 2,
         )
@@ -1326,31 +1353,14 @@ def plan_backward_no_causal(call):
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
-        VECTOR = (
-            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
-            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
-            d_scores.strides[2])
-        )
-        width = power_above(K)
-        fits = width <= 16384
-        count = N * H * Q * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3], *d_scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
-        BLOCK_N = blocks[0] if fits else 1
-        BLOCK_H = blocks[1] if fits else 1
-        BLOCK_Q = blocks[2] if fits else 1
-        BLOCK_K = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = d_total_tiles(call.card, vector, K, N, H, Q)
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_no_causal_backward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
-                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
-                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
-                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, *d_scores.strides[:4],
+                *known(d_weights.strides[:4]), *scores.strides[:4], *top_max.strides[:3], *total.strides[:3],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
@@ -1358,73 +1368,45 @@ def plan_backward_no_causal(call):
         else:
             call.launch(
                 masked_softmax_no_causal_backward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
-                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
-                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
-                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, *d_scores.strides[:4],
+                *known(d_weights.strides[:4]), *scores.strides[:4], *top_max.strides[:3], *total.strides[:3],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
             )
     else:
-        VECTOR = (
-            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
-            scores.strides[0], scores.strides[1], scores.strides[2])
-        )
+        VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
-        programs = call.card.multiprocessors * 4
-        d_total_parts = (
-            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
-            1)), 1)
-        )
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, programs = top_max_tiles2(call.card, vector, N, H, Q, K)
+        tiles = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q)
+        d_total_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("d_total_parts", d_total_parts * N * H * Q, call.wide)
         call.launch(
-            masked_softmax_no_causal_backward_d_total,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
-            "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, known(d_weights.strides[0]),
-            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), d_total_parts,
-            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
-            top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
-            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2, num_warps=8,
+            masked_softmax_no_causal_backward_d_total, tiles * d_total_parts,
+            "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, *known(d_weights.strides[:4]),
+            d_total_parts, *scores.strides[:4], *top_max.strides[:3], *total.strides[:3], visible.strides[0],
+            visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, Q)
-        count = N * H * Q
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = d_total_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if d_total_parts >= 128 and (d_total_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
-        BLOCK_PART = fit(d_total_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART = finish_tiles(call.card, d_total_parts, vector, N, H, Q)
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
             masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
             "d_total d_total_parts", H, N, Q, d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX,
             call.wide,
         )
-        VECTOR = (
-            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
-            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
-            d_scores.strides[2])
-        )
+        VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3], *d_scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        elements = vector * (2 if vector > 1 else 4) * 128
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(elements, N, H, Q, K)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = weights_tiles(call.card, vector, N, H, Q, K)
         call.launch(
             masked_softmax_no_causal_backward_d_scores,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
-            "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, d_scores.strides[0],
-            d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
-            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), scores.strides[0],
-            scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
-            top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
-            visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
-            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
+            "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, *d_scores.strides[:4],
+            *known(d_weights.strides[:4]), *scores.strides[:4], *top_max.strides[:3], *total.strides[:3],
+            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
         )
 
 
@@ -1434,134 +1416,78 @@ def plan_forward_causal(call):
     ]
     INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
-        VECTOR = (
-            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
-            weights.strides[0], weights.strides[1], weights.strides[2])
-        )
-        width = power_above(K)
-        fits = width <= 32768
-        count = N * H * Q * K
-        row_warps = 1 if (width == 512 or width == 1024) and count >= 1048576 else max(min(width // 512, 32), 4)
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3], *weights.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
-        BLOCK_N = blocks[0] if fits else 1
-        BLOCK_H = blocks[1] if fits else 1
-        BLOCK_Q = blocks[2] if fits else 1
-        BLOCK_K = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = top_max_tiles(call.card, vector, K, N, H, Q)
         if found := tuned(TUNED_CAUSAL_FORWARD, (call.card.name, itemsize(scores)), (N, H, Q, K)):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
-                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                "scores visible weights top_max total scale", H, K, N, Q, *scores.strides[:4], *top_max.strides[:3],
+                *total.strides[:3], visible.strides[0], visible.strides[1], *weights.strides[:4], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
         else:
             call.launch(
                 masked_softmax_causal_forward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-                scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-                total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
-                weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+                "scores visible weights top_max total scale", H, K, N, Q, *scores.strides[:4], *top_max.strides[:3],
+                *total.strides[:3], visible.strides[0], visible.strides[1], *weights.strides[:4], scale,
                 ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
                 call.wide == "float32" and itemsize(weights) <= 2, num_warps=warps, enable_fp_fusion=False,
             )
     else:
-        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
-        warps = 8
-        programs = call.card.multiprocessors * 4
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs = top_max_tiles3(call.card, vector, N, H, Q, K)
         if found := tuned(TUNED_CAUSAL_FORWARD_TOP_MAX, (call.card.name, itemsize(scores)), (N, H, Q, K)):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs = found
-        top_max_parts = (
-            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
-            1)), 1)
-        )
+        tiles = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q)
+        top_max_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("top_max_parts", top_max_parts * N * H * Q, call.wide)
         call.launch(
-            masked_softmax_causal_forward_top_max,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * top_max_parts,
-            "scores visible top_max_parts scale", H, K, N, Q, top_max_parts, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], visible.strides[0], visible.strides[1], scale,
+            masked_softmax_causal_forward_top_max, tiles * top_max_parts, "scores visible top_max_parts scale", H, K, N,
+            Q, top_max_parts, *scores.strides[:4], visible.strides[0], visible.strides[1], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             num_warps=warps, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, Q, top_max.strides[0], top_max.strides[1])
-        count = N * H * Q
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = top_max_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
-        BLOCK_PART = fit(top_max_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART = finish_tiles(call.card, top_max_parts, vector, N, H, Q)
         call.launch(
             masked_softmax_no_causal_forward_top_max_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-            "top_max top_max_parts", H, N, Q, top_max_parts, top_max.strides[0], top_max.strides[1], top_max.strides[2],
-            BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+            "top_max top_max_parts", H, N, Q, top_max_parts, *top_max.strides[:3], BLOCK_H, BLOCK_N, BLOCK_PART,
+            BLOCK_Q, VECTOR, INDEX, call.wide,
         )
-        VECTOR = math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2])
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
-        programs = call.card.multiprocessors * 4
-        total_parts = (
-            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
-            1)), 1)
-        )
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, programs = top_max_tiles2(call.card, vector, N, H, Q, K)
+        tiles = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q)
+        total_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("total_parts", total_parts * N * H * Q, call.wide)
         call.launch(
-            masked_softmax_causal_forward_total, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * total_parts,
-            "scores visible top_max total_parts scale", H, K, N, Q, total_parts, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(weights) <= 2, num_warps=8,
+            masked_softmax_causal_forward_total, tiles * total_parts, "scores visible top_max total_parts scale", H, K,
+            N, Q, total_parts, *scores.strides[:4], *top_max.strides[:3], visible.strides[0], visible.strides[1], scale,
+            ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
+            call.wide == "float32" and itemsize(weights) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, Q, total.strides[0], total.strides[1])
-        count = N * H * Q
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = total_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
-        BLOCK_PART = fit(total_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART = finish_tiles(call.card, total_parts, vector, N, H, Q)
         call.launch(
             masked_softmax_no_causal_forward_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-            "total total_parts", H, N, Q, total_parts, total.strides[0], total.strides[1], total.strides[2], BLOCK_H,
-            BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX, call.wide,
+            "total total_parts", H, N, Q, total_parts, *total.strides[:3], BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q,
+            VECTOR, INDEX, call.wide,
         )
-        VECTOR = (
-            math.gcd(8, K, visible.strides[0], scores.strides[0], scores.strides[1], scores.strides[2],
-            weights.strides[0], weights.strides[1], weights.strides[2])
-        )
+        VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3], *weights.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        factor = 1 if vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 256 // (vector * 128)) * 128
-        blocks = fill(elements, N, H, Q, K)
-        BLOCK_N = blocks[0]
-        BLOCK_Q = blocks[2]
-        BLOCK_K = blocks[3]
-        factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
-        h_factor = min(factor2, power_below(power_above(H) // blocks[1]))
-        BLOCK_H = blocks[1] * h_factor
+        BLOCK_N, BLOCK_Q, BLOCK_K, BLOCK_H = weights_tiles2(call.card, vector, N, H, Q, K)
         call.launch(
             masked_softmax_causal_forward_weights,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
-            "scores visible weights top_max total scale", H, K, N, Q, scores.strides[0], scores.strides[1],
-            scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1], top_max.strides[2],
-            total.strides[0], total.strides[1], total.strides[2], visible.strides[0], visible.strides[1],
-            weights.strides[0], weights.strides[1], weights.strides[2], weights.strides[3], scale,
+            "scores visible weights top_max total scale", H, K, N, Q, *scores.strides[:4], *top_max.strides[:3],
+            *total.strides[:3], visible.strides[0], visible.strides[1], *weights.strides[:4], scale,
             ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide,
             call.wide == "float32" and itemsize(weights) <= 2,
         )
@@ -1573,33 +1499,16 @@ def plan_backward_causal(call):
     ]
     INDEX = "int32" if max(call.reach, K + Q) <= 1073741824 else "int64"
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
-        VECTOR = (
-            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
-            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
-            d_scores.strides[2])
-        )
-        width = power_above(K)
-        fits = width <= 16384
-        count = N * H * Q * K
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
+        VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3], *d_scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
-        BLOCK_N = blocks[0] if fits else 1
-        BLOCK_H = blocks[1] if fits else 1
-        BLOCK_Q = blocks[2] if fits else 1
-        BLOCK_K = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = d_total_tiles(call.card, vector, K, N, H, Q)
         if found := tuned(TUNED_CAUSAL_BACKWARD, (call.card.name, itemsize(scores)), (N, H, Q, K)):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_causal_backward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
-                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
-                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
-                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, *d_scores.strides[:4],
+                *known(d_weights.strides[:4]), *scores.strides[:4], *top_max.strides[:3], *total.strides[:3],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
@@ -1607,84 +1516,47 @@ def plan_backward_causal(call):
         else:
             call.launch(
                 masked_softmax_causal_backward_looped, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
-                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, d_scores.strides[0],
-                d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
-                known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]),
-                scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
-                top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
+                "scores visible d_weights top_max total d_scores scale", H, K, N, Q, *d_scores.strides[:4],
+                *known(d_weights.strides[:4]), *scores.strides[:4], *top_max.strides[:3], *total.strides[:3],
                 visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H,
                 BLOCK_K, BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
                 num_warps=warps,
             )
     else:
-        VECTOR = (
-            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
-            scores.strides[0], scores.strides[1], scores.strides[2])
-        )
+        VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K = fill(max(vector * 2, 4) * 256, N, H, Q, K)
-        warps = 8
-        programs = call.card.multiprocessors * 4
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs = top_max_tiles3(call.card, vector, N, H, Q, K)
         if found := tuned(TUNED_CAUSAL_BACKWARD_D_TOTAL, (call.card.name, itemsize(scores)), (N, H, Q, K)):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps, programs = found
-        d_total_parts = (
-            max(min(cdiv(K, BLOCK_K), max(programs // max(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q), 1),
-            1)), 1)
-        )
+        tiles = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q)
+        d_total_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("d_total_parts", d_total_parts * N * H * Q, call.wide)
         call.launch(
-            masked_softmax_causal_backward_d_total,
-            cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * d_total_parts,
-            "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, known(d_weights.strides[0]),
-            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), d_total_parts,
-            scores.strides[0], scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0],
-            top_max.strides[1], top_max.strides[2], total.strides[0], total.strides[1], total.strides[2],
-            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
-            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
-            num_warps=warps,
+            masked_softmax_causal_backward_d_total, tiles * d_total_parts,
+            "scores visible d_weights top_max total d_total_parts scale", H, K, N, Q, *known(d_weights.strides[:4]),
+            d_total_parts, *scores.strides[:4], *top_max.strides[:3], *total.strides[:3], visible.strides[0],
+            visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
+            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2, num_warps=warps,
         )
         VECTOR = math.gcd(8, Q)
-        count = N * H * Q
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = d_total_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if d_total_parts >= 128 and (d_total_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // d_total_parts, 4)
-        BLOCK_N, BLOCK_H, BLOCK_Q = fill(512 if is_short else min(wide2, power_below(fewer)), N, H, Q)
-        elements = 1 if is_short else 1024 // (BLOCK_N * BLOCK_H * BLOCK_Q)
-        BLOCK_PART = fit(d_total_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_PART = finish_tiles(call.card, d_total_parts, vector, N, H, Q)
         call.allocate("d_total", N * H * Q, call.wide)
         call.launch(
             masked_softmax_no_causal_backward_d_total_finish, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
             "d_total d_total_parts", H, N, Q, d_total_parts, BLOCK_H, BLOCK_N, BLOCK_PART, BLOCK_Q, VECTOR, INDEX,
             call.wide,
         )
-        VECTOR = (
-            math.gcd(8, K, d_weights.strides[0], d_weights.strides[1], d_weights.strides[2], visible.strides[0],
-            scores.strides[0], scores.strides[1], scores.strides[2], d_scores.strides[0], d_scores.strides[1],
-            d_scores.strides[2])
-        )
+        VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3], *d_scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        factor = 1 if vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 256 // (vector * 128)) * 128
-        blocks = fill(elements, N, H, Q, K)
-        BLOCK_N = blocks[0]
-        BLOCK_Q = blocks[2]
-        BLOCK_K = blocks[3]
-        factor2 = 1 if vector == 4 else 4 if vector < 8 else 2
-        h_factor = min(factor2, power_below(power_above(H) // blocks[1]))
-        BLOCK_H = blocks[1] * h_factor
+        BLOCK_N, BLOCK_Q, BLOCK_K, BLOCK_H = weights_tiles2(call.card, vector, N, H, Q, K)
         call.launch(
             masked_softmax_causal_backward_d_scores,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q) * cdiv(K, BLOCK_K),
-            "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, d_scores.strides[0],
-            d_scores.strides[1], d_scores.strides[2], d_scores.strides[3], known(d_weights.strides[0]),
-            known(d_weights.strides[1]), known(d_weights.strides[2]), known(d_weights.strides[3]), scores.strides[0],
-            scores.strides[1], scores.strides[2], scores.strides[3], top_max.strides[0], top_max.strides[1],
-            top_max.strides[2], total.strides[0], total.strides[1], total.strides[2], visible.strides[0],
-            visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K, BLOCK_N, BLOCK_Q,
-            VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
+            "scores visible d_weights top_max total d_scores d_total scale", H, K, N, Q, *d_scores.strides[:4],
+            *known(d_weights.strides[:4]), *scores.strides[:4], *top_max.strides[:3], *total.strides[:3],
+            visible.strides[0], visible.strides[1], scale, ("scale" in call.views), visible.present, BLOCK_H, BLOCK_K,
+            BLOCK_N, BLOCK_Q, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(d_scores) <= 2,
         )
 
 
@@ -2089,7 +1961,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "25e993b539bb",
+    "6e7d1446ea26",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

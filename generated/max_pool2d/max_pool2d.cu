@@ -246,15 +246,15 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
   const int oh = program / by_ow_tiles % by_oh_tiles * 32 + oh_lane * 8;
   const int ow = program % by_ow_tiles * 64 + ow_lane;
   const bool ow_inside = ow < OW;
-  int index3[8][3];
+  int h[8][3];
   #pragma unroll
   for (int oh_slot = 0; oh_slot < 8; ++oh_slot) {
     #pragma unroll
-    for (int i_slot = 0; i_slot < 3; ++i_slot) index3[oh_slot][i_slot] = (oh + oh_slot) * 2 + i_slot - 1;
+    for (int i_slot = 0; i_slot < 3; ++i_slot) h[oh_slot][i_slot] = (oh + oh_slot) * 2 + i_slot - 1;
   }
-  int index5[3];
+  int w[3];
   #pragma unroll
-  for (int j_slot = 0; j_slot < 3; ++j_slot) index5[j_slot] = ow * 2 + j_slot - 1;
+  for (int j_slot = 0; j_slot < 3; ++j_slot) w[j_slot] = ow * 2 + j_slot - 1;
   float x[17][3];
   #pragma unroll
   for (int oh_slot = 0; oh_slot < 8; ++oh_slot) {
@@ -263,7 +263,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
       #pragma unroll
       for (int j_slot = 0; j_slot < 3; ++j_slot) {
         if (oh_slot < 1 || i_slot > 0) {
-          load<1>(&x[oh_slot * 2 + i_slot][j_slot], x_ptr + (n * (C * H * W) + c * (H * W) + index3[oh_slot][i_slot] * W + index5[j_slot]), oh + oh_slot < OH && ow_inside && index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W);
+          load<1>(&x[oh_slot * 2 + i_slot][j_slot], x_ptr + (n * (C * H * W) + c * (H * W) + h[oh_slot][i_slot] * W + w[j_slot]), oh + oh_slot < OH && ow_inside && h[oh_slot][i_slot] >= 0 && h[oh_slot][i_slot] < H && w[j_slot] >= 0 && w[j_slot] < W);
         }
       }
     }
@@ -275,7 +275,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_resnet(
     for (int i_slot = 0; i_slot < 3; ++i_slot) {
       #pragma unroll
       for (int j_slot = 0; j_slot < 3; ++j_slot) {
-        chosen[oh_slot][i_slot][j_slot] = index3[oh_slot][i_slot] >= 0 && index3[oh_slot][i_slot] < H && index5[j_slot] >= 0 && index5[j_slot] < W ? x[oh_slot * 2 + i_slot][j_slot] : -infinity();
+        chosen[oh_slot][i_slot][j_slot] = h[oh_slot][i_slot] >= 0 && h[oh_slot][i_slot] < H && w[j_slot] >= 0 && w[j_slot] < W ? x[oh_slot * 2 + i_slot][j_slot] : -infinity();
       }
     }
   }
@@ -356,53 +356,53 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) y_so_far[n_slot] = real(-infinity());
   for (Index i2 = 0; i2 < window; ++i2) {
-    const Index index7 = oh_index + i2 - padding;
-    const bool test8 = index7 >= 0;
-    const bool test9 = index7 < H;
-    const bool test10 = test8 && test9;
+    const Index h = oh_index + i2 - padding;
+    const bool test = h >= 0;
+    const bool test2 = h < H;
+    const bool test3 = test && test2;
     for (Index j2 = 0; j2 < window; ++j2) {
-      const Index index9 = ow_index + j2 - padding;
-      const bool test11 = index9 >= 0;
-      const bool test13 = index9 < W;
-      bool mask2[4];
+      const Index w = ow_index + j2 - padding;
+      const bool test4 = w >= 0;
+      const bool test5 = w < W;
+      bool mask[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test8 && test9 && test11 && test13;
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test && test2 && test4 && test5;
       }
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        y_so_far[n_slot] = maximum(y_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
+        y_so_far[n_slot] = maximum(y_so_far[n_slot], test3 && test4 && test5 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
   for (Index i = 0; i < window; ++i) {
     const Index i_index = i * window;
-    const Index index3 = oh_index + i - padding;
-    const bool test = index3 >= 0;
-    const bool test2 = index3 < H;
-    const bool test3 = test && test2;
+    const Index h2 = oh_index + i - padding;
+    const bool test6 = h2 >= 0;
+    const bool test7 = h2 < H;
+    const bool test8 = test6 && test7;
     for (Index j = 0; j < window; ++j) {
-      const Index index5 = ow_index + j - padding;
-      const bool test4 = index5 >= 0;
-      const bool test6 = index5 < W;
-      bool mask[4];
+      const Index w2 = ow_index + j - padding;
+      const bool test9 = w2 >= 0;
+      const bool test10 = w2 < W;
+      bool mask2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test && test2 && test4 && test6;
+        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && c_inside && test6 && test7 && test9 && test10;
       }
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + h2 * x_stride_2 + w2 * x_stride_3), mask2[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
+        const real chosen = test8 && test9 && test10 ? x[n_slot] : real(-infinity());
         y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
       }
     }
@@ -465,53 +465,53 @@ __global__ void __launch_bounds__(256) max_pool2d_forward(
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) y_so_far[n_slot] = real(-infinity());
   for (Index i2 = 0; i2 < window; ++i2) {
-    const Index index7 = oh_index + i2 - padding;
-    const bool test8 = index7 >= 0;
-    const bool test9 = index7 < H;
-    const bool test10 = test8 && test9;
+    const Index h = oh_index + i2 - padding;
+    const bool test = h >= 0;
+    const bool test2 = h < H;
+    const bool test3 = test && test2;
     for (Index j2 = 0; j2 < window; ++j2) {
-      const Index index9 = ow_index + j2 - padding;
-      const bool test11 = index9 >= 0;
-      const bool test13 = index9 < W;
-      bool mask2[4];
+      const Index w = ow_index + j2 - padding;
+      const bool test4 = w >= 0;
+      const bool test5 = w < W;
+      bool mask[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test8 && test9 && test11 && test13;
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test && test2 && test4 && test5;
       }
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index7 * x_stride_2 + index9 * x_stride_3), mask2[n_slot]);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        y_so_far[n_slot] = maximum(y_so_far[n_slot], test10 && test11 && test13 ? x2[n_slot] : real(-infinity()));
+        y_so_far[n_slot] = maximum(y_so_far[n_slot], test3 && test4 && test5 ? x2[n_slot] : real(-infinity()));
       }
     }
   }
   for (Index i = 0; i < window; ++i) {
     const Index i_index = i * window;
-    const Index index3 = oh_index + i - padding;
-    const bool test = index3 >= 0;
-    const bool test2 = index3 < H;
-    const bool test3 = test && test2;
+    const Index h2 = oh_index + i - padding;
+    const bool test6 = h2 >= 0;
+    const bool test7 = h2 < H;
+    const bool test8 = test6 && test7;
     for (Index j = 0; j < window; ++j) {
-      const Index index5 = ow_index + j - padding;
-      const bool test4 = index5 >= 0;
-      const bool test6 = index5 < W;
-      bool mask[4];
+      const Index w2 = ow_index + j - padding;
+      const bool test9 = w2 >= 0;
+      const bool test10 = w2 < W;
+      bool mask2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test && test2 && test4 && test6;
+        mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && oh_inside && ow_inside && test6 && test7 && test9 && test10;
       }
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + index3 * x_stride_2 + index5 * x_stride_3), mask[n_slot]);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h2 * x_stride_2 + w2 * x_stride_3), mask2[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const real chosen = test3 && test4 && test6 ? x[n_slot] : real(-infinity());
+        const real chosen = test8 && test9 && test10 ? x[n_slot] : real(-infinity());
         y_max_min_so_far[n_slot] = minimum(y_max_min_so_far[n_slot], (chosen == y_so_far[n_slot]) | (chosen != chosen) ? i_index + j : 224);
       }
     }
@@ -546,24 +546,24 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
   const int h_outer_lane = thread / 64;
   const int w_outer_lane = thread % 64;
   const Divisor<int> by_C = {C, C_inverse};
-  const int H_count2 = (H + 1) >> 1;
-  const Divisor<int> by_h_outer_tiles = {(H_count2 + 31) >> 5, h_outer_tiles_inverse};
-  const int W_count2 = (W + 1) >> 1;
-  const Divisor<int> by_w_outer_tiles = {(W_count2 + 63) >> 6, w_outer_tiles_inverse};
+  const int H_count = (H + 1) >> 1;
+  const Divisor<int> by_h_outer_tiles = {(H_count + 31) >> 5, h_outer_tiles_inverse};
+  const int W_count = (W + 1) >> 1;
+  const Divisor<int> by_w_outer_tiles = {(W_count + 63) >> 6, w_outer_tiles_inverse};
   const int n = program / by_w_outer_tiles / by_h_outer_tiles / by_C;
   const int c = program / by_w_outer_tiles / by_h_outer_tiles % by_C;
   const int h_outer = program / by_w_outer_tiles % by_h_outer_tiles * 32 + h_outer_lane * 8;
   const int w_outer = program % by_w_outer_tiles * 64 + w_outer_lane;
-  const bool w_outer_inside = w_outer < W_count2;
-  int index[8][2];
+  const bool w_outer_inside = w_outer < W_count;
+  int oh[8][2];
   #pragma unroll
   for (int h_outer_slot = 0; h_outer_slot < 8; ++h_outer_slot) {
     #pragma unroll
-    for (int i_slot = 0; i_slot < 2; ++i_slot) index[h_outer_slot][i_slot] = h_outer + h_outer_slot + 1 - i_slot;
+    for (int i_slot = 0; i_slot < 2; ++i_slot) oh[h_outer_slot][i_slot] = h_outer + h_outer_slot + 1 - i_slot;
   }
-  int index2[2];
+  int ow[2];
   #pragma unroll
-  for (int j_slot = 0; j_slot < 2; ++j_slot) index2[j_slot] = w_outer + 1 - j_slot;
+  for (int j_slot = 0; j_slot < 2; ++j_slot) ow[j_slot] = w_outer + 1 - j_slot;
   bool mask[8][2][2];
   #pragma unroll
   for (int h_outer_slot = 0; h_outer_slot < 8; ++h_outer_slot) {
@@ -571,7 +571,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
     for (int i_slot = 0; i_slot < 2; ++i_slot) {
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
-        mask[h_outer_slot][i_slot][j_slot] = h_outer + h_outer_slot < H_count2 && w_outer_inside && index[h_outer_slot][i_slot] < OH && index2[j_slot] < OW;
+        mask[h_outer_slot][i_slot][j_slot] = h_outer + h_outer_slot < H_count && w_outer_inside && oh[h_outer_slot][i_slot] < OH && ow[j_slot] < OW;
       }
     }
   }
@@ -583,7 +583,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
         if (h_outer_slot < 1 || i_slot < 1) {
-          load<1>(&d_y[h_outer_slot + (1 - i_slot)][j_slot], d_y_ptr + (n * (C * OH * OW) + c * (OH * OW) + index[h_outer_slot][i_slot] * OW + index2[j_slot]), mask[h_outer_slot][i_slot][j_slot]);
+          load<1>(&d_y[h_outer_slot + (1 - i_slot)][j_slot], d_y_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh[h_outer_slot][i_slot] * OW + ow[j_slot]), mask[h_outer_slot][i_slot][j_slot]);
         }
       }
     }
@@ -596,12 +596,12 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
       #pragma unroll
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
         if (h_outer_slot < 1 || i_slot < 1) {
-          load<1>(&y_max_min[h_outer_slot + (1 - i_slot)][j_slot], y_max_min_ptr + (n * (C * OH * OW) + c * (OH * OW) + index[h_outer_slot][i_slot] * OW + index2[j_slot]), mask[h_outer_slot][i_slot][j_slot]);
+          load<1>(&y_max_min[h_outer_slot + (1 - i_slot)][j_slot], y_max_min_ptr + (n * (C * OH * OW) + c * (OH * OW) + oh[h_outer_slot][i_slot] * OW + ow[j_slot]), mask[h_outer_slot][i_slot][j_slot]);
         }
       }
     }
   }
-  int index6[2][2][2][2];
+  int index[2][2][2][2];
   #pragma unroll
   for (int i_slot = 0; i_slot < 2; ++i_slot) {
     #pragma unroll
@@ -610,7 +610,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
       for (int j_slot = 0; j_slot < 2; ++j_slot) {
         #pragma unroll
         for (int w_inner_slot = 0; w_inner_slot < 2; ++w_inner_slot) {
-          index6[i_slot][h_inner_slot][j_slot][w_inner_slot] = h_inner_slot * 3 + i_slot * 6 + j_slot * 2 + w_inner_slot - 4;
+          index[i_slot][h_inner_slot][j_slot][w_inner_slot] = h_inner_slot * 3 + i_slot * 6 + j_slot * 2 + w_inner_slot - 4;
         }
       }
     }
@@ -626,7 +626,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
         for (int j_slot = 0; j_slot < 2; ++j_slot) {
           #pragma unroll
           for (int w_inner_slot = 0; w_inner_slot < 2; ++w_inner_slot) {
-            mask2[h_outer_slot][i_slot][h_inner_slot][j_slot][w_inner_slot] = index[h_outer_slot][i_slot] < OH && index2[j_slot] < OW && i_slot * 2 + h_inner_slot - 1 >= 0 && j_slot * 2 + w_inner_slot - 1 >= 0 && index6[i_slot][h_inner_slot][j_slot][w_inner_slot] == y_max_min[h_outer_slot + (1 - i_slot)][j_slot];
+            mask2[h_outer_slot][i_slot][h_inner_slot][j_slot][w_inner_slot] = oh[h_outer_slot][i_slot] < OH && ow[j_slot] < OW && i_slot * 2 + h_inner_slot - 1 >= 0 && j_slot * 2 + w_inner_slot - 1 >= 0 && index[i_slot][h_inner_slot][j_slot][w_inner_slot] == y_max_min[h_outer_slot + (1 - i_slot)][j_slot];
           }
         }
       }
@@ -649,24 +649,22 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_resnet(
       }
     }
   }
-  int index11[8][2];
+  int h[8][2];
   #pragma unroll
   for (int h_outer_slot = 0; h_outer_slot < 8; ++h_outer_slot) {
     #pragma unroll
     for (int h_inner_slot = 0; h_inner_slot < 2; ++h_inner_slot) {
-      index11[h_outer_slot][h_inner_slot] = (h_outer + h_outer_slot) * 2 + h_inner_slot;
+      h[h_outer_slot][h_inner_slot] = (h_outer + h_outer_slot) * 2 + h_inner_slot;
     }
   }
-  int index12[2];
+  int w[2];
   #pragma unroll
-  for (int w_inner_slot = 0; w_inner_slot < 2; ++w_inner_slot) {
-    index12[w_inner_slot] = w_outer * 2 + w_inner_slot;
-  }
+  for (int w_inner_slot = 0; w_inner_slot < 2; ++w_inner_slot) w[w_inner_slot] = w_outer * 2 + w_inner_slot;
   #pragma unroll
   for (int h_outer_slot = 0; h_outer_slot < 8; ++h_outer_slot) {
     #pragma unroll
     for (int h_inner_slot = 0; h_inner_slot < 2; ++h_inner_slot) {
-      if (h_outer + h_outer_slot < H_count2 && w_outer_inside && index11[h_outer_slot][h_inner_slot] < H && index12[0] < W) store<2>(d_x_ptr + (n * (C * H * W) + c * (H * W) + index11[h_outer_slot][h_inner_slot] * W + index12[0]), &d_x[h_outer_slot][h_inner_slot][0]);
+      if (h_outer + h_outer_slot < H_count && w_outer_inside && h[h_outer_slot][h_inner_slot] < H && w[0] < W) store<2>(d_x_ptr + (n * (C * H * W) + c * (H * W) + h[h_outer_slot][h_inner_slot] * W + w[0]), &d_x[h_outer_slot][h_inner_slot][0]);
     }
   }
 }
@@ -715,57 +713,57 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
   const Index count5 = count3 * stride;
   const Index count6 = count5 * window;
   const Index count7 = stride * window;
-  const Index h_outer_index2 = h_outer + count3 + 1;
-  const Index w_outer_index2 = w_outer + count3 + 1;
+  const Index h_outer_index = h_outer + count3 + 1;
+  const Index w_outer_index = w_outer + count3 + 1;
   const Index h_inner_index = h_inner * window;
   for (Index i = 0; i < i_count; ++i) {
     const Index i_index = i * stride;
-    const Index index = h_outer_index2 - i;
-    const bool test = index >= 0;
-    const bool test2 = index < OH;
-    const Index index3 = h_inner_index + i_index * window;
-    const Index index15 = i_index + h_inner + padding - count5 - stride;
-    const bool test6 = index15 >= 0;
-    const bool test7 = index15 < window;
+    const Index oh = h_outer_index - i;
+    const bool test = oh >= 0;
+    const bool test2 = oh < OH;
+    const Index index = h_inner_index + i_index * window;
+    const Index index2 = i_index + h_inner + padding - count5 - stride;
+    const bool test3 = index2 >= 0;
+    const bool test4 = index2 < window;
     for (Index j = 0; j < i_count; ++j) {
-      const Index index2 = w_outer_index2 - j;
-      const bool test3 = index2 >= 0;
-      const bool test4 = index2 < OW;
+      const Index ow = w_outer_index - j;
+      const bool test5 = ow >= 0;
+      const bool test6 = ow < OW;
       bool mask[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c_inside && test && test2 && test3 && test4;
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && w_outer_inside && c_inside && test && test2 && test5 && test6;
       }
       real d_y[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * unit_stride<VECTOR>(d_y_stride_1) + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * unit_stride<VECTOR>(d_y_stride_1) + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
       }
       Index y_max_min[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask[n_slot]);
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), mask[n_slot]);
       }
       const Index j_index = j * stride;
-      const Index index19 = j_index + w_inner + padding - count5 - stride;
-      const Index index9 = index3 + j_index + w_inner + count4 + padding - count5 - count6;
+      const Index index3 = j_index + w_inner + padding - count5 - stride;
+      const Index index4 = index + j_index + w_inner + count4 + padding - count5 - count6;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const bool mask2 = test && test2 && test3 && test4 && test6 && test7 && index19 >= 0 && index19 < window && index9 - count7 - stride == y_max_min[n_slot];
+        const bool mask2 = test && test2 && test5 && test6 && test3 && test4 && index3 >= 0 && index3 < window && index4 - count7 - stride == y_max_min[n_slot];
         d_x_so_far[n_slot] = mask2 ? d_x_so_far[n_slot] + d_y[n_slot] : d_x_so_far[n_slot];
       }
     }
   }
-  const Index index20 = h_outer * stride + h_inner;
-  const Index index21 = w_outer * stride + w_inner;
+  const Index h = h_outer * stride + h_inner;
+  const Index w = w_outer * stride + w_inner;
   bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner < stride && w_outer_inside && w_inner < stride && c_inside && index20 < H && index21 < W;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h_outer_inside && h_inner < stride && w_outer_inside && w_inner < stride && c_inside && h < H && w < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x_so_far[n_slot], mask3[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -813,57 +811,57 @@ __global__ void __launch_bounds__(256) max_pool2d_backward(
   const Index count5 = count3 * stride;
   const Index count6 = count5 * window;
   const Index count7 = stride * window;
-  const Index h_outer_index2 = h_outer + count3 + 1;
-  const Index w_outer_index2 = w_outer + count3 + 1;
+  const Index h_outer_index = h_outer + count3 + 1;
+  const Index w_outer_index = w_outer + count3 + 1;
   const Index h_inner_index = h_inner * window;
   for (Index i = 0; i < i_count; ++i) {
     const Index i_index = i * stride;
-    const Index index = h_outer_index2 - i;
-    const bool test = index >= 0;
-    const bool test2 = index < OH;
-    const Index index3 = h_inner_index + i_index * window;
-    const Index index15 = i_index + h_inner + padding - count5 - stride;
-    const bool test6 = index15 >= 0;
-    const bool test7 = index15 < window;
+    const Index oh = h_outer_index - i;
+    const bool test = oh >= 0;
+    const bool test2 = oh < OH;
+    const Index index = h_inner_index + i_index * window;
+    const Index index2 = i_index + h_inner + padding - count5 - stride;
+    const bool test3 = index2 >= 0;
+    const bool test4 = index2 < window;
     for (Index j = 0; j < i_count; ++j) {
-      const Index index2 = w_outer_index2 - j;
-      const bool test3 = index2 >= 0;
-      const bool test4 = index2 < OW;
+      const Index ow = w_outer_index - j;
+      const bool test5 = ow >= 0;
+      const bool test6 = ow < OW;
       bool mask[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && w_outer_inside && test && test2 && test3 && test4;
+        mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && w_outer_inside && test && test2 && test5 && test6;
       }
       real d_y[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * d_y_stride_1 + index * d_y_stride_2 + index2 * d_y_stride_3), mask[n_slot]);
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
       }
       Index y_max_min[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + index * y_max_min_stride_2 + index2 * y_max_min_stride_3), mask[n_slot]);
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), mask[n_slot]);
       }
       const Index j_index = j * stride;
-      const Index index19 = j_index + w_inner + padding - count5 - stride;
-      const Index index9 = index3 + j_index + w_inner + count4 + padding - count5 - count6;
+      const Index index3 = j_index + w_inner + padding - count5 - stride;
+      const Index index4 = index + j_index + w_inner + count4 + padding - count5 - count6;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const bool mask2 = test && test2 && test3 && test4 && test6 && test7 && index19 >= 0 && index19 < window && index9 - count7 - stride == y_max_min[n_slot];
+        const bool mask2 = test && test2 && test5 && test6 && test3 && test4 && index3 >= 0 && index3 < window && index4 - count7 - stride == y_max_min[n_slot];
         d_x_so_far[n_slot] = mask2 ? d_x_so_far[n_slot] + d_y[n_slot] : d_x_so_far[n_slot];
       }
     }
   }
-  const Index index20 = h_outer * stride + h_inner;
-  const Index index21 = w_outer * stride + w_inner;
+  const Index h = h_outer * stride + h_inner;
+  const Index w = w_outer * stride + w_inner;
   bool mask3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner < stride && w_outer_inside && w_inner < stride && index20 < H && index21 < W;
+    mask3[n_slot] = n + n_slot * (BLOCK_N / 4) < N && c_inside && h_outer_inside && h_inner < stride && w_outer_inside && w_inner < stride && h < H && w < W;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x_so_far[n_slot], mask3[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -1238,7 +1236,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1246,8 +1250,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1274,6 +1278,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1469,9 +1476,7 @@ struct Call {
         OW <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && y_max_min.span < 2147483647 &&
         OH * 2 <= 1073741824 && OW * 2 <= 1073741824 && OH >= 8 && OW >= 16) {
       launch(plan, max_pool2d_forward_resnet, N * C * ((OH + 31) / 32) * ((OW + 63) / 64), 256, x, y, y_max_min, C,
-             floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
-             floor_quotient(4611686018427387904, (OH + 31) / 32) + 1,
-             floor_quotient(4611686018427387904, (OW + 63) / 64) + 1);
+             inverse_of(C), H, OH, OW, W, inverse_of((OH + 31) / 32), inverse_of((OW + 63) / 64));
       return;
     }
 
@@ -1480,7 +1485,7 @@ struct Call {
     INDEX = largest({plan.reach, OH * params.stride + magnitude(params.padding), OW * params.stride +
             magnitude(params.padding), params.stride}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(x, 1)), vector_of(y_max_min, 1)), vector_of(y, 1));
+      VECTOR_ = gcd({8, C, vector_of(x, 1), vector_of(y_max_min, 1), vector_of(y, 1)});
       BLOCK_C = fit(C, 256, 16);
       BLOCK_OW = fit(OW, floor_quotient(256, BLOCK_C), 16);
       BLOCK_OH = fit(OH, floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_OW), 16);
@@ -1488,12 +1493,10 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_forward_channels_last), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y,
                       y_max_min, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding, params.stride,
-                      params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0],
-                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1],
-                      y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)),
+                      cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)), params.padding, params.stride, params.window,
+                      x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0], y_max_min.stride[1],
+                      y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     } else {
       VECTOR_ = 8;
       BLOCK_OW = fit(OW, 256, 16);
@@ -1503,12 +1506,10 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), 256, x, y,
                       y_max_min, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(OH, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(OH, BLOCK_OH)) + 1, cdiv(OW, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(OW, BLOCK_OW)) + 1, params.padding, params.stride,
-                      params.window, x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0],
-                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1],
-                      y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(OH, BLOCK_OH), inverse_of(cdiv(OH, BLOCK_OH)),
+                      cdiv(OW, BLOCK_OW), inverse_of(cdiv(OW, BLOCK_OW)), params.padding, params.stride, params.window,
+                      x.stride[0], x.stride[1], x.stride[2], x.stride[3], y_max_min.stride[0], y_max_min.stride[1],
+                      y_max_min.stride[2], y_max_min.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     }
   }
 
@@ -1536,75 +1537,69 @@ struct Call {
         OW <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && y_max_min.span < 2147483647 &&
         d_x.span < 2147483647 && (H + 1) / 2 >= 8 && (W + 1) / 2 >= 16) {
       launch(plan, max_pool2d_backward_resnet, N * C * (((H + 1) / 2 + 31) / 32) * (((W + 1) / 2 + 63) / 64), 256, d_y,
-             y_max_min, d_x, C, floor_quotient(4611686018427387904, C) + 1, H, OH, OW, W,
-             floor_quotient(4611686018427387904, ((H + 1) / 2 + 31) / 32) + 1,
-             floor_quotient(4611686018427387904, ((W + 1) / 2 + 63) / 64) + 1);
+             y_max_min, d_x, C, inverse_of(C), H, OH, OW, W, inverse_of(((H + 1) / 2 + 31) / 32),
+             inverse_of(((W + 1) / 2 + 63) / 64));
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C = 0, BLOCK_W_INNER = 0, count = 0, BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0,
-            BLOCK_H_OUTER = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, h_outer_count = 0, w_outer_count = 0, BLOCK_C = 0, BLOCK_W_INNER = 0, count = 0,
+            BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0;
     const auto term = floor_quotient(magnitude(params.padding) + 1, params.stride) * params.stride * 2 + floor_quotient(magnitude(params.padding) + 1, params.stride) * params.stride * params.window * 2 + floor_quotient(magnitude(params.padding) + params.window, params.stride) * params.stride;
     const auto term2 = term + floor_quotient(magnitude(params.padding) + params.window, params.stride) * params.stride * params.window + magnitude(params.padding) * params.window + params.stride * 6 + params.stride * params.window * 6;
     const auto term3 = largest({plan.reach, term2 + magnitude(params.padding), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + cdiv(W, params.stride) + floor_quotient(magnitude(params.padding) + params.window, params.stride), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + floor_quotient(magnitude(params.padding) + params.window, params.stride) + cdiv(H, params.stride), cdiv(H, params.stride) * params.stride + params.stride, cdiv(W, params.stride) * params.stride + params.stride}) <= 1073741824;
     INDEX = term3 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, C), vector_of(d_y, 1)), vector_of(y_max_min, 1)), vector_of(d_x, 1));
+      VECTOR_ = gcd({8, C, vector_of(d_y, 1), vector_of(y_max_min, 1), vector_of(d_x, 1)});
+      h_outer_count = cdiv(H, params.stride);
+      w_outer_count = cdiv(W, params.stride);
       BLOCK_C = fit(C, 256, 16);
       BLOCK_W_INNER = fit(params.stride, floor_quotient(256, BLOCK_C), 16);
       count = floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_W_INNER);
-      BLOCK_W_OUTER = fit(cdiv(W, params.stride), count, 16);
+      BLOCK_W_OUTER = fit(w_outer_count, count, 16);
       BLOCK_H_INNER = fit(params.stride, floor_quotient(count, BLOCK_W_OUTER), 16);
-      BLOCK_H_OUTER = fit(cdiv(H, params.stride), floor_quotient(floor_quotient(count, BLOCK_W_OUTER), BLOCK_H_INNER),
-                      16);
+      BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(floor_quotient(count, BLOCK_W_OUTER), BLOCK_H_INNER), 16);
       BLOCK_N = floor_quotient(256, BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER * BLOCK_C) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_backward_channels_last), shared_dtype({&x, &d_y, &d_x}),
                       VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, params.stride), BLOCK_H_OUTER) * cdiv(params.stride, BLOCK_H_INNER) * cdiv(cdiv(W, params.stride), BLOCK_W_OUTER) * cdiv(params.stride, BLOCK_W_INNER),
                       256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
-                      BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
-                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x.stride[0],
-                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                      d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
-                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
-                      cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)) + 1,
+                      BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)),
+                      cdiv(H, params.stride), cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride),
+                      d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
+                      inverse_of(cdiv(params.stride, BLOCK_H_INNER)), cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
+                      inverse_of(cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)),
                       cdiv(floor_quotient(params.padding - 1, params.stride) * params.stride + params.stride + params.window - params.padding, params.stride),
                       params.padding, params.stride, cdiv(params.stride, BLOCK_W_INNER),
-                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_W_INNER)) + 1,
-                      cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)) + 1,
-                      params.window, y_max_min.stride[0], y_max_min.stride[1], y_max_min.stride[2],
-                      y_max_min.stride[3]);
+                      inverse_of(cdiv(params.stride, BLOCK_W_INNER)), cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
+                      inverse_of(cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)), params.window, y_max_min.stride[0],
+                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3]);
     } else {
       VECTOR_ = 8;
+      h_outer_count = cdiv(H, params.stride);
+      w_outer_count = cdiv(W, params.stride);
       BLOCK_W_INNER = fit(params.stride, 256, 16);
-      BLOCK_W_OUTER = fit(cdiv(W, params.stride), floor_quotient(256, BLOCK_W_INNER), 16);
+      BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(256, BLOCK_W_INNER), 16);
       count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
       BLOCK_H_INNER = fit(params.stride, count, 16);
-      BLOCK_H_OUTER = fit(cdiv(H, params.stride), floor_quotient(count, BLOCK_H_INNER), 16);
+      BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count, BLOCK_H_INNER), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
       BLOCK_N = floor_quotient(256, BLOCK_C * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(max_pool2d_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, params.stride), BLOCK_H_OUTER) * cdiv(params.stride, BLOCK_H_INNER) * cdiv(cdiv(W, params.stride), BLOCK_W_OUTER) * cdiv(params.stride, BLOCK_W_INNER),
                       256, d_y, y_max_min, d_x, BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
-                      BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(H, params.stride),
-                      cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride), d_x.stride[0],
-                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                      d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
-                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_H_INNER)) + 1,
-                      cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)) + 1,
+                      BLOCK_W_OUTER, C, H, N, OH, OW, W, cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)),
+                      cdiv(H, params.stride), cdiv(W, params.stride), floor_quotient(params.padding - 1, params.stride),
+                      d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], cdiv(params.stride, BLOCK_H_INNER),
+                      inverse_of(cdiv(params.stride, BLOCK_H_INNER)), cdiv(cdiv(H, params.stride), BLOCK_H_OUTER),
+                      inverse_of(cdiv(cdiv(H, params.stride), BLOCK_H_OUTER)),
                       cdiv(floor_quotient(params.padding - 1, params.stride) * params.stride + params.stride + params.window - params.padding, params.stride),
                       params.padding, params.stride, cdiv(params.stride, BLOCK_W_INNER),
-                      floor_quotient(4611686018427387904, cdiv(params.stride, BLOCK_W_INNER)) + 1,
-                      cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
-                      floor_quotient(4611686018427387904, cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)) + 1,
-                      params.window, y_max_min.stride[0], y_max_min.stride[1], y_max_min.stride[2],
-                      y_max_min.stride[3]);
+                      inverse_of(cdiv(params.stride, BLOCK_W_INNER)), cdiv(cdiv(W, params.stride), BLOCK_W_OUTER),
+                      inverse_of(cdiv(cdiv(W, params.stride), BLOCK_W_OUTER)), params.window, y_max_min.stride[0],
+                      y_max_min.stride[1], y_max_min.stride[2], y_max_min.stride[3]);
     }
   }
 };

@@ -107,43 +107,43 @@ def max_pool2d_forward_channels_last(
         for i_turn2 in tl.static_range(BLOCK_I):
             i2 = i_start2 + i_turn2
             i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
-            index7 = oh_index + i2 - padding
-            test8 = index7 >= 0
-            test9 = index7 < H
-            test10 = test8 & test9
+            index = oh_index + i2 - padding
+            test = index >= 0
+            test2 = index < H
+            test3 = test & test2
             for j_start2 in range(0, window, BLOCK_J):
                 for j_turn2 in tl.static_range(BLOCK_J):
                     j2 = j_start2 + j_turn2
                     j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
-                    index9 = ow_index + j2 - padding
-                    test11 = index9 >= 0
-                    test13 = index9 < W
-                    mask2 = i_inside2 & j_inside2 & n_inside & oh_inside & ow_inside & c_inside & test8 & test9 & test11 & test13
-                    x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask=mask2, other=0).to(real)
-                    y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
+                    index2 = ow_index + j2 - padding
+                    test4 = index2 >= 0
+                    test5 = index2 < W
+                    mask = i_inside2 & j_inside2 & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test5
+                    x2 = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask=mask, other=0).to(real)
+                    y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test3 & test4 & test5, x2, float("-inf")), float("-inf")))
     for i_start in range(0, window, BLOCK_I):
         for i_turn in tl.static_range(BLOCK_I):
             i = i_start + i_turn
             i_inside = (i < window) | (window % BLOCK_I == 0)
             i_index = i * window
             index3 = oh_index + i - padding
-            test = index3 >= 0
-            test2 = index3 < H
-            test3 = test & test2
+            test6 = index3 >= 0
+            test7 = index3 < H
+            test8 = test6 & test7
             for j_start in range(0, window, BLOCK_J):
                 for j_turn in tl.static_range(BLOCK_J):
                     j = j_start + j_turn
                     j_inside = (j < window) | (window % BLOCK_J == 0)
-                    index5 = ow_index + j - padding
-                    test4 = index5 >= 0
-                    test6 = index5 < W
-                    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
-                    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask=mask, other=0).to(real)
-                    chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+                    index4 = ow_index + j - padding
+                    test9 = index4 >= 0
+                    test10 = index4 < W
+                    mask2 = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test6 & test7 & test9 & test10
+                    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask=mask2, other=0).to(real)
+                    chosen = tl.where(test8 & test9 & test10, x, float("-inf"))
                     y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_so_far) | (chosen != chosen)), i_index + j, 224))
-    mask5 = n_inside & oh_inside & ow_inside & c_inside
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min_so_far, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=mask5)
+    mask3 = n_inside & oh_inside & ow_inside & c_inside
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min_so_far, mask=mask3)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=mask3)
 
 
 @triton.jit
@@ -188,43 +188,43 @@ def max_pool2d_forward(
         for i_turn2 in tl.static_range(BLOCK_I):
             i2 = i_start2 + i_turn2
             i_inside2 = (i2 < window) | (window % BLOCK_I == 0)
-            index7 = oh_index + i2 - padding
-            test8 = index7 >= 0
-            test9 = index7 < H
-            test10 = test8 & test9
+            index = oh_index + i2 - padding
+            test = index >= 0
+            test2 = index < H
+            test3 = test & test2
             for j_start2 in range(0, window, BLOCK_J):
                 for j_turn2 in tl.static_range(BLOCK_J):
                     j2 = j_start2 + j_turn2
                     j_inside2 = (j2 < window) | (window % BLOCK_J == 0)
-                    index9 = ow_index + j2 - padding
-                    test11 = index9 >= 0
-                    test13 = index9 < W
-                    mask2 = i_inside2 & j_inside2 & n_inside & c_inside & oh_inside & ow_inside & test8 & test9 & test11 & test13
-                    x2 = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask2).to(real)
-                    y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test10 & test11 & test13, x2, float("-inf")), float("-inf")))
+                    index2 = ow_index + j2 - padding
+                    test4 = index2 >= 0
+                    test5 = index2 < W
+                    mask = i_inside2 & j_inside2 & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test5
+                    x2 = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask).to(real)
+                    y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test3 & test4 & test5, x2, float("-inf")), float("-inf")))
     for i_start in range(0, window, BLOCK_I):
         for i_turn in tl.static_range(BLOCK_I):
             i = i_start + i_turn
             i_inside = (i < window) | (window % BLOCK_I == 0)
             i_index = i * window
             index3 = oh_index + i - padding
-            test = index3 >= 0
-            test2 = index3 < H
-            test3 = test & test2
+            test6 = index3 >= 0
+            test7 = index3 < H
+            test8 = test6 & test7
             for j_start in range(0, window, BLOCK_J):
                 for j_turn in tl.static_range(BLOCK_J):
                     j = j_start + j_turn
                     j_inside = (j < window) | (window % BLOCK_J == 0)
-                    index5 = ow_index + j - padding
-                    test4 = index5 >= 0
-                    test6 = index5 < W
-                    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
-                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask).to(real)
-                    chosen = tl.where(test3 & test4 & test6, x, float("-inf"))
+                    index4 = ow_index + j - padding
+                    test9 = index4 >= 0
+                    test10 = index4 < W
+                    mask2 = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test6 & test7 & test9 & test10
+                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask2).to(real)
+                    chosen = tl.where(test8 & test9 & test10, x, float("-inf"))
                     y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_so_far) | (chosen != chosen)), i_index + j, 224))
-    mask5 = n_inside & c_inside & oh_inside & ow_inside
-    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min_so_far, mask=mask5)
-    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=mask5)
+    mask3 = n_inside & c_inside & oh_inside & ow_inside
+    tl.store(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), y_max_min_so_far, mask=mask3)
+    tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=mask3)
 
 
 @triton.jit
@@ -273,46 +273,46 @@ def max_pool2d_backward_channels_last(
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
-    count8 = tl.cdiv(count4 + stride + window - padding, stride)
-    count9 = padding * window
-    count10 = count4 * window
-    count11 = stride * window
-    h_outer_index2 = h_outer + count3 + 1
-    w_outer_index2 = w_outer + count3 + 1
+    count5 = tl.cdiv(count4 + stride + window - padding, stride)
+    count6 = padding * window
+    count7 = count4 * window
+    count8 = stride * window
+    h_outer_index = h_outer + count3 + 1
+    w_outer_index = w_outer + count3 + 1
     h_inner_index = h_inner * window
-    for i_start in range(0, count8, BLOCK_I):
+    for i_start in range(0, count5, BLOCK_I):
         for i_turn in tl.static_range(BLOCK_I):
             i = i_start + i_turn
-            i_inside = (i < count8) | (count8 % BLOCK_I == 0)
+            i_inside = (i < count5) | (count5 % BLOCK_I == 0)
             i_index = -i
             i_index2 = i * stride
-            index = h_outer_index2 - i
+            index = h_outer_index - i
             test = index >= 0
             test2 = index < OH
-            index3 = h_inner_index + i_index2 * window
-            index15 = i_index2 + h_inner + padding - count4 - stride
-            test6 = index15 >= 0
-            test7 = index15 < window
-            for j_start in range(0, count8, BLOCK_J):
+            index2 = h_inner_index + i_index2 * window
+            index3 = i_index2 + h_inner + padding - count4 - stride
+            test3 = index3 >= 0
+            test4 = index3 < window
+            for j_start in range(0, count5, BLOCK_J):
                 for j_turn in tl.static_range(BLOCK_J):
                     j = j_start + j_turn
-                    j_inside = (j < count8) | (count8 % BLOCK_J == 0)
+                    j_inside = (j < count5) | (count5 % BLOCK_J == 0)
                     j_index = -j
-                    index2 = w_outer_index2 - j
-                    test3 = index2 >= 0
-                    test4 = index2 < OW
-                    mask = i_inside & j_inside & n_inside & h_outer_inside & w_outer_inside & c_inside & test & test2 & test3 & test4
-                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + i_index * d_y_stride_2 + j_index * d_y_stride_3, mask=mask, other=0).to(real)
-                    y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index2 * y_max_min_stride_2 + w_outer_index2 * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
+                    index4 = w_outer_index - j
+                    test5 = index4 >= 0
+                    test6 = index4 < OW
+                    mask = i_inside & j_inside & n_inside & h_outer_inside & w_outer_inside & c_inside & test & test2 & test5 & test6
+                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + i_index * d_y_stride_2 + j_index * d_y_stride_3, mask=mask, other=0).to(real)
+                    y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index * y_max_min_stride_2 + w_outer_index * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
                     j_index2 = j * stride
-                    index19 = j_index2 + w_inner + padding - count4 - stride
-                    index9 = index3 + j_index2 + w_inner + count9 + padding - count4 - count10
-                    mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count11 - stride == y_max_min)
+                    index5 = j_index2 + w_inner + padding - count4 - stride
+                    index6 = index2 + j_index2 + w_inner + count6 + padding - count4 - count7
+                    mask2 = i_inside & j_inside & test & test2 & test5 & test6 & test3 & test4 & (index5 >= 0) & (index5 < window) & (index6 - count8 - stride == y_max_min)
                     d_x_so_far += tl.where(mask2, d_y, 0.0)
-    index20 = h_outer * stride + h_inner
-    index21 = w_outer * stride + w_inner
-    mask3 = n_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & c_inside & (index20 < H) & (index21 < W)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x_so_far, mask=mask3)
+    h = h_outer * stride + h_inner
+    w = w_outer * stride + w_inner
+    mask3 = n_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & c_inside & (h < H) & (w < W)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask=mask3)
 
 
 @triton.jit
@@ -355,46 +355,46 @@ def max_pool2d_backward(
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER], real)
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
-    count8 = tl.cdiv(count4 + stride + window - padding, stride)
-    count9 = padding * window
-    count10 = count4 * window
-    count11 = stride * window
-    h_outer_index2 = h_outer + count3 + 1
-    w_outer_index2 = w_outer + count3 + 1
+    count5 = tl.cdiv(count4 + stride + window - padding, stride)
+    count6 = padding * window
+    count7 = count4 * window
+    count8 = stride * window
+    h_outer_index = h_outer + count3 + 1
+    w_outer_index = w_outer + count3 + 1
     h_inner_index = h_inner * window
-    for i_start in range(0, count8, BLOCK_I):
+    for i_start in range(0, count5, BLOCK_I):
         for i_turn in tl.static_range(BLOCK_I):
             i = i_start + i_turn
-            i_inside = (i < count8) | (count8 % BLOCK_I == 0)
+            i_inside = (i < count5) | (count5 % BLOCK_I == 0)
             i_index = -i
             i_index2 = i * stride
-            index = h_outer_index2 - i
+            index = h_outer_index - i
             test = index >= 0
             test2 = index < OH
-            index3 = h_inner_index + i_index2 * window
-            index15 = i_index2 + h_inner + padding - count4 - stride
-            test6 = index15 >= 0
-            test7 = index15 < window
-            for j_start in range(0, count8, BLOCK_J):
+            index2 = h_inner_index + i_index2 * window
+            index3 = i_index2 + h_inner + padding - count4 - stride
+            test3 = index3 >= 0
+            test4 = index3 < window
+            for j_start in range(0, count5, BLOCK_J):
                 for j_turn in tl.static_range(BLOCK_J):
                     j = j_start + j_turn
-                    j_inside = (j < count8) | (count8 % BLOCK_J == 0)
+                    j_inside = (j < count5) | (count5 % BLOCK_J == 0)
                     j_index = -j
-                    index2 = w_outer_index2 - j
-                    test3 = index2 >= 0
-                    test4 = index2 < OW
-                    mask = i_inside & j_inside & n_inside & c_inside & h_outer_inside & w_outer_inside & test & test2 & test3 & test4
-                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + h_outer_index2 * d_y_stride_2 + w_outer_index2 * d_y_stride_3) + i_index * d_y_stride_2 + j_index * d_y_stride_3, mask=mask, other=0).to(real)
-                    y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index2 * y_max_min_stride_2 + w_outer_index2 * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
+                    index4 = w_outer_index - j
+                    test5 = index4 >= 0
+                    test6 = index4 < OW
+                    mask = i_inside & j_inside & n_inside & c_inside & h_outer_inside & w_outer_inside & test & test2 & test5 & test6
+                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + i_index * d_y_stride_2 + j_index * d_y_stride_3, mask=mask, other=0).to(real)
+                    y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index * y_max_min_stride_2 + w_outer_index * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
                     j_index2 = j * stride
-                    index19 = j_index2 + w_inner + padding - count4 - stride
-                    index9 = index3 + j_index2 + w_inner + count9 + padding - count4 - count10
-                    mask2 = i_inside & j_inside & test & test2 & test3 & test4 & test6 & test7 & (index19 >= 0) & (index19 < window) & (index9 - count11 - stride == y_max_min)
+                    index5 = j_index2 + w_inner + padding - count4 - stride
+                    index6 = index2 + j_index2 + w_inner + count6 + padding - count4 - count7
+                    mask2 = i_inside & j_inside & test & test2 & test5 & test6 & test3 & test4 & (index5 >= 0) & (index5 < window) & (index6 - count8 - stride == y_max_min)
                     d_x_so_far += tl.where(mask2, d_y, 0.0)
-    index20 = h_outer * stride + h_inner
-    index21 = w_outer * stride + w_inner
-    mask3 = n_inside & c_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & (index20 < H) & (index21 < W)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + index20 * d_x_stride_2 + index21 * d_x_stride_3), d_x_so_far, mask3)
+    h = h_outer * stride + h_inner
+    w = w_outer * stride + w_inner
+    mask3 = n_inside & c_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & (h < H) & (w < W)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask3)
 
 
 @triton.jit
@@ -434,20 +434,20 @@ def max_pool2d_inference_channels_last(
         for i_turn in tl.static_range(BLOCK_I):
             i = i_start + i_turn
             i_inside = (i < window) | (window % BLOCK_I == 0)
-            index2 = oh_index + i - padding
-            test = index2 >= 0
-            test2 = index2 < H
+            index = oh_index + i - padding
+            test = index >= 0
+            test2 = index < H
             test3 = test & test2
             for j_start in range(0, window, BLOCK_J):
                 for j_turn in tl.static_range(BLOCK_J):
                     j = j_start + j_turn
                     j_inside = (j < window) | (window % BLOCK_J == 0)
-                    index4 = ow_index + j - padding
-                    test4 = index4 >= 0
-                    test6 = index4 < W
-                    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test6
+                    index2 = ow_index + j - padding
+                    test4 = index2 >= 0
+                    test5 = index2 < W
+                    mask = i_inside & j_inside & n_inside & oh_inside & ow_inside & c_inside & test & test2 & test4 & test5
                     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask=mask, other=0).to(real)
-                    y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
+                    y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test5, x, float("-inf")), float("-inf")))
     tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=n_inside & oh_inside & ow_inside & c_inside)
 
 
@@ -485,20 +485,20 @@ def max_pool2d_inference(
         for i_turn in tl.static_range(BLOCK_I):
             i = i_start + i_turn
             i_inside = (i < window) | (window % BLOCK_I == 0)
-            index2 = oh_index + i - padding
-            test = index2 >= 0
-            test2 = index2 < H
+            index = oh_index + i - padding
+            test = index >= 0
+            test2 = index < H
             test3 = test & test2
             for j_start in range(0, window, BLOCK_J):
                 for j_turn in tl.static_range(BLOCK_J):
                     j = j_start + j_turn
                     j_inside = (j < window) | (window % BLOCK_J == 0)
-                    index4 = ow_index + j - padding
-                    test4 = index4 >= 0
-                    test6 = index4 < W
-                    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test6
+                    index2 = ow_index + j - padding
+                    test4 = index2 >= 0
+                    test5 = index2 < W
+                    mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test5
                     x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask).to(real)
-                    y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test6, x, float("-inf")), float("-inf")))
+                    y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test5, x, float("-inf")), float("-inf")))
     tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=n_inside & c_inside & oh_inside & ow_inside)
 
 
@@ -522,115 +522,144 @@ def check_params(params):
     return {"window": window, "stride": stride, "padding": padding}
 
 
+def y_max_tiles(card, vector, N, OH, window, OW, C):
+    total = N * OH * window * OW * window * C
+    is_small = total < 1048576
+    BLOCK_C = fit(C, vector * 16)
+    elements = (4 if is_small else 64) * 32 // BLOCK_C
+    BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
+    count2 = max(count // BLOCK_J, 1)
+    BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
+    return BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_J, BLOCK_I
+
+
+def y_max_tiles2(card, N, C, OH, window, OW):
+    total = N * C * OH * window * OW * window
+    is_small = total < 1048576
+    warps = 4
+    BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
+    STAGES = 1
+    count = 9 if is_small and total < 524288 else 64
+    BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
+    count2 = max(count // BLOCK_J, 1)
+    BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
+    return warps, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW, STAGES, BLOCK_J, BLOCK_I
+
+
+def d_x_sum_tiles(card, vector, N, h_outer_count, i_count, stride, w_outer_count, C):
+    total = N * h_outer_count * i_count * stride * w_outer_count * i_count * stride * C
+    is_small = total < 1048576
+    BLOCK_C = fit(C, vector * 16)
+    elements = (4 if is_small else 64) * 32 // BLOCK_C
+    BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+        elements, N, h_outer_count, stride, w_outer_count, stride,
+    )
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
+    count2 = max(count // BLOCK_J, 1)
+    BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
+    return BLOCK_C, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_J, BLOCK_I
+
+
+def d_x_sum_tiles2(card, vector, N, C, h_outer_count, i_count, stride, w_outer_count):
+    total = N * C * h_outer_count * i_count * stride * w_outer_count * i_count * stride
+    is_small = total < 1048576
+    warps = 4
+    BLOCK_W_INNER = fit(stride, vector * 16)
+    BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = fill(
+        (4 if is_small else 32) * 32 // BLOCK_W_INNER, N, C, h_outer_count, stride, w_outer_count,
+    )
+    STAGES = 1
+    count = 9 if is_small and total < 524288 else 12
+    BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
+    count2 = max(count // BLOCK_J, 1)
+    BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
+    return warps, BLOCK_W_INNER, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, STAGES, BLOCK_J, BLOCK_I
+
+
 def plan_forward(call):
     x, padding, OH, stride, OW, window, C, y_max_min, y, N, H, W = call[
         "x padding OH stride OW window C y_max_min y N H W"
     ]
-    part = max(call.reach, abs(x.strides[2]) * abs(padding) + abs(x.strides[2]) * OH * stride, abs(padding) * abs(x.strides[3]) + abs(x.strides[3]) * OW * stride, OH * stride + abs(padding), OW * stride + abs(padding), abs(x.strides[2]) * window, abs(x.strides[3]) * window, stride) <= 1073741824
+    part = (
+        max(call.reach, abs(x.strides[2]) * abs(padding) + abs(x.strides[2]) * OH * stride,
+        abs(padding) * abs(x.strides[3]) + abs(x.strides[3]) * OW * stride, OH * stride + abs(padding),
+        OW * stride + abs(padding), abs(x.strides[2]) * window, abs(x.strides[3]) * window, stride) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
-        VECTOR = (
-            math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
-            y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3])
+        VECTOR = math.gcd(
+            8, C, x.strides[0], x.strides[2], x.strides[3], y_max_min.strides[0], y_max_min.strides[2],
+            y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3],
         )
-        count = N * OH * window * OW * window * C
-        is_small = count < 1048576
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        BLOCK_C = fit(C, vector * 16)
-        elements = (4 if is_small else 64) * 32 // BLOCK_C
-        BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        count2 = 9 if is_small and count < 524288 else 12
-        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
-        count3 = max(count2 // BLOCK_J, 1)
-        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
+        BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_J, BLOCK_I = y_max_tiles(call.card, vector, N, OH, window, OW, C)
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward_channels_last,
                 cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
-                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
-                window, VECTOR, INDEX, call.wide,
+                OH, OW, W, *x.strides[:4], *y_max_min.strides[:4], *y.strides[:4], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N,
+                BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR, INDEX, call.wide,
             )
         else:
             call.launch(
                 max_pool2d_forward_channels_last,
                 cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y y_max_min", C, H, N,
-                OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y_max_min.strides[0],
-                y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0], y.strides[1],
-                y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
-                window, VECTOR, INDEX, call.wide,
+                OH, OW, W, *x.strides[:4], *y_max_min.strides[:4], *y.strides[:4], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N,
+                BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR, INDEX, call.wide,
             )
     else:
-        count = N * C * OH * window * OW * window
-        is_small = count < 1048576
-        warps = 4
-        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
-        STAGES = 1
-        count2 = 9 if is_small and count < 524288 else 64
-        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
-        count3 = max(count2 // BLOCK_J, 1)
-        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
+        warps, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW, STAGES, BLOCK_J, BLOCK_I = y_max_tiles2(
+            call.card, N, C, OH, window, OW,
+        )
         if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-                "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
-                y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
-                STAGES, padding, stride, window, INDEX, call.wide, num_warps=warps,
+                "x y y_max_min", C, H, N, OH, OW, W, *x.strides[:4], *y_max_min.strides[:4], *y.strides[:4], BLOCK_C,
+                BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride, window, INDEX, call.wide,
+                num_warps=warps,
             )
         else:
             call.launch(
                 max_pool2d_forward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
-                "x y y_max_min", C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-                y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], y.strides[0],
-                y.strides[1], y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
-                STAGES, padding, stride, window, INDEX, call.wide, num_warps=warps,
+                "x y y_max_min", C, H, N, OH, OW, W, *x.strides[:4], *y_max_min.strides[:4], *y.strides[:4], BLOCK_C,
+                BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride, window, INDEX, call.wide,
+                num_warps=warps,
             )
 
 
 def plan_inference(call):
     x, padding, OH, stride, OW, window, C, y, N, H, W = call["x padding OH stride OW window C y N H W"]
-    part = max(call.reach, abs(x.strides[2]) * abs(padding) + abs(x.strides[2]) * OH * stride, abs(padding) * abs(x.strides[3]) + abs(x.strides[3]) * OW * stride, OH * stride + abs(padding), OW * stride + abs(padding), abs(x.strides[2]) * window, abs(x.strides[3]) * window, stride) <= 1073741824
+    part = (
+        max(call.reach, abs(x.strides[2]) * abs(padding) + abs(x.strides[2]) * OH * stride,
+        abs(padding) * abs(x.strides[3]) + abs(x.strides[3]) * OW * stride, OH * stride + abs(padding),
+        OW * stride + abs(padding), abs(x.strides[2]) * window, abs(x.strides[3]) * window, stride) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
-        count = N * OH * window * OW * window * C
-        is_small = count < 1048576
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        BLOCK_C = fit(C, vector * 16)
-        elements = (4 if is_small else 64) * 32 // BLOCK_C
-        BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-        count2 = 9 if is_small and count < 524288 else 12
-        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
-        count3 = max(count2 // BLOCK_J, 1)
-        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
+        BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_J, BLOCK_I = y_max_tiles(call.card, vector, N, OH, window, OW, C)
         call.launch(
             max_pool2d_inference_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
-            x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2],
-            y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR,
-            INDEX, call.wide,
+            *x.strides[:4], *y.strides[:4], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, padding, stride,
+            window, VECTOR, INDEX, call.wide,
         )
     else:
-        count = N * C * OH * window * OW * window
-        is_small = count < 1048576
-        warps = 4
-        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
-        STAGES = 1
-        count2 = 9 if is_small and count < 524288 else 64
-        BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
-        count3 = max(count2 // BLOCK_J, 1)
-        BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
+        warps, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW, STAGES, BLOCK_J, BLOCK_I = y_max_tiles2(
+            call.card, N, C, OH, window, OW,
+        )
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_I, BLOCK_OW, BLOCK_J, warps, STAGES = found
         call.launch(
             max_pool2d_inference, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y",
-            C, H, N, OH, OW, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-            y.strides[2], y.strides[3], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW, STAGES, padding, stride,
-            window, INDEX, call.wide, num_warps=warps,
+            C, H, N, OH, OW, W, *x.strides[:4], *y.strides[:4], BLOCK_C, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_OH, BLOCK_OW,
+            STAGES, padding, stride, window, INDEX, call.wide, num_warps=warps,
         )
 
 
@@ -638,61 +667,66 @@ def plan_backward(call):
     padding, stride, window, d_y, y_max_min, W, H, C, d_x, N, OH, OW, x = call[
         "padding stride window d_y y_max_min W H C d_x N OH OW x"
     ]
-    part = floordiv(abs(padding) + 1, stride) * stride * 2 + floordiv(abs(padding) + 1, stride) * stride * window * 2 + floordiv(abs(padding) + window, stride) * stride + floordiv(abs(padding) + window, stride) * stride * window
-    part2 = max(call.reach, part + abs(padding) * window + stride * 6 + stride * window * 6 + abs(padding), abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(abs(padding) + 1, stride) + abs(d_y.strides[3]) * floordiv(abs(padding) + window, stride), abs(y_max_min.strides[3]) * 3 + abs(y_max_min.strides[3]) * floordiv(abs(padding) + 1, stride) + abs(y_max_min.strides[3]) * floordiv(abs(padding) + window, stride), floordiv(abs(padding) + 1, stride) * abs(y_max_min.strides[2]) + floordiv(abs(padding) + window, stride) * abs(y_max_min.strides[2]) + abs(y_max_min.strides[2]) * 3, floordiv(abs(padding) + 1, stride) * abs(d_y.strides[2]) + floordiv(abs(padding) + window, stride) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3, cdiv(W, stride) * abs(d_y.strides[3]) + abs(d_y.strides[3]) * 2 + abs(d_y.strides[3]) * floordiv(abs(padding) + 1, stride), floordiv(abs(padding) + 1, stride) * abs(y_max_min.strides[2]) + cdiv(H, stride) * abs(y_max_min.strides[2]) + abs(y_max_min.strides[2]) * 2, floordiv(abs(padding) + 1, stride) * abs(d_y.strides[2]) + cdiv(H, stride) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, cdiv(W, stride) * abs(y_max_min.strides[3]) + abs(y_max_min.strides[3]) * 2 + abs(y_max_min.strides[3]) * floordiv(abs(padding) + 1, stride), floordiv(abs(padding) + 1, stride) * 2 + cdiv(W, stride) + floordiv(abs(padding) + window, stride), floordiv(abs(padding) + 1, stride) * 2 + floordiv(abs(padding) + window, stride) + cdiv(H, stride), cdiv(H, stride) * stride + stride, cdiv(W, stride) * stride + stride) <= 1073741824
+    part = (
+        floordiv(abs(padding) + 1, stride) * stride * 2 + floordiv(abs(padding) + 1, stride) * stride * window * 2
+        + floordiv(abs(padding) + window, stride) * stride + floordiv(abs(padding) + window, stride) * stride * window
+    )
+    part2 = (
+        max(call.reach, part + abs(padding) * window + stride * 6 + stride * window * 6 + abs(padding),
+        abs(d_y.strides[3]) * 3 + abs(d_y.strides[3]) * floordiv(abs(padding) + 1, stride)
+        + abs(d_y.strides[3]) * floordiv(abs(padding) + window, stride), abs(y_max_min.strides[3]) * 3
+        + abs(y_max_min.strides[3]) * floordiv(abs(padding) + 1, stride)
+        + abs(y_max_min.strides[3]) * floordiv(abs(padding) + window, stride),
+        floordiv(abs(padding) + 1, stride) * abs(y_max_min.strides[2])
+        + floordiv(abs(padding) + window, stride) * abs(y_max_min.strides[2]) + abs(y_max_min.strides[2]) * 3,
+        floordiv(abs(padding) + 1, stride) * abs(d_y.strides[2])
+        + floordiv(abs(padding) + window, stride) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 3,
+        cdiv(W, stride) * abs(d_y.strides[3]) + abs(d_y.strides[3]) * 2
+        + abs(d_y.strides[3]) * floordiv(abs(padding) + 1, stride),
+        floordiv(abs(padding) + 1, stride) * abs(y_max_min.strides[2]) + cdiv(H, stride) * abs(y_max_min.strides[2])
+        + abs(y_max_min.strides[2]) * 2, floordiv(abs(padding) + 1, stride) * abs(d_y.strides[2])
+        + cdiv(H, stride) * abs(d_y.strides[2]) + abs(d_y.strides[2]) * 2, cdiv(W, stride) * abs(y_max_min.strides[3])
+        + abs(y_max_min.strides[3]) * 2 + abs(y_max_min.strides[3]) * floordiv(abs(padding) + 1, stride),
+        floordiv(abs(padding) + 1, stride) * 2 + cdiv(W, stride) + floordiv(abs(padding) + window, stride),
+        floordiv(abs(padding) + 1, stride) * 2 + floordiv(abs(padding) + window, stride) + cdiv(H, stride),
+        cdiv(H, stride) * stride + stride, cdiv(W, stride) * stride + stride) <= 1073741824
+    )
     INDEX = "int32" if part2 else "int64"
     if call.layout == 1:
-        VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[2], d_y.strides[3], y_max_min.strides[0], y_max_min.strides[2],
-            y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3])
+        VECTOR = math.gcd(
+            8, C, d_y.strides[0], d_y.strides[2], d_y.strides[3], y_max_min.strides[0], y_max_min.strides[2],
+            y_max_min.strides[3], d_x.strides[0], d_x.strides[2], d_x.strides[3],
         )
-        count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
-        count2 = N * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride * C
-        is_small = count2 < 1048576
+        h_outer_count = cdiv(H, stride)
+        i_count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
+        w_outer_count = cdiv(W, stride)
         vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
-        BLOCK_C = fit(C, vector * 16)
-        elements = (4 if is_small else 64) * 32 // BLOCK_C
-        BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = (
-            fill(elements, N, cdiv(H, stride), stride, cdiv(W, stride), stride)
+        BLOCK_C, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_J, BLOCK_I = d_x_sum_tiles(
+            call.card, vector, N, h_outer_count, i_count, stride, w_outer_count, C,
         )
-        count3 = 9 if is_small and count2 < 524288 else 12
-        BLOCK_J = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
-        count4 = max(count3 // BLOCK_J, 1)
-        BLOCK_I = max(count, 1) if max(count, 1) <= count4 else cdiv(max(count, 1), cdiv(max(count, 1), count4))
         call.launch(
-            max_pool2d_backward_channels_last,
-            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
-            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-            y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
-            BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, padding, stride,
-            window, VECTOR, INDEX, call.wide,
+            max_pool2d_backward_channels_last, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(h_outer_count, BLOCK_H_OUTER)
+            * cdiv(stride, BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, *d_x.strides[:4], *known(d_y.strides[:4]), *y_max_min.strides[:4],
+            BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, padding,
+            stride, window, VECTOR, INDEX, call.wide,
         )
     else:
-        STAGES = 1
-        count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
-        count2 = N * C * cdiv(H, stride) * count * stride * cdiv(W, stride) * count * stride
-        is_small = count2 < 1048576
-        warps = 4
+        h_outer_count = cdiv(H, stride)
+        i_count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
+        w_outer_count = cdiv(W, stride)
         vector = min(8, 16 // itemsize(d_x)) if d_x.strides[3] == 1 else 1
-        BLOCK_W_INNER = fit(stride, vector * 16)
-        BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = (
-            fill((4 if is_small else 32) * 32 // BLOCK_W_INNER, N, C, cdiv(H, stride), stride, cdiv(W, stride))
+        warps, BLOCK_W_INNER, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, STAGES, BLOCK_J, BLOCK_I = d_x_sum_tiles2(
+            call.card, vector, N, C, h_outer_count, i_count, stride, w_outer_count,
         )
-        count3 = 9 if is_small and count2 < 524288 else 12
-        BLOCK_J = max(count, 1) if max(count, 1) <= count3 else cdiv(max(count, 1), cdiv(max(count, 1), count3))
-        count4 = max(count3 // BLOCK_J, 1)
-        BLOCK_I = max(count, 1) if max(count, 1) <= count4 else cdiv(max(count, 1), cdiv(max(count, 1), count4))
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
         call.launch(
-            max_pool2d_backward,
-            cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(cdiv(H, stride), BLOCK_H_OUTER) * cdiv(stride, BLOCK_H_INNER) * cdiv(cdiv(W, stride), BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
-            "d_y y_max_min d_x", C, H, N, OH, OW, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]),
-            y_max_min.strides[0], y_max_min.strides[1], y_max_min.strides[2], y_max_min.strides[3], BLOCK_C,
-            BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, STAGES, padding,
-            stride, window, INDEX, call.wide, num_warps=warps,
+            max_pool2d_backward, cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(h_outer_count, BLOCK_H_OUTER)
+            * cdiv(stride, BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER) * cdiv(stride, BLOCK_W_INNER),
+            "d_y y_max_min d_x", C, H, N, OH, OW, W, *d_x.strides[:4], *known(d_y.strides[:4]), *y_max_min.strides[:4],
+            BLOCK_C, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_I, BLOCK_J, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, STAGES,
+            padding, stride, window, INDEX, call.wide, num_warps=warps,
         )
 
 
@@ -700,7 +734,7 @@ def bind(call):
     x = call.match("x", FLOATS, "N", "C", "H", "W")
     stride, padding, window, H, W, N, C = call["stride padding window H W N C"]
     require(
-        stride >= 1 and (0 <= 2 * padding and 2 * padding <= window),
+        stride >= 1 and 0 <= 2 * padding and 2 * padding <= window,
         "max_pool2d.yaml:9: the call breaks `stride >= 1 and 0 <= 2 * padding <= window`",
         {"stride": stride, "padding": padding, "window": window},
     )
@@ -1130,7 +1164,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "533faccd8016",
+    "a39167c40bb2",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -708,7 +708,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -716,8 +722,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -901,7 +907,7 @@ struct Call {
     int64_t INDEX = 0, VECTOR_ = 0, programs = 0, loss_sum_parts = 0;
     Buffer loss_sum_parts2;
     INDEX = largest({plan.reach, (S + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0)});
     programs = multiprocessors(plan) * 8;
     loss_sum_parts = most(least((S + 2047) / 2048, programs), 1);
     if (loss_sum_parts > 1) {
@@ -933,7 +939,7 @@ struct Call {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0)), vector_of(d_target, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0), vector_of(d_x, 0), vector_of(d_target, 0)});
     launch_instance(plan, CODEGEN_TEMPLATE(mse_loss_backward), shared_dtype({&x, &target, &d_loss, &d_x, &d_target}),
                     VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, d_target, d_target.present,
                     d_x.present, S, S.size, d_target.group_stride, d_x.group_stride, target.group_stride,

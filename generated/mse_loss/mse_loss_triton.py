@@ -153,9 +153,9 @@ def plan_forward(call):
         x_strides, BLOCK_I, INDEX, call.wide, num_warps=8,
     )
     if loss_sum_parts > 1:
-        count = 32 if power_above(loss_sum_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(loss_sum_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             mse_loss_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, BLOCK_PART, INDEX, call.wide,
             num_warps=warps,
@@ -578,7 +578,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "0fe9fdab8516",
+    "dfcaf8555f43",
     Planner(check_params, bind),
     name="mse_loss_76b45830f9cf",
     inputs=("x", "target"),

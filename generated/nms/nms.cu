@@ -322,51 +322,51 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order_runs(
   const int thread = threadIdx.x;
   const int n_outer_lane = thread / 8;
   const int n_inner_lane = thread % 8;
-  const int N_count2 = (N + 31) >> 5;
-  const Divisor<int> by_n_outer_tiles = {(N_count2 + 15) >> 4, n_outer_tiles_inverse};
+  const int N_count = (N + 31) >> 5;
+  const Divisor<int> by_n_outer_tiles = {(N_count + 15) >> 4, n_outer_tiles_inverse};
   const int b = program / by_n_outer_tiles;
   const int n_outer = program % by_n_outer_tiles * 16 + n_outer_lane;
-  const bool n_outer_inside = n_outer < N_count2;
+  const bool n_outer_inside = n_outer < N_count;
   const int n_inner = n_inner_lane * 4;
   const int n_outer_index = n_outer * 32;
   float scores[4];
   load<4>(&scores[0], scores_ptr + (b * N + (n_outer_index + n_inner)), n_outer_inside && n_outer_index + n_inner < N);
-  const int N_count4 = minimum(N, 32);
-  const int N_count6 = minimum(N_count2 * N_count4, N);
-  int index4[4];
+  const int N_count2 = minimum(N, 32);
+  const int N_count3 = minimum(N_count * N_count2, N);
+  int order_order_keys[4];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    index4[n_inner_slot] = -ordinal(scores[n_inner_slot]) - 1;
+    order_order_keys[n_inner_slot] = -ordinal(scores[n_inner_slot]) - 1;
   }
   long long sum_so_far[4] = {};
   for (int rival = 0; rival < 32; ++rival) {
-    const int index5 = n_outer_index + rival;
-    const bool test2 = index5 < N;
+    const int n = n_outer_index + rival;
+    const bool test2 = n < N;
     float scores2;
-    load<1>(&scores2, scores_ptr + (b * N + index5), n_outer_inside && test2);
-    const int index8 = -ordinal(scores2) - 1;
+    load<1>(&scores2, scores_ptr + (b * N + n), n_outer_inside && test2);
+    const int index = -ordinal(scores2) - 1;
     #pragma unroll
     for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-      sum_so_far[n_inner_slot] += test2 && (index8 < index4[n_inner_slot] || (index8 == index4[n_inner_slot] && index5 < n_outer_index + (n_inner + n_inner_slot))) ? 1 : 0;
+      sum_so_far[n_inner_slot] += test2 && (index < order_order_keys[n_inner_slot] || (index == order_order_keys[n_inner_slot] && n < n_outer_index + (n_inner + n_inner_slot))) ? 1 : 0;
     }
   }
-  const bool test8 = N > 32;
-  long long index9[4];
-  bool test12[4];
-  bool mask4[4];
+  const bool test3 = N > 32;
+  long long index2[4];
+  bool test6[4];
+  bool mask[4];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    index9[n_inner_slot] = static_cast<long long>(n_outer * N_count4) + sum_so_far[n_inner_slot];
-    test12[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
-    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && n_outer_inside && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count6) && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N;
+    index2[n_inner_slot] = static_cast<long long>(n_outer * N_count2) + sum_so_far[n_inner_slot];
+    test6[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
+    mask[n_inner_slot] = int(test3) * 2 > 0 && test3 && n_outer_inside && index2[n_inner_slot] >= 0 && index2[n_inner_slot] < static_cast<long long>(N_count3) && test6[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N;
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    if (mask4[n_inner_slot]) order_order_keys_ptr[b * N_count6 + index9[n_inner_slot]] = convert<int>(index4[n_inner_slot]);
+    if (mask[n_inner_slot]) order_order_keys_ptr[b * N_count3 + index2[n_inner_slot]] = convert<int>(order_order_keys[n_inner_slot]);
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 4; ++n_inner_slot) {
-    if (n_outer_inside && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count6) && test12[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N) order_order_positions_ptr[b * N_count6 + index9[n_inner_slot]] = convert<int>(static_cast<long long>(n_outer_index + (n_inner + n_inner_slot)));
+    if (n_outer_inside && index2[n_inner_slot] >= 0 && index2[n_inner_slot] < static_cast<long long>(N_count3) && test6[n_inner_slot] && n_outer_index + (n_inner + n_inner_slot) < N) order_order_positions_ptr[b * N_count3 + index2[n_inner_slot]] = convert<int>(static_cast<long long>(n_outer_index + (n_inner + n_inner_slot)));
   }
 }
 
@@ -377,54 +377,54 @@ __global__ void __launch_bounds__(32) nms_forward_detector_order_order_merge(
     long long run_tiles_inverse) {
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int count2 = minimum(order_order_run, N);
-  const Divisor<int> by_place_tiles = {(count2 + 31) >> 5, place_tiles_inverse};
+  const int count = minimum(order_order_run, N);
+  const Divisor<int> by_place_tiles = {(count + 31) >> 5, place_tiles_inverse};
   const int place = program % by_place_tiles * 32 + thread;
   const Divisor<int> by_run_tiles = {floor_divide(N - 1, order_order_run) + 1, run_tiles_inverse};
   const int b = program / by_place_tiles / by_run_tiles;
   const int run = program / by_place_tiles % by_run_tiles;
-  const bool place_inside = place < count2;
+  const bool place_inside = place < count;
   int ahead_before = 0;
-  const int N_count6 = minimum(((N + 31) >> 5) * minimum(N, 32), N);
+  const int N_count = minimum(((N + 31) >> 5) * minimum(N, 32), N);
   const int order_order_merge_count = order_order_merge & 1;
-  const int run_index2 = run * count2;
+  const int run_index = run * count;
   const bool test = N > 32;
-  const int N_count8 = int(test) * 2;
-  const bool test2 = order_order_merge_count < N_count8;
-  const int N_count10 = minimum(factor2 + 1, 2);
-  const int index7 = run_index2 + place;
-  const bool test5 = index7 < N_count6;
+  const int N_count2 = int(test) * 2;
+  const bool test2 = order_order_merge_count < N_count2;
+  const int N_count3 = minimum(factor2 + 1, 2);
+  const int index = run_index + place;
+  const bool test3 = index < N_count;
   int order_order_keys2;
-  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (N_count6 * B) + b * N_count6 + index7), test2 && place_inside && test5);
+  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * (N_count * B) + b * N_count + index), test2 && place_inside && test3);
   int order_order_positions;
-  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (N_count6 * B) + b * N_count6 + index7), order_order_merge_count < N_count10 && place_inside && test5);
-  const int run_index = run & 1;
-  const bool run_test = run_index == 1;
-  const int run_index6 = run * order_order_run;
-  const int run_index10 = maximum(minimum(count2, run_index * order_order_run * 2 + N - run_index6 - order_order_run), 0);
-  const int run_index12 = run_index * count2 * 2;
-  const bool run_test2 = run_index != 1;
+  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * (N_count * B) + b * N_count + index), order_order_merge_count < N_count3 && place_inside && test3);
+  const int run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const int run_index3 = run * order_order_run;
+  const int run_index4 = maximum(minimum(count, run_index2 * order_order_run * 2 + N - run_index3 - order_order_run), 0);
+  const int run_index5 = run_index2 * count * 2;
+  const bool run_test2 = run_index2 != 1;
   const int order_order_merge_count2 = 1 - order_order_merge_count;
-  const int run_index14 = (run >> 1) * minimum(order_order_run * 2, N);
-  const bool test12 = order_order_merge_count2 < N_count8;
-  const bool test16 = order_order_merge_count2 < N_count10;
-  const int count5 = factor - 1;
-  const bool test14 = run_index6 + place < N;
+  const int run_index6 = (run >> 1) * minimum(order_order_run * 2, N);
+  const bool test4 = order_order_merge_count2 < N_count2;
+  const bool test5 = order_order_merge_count2 < N_count3;
+  const int count2 = factor - 1;
+  const bool test6 = run_index3 + place < N;
   for (int halving_start = 0; halving_start < factor; ++halving_start) {
-    const int halving_index2 = factor - halving_start - 1;
-    const long long index = static_cast<long long>(ahead_before) + (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0);
-    const long long index2 = minimum(index, static_cast<long long>(run_index10));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count2) - static_cast<long long>(run_index12) - 1;
+    const int halving_index = factor - halving_start - 1;
+    const long long index2 = static_cast<long long>(ahead_before) + (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0);
+    const long long index3 = minimum(index2, static_cast<long long>(run_index4));
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count) - static_cast<long long>(run_index5) - 1;
     int order_order_keys;
-    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (N_count6 * B) + b * N_count6 + index6), test2 && place_inside && index6 >= 0 && index6 < static_cast<long long>(N_count6));
-    const long long index8 = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index2 : static_cast<long long>(ahead_before);
-    const int ahead = index8;
-    if (halving_start == count5) {
-      const long long index10 = static_cast<long long>(run_index14) + static_cast<long long>(ahead) + static_cast<long long>(place);
-      const bool test13 = index10 < static_cast<long long>(N_count6);
-      const bool test15 = ahead + place < N;
-      if (test12 && test && place_inside && test13 && test14 && test15) order_order_keys_ptr[order_order_merge_count2 * (N_count6 * B) + b * N_count6 + index10] = convert<int>(static_cast<long long>(order_order_keys2));
-      if (test16 && place_inside && test13 && test14 && test15) order_order_positions_ptr[order_order_merge_count2 * (N_count6 * B) + b * N_count6 + index10] = convert<int>(static_cast<long long>(order_order_positions));
+    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * (N_count * B) + b * N_count + index4), test2 && place_inside && index4 >= 0 && index4 < static_cast<long long>(N_count));
+    const long long index5 = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index3 : static_cast<long long>(ahead_before);
+    const int ahead = index5;
+    if (halving_start == count2) {
+      const long long index6 = static_cast<long long>(run_index6) + static_cast<long long>(ahead) + static_cast<long long>(place);
+      const bool test7 = index6 < static_cast<long long>(N_count);
+      const bool test8 = ahead + place < N;
+      if (test4 && test && place_inside && test7 && test6 && test8) order_order_keys_ptr[order_order_merge_count2 * (N_count * B) + b * N_count + index6] = convert<int>(static_cast<long long>(order_order_keys2));
+      if (test5 && place_inside && test7 && test6 && test8) order_order_positions_ptr[order_order_merge_count2 * (N_count * B) + b * N_count + index6] = convert<int>(static_cast<long long>(order_order_positions));
     }
     ahead_before = ahead;
   }
@@ -439,16 +439,16 @@ __global__ void __launch_bounds__(128) nms_forward_detector_order_order(
   const int thread = threadIdx.x;
   const Divisor<int> by_k_tiles = {(N + 255) >> 8, k_tiles_inverse};
   const int b = program / by_k_tiles;
-  const int N_count6 = minimum(((N + 31) >> 5) * minimum(N, 32), N);
-  const int N_count7 = factor & 1;
+  const int N_count = minimum(((N + 31) >> 5) * minimum(N, 32), N);
+  const int N_count2 = factor & 1;
   const int k = program % by_k_tiles * 256 + thread * 2;
   bool mask[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
-    mask[k_slot] = N_count7 < minimum(factor + 1, 2) && k < N && k + k_slot < N_count6;
+    mask[k_slot] = N_count2 < minimum(factor + 1, 2) && k < N && k + k_slot < N_count;
   }
   int order_order_positions[2];
-  load<2>(&order_order_positions[0], order_order_positions_ptr + (N_count7 * (N_count6 * B) + b * N_count6 + k), mask[0]);
+  load<2>(&order_order_positions[0], order_order_positions_ptr + (N_count2 * (N_count * B) + b * N_count + k), mask[0]);
   if (k < N) store<2>(order_order_ptr + (b * N + k), &order_order_positions[0]);
   if (k < N) store<2>(order_ptr + (b * N + k), &order_order_positions[0]);
 }
@@ -477,15 +477,15 @@ __global__ void __launch_bounds__(128) nms_forward_detector_keep_state_max(
   for (int term_slot = 0; term_slot < 8; ++term_slot) {
     load<1>(&order_order[term_slot], order_order_ptr + (b * N + (term + term_slot * 128)), term_inside[term_slot]);
   }
-  bool mask2[8];
+  bool mask[8];
   #pragma unroll
   for (int term_slot = 0; term_slot < 8; ++term_slot) {
-    mask2[term_slot] = term_inside[term_slot] && order_order[term_slot] >= 0 && order_order[term_slot] < static_cast<long long>(N);
+    mask[term_slot] = term_inside[term_slot] && order_order[term_slot] >= 0 && order_order[term_slot] < static_cast<long long>(N);
   }
   float boxes[8][4];
   #pragma unroll
   for (int term_slot = 0; term_slot < 8; ++term_slot) {
-    load<4>(&boxes[term_slot][0], boxes_ptr + (b * (N * 4) + order_order[term_slot] * 4), mask2[term_slot]);
+    load<4>(&boxes[term_slot][0], boxes_ptr + (b * (N * 4) + order_order[term_slot] * 4), mask[term_slot]);
   }
   float area[8];
   #pragma unroll
@@ -500,9 +500,9 @@ __global__ void __launch_bounds__(128) nms_forward_detector_keep_state_max(
     for (int term_slot = 0; term_slot < 8; ++term_slot) {
       load<1>(&keep_state[term_slot], keep_state_ptr + (b * N + (term + term_slot * 128)), b < B && term_inside[term_slot]);
     }
-    const bool mask3 = order_order2 >= 0 && order_order2 < static_cast<long long>(N);
+    const bool mask2 = order_order2 >= 0 && order_order2 < static_cast<long long>(N);
     float boxes_0_2[4];
-    load<4>(&boxes_0_2[0], boxes_ptr + (b * (N * 4) + order_order2 * 4), mask3);
+    load<4>(&boxes_0_2[0], boxes_ptr + (b * (N * 4) + order_order2 * 4), mask2);
     const float area2 = exact_product(boxes_0_2[2] - boxes_0_2[0], boxes_0_2[3] - boxes_0_2[1]);
     float product[8];
     #pragma unroll
@@ -573,42 +573,42 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
     load_data<VECTOR>(&scores[n_inner_slot], scores_ptr + (scores_offset + (n_outer_index + (n_inner + n_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(scores_stride_1)), b_inside && n_outer_inside && n_outer_index + (n_inner + n_inner_slot / VECTOR * (VECTOR * 4)) < N);
   }
   const Index N_count2 = minimum(N, 32);
-  const Index N_count4 = minimum(N_count * N_count2, N);
-  const Index order_order_keys_stride = N_count4;
-  long long index4[8];
+  const Index N_count3 = minimum(N_count * N_count2, N);
+  const Index order_order_keys_stride = N_count3;
+  long long order_order_keys[8];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    index4[n_inner_slot] = -ordinal(scores[n_inner_slot]) - 1;
+    order_order_keys[n_inner_slot] = -ordinal(scores[n_inner_slot]) - 1;
   }
   long long sum_so_far[8] = {};
   for (Index rival = 0; rival < 32; ++rival) {
-    const Index index5 = n_outer_index + rival;
-    const bool test2 = index5 < N;
+    const Index n = n_outer_index + rival;
+    const bool test2 = n < N;
     real scores2;
-    load_data<1>(&scores2, scores_ptr + (scores_offset + index5 * unit_stride<VECTOR>(scores_stride_1)), b_inside && n_outer_inside && test2);
-    const long long index8 = -ordinal(scores2) - 1;
+    load_data<1>(&scores2, scores_ptr + (scores_offset + n * unit_stride<VECTOR>(scores_stride_1)), b_inside && n_outer_inside && test2);
+    const long long index = -ordinal(scores2) - 1;
     #pragma unroll
     for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-      sum_so_far[n_inner_slot] += test2 && (index8 < index4[n_inner_slot] || (index8 == index4[n_inner_slot] && index5 < n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)))) ? 1 : 0;
+      sum_so_far[n_inner_slot] += test2 && (index < order_order_keys[n_inner_slot] || (index == order_order_keys[n_inner_slot] && n < n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)))) ? 1 : 0;
     }
   }
-  const bool test8 = N > 32;
-  long long index9[8];
-  bool test12[8];
-  bool mask4[8];
+  const bool test3 = N > 32;
+  long long index2[8];
+  bool test6[8];
+  bool mask[8];
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    index9[n_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(n_outer * N_count2)) + (sum_so_far[n_inner_slot]));
-    test12[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
-    mask4[n_inner_slot] = int(test8) * 2 > 0 && test8 && b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count4) && test12[n_inner_slot];
+    index2[n_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(n_outer * N_count2)) + (sum_so_far[n_inner_slot]));
+    test6[n_inner_slot] = sum_so_far[n_inner_slot] < static_cast<long long>(N);
+    mask[n_inner_slot] = int(test3) * 2 > 0 && test3 && b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index2[n_inner_slot] >= 0 && index2[n_inner_slot] < static_cast<long long>(N_count3) && test6[n_inner_slot];
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    if (mask4[n_inner_slot]) order_order_keys_ptr[b * order_order_keys_stride + index9[n_inner_slot]] = index4[n_inner_slot];
+    if (mask[n_inner_slot]) order_order_keys_ptr[b * order_order_keys_stride + index2[n_inner_slot]] = order_order_keys[n_inner_slot];
   }
   #pragma unroll
   for (int n_inner_slot = 0; n_inner_slot < 8; ++n_inner_slot) {
-    if (b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index9[n_inner_slot] >= 0 && index9[n_inner_slot] < static_cast<long long>(N_count4) && test12[n_inner_slot]) order_order_positions_ptr[b * order_order_keys_stride + index9[n_inner_slot]] = n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR));
+    if (b_inside && n_outer_inside && n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR)) < N && index2[n_inner_slot] >= 0 && index2[n_inner_slot] < static_cast<long long>(N_count3) && test6[n_inner_slot]) order_order_positions_ptr[b * order_order_keys_stride + index2[n_inner_slot]] = n_outer_index + (n_inner + (n_inner_slot / VECTOR * (VECTOR * 4) + n_inner_slot % VECTOR));
   }
 }
 
@@ -636,45 +636,45 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_merge(
   const Index order_order_keys_stride = N_count * B;
   const Index order_order_keys_stride2 = N_count;
   const bool test = N > 32;
-  const Index N_count3 = int(test) * 2;
-  const bool test2 = order_order_merge_count < N_count3;
-  const Index N_count5 = minimum(factor2 + 1, 2);
-  const Index run_index2 = run * count3;
-  const Index index7 = run_index2 + place;
-  const bool test5 = index7 < N_count;
+  const Index N_count2 = int(test) * 2;
+  const bool test2 = order_order_merge_count < N_count2;
+  const Index N_count3 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count3;
+  const Index index = run_index + place;
+  const bool test3 = index < N_count;
   long long order_order_keys2;
-  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), test2 && b_inside && run_inside && place_inside && test5);
+  load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), test2 && b_inside && run_inside && place_inside && test3);
   long long order_order_positions;
-  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), order_order_merge_count < N_count5 && b_inside && run_inside && place_inside && test5);
+  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), order_order_merge_count < N_count3 && b_inside && run_inside && place_inside && test3);
   const Index order_order_merge_count2 = 1 - order_order_merge_count;
-  const bool test12 = order_order_merge_count2 < N_count3;
-  const bool test16 = order_order_merge_count2 < N_count5;
-  const Index count5 = factor - 1;
-  const Index run_index = run & 1;
-  const bool run_test = run_index == 1;
-  const Index run_index6 = run * order_order_run;
-  const Index run_index10 = maximum(minimum(count3, run_index * order_order_run * 2 + N - run_index6 - order_order_run), 0);
-  const Index run_index12 = run_index * count3 * 2;
-  const bool run_test2 = run_index != 1;
-  const Index run_index14 = (run >> 1) * minimum(order_order_run * 2, N);
-  const bool test14 = run_index6 + place < N;
+  const bool test4 = order_order_merge_count2 < N_count2;
+  const bool test5 = order_order_merge_count2 < N_count3;
+  const Index count2 = factor - 1;
+  const Index run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const Index run_index3 = run * order_order_run;
+  const Index run_index4 = maximum(minimum(count3, run_index2 * order_order_run * 2 + N - run_index3 - order_order_run), 0);
+  const Index run_index5 = run_index2 * count3 * 2;
+  const bool run_test2 = run_index2 != 1;
+  const Index run_index6 = (run >> 1) * minimum(order_order_run * 2, N);
+  const bool test6 = run_index3 + place < N;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
-    const Index halving_index2 = factor - halving_start - 1;
-    const long long index = (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0) + ahead_before;
-    const long long index2 = minimum(index, static_cast<long long>(run_index10));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
-    const bool mask = test2 && b_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(N_count);
+    const Index halving_index = factor - halving_start - 1;
+    const long long index2 = (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0) + ahead_before;
+    const long long index3 = minimum(index2, static_cast<long long>(run_index4));
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count3) - static_cast<long long>(run_index5) - 1;
+    const bool mask = test2 && b_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(N_count);
     long long order_order_keys;
-    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index6), mask);
-    const long long ahead = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index2 : ahead_before;
-    if (halving_start == count5) {
-      const long long index10 = static_cast<long long>(run_index14) + ahead + static_cast<long long>(place);
-      const bool test13 = index10 < static_cast<long long>(N_count);
-      const bool test15 = ahead + static_cast<long long>(place) < static_cast<long long>(N);
-      const bool mask4 = test12 && test && b_inside && run_inside && place_inside && test14 && test13 && test15;
-      if (mask4) order_order_keys_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10] = order_order_keys2;
-      const bool mask5 = test16 && b_inside && run_inside && place_inside && test14 && test13 && test15;
-      if (mask5) order_order_positions_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10] = order_order_positions;
+    load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index4), mask);
+    const long long ahead = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index3 : ahead_before;
+    if (halving_start == count2) {
+      const long long index5 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place);
+      const bool test7 = index5 < static_cast<long long>(N_count);
+      const bool test8 = ahead + static_cast<long long>(place) < static_cast<long long>(N);
+      const bool mask2 = test4 && test && b_inside && run_inside && place_inside && test6 && test7 && test8;
+      if (mask2) order_order_keys_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index5] = order_order_keys2;
+      const bool mask3 = test5 && b_inside && run_inside && place_inside && test6 && test7 && test8;
+      if (mask3) order_order_positions_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index5] = order_order_positions;
     }
     ahead_before = ahead;
   }
@@ -743,15 +743,15 @@ __global__ void __launch_bounds__(256) nms_forward_keep_state_max(
     long long keep_state_max_so_far = 0;
     long long order_order2;
     load<1>(&order_order2, order_order_ptr + (b * N + k), b_inside);
-    const bool mask4 = b_inside && order_order2 >= 0 && order_order2 < static_cast<long long>(N);
+    const bool mask = b_inside && order_order2 >= 0 && order_order2 < static_cast<long long>(N);
     real boxes_2_2;
-    load_data<1>(&boxes_2_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 2 * boxes_stride_2), mask4);
+    load_data<1>(&boxes_2_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 2 * boxes_stride_2), mask);
     real boxes_0_2;
-    load_data<1>(&boxes_0_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1), mask4);
+    load_data<1>(&boxes_0_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1), mask);
     real boxes_3_2;
-    load_data<1>(&boxes_3_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 3 * boxes_stride_2), mask4);
+    load_data<1>(&boxes_3_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 3 * boxes_stride_2), mask);
     real boxes_1_2;
-    load_data<1>(&boxes_1_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + boxes_stride_2), mask4);
+    load_data<1>(&boxes_1_2, boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + boxes_stride_2), mask);
     const bool test = b < B;
     const real area2 = exact_product(boxes_2_2 - boxes_0_2, boxes_3_2 - boxes_1_2);
     for (Index term_start = 0; term_start < k; term_start += BLOCK_TERM) {
@@ -761,25 +761,25 @@ __global__ void __launch_bounds__(256) nms_forward_keep_state_max(
       load<1>(&keep_state, keep_state_ptr + (b * N + term), b_inside && term_inside && test);
       long long order_order;
       load<1>(&order_order, order_order_ptr + (b * N + term), b_inside && term_inside);
-      const bool mask3 = b_inside && term_inside && order_order >= 0 && order_order < static_cast<long long>(N);
+      const bool mask2 = b_inside && term_inside && order_order >= 0 && order_order < static_cast<long long>(N);
       real boxes_2;
-      load_data<1>(&boxes_2, boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 2 * boxes_stride_2), mask3);
+      load_data<1>(&boxes_2, boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 2 * boxes_stride_2), mask2);
       real boxes_0;
-      load_data<1>(&boxes_0, boxes_ptr + (boxes_offset + order_order * boxes_stride_1), mask3);
+      load_data<1>(&boxes_0, boxes_ptr + (boxes_offset + order_order * boxes_stride_1), mask2);
       real boxes_3;
-      load_data<1>(&boxes_3, boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 3 * boxes_stride_2), mask3);
+      load_data<1>(&boxes_3, boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 3 * boxes_stride_2), mask2);
       real boxes_1;
-      load_data<1>(&boxes_1, boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + boxes_stride_2), mask3);
+      load_data<1>(&boxes_1, boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + boxes_stride_2), mask2);
       const real product = exact_product(maximum(minimum(boxes_2, boxes_2_2) - maximum(boxes_0, boxes_0_2), real(0.0)), maximum(minimum(boxes_3, boxes_3_2) - maximum(boxes_1, boxes_1_2), real(0.0)));
       const real area = exact_product(boxes_2 - boxes_0, boxes_3 - boxes_1);
       keep_state_max_so_far = maximum(keep_state_max_so_far, choose(term_inside && term < k, int(keep_state & (sparse_divide(product, area + area2 - product) > real(threshold))), 0));
     }
     long long keep_state_max;
     keep_state_max = across_some_threads<Maximum, 256>(keep_state_max_so_far, BLOCK_TERM - 1);
-    const bool test9 = keep_state_max == 0;
+    const bool keep_state2 = keep_state_max == 0;
     for (Index element = 0; element < 1; ++element) {
       if (b_inside && term_lane == 0) keep_state_max_ptr[b * N + k] = keep_state_max;
-      if (b_inside && term_lane == 0) keep_state_ptr[b * N + k] = test9;
+      if (b_inside && term_lane == 0) keep_state_ptr[b * N + k] = keep_state2;
     }
     __syncthreads();
   }
@@ -1156,7 +1156,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1164,8 +1170,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1194,6 +1200,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1384,21 +1393,20 @@ struct Call {
                                              CODEGEN_INT32);
       order_order_positions = plan.workspace.take(least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * B * least((N + 31) / 32 * least(N, 32), N),
           CODEGEN_INT32);
-      launch(plan, nms_forward_detector_order_order_runs, B * (((N + 31) / 32 + 15) / 16), 128, scores, order_order_keys,
-             order_order_positions, N, floor_quotient(4611686018427387904, ((N + 31) / 32 + 15) / 16) + 1);
+      launch(plan, nms_forward_detector_order_order_runs, B * (((N + 31) / 32 + 15) / 16), 128, scores,
+             order_order_keys, order_order_positions, N, inverse_of(((N + 31) / 32 + 15) / 16));
       for (int64_t turn_ = 0; turn_ < bit_length(most((N + 31) / 32, 1) - 1); turn_ += 1) {
         order_order_run = shifted_left(32, turn_);
         launch(plan, nms_forward_detector_order_order_merge,
                B * (floor_quotient(N - 1, order_order_run) + 1) * ((least(order_order_run, N) + 31) / 32), 32,
                order_order_keys, order_order_positions, B, N, bit_length(least(order_order_run, N)),
                bit_length(most((N + 31) / 32, 1) - 1), turn_, order_order_run,
-               floor_quotient(4611686018427387904, (least(order_order_run, N) + 31) / 32) + 1,
-               floor_quotient(4611686018427387904, floor_quotient(N - 1, order_order_run) + 1) + 1);
+               inverse_of((least(order_order_run, N) + 31) / 32),
+               inverse_of(floor_quotient(N - 1, order_order_run) + 1));
       }
       order_order = plan.workspace.take(B * N, CODEGEN_INT64);
       launch(plan, nms_forward_detector_order_order, B * ((N + 255) / 256), 128, order, order_order,
-             order_order_positions, B, N, bit_length(most((N + 31) / 32, 1) - 1),
-             floor_quotient(4611686018427387904, (N + 255) / 256) + 1);
+             order_order_positions, B, N, bit_length(most((N + 31) / 32, 1) - 1), inverse_of((N + 255) / 256));
       keep_state_max = plan.workspace.take(B * N, CODEGEN_INT64);
       keep_state = plan.workspace.take(B * N, CODEGEN_BOOL);
       launch(plan, nms_forward_detector_keep_state_max, B, 128, boxes, order_order, keep_state_max, keep_state, B, N,
@@ -1408,8 +1416,9 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_N_OUTER = 0, BLOCK_B = 0, order_order_run = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0,
-            N_block = 0, BLOCK_K = 0, BLOCK_TERM = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, n_outer_count = 0, BLOCK_N_OUTER = 0, BLOCK_B = 0, order_order_run = 0,
+            run_count = 0, place_count = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0, N_block = 0, BLOCK_K = 0, term_count = 0,
+            BLOCK_TERM = 0;
     Buffer order_order_keys, order_order_positions, order_order, keep_state_max, keep_state;
     const auto term5 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 6;
     const auto term6 = floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N);
@@ -1417,8 +1426,9 @@ struct Call {
     const auto term8 = floor_quotient(floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))) + 1, 2) * least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 2, N) + least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)) * 2, N);
     const auto term9 = largest({plan.reach, (N + 31) / 32 * 32, term5 + N, term6 + shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), term7, least((N + 31) / 32 * least(N, 32), N) * int64_t(N > 32) * B * 2, least(shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)), N) * 4, term8, least(bit_length(most((N + 31) / 32, 1) - 1) + 1, 2) * least((N + 31) / 32 * least(N, 32), N) * B, (N + 31) / 32 * least(N, 32), floor_quotient(N + 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1))), least((N + 31) / 32 * least(N, 32), N), floor_quotient(N - 1, shifted_left(32, bit_length(most((N + 31) / 32, 1) - 1)))}) <= 1073741824;
     INDEX = term9 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(8, N), vector_of(scores, 1));
-    BLOCK_N_OUTER = fit((N + 31) / 32, 64, 16);
+    VECTOR_ = gcd({8, N, vector_of(scores, 1)});
+    n_outer_count = (N + 31) / 32;
+    BLOCK_N_OUTER = fit(n_outer_count, 64, 16);
     BLOCK_B = floor_quotient(256, BLOCK_N_OUTER * 4);
     order_order_keys = plan.workspace.take(int64_t(N > 32) * 2 * B * least((N + 31) / 32 * least(N, 32), N),
                                            CODEGEN_INT64);
@@ -1427,14 +1437,15 @@ struct Call {
     launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_order_order_runs), shared_dtype({&boxes, &scores}), VECTOR_,
                     INDEX, cdiv(B, BLOCK_B) * cdiv((N + 31) / 32, BLOCK_N_OUTER), 256, scores, order_order_keys,
                     order_order_positions, B, BLOCK_B, BLOCK_N_OUTER, N, (N + 31) / 32,
-                    cdiv((N + 31) / 32, BLOCK_N_OUTER),
-                    floor_quotient(4611686018427387904, cdiv((N + 31) / 32, BLOCK_N_OUTER)) + 1, scores.stride[1],
-                    B.size, scores.group_stride);
+                    cdiv((N + 31) / 32, BLOCK_N_OUTER), inverse_of(cdiv((N + 31) / 32, BLOCK_N_OUTER)),
+                    scores.stride[1], B.size, scores.group_stride);
     for (int64_t turn_ = 0; turn_ < bit_length(most((N + 31) / 32, 1) - 1); turn_ += 1) {
       order_order_run = shifted_left(32, turn_);
-      VECTOR_ = gcd(gcd(8, least((N + 31) / 32 * least(N, 32), N)), least(order_order_run, N));
-      BLOCK_PLACE = fit(least(order_order_run, N), 256, 16);
-      BLOCK_RUN = fit(floor_quotient(N - 1, order_order_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
+      VECTOR_ = gcd({8, least((N + 31) / 32 * least(N, 32), N), least(order_order_run, N)});
+      run_count = floor_quotient(N - 1, order_order_run) + 1;
+      place_count = least(order_order_run, N);
+      BLOCK_PLACE = fit(place_count, 256, 16);
+      BLOCK_RUN = fit(run_count, floor_quotient(256, BLOCK_PLACE), 16);
       BLOCK_B = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE);
       launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_order_order_merge), shared_dtype({&boxes, &scores}), VECTOR_,
                       INDEX,
@@ -1444,11 +1455,11 @@ struct Call {
                       least(order_order_run, N), bit_length(least(order_order_run, N)),
                       bit_length(most((N + 31) / 32, 1) - 1), turn_ % 2, order_order_run,
                       cdiv(least(order_order_run, N), BLOCK_PLACE),
-                      floor_quotient(4611686018427387904, cdiv(least(order_order_run, N), BLOCK_PLACE)) + 1,
+                      inverse_of(cdiv(least(order_order_run, N), BLOCK_PLACE)),
                       cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN),
-                      floor_quotient(4611686018427387904, cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN)) + 1);
+                      inverse_of(cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN)));
     }
-    VECTOR_ = gcd(gcd(gcd(8, least((N + 31) / 32 * least(N, 32), N)), N), vector_of(order, 1));
+    VECTOR_ = gcd({8, least((N + 31) / 32 * least(N, 32), N), N, vector_of(order, 1)});
     N_block = fit(cdiv(N, 8), 256, 16);
     BLOCK_B = floor_quotient(256, N_block);
     BLOCK_K = N_block * 8;
@@ -1456,25 +1467,24 @@ struct Call {
     launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_order_order), shared_dtype({&boxes, &scores}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_K), 256, order, order_order, order_order_positions, B, BLOCK_B,
                     BLOCK_K, N, least((N + 31) / 32 * least(N, 32), N), bit_length(most((N + 31) / 32, 1) - 1) % 2,
-                    bit_length(most((N + 31) / 32, 1) - 1), cdiv(N, BLOCK_K),
-                    floor_quotient(4611686018427387904, cdiv(N, BLOCK_K)) + 1, order.stride[1], B.size,
-                    order.group_stride);
+                    bit_length(most((N + 31) / 32, 1) - 1), cdiv(N, BLOCK_K), inverse_of(cdiv(N, BLOCK_K)),
+                    order.stride[1], B.size, order.group_stride);
     VECTOR_ = 8;
-    BLOCK_TERM = fit(N - 1, 256, 16);
+    term_count = N - 1;
+    BLOCK_TERM = fit(term_count, 256, 16);
     BLOCK_B = floor_quotient(256, BLOCK_TERM);
     keep_state_max = plan.workspace.take(B * N, CODEGEN_INT64);
     keep_state = plan.workspace.take(B * N, CODEGEN_BOOL);
     launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_keep_state_max), shared_dtype({&boxes, &scores}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B), 256, boxes, order_order, keep_state_max, keep_state, B, BLOCK_B, BLOCK_TERM, N,
                     boxes.stride[1], boxes.stride[2], params.threshold, B.size, boxes.group_stride);
-    VECTOR_ = gcd(gcd(8, N), vector_of(keep, 1));
+    VECTOR_ = gcd({8, N, vector_of(keep, 1)});
     N_block = fit(cdiv(N, 8), 256, 16);
     BLOCK_B = floor_quotient(256, N_block);
     BLOCK_K = N_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(nms_forward_keep), shared_dtype({&boxes, &scores}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(N, BLOCK_K), 256, keep, keep_state, B, BLOCK_B, BLOCK_K, N,
-                    cdiv(N, BLOCK_K), floor_quotient(4611686018427387904, cdiv(N, BLOCK_K)) + 1, keep.stride[1], B.size,
-                    keep.group_stride);
+                    cdiv(N, BLOCK_K), inverse_of(cdiv(N, BLOCK_K)), keep.stride[1], B.size, keep.group_stride);
   }
 
   void backward() {}

@@ -156,15 +156,15 @@ def nms_forward_order_order_runs(
     scores = tl.load(scores_ptr + (locate(b, B_sizes, scores_strides, VECTOR) + n * scores_stride_1), mask=b_inside & n_inside, other=0).to(real)
     N_count = tl.minimum(N, 4096)
     keys, positions = sort_pairs(-ordinal(scores) - 1, tl.zeros([BLOCK_B, BLOCK_N], INDEX) + n, b_inside & n_inside, N_count)
-    N_count5 = tl.minimum(((N + 4095) >> 12) * N_count, N)
+    N_count2 = tl.minimum(((N + 4095) >> 12) * N_count, N)
     test = N > 4096
-    n_index3 = n & 4095
-    n_index4 = (n >> 12) * N_count + n_index3
-    n_test = n_index4 < N_count5
-    n_test2 = n_index3 < N
-    mask2 = (test.to(tl.int32) * 2 > 0) & test & b_inside & n_inside & n_test & n_test2
-    tl.store(order_order_keys_ptr + (b * N_count5 + n_index4), keys, mask=mask2)
-    tl.store(order_order_positions_ptr + (b * N_count5 + n_index4), positions, mask=b_inside & n_inside & n_test & n_test2)
+    n_index = n & 4095
+    n_index2 = (n >> 12) * N_count + n_index
+    n_test = n_index2 < N_count2
+    n_test2 = n_index < N
+    mask = (test.to(tl.int32) * 2 > 0) & test & b_inside & n_inside & n_test & n_test2
+    tl.store(order_order_keys_ptr + (b * N_count2 + n_index2), keys, mask=mask)
+    tl.store(order_order_positions_ptr + (b * N_count2 + n_index2), positions, mask=b_inside & n_inside & n_test & n_test2)
 
 
 @triton.jit
@@ -180,56 +180,56 @@ def nms_forward_order_order_merge(
     N_count2, count3 = [each // VECTOR * VECTOR for each in (N_count2, count3)]  # the same, now known to allow vectors
     order_order_run = order_order_run // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count2 = floor_divide(N - 1, order_order_run) + 1
-    run_tiles = tl.cdiv(count2, BLOCK_RUN)
+    count = floor_divide(N - 1, order_order_run) + 1
+    run_tiles = tl.cdiv(count, BLOCK_RUN)
     place_tiles = tl.cdiv(count3, BLOCK_PLACE)
     b = program // place_tiles // run_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     run = program // place_tiles % run_tiles * BLOCK_RUN + tl.arange(0, BLOCK_RUN)[None, :, None]
     place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
-    run_inside = (run < count2) | (BLOCK_RUN == 1)
+    run_inside = (run < count) | (BLOCK_RUN == 1)
     place_inside = (place < count3) | (BLOCK_PLACE == 1)
     ahead_before = tl.zeros([BLOCK_B, BLOCK_RUN, BLOCK_PLACE], tl.int64)
     order_order_keys_stride = N_count2 * B
     order_order_merge_count = order_order_merge & 1
     order_order_keys_stride2 = N_count2
     test = N > 4096
-    N_count4 = test.to(tl.int32) * 2
-    test2 = order_order_merge_count < N_count4
-    N_count6 = tl.minimum(factor2 + 1, 2)
-    run_index2 = run * count3
-    index7 = run_index2 + place
-    test5 = index7 < N_count2
-    order_order_keys2 = tl.load(order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), mask=test2 & b_inside & run_inside & place_inside & test5, other=0)
-    order_order_positions = tl.load(order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index7), mask=(order_order_merge_count < N_count6) & b_inside & run_inside & place_inside & test5, other=0)
+    N_count = test.to(tl.int32) * 2
+    test2 = order_order_merge_count < N_count
+    N_count3 = tl.minimum(factor2 + 1, 2)
+    run_index = run * count3
+    index = run_index + place
+    test3 = index < N_count2
+    order_order_keys2 = tl.load(order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), mask=test2 & b_inside & run_inside & place_inside & test3, other=0)
+    order_order_positions = tl.load(order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), mask=(order_order_merge_count < N_count3) & b_inside & run_inside & place_inside & test3, other=0)
     order_order_merge_count2 = 1 - order_order_merge_count
-    test12 = order_order_merge_count2 < N_count4
-    test16 = order_order_merge_count2 < N_count6
-    count5 = factor - 1
-    run_index = run & 1
-    run_test = run_index == 1
-    run_index6 = run * order_order_run
-    run_index10 = tl.maximum(tl.minimum(count3, run_index * order_order_run * 2 + N - run_index6 - order_order_run), 0)
-    run_index12 = run_index * count3 * 2
-    run_test2 = run_index != 1
-    run_index14 = (run >> 1) * tl.minimum(order_order_run * 2, N)
-    test14 = run_index6 + place < N
+    test4 = order_order_merge_count2 < N_count
+    test5 = order_order_merge_count2 < N_count3
+    count2 = factor - 1
+    run_index2 = run & 1
+    run_test = run_index2 == 1
+    run_index3 = run * order_order_run
+    run_index4 = tl.maximum(tl.minimum(count3, run_index2 * order_order_run * 2 + N - run_index3 - order_order_run), 0)
+    run_index5 = run_index2 * count3 * 2
+    run_test2 = run_index2 != 1
+    run_index6 = (run >> 1) * tl.minimum(order_order_run * 2, N)
+    test6 = run_index3 + place < N
     for halving_start in range(0, factor):
-        halving_index2 = factor - halving_start - 1
-        index = tl.where((halving_index2 >= 0) & (halving_index2 < 64), tl.cast(1, tl.int64) << tl.where((halving_index2 >= 0) & (halving_index2 < 64), halving_index2, 63), 0) + ahead_before
-        index2 = tl.minimum(index, tl.cast(run_index10, tl.int64))
-        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index12, tl.int64) - 1
-        mask = test2 & b_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(N_count2, tl.int64))
-        order_order_keys = tl.load(order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index6), mask=mask, other=0)
-        ahead = tl.where((run_test & (order_order_keys <= order_order_keys2)) | (run_test2 & (order_order_keys < order_order_keys2)), index2, ahead_before)
-        if halving_start == count5:
-            index10 = tl.cast(run_index14, tl.int64) + ahead + tl.cast(place, tl.int64)
-            test13 = index10 < tl.cast(N_count2, tl.int64)
-            test15 = ahead + tl.cast(place, tl.int64) < tl.cast(N, tl.int64)
-            mask4 = test12 & test & b_inside & run_inside & place_inside & test14 & test13 & test15
-            tl.store(order_order_keys_ptr + (order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10), order_order_keys2, mask=mask4)
-            mask5 = test16 & b_inside & run_inside & place_inside & test14 & test13 & test15
-            tl.store(order_order_positions_ptr + (order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index10), order_order_positions, mask=mask5)
+        halving_index = factor - halving_start - 1
+        index2 = tl.where((halving_index >= 0) & (halving_index < 64), tl.cast(1, tl.int64) << tl.where((halving_index >= 0) & (halving_index < 64), halving_index, 63), 0) + ahead_before
+        index3 = tl.minimum(index2, tl.cast(run_index4, tl.int64))
+        index4 = tl.cast(run_index, tl.int64) + index3 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
+        mask = test2 & b_inside & run_inside & place_inside & (index4 >= 0) & (index4 < tl.cast(N_count2, tl.int64))
+        order_order_keys = tl.load(order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index4), mask=mask, other=0)
+        ahead = tl.where((run_test & (order_order_keys <= order_order_keys2)) | (run_test2 & (order_order_keys < order_order_keys2)), index3, ahead_before)
+        if halving_start == count2:
+            index5 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place, tl.int64)
+            test7 = index5 < tl.cast(N_count2, tl.int64)
+            test8 = ahead + tl.cast(place, tl.int64) < tl.cast(N, tl.int64)
+            mask2 = test4 & test & b_inside & run_inside & place_inside & test6 & test7 & test8
+            tl.store(order_order_keys_ptr + (order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index5), order_order_keys2, mask=mask2)
+            mask3 = test5 & b_inside & run_inside & place_inside & test6 & test7 & test8
+            tl.store(order_order_positions_ptr + (order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index5), order_order_positions, mask=mask3)
         ahead_before = ahead
 
 
@@ -283,11 +283,11 @@ def nms_forward_keep_state_max(
     for k in range(0, N):
         keep_state_max_so_far = tl.zeros([1, BLOCK_B, BLOCK_TERM], tl.int64)
         order_order2 = tl.load(order_order_ptr + (b * N + k), mask=b_inside, other=0)
-        mask4 = b_inside & (order_order2 >= 0) & (order_order2 < tl.cast(N, tl.int64))
-        boxes_2_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 2 * boxes_stride_2), mask=mask4, other=0).to(real)
-        boxes_0_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1), mask=mask4, other=0).to(real)
-        boxes_3_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 3 * boxes_stride_2), mask=mask4, other=0).to(real)
-        boxes_1_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + boxes_stride_2), mask=mask4, other=0).to(real)
+        mask = b_inside & (order_order2 >= 0) & (order_order2 < tl.cast(N, tl.int64))
+        boxes_2_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 2 * boxes_stride_2), mask=mask, other=0).to(real)
+        boxes_0_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1), mask=mask, other=0).to(real)
+        boxes_3_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + 3 * boxes_stride_2), mask=mask, other=0).to(real)
+        boxes_1_2 = tl.load(boxes_ptr + (boxes_offset + order_order2 * boxes_stride_1 + boxes_stride_2), mask=mask, other=0).to(real)
         test = b < B
         area2 = (boxes_2_2 - boxes_0_2) * (boxes_3_2 - boxes_1_2)
         for term_start in range(0, k, BLOCK_TERM):
@@ -295,21 +295,21 @@ def nms_forward_keep_state_max(
             term_inside = (term < N_count) | (BLOCK_TERM == 1)
             keep_state = tl.load(keep_state_ptr + (b * N + term), mask=b_inside & term_inside & test, other=0).to(tl.int1)
             order_order = tl.load(order_order_ptr + (b * N + term), mask=b_inside & term_inside, other=0)
-            mask3 = b_inside & term_inside & (order_order >= 0) & (order_order < tl.cast(N, tl.int64))
-            boxes_2 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 2 * boxes_stride_2), mask=mask3, other=0).to(real)
-            boxes_0 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1), mask=mask3, other=0).to(real)
-            boxes_3 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 3 * boxes_stride_2), mask=mask3, other=0).to(real)
-            boxes_1 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + boxes_stride_2), mask=mask3, other=0).to(real)
+            mask2 = b_inside & term_inside & (order_order >= 0) & (order_order < tl.cast(N, tl.int64))
+            boxes_2 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 2 * boxes_stride_2), mask=mask2, other=0).to(real)
+            boxes_0 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1), mask=mask2, other=0).to(real)
+            boxes_3 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + 3 * boxes_stride_2), mask=mask2, other=0).to(real)
+            boxes_1 = tl.load(boxes_ptr + (boxes_offset + order_order * boxes_stride_1 + boxes_stride_2), mask=mask2, other=0).to(real)
             product = maximum(minimum(boxes_2, boxes_2_2) - maximum(boxes_0, boxes_0_2), 0.0) * maximum(minimum(boxes_3, boxes_3_2) - maximum(boxes_1, boxes_1_2), 0.0)
             area = (boxes_2 - boxes_0) * (boxes_3 - boxes_1)
             keep_state_max_so_far = tl.maximum(keep_state_max_so_far, tl.where(term_inside & (term < k), (keep_state & (sparse_divide(product, area + area2 - product) > threshold)).to(tl.int32), 0))
         keep_state_max = tl.max(keep_state_max_so_far, 2, keep_dims=True)
-        test9 = keep_state_max == 0
+        keep_state2 = keep_state_max == 0
         for element_start in range(0, 1, BLOCK_ELEMENT):
             element = element_start + tl.arange(0, BLOCK_ELEMENT).to(INDEX)[:, None, None]
-            mask6 = b_inside & ((element < 1) | (1 % BLOCK_ELEMENT == 0))
-            tl.store(keep_state_max_ptr + (b * N + k) + tl.zeros([BLOCK_ELEMENT, BLOCK_B, 1], tl.int32), keep_state_max, mask=mask6)
-            tl.store(keep_state_ptr + (b * N + k) + tl.zeros([BLOCK_ELEMENT, BLOCK_B, 1], tl.int32), test9, mask=mask6)
+            mask3 = b_inside & ((element < 1) | (1 % BLOCK_ELEMENT == 0))
+            tl.store(keep_state_max_ptr + (b * N + k) + tl.zeros([BLOCK_ELEMENT, BLOCK_B, 1], tl.int32), keep_state_max, mask=mask3)
+            tl.store(keep_state_ptr + (b * N + k) + tl.zeros([BLOCK_ELEMENT, BLOCK_B, 1], tl.int32), keep_state2, mask=mask3)
         tl.debug_barrier()
 
 
@@ -365,11 +365,34 @@ def plan_forward(call):
         B_shape, [boxes.strides, scores.strides, order.strides, keep.strides],
     )
     B = math.prod(B_shape)
-    part = shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 6 + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
-    part2 = shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))) + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N)
-    part3 = min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * 2 + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
-    part4 = min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 2, N) * ((floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))) + 1) // 2) + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 2, N)
-    part5 = max(call.reach, part + N, part2 + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), part3, min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * 4, part4, min((N + 4095) // 4096 * min(N, 4096), N) * int(N > 4096) * B * 2, min((N + 4095) // 4096 * min(N, 4096), N) * min(bit_length(max((N + 4095) // 4096, 1) - 1) + 1, 2) * B, min((N + 4095) // 4096 * min(N, 4096), N), floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))) <= 1073741824
+    part = (
+        shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 6
+        + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))
+        * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
+    )
+    part2 = (
+        shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))
+        * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
+        + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N)
+    )
+    part3 = (
+        min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * 2
+        + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N)
+        * floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))
+    )
+    part4 = (
+        min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 2, N)
+        * ((floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1))) + 1) // 2)
+        + min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)) * 2, N)
+    )
+    part5 = (
+        max(call.reach, part + N, part2 + shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), part3,
+        min(shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)), N) * 4, part4,
+        min((N + 4095) // 4096 * min(N, 4096), N) * int(N > 4096) * B * 2,
+        min((N + 4095) // 4096 * min(N, 4096), N) * min(bit_length(max((N + 4095) // 4096, 1) - 1) + 1, 2) * B,
+        min((N + 4095) // 4096 * min(N, 4096), N),
+        floordiv(N - 1, shift_left(4096, bit_length(max((N + 4095) // 4096, 1) - 1)))) <= 1073741824
+    )
     INDEX = "int32" if part5 else "int64"
     VECTOR = math.gcd(8, N, *scores_strides)
     BLOCK_N = min(power_above(N), 4096)
@@ -388,16 +411,16 @@ def plan_forward(call):
     for order_order_merge in range(0, bit_length(max((N + 4095) // 4096, 1) - 1), 1):
         order_order_run = shift_left(4096, order_order_merge)
         VECTOR = math.gcd(8, min((N + 4095) // 4096 * min(N, 4096), N), min(order_order_run, N))
-        count = (N - 1) // order_order_run + 1
-        warps = 2 if B * count * min(order_order_run, N) >= call.card.multiprocessors * 512 else 1
-        BLOCK_B, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, count, min(order_order_run, N))
+        run_count = (N - 1) // order_order_run + 1
+        place_count = min(order_order_run, N)
+        warps = 2 if B * run_count * place_count >= call.card.multiprocessors * 512 else 1
+        BLOCK_B, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, run_count, place_count)
         call.launch(
             nms_forward_order_order_merge,
-            cdiv(B, BLOCK_B) * cdiv((N - 1) // order_order_run + 1, BLOCK_RUN) * cdiv(min(order_order_run, N), BLOCK_PLACE),
-            "order_order_keys order_order_positions", B, N, min((N + 4095) // 4096 * min(N, 4096), N),
-            min(order_order_run, N), bit_length(min(order_order_run, N)), bit_length(max((N + 4095) // 4096, 1) - 1),
-            order_order_merge, order_order_run, BLOCK_B, BLOCK_PLACE, BLOCK_RUN, VECTOR, INDEX, call.wide,
-            num_warps=warps,
+            cdiv(B, BLOCK_B) * cdiv(run_count, BLOCK_RUN) * cdiv(place_count, BLOCK_PLACE),
+            "order_order_keys order_order_positions", B, N, min((N + 4095) // 4096 * min(N, 4096), N), place_count,
+            bit_length(place_count), bit_length(max((N + 4095) // 4096, 1) - 1), order_order_merge, order_order_run,
+            BLOCK_B, BLOCK_PLACE, BLOCK_RUN, VECTOR, INDEX, call.wide, num_warps=warps,
         )
     VECTOR = math.gcd(8, min((N + 4095) // 4096 * min(N, 4096), N), N, *order_strides)
     vector = min(VECTOR, 2)
@@ -411,8 +434,9 @@ def plan_forward(call):
         min((N + 4095) // 4096 * min(N, 4096), N), bit_length(max((N + 4095) // 4096, 1) - 1), order.strides[-1],
         B_sizes, order_strides, BLOCK_B, BLOCK_K, VECTOR, INDEX, call.wide,
     )
-    elements = min(power_above(N - 1), 16384)
-    BLOCK_ELEMENT, BLOCK_TERM = fill(elements, 1, N - 1)
+    term_count = N - 1
+    elements = min(power_above(term_count), 16384)
+    BLOCK_ELEMENT, BLOCK_TERM = fill(elements, 1, term_count)
     BLOCK_B = fit(B, max(32 // elements, 1))
     warps = max(min(elements // 256, 16), 1)
     call.allocate("keep_state_max", B * N, "int64")
@@ -424,12 +448,13 @@ def plan_forward(call):
     )
     if len(B_sizes) == 1 and keep_strides[-1] == N * keep.strides[-1]:
         VECTOR = math.gcd(8, *keep_strides)
-        is_small = B * N < 1048576
+        b_k_count = B * N
+        is_small = b_k_count < 1048576
         factor = 1 if is_small else 2 if VECTOR > 1 else 4
         elements = VECTOR * max(factor, 1 if is_small else 256 // (VECTOR * 128)) * 128
         BLOCK_B_K = power_below(elements)
         call.launch(
-            nms_forward_keep, cdiv(B * N, BLOCK_B_K), "keep keep_state", B, N, keep.strides[-1], BLOCK_B_K, INDEX,
+            nms_forward_keep, cdiv(b_k_count, BLOCK_B_K), "keep keep_state", B, N, keep.strides[-1], BLOCK_B_K, INDEX,
             call.wide,
         )
     else:
@@ -866,7 +891,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "15150125195d",
+    "8aeac29a62d6",
     Planner(check_params, bind),
     name="nms_a3d19d078b87",
     inputs=("boxes", "scores"),

@@ -226,12 +226,12 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_forward_upscale(
   const int h_outer = program / by_w_outer_tiles % by_h_outer_tiles * 2;
   const int w_outer = program % by_w_outer_tiles * 128 + thread;
   const bool w_outer_inside = w_outer < W;
-  int index2[2][2];
+  int c[2][2];
   #pragma unroll
   for (int h_inner_slot = 0; h_inner_slot < 2; ++h_inner_slot) {
     #pragma unroll
     for (int w_inner_slot = 0; w_inner_slot < 2; ++w_inner_slot) {
-      index2[h_inner_slot][w_inner_slot] = h_inner_slot * 2 + o * 4 + w_inner_slot;
+      c[h_inner_slot][w_inner_slot] = h_inner_slot * 2 + o * 4 + w_inner_slot;
     }
   }
   float x[2][2][2];
@@ -241,7 +241,7 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_forward_upscale(
     for (int h_inner_slot = 0; h_inner_slot < 2; ++h_inner_slot) {
       #pragma unroll
       for (int w_inner_slot = 0; w_inner_slot < 2; ++w_inner_slot) {
-        load<1>(&x[h_outer_slot][h_inner_slot][w_inner_slot], x_ptr + (n * (C * H * W) + index2[h_inner_slot][w_inner_slot] * (H * W) + (h_outer + h_outer_slot) * W + w_outer), h_outer + h_outer_slot < H && w_outer_inside && index2[h_inner_slot][w_inner_slot] < C);
+        load<1>(&x[h_outer_slot][h_inner_slot][w_inner_slot], x_ptr + (n * (C * H * W) + c[h_inner_slot][w_inner_slot] * (H * W) + (h_outer + h_outer_slot) * W + w_outer), h_outer + h_outer_slot < H && w_outer_inside && c[h_inner_slot][w_inner_slot] < C);
       }
     }
   }
@@ -289,27 +289,27 @@ __global__ void __launch_bounds__(256) pixel_shuffle_float_forward(
   const bool w_outer_inside = w_outer < count2;
   const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const bool w_inner_inside = w_inner < factor;
-  const Index index2 = h_inner * factor + o * factor * factor + w_inner;
+  const Index c = h_inner * factor + o * factor * factor + w_inner;
   bool mask[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && index2 < C;
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && c < C;
   }
   real x[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
+    load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
   }
-  const Index index3 = h_outer * factor + h_inner;
-  const Index index4 = w_outer * factor + w_inner;
+  const Index index = h_outer * factor + h_inner;
+  const Index index2 = w_outer * factor + w_inner;
   bool mask2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index3 < H * factor && index4 < W * factor;
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index < H * factor && index2 < W * factor;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x[n_slot], mask2[n_slot]);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x[n_slot], mask2[n_slot]);
   }
 }
 
@@ -321,8 +321,8 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const Divisor<int> by_H = {H, H_inverse};
-  const int C_count2 = (C + 1) >> 1;
-  const Divisor<int> by_c_outer_tiles = {(C_count2 + 3) >> 2, c_outer_tiles_inverse};
+  const int C_count = (C + 1) >> 1;
+  const Divisor<int> by_c_outer_tiles = {(C_count + 3) >> 2, c_outer_tiles_inverse};
   const Divisor<int> by_w2_tiles = {(W + 127) >> 7, w2_tiles_inverse};
   const int n = program / by_w2_tiles / by_c_outer_tiles / by_H;
   const int h2 = program / by_w2_tiles / by_c_outer_tiles % by_H;
@@ -332,21 +332,21 @@ __global__ void __launch_bounds__(128) pixel_shuffle_float_backward_upscale(
   float d_y[4][2];
   #pragma unroll
   for (int c_outer_slot = 0; c_outer_slot < 4; ++c_outer_slot) {
-    load<2>(&d_y[c_outer_slot][0], d_y_ptr + (n * (H * O * W * 4) + ((c_outer + c_outer_slot) >> 1) * (H * W * 4) + (h2 * 2 + ((c_outer + c_outer_slot) & 1)) * (W * 2) + w2 * 2), c_outer + c_outer_slot < C_count2 && w2_inside && ((c_outer + c_outer_slot) >> 1) < O);
+    load<2>(&d_y[c_outer_slot][0], d_y_ptr + (n * (H * O * W * 4) + ((c_outer + c_outer_slot) >> 1) * (H * W * 4) + (h2 * 2 + ((c_outer + c_outer_slot) & 1)) * (W * 2) + w2 * 2), c_outer + c_outer_slot < C_count && w2_inside && ((c_outer + c_outer_slot) >> 1) < O);
   }
-  int index3[4][2];
+  int c[4][2];
   #pragma unroll
   for (int c_outer_slot = 0; c_outer_slot < 4; ++c_outer_slot) {
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
-      index3[c_outer_slot][c_inner_slot] = (c_outer + c_outer_slot) * 2 + c_inner_slot;
+      c[c_outer_slot][c_inner_slot] = (c_outer + c_outer_slot) * 2 + c_inner_slot;
     }
   }
   #pragma unroll
   for (int c_outer_slot = 0; c_outer_slot < 4; ++c_outer_slot) {
     #pragma unroll
     for (int c_inner_slot = 0; c_inner_slot < 2; ++c_inner_slot) {
-      if (c_outer + c_outer_slot < C_count2 && w2_inside && index3[c_outer_slot][c_inner_slot] < C) d_x_ptr[n * (C * H * W) + index3[c_outer_slot][c_inner_slot] * (H * W) + h2 * W + w2] = d_y[c_outer_slot][c_inner_slot];
+      if (c_outer + c_outer_slot < C_count && w2_inside && c[c_outer_slot][c_inner_slot] < C) d_x_ptr[n * (C * H * W) + c[c_outer_slot][c_inner_slot] * (H * W) + h2 * W + w2] = d_y[c_outer_slot][c_inner_slot];
     }
   }
 }
@@ -382,26 +382,26 @@ __global__ void __launch_bounds__(256) pixel_shuffle_float_backward(
   const bool w2_inside = w2 < W;
   const Index c_inner = program % by_c_inner_tiles * BLOCK_C_INNER + c_inner_lane;
   const bool c_inner_inside = c_inner < factor;
-  const Index c_outer_index = c_outer / by_factor;
+  const Index o = c_outer / by_factor;
   bool mask[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h2_inside && c_outer_inside && w2_inside && c_inner_inside && c_outer_index < O;
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h2_inside && c_outer_inside && w2_inside && c_inner_inside && o < O;
   }
   real d_y[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c_outer_index * d_y_stride_1 + (h2 * factor + c_outer % by_factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask[n_slot]);
+    load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + (h2 * factor + c_outer % by_factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask[n_slot]);
   }
-  const Index index3 = c_outer * factor + c_inner;
+  const Index c = c_outer * factor + c_inner;
   bool mask2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h2_inside && c_outer_inside && w2_inside && c_inner_inside && index3 < C;
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && h2_inside && c_outer_inside && w2_inside && c_inner_inside && c < C;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + index3 * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y[n_slot], mask2[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y[n_slot], mask2[n_slot]);
   }
 }
 
@@ -440,27 +440,27 @@ __global__ void __launch_bounds__(256) pixel_shuffle_int_forward(
   const bool w_outer_inside = w_outer < count2;
   const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const bool w_inner_inside = w_inner < factor;
-  const Index index2 = h_inner * factor + o * factor * factor + w_inner;
+  const Index c = h_inner * factor + o * factor * factor + w_inner;
   bool mask[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && index2 < C;
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && c < C;
   }
   long long x[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_integers<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
+    load_integers<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
   }
-  const Index index3 = h_outer * factor + h_inner;
-  const Index index4 = w_outer * factor + w_inner;
+  const Index index = h_outer * factor + h_inner;
+  const Index index2 = w_outer * factor + w_inner;
   bool mask2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index3 < H * factor && index4 < W * factor;
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index < H * factor && index2 < W * factor;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask2[n_slot]) store_integer(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x[n_slot]);
+    if (mask2[n_slot]) store_integer(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x[n_slot]);
   }
 }
 
@@ -499,27 +499,27 @@ __global__ void __launch_bounds__(256) pixel_shuffle_bool_forward(
   const bool w_outer_inside = w_outer < count2;
   const Index w_inner = program % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const bool w_inner_inside = w_inner < factor;
-  const Index index2 = h_inner * factor + o * factor * factor + w_inner;
+  const Index c = h_inner * factor + o * factor * factor + w_inner;
   bool mask[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && index2 < C;
+    mask[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && h_outer < H && w_outer < W && c < C;
   }
   bool x[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_integers<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
+    load_integers<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask[n_slot]);
   }
-  const Index index3 = h_outer * factor + h_inner;
-  const Index index4 = w_outer * factor + w_inner;
+  const Index index = h_outer * factor + h_inner;
+  const Index index2 = w_outer * factor + w_inner;
   bool mask2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index3 < H * factor && index4 < W * factor;
+    mask2[n_slot] = n + n_slot * (BLOCK_N / 4) < N && o_inside && h_outer_inside && h_inner_inside && w_outer_inside && w_inner_inside && index < H * factor && index2 < W * factor;
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask2[n_slot]) store_integer(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x[n_slot]);
+    if (mask2[n_slot]) store_integer(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x[n_slot]);
   }
 }
 
@@ -881,6 +881,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
+
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
@@ -1060,39 +1063,37 @@ struct CallFloat {
         W <= 1073741824 && O <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && O * 4 <= 1073741824 &&
         W >= 32) {
       launch(plan, pixel_shuffle_float_forward_upscale, N * O * ((H + 1) / 2) * ((W + 127) / 128), 128, x, y, C, H, O,
-             floor_quotient(4611686018427387904, O) + 1, W, floor_quotient(4611686018427387904, (H + 1) / 2) + 1,
-             floor_quotient(4611686018427387904, (W + 127) / 128) + 1);
+             inverse_of(O), W, inverse_of((H + 1) / 2), inverse_of((W + 127) / 128));
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count = 0, BLOCK_H_INNER = 0,
-            BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, h_outer_count = 0, w_outer_count = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            count = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
     const auto term = largest({plan.reach, O * params.factor * params.factor + params.factor * params.factor + params.factor, cdiv(W * params.factor, params.factor) * params.factor + params.factor, cdiv(H * params.factor, params.factor) * params.factor + params.factor}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = 8;
+    h_outer_count = cdiv(H * params.factor, params.factor);
+    w_outer_count = cdiv(W * params.factor, params.factor);
     BLOCK_W_INNER = fit(params.factor, 256, 16);
-    BLOCK_W_OUTER = fit(cdiv(W * params.factor, params.factor), floor_quotient(256, BLOCK_W_INNER), 16);
+    BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(256, BLOCK_W_INNER), 16);
     count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
     BLOCK_H_INNER = fit(params.factor, count, 16);
-    BLOCK_H_OUTER = fit(cdiv(H * params.factor, params.factor), floor_quotient(count, BLOCK_H_INNER), 16);
+    BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count, BLOCK_H_INNER), 16);
     BLOCK_O = fit(O, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
     BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
     launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_float_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER) * cdiv(params.factor, BLOCK_H_INNER) * cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER) * cdiv(params.factor, BLOCK_W_INNER),
                     256, x, y, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, H, N, O,
                     W, cdiv(H * params.factor, params.factor), cdiv(W * params.factor, params.factor), params.factor,
-                    cdiv(params.factor, BLOCK_H_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_H_INNER)) + 1,
+                    cdiv(params.factor, BLOCK_H_INNER), inverse_of(cdiv(params.factor, BLOCK_H_INNER)),
                     cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)) + 1,
-                    cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
-                    cdiv(params.factor, BLOCK_W_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_W_INNER)) + 1,
+                    inverse_of(cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)), cdiv(O, BLOCK_O),
+                    inverse_of(cdiv(O, BLOCK_O)), cdiv(params.factor, BLOCK_W_INNER),
+                    inverse_of(cdiv(params.factor, BLOCK_W_INNER)),
                     cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)) + 1,
-                    x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                    y.stride[3]);
+                    inverse_of(cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)), x.stride[0], x.stride[1],
+                    x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
   }
 
   void backward() {
@@ -1115,37 +1116,33 @@ struct CallFloat {
         W % 4 == 0 && N <= 1073741824 && C <= 1073741824 && H <= 1073741824 && W <= 1073741824 && O <= 1073741824 &&
         x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647 && W >= 32) {
       launch(plan, pixel_shuffle_float_backward_upscale, N * (((C + 1) / 2 + 3) / 4) * H * ((W + 127) / 128), 128, d_y,
-             d_x, C, H, floor_quotient(4611686018427387904, H) + 1, O, W,
-             floor_quotient(4611686018427387904, ((C + 1) / 2 + 3) / 4) + 1,
-             floor_quotient(4611686018427387904, (W + 127) / 128) + 1);
+             d_x, C, H, inverse_of(H), O, W, inverse_of(((C + 1) / 2 + 3) / 4), inverse_of((W + 127) / 128));
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_C_INNER = 0, BLOCK_W2 = 0, count = 0, BLOCK_C_OUTER = 0, BLOCK_H2 = 0,
-            BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, c_outer_count = 0, BLOCK_C_INNER = 0, BLOCK_W2 = 0, count = 0, BLOCK_C_OUTER = 0,
+            BLOCK_H2 = 0, BLOCK_N = 0;
     INDEX = largest({plan.reach, cdiv(C, params.factor) * params.factor + params.factor, H * params.factor +
             params.factor, W * params.factor + params.factor}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = 8;
+    c_outer_count = cdiv(C, params.factor);
     BLOCK_C_INNER = fit(params.factor, 256, 16);
     BLOCK_W2 = fit(W, floor_quotient(256, BLOCK_C_INNER), 16);
     count = floor_quotient(floor_quotient(256, BLOCK_C_INNER), BLOCK_W2);
-    BLOCK_C_OUTER = fit(cdiv(C, params.factor), count, 16);
+    BLOCK_C_OUTER = fit(c_outer_count, count, 16);
     BLOCK_H2 = fit(H, floor_quotient(count, BLOCK_C_OUTER), 16);
     BLOCK_N = floor_quotient(256, BLOCK_H2 * BLOCK_C_OUTER * BLOCK_W2 * BLOCK_C_INNER) * 4;
     launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_float_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_,
                     INDEX,
                     cdiv(N, BLOCK_N) * cdiv(cdiv(C, params.factor), BLOCK_C_OUTER) * cdiv(params.factor, BLOCK_C_INNER) * cdiv(H, BLOCK_H2) * cdiv(W, BLOCK_W2),
                     256, d_y, d_x, BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_H2, BLOCK_N, BLOCK_W2, C, H, N, O, W,
-                    cdiv(params.factor, BLOCK_C_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_C_INNER)) + 1,
+                    cdiv(params.factor, BLOCK_C_INNER), inverse_of(cdiv(params.factor, BLOCK_C_INNER)),
                     cdiv(cdiv(C, params.factor), BLOCK_C_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(C, params.factor), BLOCK_C_OUTER)) + 1,
-                    cdiv(C, params.factor), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0],
-                    d_y.stride[1], d_y.stride[2], d_y.stride[3], params.factor,
-                    floor_quotient(4611686018427387904, params.factor) + 1, cdiv(H, BLOCK_H2),
-                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H2)) + 1, cdiv(W, BLOCK_W2),
-                    floor_quotient(4611686018427387904, cdiv(W, BLOCK_W2)) + 1);
+                    inverse_of(cdiv(cdiv(C, params.factor), BLOCK_C_OUTER)), cdiv(C, params.factor), d_x.stride[0],
+                    d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                    d_y.stride[3], params.factor, inverse_of(params.factor), cdiv(H, BLOCK_H2),
+                    inverse_of(cdiv(H, BLOCK_H2)), cdiv(W, BLOCK_W2), inverse_of(cdiv(W, BLOCK_W2)));
   }
 };
 
@@ -1183,33 +1180,32 @@ struct CallInt {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count = 0, BLOCK_H_INNER = 0,
-            BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, h_outer_count = 0, w_outer_count = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            count = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
     const auto term = largest({plan.reach, O * params.factor * params.factor + params.factor * params.factor + params.factor, cdiv(W * params.factor, params.factor) * params.factor + params.factor, cdiv(H * params.factor, params.factor) * params.factor + params.factor}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = 8;
+    h_outer_count = cdiv(H * params.factor, params.factor);
+    w_outer_count = cdiv(W * params.factor, params.factor);
     BLOCK_W_INNER = fit(params.factor, 256, 16);
-    BLOCK_W_OUTER = fit(cdiv(W * params.factor, params.factor), floor_quotient(256, BLOCK_W_INNER), 16);
+    BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(256, BLOCK_W_INNER), 16);
     count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
     BLOCK_H_INNER = fit(params.factor, count, 16);
-    BLOCK_H_OUTER = fit(cdiv(H * params.factor, params.factor), floor_quotient(count, BLOCK_H_INNER), 16);
+    BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count, BLOCK_H_INNER), 16);
     BLOCK_O = fit(O, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
     BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
     launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_int_forward), shared_dtype({}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER) * cdiv(params.factor, BLOCK_H_INNER) * cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER) * cdiv(params.factor, BLOCK_W_INNER),
                     256, x, y, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, H, N, O,
                     W, cdiv(H * params.factor, params.factor), cdiv(W * params.factor, params.factor), params.factor,
-                    cdiv(params.factor, BLOCK_H_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_H_INNER)) + 1,
+                    cdiv(params.factor, BLOCK_H_INNER), inverse_of(cdiv(params.factor, BLOCK_H_INNER)),
                     cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)) + 1,
-                    cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
-                    cdiv(params.factor, BLOCK_W_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_W_INNER)) + 1,
+                    inverse_of(cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)), cdiv(O, BLOCK_O),
+                    inverse_of(cdiv(O, BLOCK_O)), cdiv(params.factor, BLOCK_W_INNER),
+                    inverse_of(cdiv(params.factor, BLOCK_W_INNER)),
                     cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)) + 1,
-                    x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                    y.stride[3]);
+                    inverse_of(cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)), x.stride[0], x.stride[1],
+                    x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
   }
 
   void backward() {
@@ -1251,33 +1247,32 @@ struct CallBool {
     if (!ready(plan)) return;
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, count = 0, BLOCK_H_INNER = 0,
-            BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, h_outer_count = 0, w_outer_count = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
+            count = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_O = 0, BLOCK_N = 0;
     const auto term = largest({plan.reach, O * params.factor * params.factor + params.factor * params.factor + params.factor, cdiv(W * params.factor, params.factor) * params.factor + params.factor, cdiv(H * params.factor, params.factor) * params.factor + params.factor}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     VECTOR_ = 8;
+    h_outer_count = cdiv(H * params.factor, params.factor);
+    w_outer_count = cdiv(W * params.factor, params.factor);
     BLOCK_W_INNER = fit(params.factor, 256, 16);
-    BLOCK_W_OUTER = fit(cdiv(W * params.factor, params.factor), floor_quotient(256, BLOCK_W_INNER), 16);
+    BLOCK_W_OUTER = fit(w_outer_count, floor_quotient(256, BLOCK_W_INNER), 16);
     count = floor_quotient(floor_quotient(256, BLOCK_W_INNER), BLOCK_W_OUTER);
     BLOCK_H_INNER = fit(params.factor, count, 16);
-    BLOCK_H_OUTER = fit(cdiv(H * params.factor, params.factor), floor_quotient(count, BLOCK_H_INNER), 16);
+    BLOCK_H_OUTER = fit(h_outer_count, floor_quotient(count, BLOCK_H_INNER), 16);
     BLOCK_O = fit(O, floor_quotient(floor_quotient(count, BLOCK_H_INNER), BLOCK_H_OUTER), 16);
     BLOCK_N = floor_quotient(256, BLOCK_O * BLOCK_H_OUTER * BLOCK_H_INNER * BLOCK_W_OUTER * BLOCK_W_INNER) * 4;
     launch_instance(plan, CODEGEN_TEMPLATE(pixel_shuffle_bool_forward), shared_dtype({}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * cdiv(O, BLOCK_O) * cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER) * cdiv(params.factor, BLOCK_H_INNER) * cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER) * cdiv(params.factor, BLOCK_W_INNER),
                     256, x, y, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER, C, H, N, O,
                     W, cdiv(H * params.factor, params.factor), cdiv(W * params.factor, params.factor), params.factor,
-                    cdiv(params.factor, BLOCK_H_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_H_INNER)) + 1,
+                    cdiv(params.factor, BLOCK_H_INNER), inverse_of(cdiv(params.factor, BLOCK_H_INNER)),
                     cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)) + 1,
-                    cdiv(O, BLOCK_O), floor_quotient(4611686018427387904, cdiv(O, BLOCK_O)) + 1,
-                    cdiv(params.factor, BLOCK_W_INNER),
-                    floor_quotient(4611686018427387904, cdiv(params.factor, BLOCK_W_INNER)) + 1,
+                    inverse_of(cdiv(cdiv(H * params.factor, params.factor), BLOCK_H_OUTER)), cdiv(O, BLOCK_O),
+                    inverse_of(cdiv(O, BLOCK_O)), cdiv(params.factor, BLOCK_W_INNER),
+                    inverse_of(cdiv(params.factor, BLOCK_W_INNER)),
                     cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER),
-                    floor_quotient(4611686018427387904, cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)) + 1,
-                    x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
-                    y.stride[3]);
+                    inverse_of(cdiv(cdiv(W * params.factor, params.factor), BLOCK_W_OUTER)), x.stride[0], x.stride[1],
+                    x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
   }
 
   void backward() {

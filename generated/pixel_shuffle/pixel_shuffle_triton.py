@@ -84,13 +84,13 @@ def pixel_shuffle_float_forward(
     w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
-    index2 = h_inner * factor + o * factor * factor + w_inner
-    mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (index2 < C)
-    x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(real)
-    index3 = h_outer * factor + h_inner
-    index4 = w_outer * factor + w_inner
-    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index3 < count) & (index4 < count3)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x, mask2)
+    c = h_inner * factor + o * factor * factor + w_inner
+    mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (c < C)
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(real)
+    index = h_outer * factor + h_inner
+    index2 = w_outer * factor + w_inner
+    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < count) & (index2 < count3)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2)
 
 
 @triton.jit
@@ -119,12 +119,12 @@ def pixel_shuffle_float_backward(
     w2_inside = (w2 < W) | (BLOCK_W2 == 1)
     c_inner = program % c_inner_tiles * BLOCK_C_INNER + tl.arange(0, BLOCK_C_INNER)[None, None, None, None, :]
     c_inner_inside = (c_inner < factor) | (factor % BLOCK_C_INNER == 0)
-    c_outer_index = c_outer // factor
-    mask = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (c_outer_index < O_)
-    d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + c_outer_index * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask).to(real)
-    index3 = c_outer * factor + c_inner
-    mask2 = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (index3 < C)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + index3 * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y, mask=mask2)
+    o = c_outer // factor
+    mask = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (o < O_)
+    d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask).to(real)
+    c = c_outer * factor + c_inner
+    mask2 = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (c < C)
+    tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y, mask=mask2)
 
 
 @triton.jit
@@ -159,13 +159,13 @@ def pixel_shuffle_int_forward(
     w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
-    index2 = h_inner * factor + o * factor * factor + w_inner
-    mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (index2 < C)
-    x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int64)
-    index3 = h_outer * factor + h_inner
-    index4 = w_outer * factor + w_inner
-    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index3 < count) & (index4 < count3)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), saturate(x, y_ptr), mask2)
+    c = h_inner * factor + o * factor * factor + w_inner
+    mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (c < C)
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int64)
+    index = h_outer * factor + h_inner
+    index2 = w_outer * factor + w_inner
+    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < count) & (index2 < count3)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), saturate(x, y_ptr), mask2)
 
 
 @triton.jit
@@ -200,13 +200,13 @@ def pixel_shuffle_bool_forward(
     w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
-    index2 = h_inner * factor + o * factor * factor + w_inner
-    mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (index2 < C)
-    x = tl.load(x_ptr + (n * x_stride_0 + index2 * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int1)
-    index3 = h_outer * factor + h_inner
-    index4 = w_outer * factor + w_inner
-    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index3 < count) & (index4 < count3)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index3 * y_stride_2 + index4 * y_stride_3), x, mask2)
+    c = h_inner * factor + o * factor * factor + w_inner
+    mask = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (h_outer < H) & (w_outer < W) & (c < C)
+    x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int1)
+    index = h_outer * factor + h_inner
+    index2 = w_outer * factor + w_inner
+    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < count) & (index2 < count3)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -215,6 +215,45 @@ def pixel_shuffle_bool_forward(
 def check_params(params):
     factor = int_param("factor", params["factor"])
     return {"factor": factor}
+
+
+def y_tiles(card, vector, item_size_, factor, N, O_, h_outer_count, w_outer_count, y_stride_3):
+    test = factor > 1 and factor <= 4
+    blocks = fill(512, N, O_, h_outer_count, factor, w_outer_count, factor)
+    total = N * O_ * h_outer_count * factor * w_outer_count * factor
+    is_small = total < 1048576
+    count = min(16 // item_size_, 8) if y_stride_3 == 1 else 1
+    factor2 = 1 if is_small or count != 4 else 2 if vector > 1 else 4
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, O_, h_outer_count, factor, w_outer_count, factor)
+    factor2_2 = 1 if is_small or count == 4 else 4 if vector < 8 else 2
+    BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
+    BLOCK_O = blocks[1] if test else blocks2[1]
+    BLOCK_H_OUTER = blocks[2] if test else blocks2[2]
+    BLOCK_H_INNER = blocks[3] if test else blocks2[3]
+    BLOCK_W_OUTER = blocks[4] if test else blocks2[4]
+    BLOCK_W_INNER = blocks[5] if test else blocks2[5]
+    warps = 2 if test else 4
+    return BLOCK_N, BLOCK_O, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, warps
+
+
+def d_x_tiles(card, vector, item_size_, factor, N, H, c_outer_count, W, d_y_stride_3):
+    test = factor > 1 and factor <= 4
+    blocks = fill(512, N, H, c_outer_count, W, factor)
+    total = N * H * c_outer_count * W * factor
+    is_small = total < 1048576
+    count = min(16 // item_size_, 8) if d_y_stride_3 == 1 else 1
+    factor2 = 1 if is_small or count != 4 else 2 if vector > 1 else 4
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, H, c_outer_count, W, factor)
+    factor2_2 = 1 if is_small or count == 4 else 4 if vector < 8 else 2
+    BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
+    BLOCK_H2 = blocks[1] if test else blocks2[1]
+    BLOCK_C_OUTER = blocks[2] if test else blocks2[2]
+    BLOCK_W2 = blocks[3] if test else blocks2[3]
+    BLOCK_C_INNER = blocks[4] if test else blocks2[4]
+    warps = 2 if test else 4
+    return BLOCK_N, BLOCK_H2, BLOCK_C_OUTER, BLOCK_W2, BLOCK_C_INNER, warps
 
 
 def check_float(call):
@@ -244,65 +283,43 @@ def check_float(call):
 
 
 def plan_forward_float(call):
-    O_, factor, W, H, N, y, C, x = call["O factor W H N y C x"]
+    O_, factor, W, H, y, N, C, x = call["O factor W H y N C x"]
     INDEX = (
-        "int32" if max(call.reach, O_ * factor * factor + factor * factor + factor, cdiv(W * factor, factor) * factor +
-        factor, cdiv(H * factor, factor) * factor + factor) <= 1073741824 else "int64"
+        "int32" if max(call.reach, O_ * factor * factor + factor * factor + factor,
+        cdiv(W * factor, factor) * factor + factor, cdiv(H * factor, factor) * factor + factor) <= 1073741824
+        else "int64"
     )
-    test = factor > 1 and factor <= 4
-    count = cdiv(H * factor, factor)
-    count2 = cdiv(W * factor, factor)
-    blocks = fill(512, N, O_, count, factor, count2, factor)
+    h_outer_count = cdiv(H * factor, factor)
+    w_outer_count = cdiv(W * factor, factor)
     vector = min(8, 16 // itemsize(y)) if y.strides[3] == 1 else 1
-    is_small = N * O_ * count * factor * count2 * factor < 1048576
-    count3 = min(16 // itemsize(y), 8) if y.strides[3] == 1 else 1
-    factor2 = 1 if is_small or count3 != 4 else 2 if vector > 1 else 4
-    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-    blocks2 = fill(elements, N, O_, count, factor, count2, factor)
-    factor2_2 = 1 if is_small or count3 == 4 else 4 if vector < 8 else 2
-    BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
-    BLOCK_O = blocks[1] if test else blocks2[1]
-    BLOCK_H_OUTER = blocks[2] if test else blocks2[2]
-    BLOCK_H_INNER = blocks[3] if test else blocks2[3]
-    BLOCK_W_OUTER = blocks[4] if test else blocks2[4]
-    BLOCK_W_INNER = blocks[5] if test else blocks2[5]
-    warps = 2 if test else 4
+    BLOCK_N, BLOCK_O, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, warps = y_tiles(
+        call.card, vector, itemsize(y), factor, N, O_, h_outer_count, w_outer_count, y.strides[3],
+    )
     call.launch(
-        pixel_shuffle_float_forward,
-        cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(H * factor, factor), BLOCK_H_OUTER) * cdiv(factor, BLOCK_H_INNER) * cdiv(cdiv(W * factor, factor), BLOCK_W_OUTER) * cdiv(factor, BLOCK_W_INNER),
-        "x y", C, H, N, O_, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-        y.strides[2], y.strides[3], BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER,
-        factor, INDEX, call.wide, num_warps=warps,
+        pixel_shuffle_float_forward, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(h_outer_count, BLOCK_H_OUTER)
+        * cdiv(factor, BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER) * cdiv(factor, BLOCK_W_INNER), "x y", C, H,
+        N, O_, W, *x.strides[:4], *y.strides[:4], BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER,
+        BLOCK_W_OUTER, factor, INDEX, call.wide, num_warps=warps,
     )
 
 
 def plan_backward_float(call):
-    C, factor, H, W, N, d_y, O_, d_x = call["C factor H W N d_y O d_x"]
+    C, factor, H, W, d_y, N, O_, d_x = call["C factor H W d_y N O d_x"]
     INDEX = (
-        "int32" if max(call.reach, cdiv(C, factor) * factor + factor, H * factor + factor, W * factor + factor) <=
-        1073741824 else "int64"
+        "int32"
+        if max(call.reach, cdiv(C, factor) * factor + factor, H * factor + factor, W * factor + factor) <= 1073741824
+        else "int64"
     )
-    test = factor > 1 and factor <= 4
-    blocks = fill(512, N, H, cdiv(C, factor), W, factor)
+    c_outer_count = cdiv(C, factor)
     vector = min(8, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-    is_small = N * H * cdiv(C, factor) * W * factor < 1048576
-    count = min(16 // itemsize(d_y), 8) if d_y.strides[3] == 1 else 1
-    factor2 = 1 if is_small or count != 4 else 2 if vector > 1 else 4
-    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-    blocks2 = fill(elements, N, H, cdiv(C, factor), W, factor)
-    factor2_2 = 1 if is_small or count == 4 else 4 if vector < 8 else 2
-    BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
-    BLOCK_H2 = blocks[1] if test else blocks2[1]
-    BLOCK_C_OUTER = blocks[2] if test else blocks2[2]
-    BLOCK_W2 = blocks[3] if test else blocks2[3]
-    BLOCK_C_INNER = blocks[4] if test else blocks2[4]
-    warps = 2 if test else 4
+    BLOCK_N, BLOCK_H2, BLOCK_C_OUTER, BLOCK_W2, BLOCK_C_INNER, warps = d_x_tiles(
+        call.card, vector, itemsize(d_y), factor, N, H, c_outer_count, W, d_y.strides[3],
+    )
     call.launch(
-        pixel_shuffle_float_backward,
-        cdiv(N, BLOCK_N) * cdiv(cdiv(C, factor), BLOCK_C_OUTER) * cdiv(factor, BLOCK_C_INNER) * cdiv(H, BLOCK_H2) * cdiv(W, BLOCK_W2),
-        "d_y d_x", C, H, N, O_, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-        known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), BLOCK_C_INNER,
-        BLOCK_C_OUTER, BLOCK_H2, BLOCK_N, BLOCK_W2, factor, INDEX, call.wide, num_warps=warps,
+        pixel_shuffle_float_backward, cdiv(N, BLOCK_N) * cdiv(c_outer_count, BLOCK_C_OUTER)
+        * cdiv(factor, BLOCK_C_INNER) * cdiv(H, BLOCK_H2) * cdiv(W, BLOCK_W2), "d_y d_x", C, H, N, O_, W,
+        *d_x.strides[:4], *known(d_y.strides[:4]), BLOCK_C_INNER, BLOCK_C_OUTER, BLOCK_H2, BLOCK_N, BLOCK_W2, factor,
+        INDEX, call.wide, num_warps=warps,
     )
 
 
@@ -331,35 +348,23 @@ def check_int(call):
 
 
 def plan_forward_int(call):
-    O_, factor, W, H, N, y, C, x = call["O factor W H N y C x"]
+    O_, factor, W, H, y, N, C, x = call["O factor W H y N C x"]
     INDEX = (
-        "int32" if max(call.reach, O_ * factor * factor + factor * factor + factor, cdiv(W * factor, factor) * factor +
-        factor, cdiv(H * factor, factor) * factor + factor) <= 1073741824 else "int64"
+        "int32" if max(call.reach, O_ * factor * factor + factor * factor + factor,
+        cdiv(W * factor, factor) * factor + factor, cdiv(H * factor, factor) * factor + factor) <= 1073741824
+        else "int64"
     )
-    test = factor > 1 and factor <= 4
-    count = cdiv(H * factor, factor)
-    count2 = cdiv(W * factor, factor)
-    blocks = fill(512, N, O_, count, factor, count2, factor)
+    h_outer_count = cdiv(H * factor, factor)
+    w_outer_count = cdiv(W * factor, factor)
     vector = min(8, 16 // itemsize(y)) if y.strides[3] == 1 else 1
-    is_small = N * O_ * count * factor * count2 * factor < 1048576
-    count3 = min(16 // itemsize(y), 8) if y.strides[3] == 1 else 1
-    factor2 = 1 if is_small or count3 != 4 else 2 if vector > 1 else 4
-    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-    blocks2 = fill(elements, N, O_, count, factor, count2, factor)
-    factor2_2 = 1 if is_small or count3 == 4 else 4 if vector < 8 else 2
-    BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
-    BLOCK_O = blocks[1] if test else blocks2[1]
-    BLOCK_H_OUTER = blocks[2] if test else blocks2[2]
-    BLOCK_H_INNER = blocks[3] if test else blocks2[3]
-    BLOCK_W_OUTER = blocks[4] if test else blocks2[4]
-    BLOCK_W_INNER = blocks[5] if test else blocks2[5]
-    warps = 2 if test else 4
+    BLOCK_N, BLOCK_O, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, warps = y_tiles(
+        call.card, vector, itemsize(y), factor, N, O_, h_outer_count, w_outer_count, y.strides[3],
+    )
     call.launch(
-        pixel_shuffle_int_forward,
-        cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(H * factor, factor), BLOCK_H_OUTER) * cdiv(factor, BLOCK_H_INNER) * cdiv(cdiv(W * factor, factor), BLOCK_W_OUTER) * cdiv(factor, BLOCK_W_INNER),
-        "x y", C, H, N, O_, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-        y.strides[2], y.strides[3], BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER,
-        factor, INDEX, call.wide, num_warps=warps,
+        pixel_shuffle_int_forward, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(h_outer_count, BLOCK_H_OUTER)
+        * cdiv(factor, BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER) * cdiv(factor, BLOCK_W_INNER), "x y", C, H,
+        N, O_, W, *x.strides[:4], *y.strides[:4], BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER,
+        BLOCK_W_OUTER, factor, INDEX, call.wide, num_warps=warps,
     )
 
 
@@ -388,35 +393,23 @@ def check_bool(call):
 
 
 def plan_forward_bool(call):
-    O_, factor, W, H, N, y, C, x = call["O factor W H N y C x"]
+    O_, factor, W, H, y, N, C, x = call["O factor W H y N C x"]
     INDEX = (
-        "int32" if max(call.reach, O_ * factor * factor + factor * factor + factor, cdiv(W * factor, factor) * factor +
-        factor, cdiv(H * factor, factor) * factor + factor) <= 1073741824 else "int64"
+        "int32" if max(call.reach, O_ * factor * factor + factor * factor + factor,
+        cdiv(W * factor, factor) * factor + factor, cdiv(H * factor, factor) * factor + factor) <= 1073741824
+        else "int64"
     )
-    test = factor > 1 and factor <= 4
-    count = cdiv(H * factor, factor)
-    count2 = cdiv(W * factor, factor)
-    blocks = fill(512, N, O_, count, factor, count2, factor)
+    h_outer_count = cdiv(H * factor, factor)
+    w_outer_count = cdiv(W * factor, factor)
     vector = min(8, 16 // itemsize(y)) if y.strides[3] == 1 else 1
-    is_small = N * O_ * count * factor * count2 * factor < 1048576
-    count3 = min(16 // itemsize(y), 8) if y.strides[3] == 1 else 1
-    factor2 = 1 if is_small or count3 != 4 else 2 if vector > 1 else 4
-    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-    blocks2 = fill(elements, N, O_, count, factor, count2, factor)
-    factor2_2 = 1 if is_small or count3 == 4 else 4 if vector < 8 else 2
-    BLOCK_N = blocks[0] if test else blocks2[0] * factor2_2
-    BLOCK_O = blocks[1] if test else blocks2[1]
-    BLOCK_H_OUTER = blocks[2] if test else blocks2[2]
-    BLOCK_H_INNER = blocks[3] if test else blocks2[3]
-    BLOCK_W_OUTER = blocks[4] if test else blocks2[4]
-    BLOCK_W_INNER = blocks[5] if test else blocks2[5]
-    warps = 2 if test else 4
+    BLOCK_N, BLOCK_O, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, warps = y_tiles(
+        call.card, vector, itemsize(y), factor, N, O_, h_outer_count, w_outer_count, y.strides[3],
+    )
     call.launch(
-        pixel_shuffle_bool_forward,
-        cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(cdiv(H * factor, factor), BLOCK_H_OUTER) * cdiv(factor, BLOCK_H_INNER) * cdiv(cdiv(W * factor, factor), BLOCK_W_OUTER) * cdiv(factor, BLOCK_W_INNER),
-        "x y", C, H, N, O_, W, x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1],
-        y.strides[2], y.strides[3], BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER, BLOCK_W_OUTER,
-        factor, INDEX, call.wide, num_warps=warps,
+        pixel_shuffle_bool_forward, cdiv(N, BLOCK_N) * cdiv(O_, BLOCK_O) * cdiv(h_outer_count, BLOCK_H_OUTER)
+        * cdiv(factor, BLOCK_H_INNER) * cdiv(w_outer_count, BLOCK_W_OUTER) * cdiv(factor, BLOCK_W_INNER), "x y", C, H,
+        N, O_, W, *x.strides[:4], *y.strides[:4], BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_O, BLOCK_W_INNER,
+        BLOCK_W_OUTER, factor, INDEX, call.wide, num_warps=warps,
     )
 
 
@@ -806,7 +799,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "b3514ae2bde7",
+    "37708c724b6f",
     Planner(check_params, bind),
     name="pixel_shuffle_c0fcd69091bd",
     inputs=("x",),

@@ -433,8 +433,8 @@ __global__ void __launch_bounds__(256) quantize_rows_forward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      const real abs_value2 = fabs(x2[d_slot]);
-      scale_max_sum_so_far += (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)) ? 1 : 0;
+      const real abs_value = fabs(x2[d_slot]);
+      scale_max_sum_so_far += (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D) & ((abs_value == scale_max) | (abs_value != abs_value)) ? 1 : 0;
     }
   }
   long long scale_max_sum;
@@ -448,15 +448,15 @@ __global__ void __launch_bounds__(256) quantize_rows_forward(
   const Index q_offset = find<Index>(b, B_sizes, q_strides);
   for (Index d_start3 = 0; d_start3 < D; d_start3 += BLOCK_D) {
     const Index d3 = d_start3 + d_lane * VECTOR;
-    bool mask4[8];
+    bool mask[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      mask4[d_slot] = b_inside && d3 + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+      mask[d_slot] = b_inside && d3 + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
     }
     real x3[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&x3[d_slot], x_ptr + (x_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask4[d_slot]);
+      load_data<VECTOR>(&x3[d_slot], x_ptr + (x_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
     }
     Index q[8];
     #pragma unroll
@@ -465,7 +465,7 @@ __global__ void __launch_bounds__(256) quantize_rows_forward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      if (mask4[d_slot]) store<VECTOR>(q_ptr + (q_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_1)), &q[d_slot]);
+      if (mask[d_slot]) store<VECTOR>(q_ptr + (q_offset + (d3 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_1)), &q[d_slot]);
     }
   }
 }
@@ -1040,7 +1040,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1048,8 +1054,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1080,6 +1086,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1267,7 +1276,7 @@ struct Call {
     Buffer scale_max_parts2, scale_max_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(q, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1277,7 +1286,7 @@ struct Call {
                       x.stride[1], B.size, q.group_stride, scale_max.group_stride, scale_max_sum.group_stride,
                       scale.group_stride, x.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1287,8 +1296,8 @@ struct Call {
       scale_max_parts2 = plan.workspace.take(scale_max_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max), VECTOR_, cdiv(B, BLOCK_B) * scale_max_parts,
                    256, x, scale_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_parts,
-                   floor_quotient(4611686018427387904, scale_max_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, B), vector_of(scale_max, 0)), vector_of(scale, 0));
+                   inverse_of(scale_max_parts), x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(scale_max, 0), vector_of(scale, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1296,7 +1305,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    scale, scale_max, scale_max_parts2, B, BLOCK_B, BLOCK_PART, scale_max_parts, B.size,
                    scale_max.group_stride, scale.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(q, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(q, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1307,10 +1316,9 @@ struct Call {
       scale_max_sum_parts2 = plan.workspace.take(scale_max_sum_parts * B, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max_sum), VECTOR_,
                    cdiv(B, BLOCK_B) * scale_max_sum_parts, 256, x, q, scale_max, scale_max_sum_parts2, B, BLOCK_B,
-                   BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_sum_parts,
-                   floor_quotient(4611686018427387904, scale_max_sum_parts) + 1, q.stride[1], x.stride[1], B.size,
-                   q.group_stride, scale_max.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_max_sum, 0));
+                   BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_sum_parts, inverse_of(scale_max_sum_parts), q.stride[1],
+                   x.stride[1], B.size, q.group_stride, scale_max.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(scale_max_sum, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_max_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1341,23 +1349,23 @@ struct Call {
         (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 && B <= 1073741824 &&
         D <= 1073741824 && x.span < 2147483647 && d_scale.span < 2147483647 && scale_max.span < 2147483647 &&
         scale_max_sum.span < 2147483647 && d_x.span < 2147483647 && D >= 256) {
-      launch(plan, quantize_rows_backward_llm, B * ((D + 1023) / 1024), 128, x, d_scale, scale_max, scale_max_sum, d_x, D,
-             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
+      launch(plan, quantize_rows_backward_llm, B * ((D + 1023) / 1024), 128, x, d_scale, scale_max, scale_max_sum, d_x,
+             D, inverse_of((D + 1023) / 1024));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(d_x, 1));
+    VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(d_x, 1)});
     D_block = fit(cdiv(D, 8), 256, 16);
     BLOCK_B = floor_quotient(256, D_block);
     BLOCK_D = D_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(quantize_rows_backward), shared_dtype({&x, &d_x}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, d_scale, scale_max, scale_max_sum, d_x, B, BLOCK_B,
-                    BLOCK_D, D, cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                    d_x.stride[1], x.stride[1], B.size, d_scale.group_stride, d_x.group_stride, scale_max.group_stride,
-                    scale_max_sum.group_stride, x.group_stride);
+                    BLOCK_D, D, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_x.stride[1], x.stride[1], B.size,
+                    d_scale.group_stride, d_x.group_stride, scale_max.group_stride, scale_max_sum.group_stride,
+                    x.group_stride);
   }
 };
 

@@ -134,8 +134,8 @@ def quantize_rows_forward_looped(
         d2 = d_start2 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
         d_inside2 = (d2 < D) | (BLOCK_D == 1)
         x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=b_inside & d_inside2, other=0, eviction_policy="evict_last").to(real)
-        abs_value2 = tl.abs(x2)
-        scale_max_sum_so_far += tl.where(d_inside2 & ((abs_value2 == scale_max) | (abs_value2 != abs_value2)), 1, 0)
+        abs_value = tl.abs(x2)
+        scale_max_sum_so_far += tl.where(d_inside2 & ((abs_value == scale_max) | (abs_value != abs_value)), 1, 0)
     scale_max_sum = tl.sum(scale_max_sum_so_far, 1, keep_dims=True)
     scale = divide(scale_max, tl.full((), 127.0, real))
     tl.store(scale_max_ptr + locate(b, B_sizes, scale_max_strides), scale_max, mask=b_inside)
@@ -146,10 +146,10 @@ def quantize_rows_forward_looped(
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for d_start3 in range(0, D, BLOCK_D):
         d3 = d_start3 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        mask4 = b_inside & ((d3 < D) | (BLOCK_D == 1))
-        x3 = tl.load(x_ptr + (x_offset + d3 * x_stride_1), mask=mask4, other=0, eviction_policy="evict_first").to(real)
+        mask = b_inside & ((d3 < D) | (BLOCK_D == 1))
+        x3 = tl.load(x_ptr + (x_offset + d3 * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x3 * lift * inverse), -128.0), 127.0))
-        tl.store(q_ptr + (q_offset + d3 * q_stride_1), q, mask=mask4)
+        tl.store(q_ptr + (q_offset + d3 * q_stride_1), q, mask=mask)
 
 
 @triton.jit
@@ -341,10 +341,10 @@ def quantize_rows_inference_looped(
     q_offset = locate(b, B_sizes, q_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.max_contiguous(tl.arange(0, BLOCK_D), 8 if BLOCK_D > 8 else BLOCK_D)[None, :]
-        mask2 = b_inside & ((d2 < D) | (BLOCK_D == 1))
-        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        mask = b_inside & ((d2 < D) | (BLOCK_D == 1))
+        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         q = truncate_small(minimum(maximum(libdevice.nearbyint(x2 * lift * inverse), -128.0), 127.0))
-        tl.store(q_ptr + (q_offset + d2 * q_stride_1), q, mask=mask2)
+        tl.store(q_ptr + (q_offset + d2 * q_stride_1), q, mask=mask)
 
 
 @triton.jit
@@ -400,6 +400,31 @@ def check_params(params):
     return {}
 
 
+def scale_max_tiles(card, vector, D, B):
+    width = power_above(D)
+    fits = width <= 32768
+    total = B * D
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 1024, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+    b_block = power_below(row_warps * per_thread * 32 // width)
+    BLOCK_B = b_block if fits else 1
+    BLOCK_D = width if fits else vector * 1024
+    warps = min(row_warps if fits else 32, card.most_warps)
+    return BLOCK_B, BLOCK_D, warps
+
+
+def finish_tiles(card, parts, vector, B):
+    run = max(vector, 2)
+    is_roomy = B >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B = fit(B, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_B)
+    return BLOCK_B, BLOCK_PART
+
+
 def plan_forward(call):
     D, x, q, scale, scale_max, scale_max_sum, B_shape = call["D x q scale scale_max scale_max_sum *B"]
     B_sizes, x_strides, q_strides, scale_strides, scale_max_strides, scale_max_sum_strides = merge_axes(
@@ -409,15 +434,8 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
-        width = power_above(D)
-        fits = width <= 32768
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 1024, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_B = b_block if fits else 1
-        BLOCK_D = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_B, BLOCK_D, warps = scale_max_tiles(call.card, vector, D, B)
         if BLOCK_D >= D:
             call.launch(
                 quantize_rows_forward, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
@@ -443,14 +461,8 @@ def plan_forward(call):
             scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = scale_max_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if scale_max_parts >= 128 and (scale_max_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_max_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, scale_max_parts, vector, B)
         call.launch(
             quantize_rows_forward_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
             scale_max_parts, B_sizes, scale_max_strides, scale_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -468,12 +480,12 @@ def plan_forward(call):
             enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, B)
-        test = B >= call.card.multiprocessors * 1024
-        is_short = scale_max_sum_parts <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if scale_max_sum_parts >= 128 and (scale_max_sum_parts <= 1024 and wide <= 64) else wide
+        is_roomy = B >= call.card.multiprocessors * 1024
+        is_short = scale_max_sum_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * 2
+        across = 16 if scale_max_sum_parts >= 128 and scale_max_sum_parts <= 1024 and wide <= 64 else wide
         fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_sum_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_B = fit(B, 512 if is_short else min(across, power_below(fewer)))
         BLOCK_PART = fit(scale_max_sum_parts, 1 if is_short else 1024 // BLOCK_B)
         call.launch(
             quantize_rows_forward_scale_max_sum_finish, cdiv(B, BLOCK_B), "scale_max_sum scale_max_sum_parts", B,
@@ -488,15 +500,8 @@ def plan_inference(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
-        width = power_above(D)
-        fits = width <= 32768
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 1024, 32), 4)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_B = b_block if fits else 1
-        BLOCK_D = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        BLOCK_B, BLOCK_D, warps = scale_max_tiles(call.card, vector, D, B)
         if BLOCK_D >= D:
             call.launch(
                 quantize_rows_inference, cdiv(B, BLOCK_B), "x q scale", B, D, q.strides[-1], x.strides[-1], B_sizes,
@@ -521,14 +526,8 @@ def plan_inference(call):
             scale_max_parts, x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = scale_max_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if scale_max_parts >= 128 and (scale_max_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // scale_max_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(scale_max_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, scale_max_parts, vector, B)
         call.allocate("scale_max", B, call.wide)
         call.launch(
             quantize_rows_inference_scale_max_finish, cdiv(B, BLOCK_B), "scale scale_max scale_max_parts", B,
@@ -958,7 +957,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "53d9033577b6",
+    "7c0ecc5b5cad",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

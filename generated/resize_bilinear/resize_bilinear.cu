@@ -268,16 +268,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channe
   const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
-  const Index oh_index5 = maximum(oh * H * 2 + H - out_h, 0);
-  const Index oh_index6 = oh_index5 / by_out_h_count;
-  Index ow_index5[8];
-  Index ow_index13[8];
+  const Index oh_index = maximum(oh * H * 2 + H - out_h, 0);
+  const Index h = oh_index / by_out_h_count;
+  Index ow_index[8];
+  Index w2[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    ow_index5[ow_slot] = maximum((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W * 2 + W - out_w, 0);
-    ow_index13[ow_slot] = minimum(ow_index5[ow_slot] / by_out_w_count + 1, W - 1);
+    ow_index[ow_slot] = maximum((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W * 2 + W - out_w, 0);
+    w2[ow_slot] = minimum(ow_index[ow_slot] / by_out_w_count + 1, W - 1);
   }
-  const Index oh_index13 = minimum(oh_index6 + 1, H - 1);
+  const Index h2 = minimum(h + 1, H - 1);
   bool mask[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -286,41 +286,41 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channe
   real x[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index5[ow_slot] / by_out_w_count * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + ow_index[ow_slot] / by_out_w_count * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index5[ow_slot] / by_out_w_count * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + ow_index[ow_slot] / by_out_w_count * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x4[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
-  const real float_value2 = real(out_h_count);
-  const real float_value4 = real(out_w_count);
-  const Index oh_index8 = oh_index6 * out_h * 2;
-  const real quotient = real(oh_index8 + out_h_count - oh_index5) / float_value2;
+  const real float_value = real(out_h_count);
+  const real float_value2 = real(out_w_count);
+  const Index oh_index2 = h * out_h * 2;
+  const real quotient = real(oh_index2 + out_h_count - oh_index) / float_value;
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const Index ow_index8 = ow_index5[ow_slot] / by_out_w_count * out_w * 2;
-    quotient2[ow_slot] = fast_divide(real(ow_index8 + out_w_count - ow_index5[ow_slot]), float_value4);
-    quotient3[ow_slot] = fast_divide(real(ow_index5[ow_slot] - ow_index8), float_value4);
+    const Index ow_index2 = ow_index[ow_slot] / by_out_w_count * out_w * 2;
+    quotient2[ow_slot] = fast_divide(real(ow_index2 + out_w_count - ow_index[ow_slot]), float_value2);
+    quotient3[ow_slot] = fast_divide(real(ow_index[ow_slot] - ow_index2), float_value2);
   }
-  const real quotient4 = real(oh_index5 - oh_index8) / float_value2;
+  const real quotient4 = real(oh_index - oh_index2) / float_value;
   real y[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const real total2 = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
-    y[ow_slot] = total2 + quotient4 * quotient3[ow_slot] * x4[ow_slot];
+    const real total = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
+    y[ow_slot] = total + quotient4 * quotient3[ow_slot] * x4[ow_slot];
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
@@ -359,12 +359,12 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
   const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
   const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
-  const Index oh_index5 = maximum(oh * H * 2 + H - out_h, 0);
-  const Index oh_index6 = oh_index5 / by_out_h_count;
-  const Index ow_index5 = maximum(ow * W * 2 + W - out_w, 0);
-  const Index ow_index6 = ow_index5 / by_out_w_count;
-  const Index ow_index13 = minimum(ow_index6 + 1, W - 1);
-  const Index oh_index13 = minimum(oh_index6 + 1, H - 1);
+  const Index oh_index = maximum(oh * H * 2 + H - out_h, 0);
+  const Index h = oh_index / by_out_h_count;
+  const Index ow_index = maximum(ow * W * 2 + W - out_w, 0);
+  const Index w = ow_index / by_out_w_count;
+  const Index w2 = minimum(w + 1, W - 1);
+  const Index h2 = minimum(h + 1, H - 1);
   bool mask[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -373,36 +373,36 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
   real x[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x3[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x4[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
-  const real float_value2 = real(out_h_count);
-  const real float_value4 = real(out_w_count);
-  const Index oh_index8 = oh_index6 * out_h * 2;
-  const real quotient = real(oh_index8 + out_h_count - oh_index5) / float_value2;
-  const Index ow_index8 = ow_index6 * out_w * 2;
-  const real quotient2 = real(ow_index8 + out_w_count - ow_index5) / float_value4;
-  const real quotient3 = real(ow_index5 - ow_index8) / float_value4;
-  const real quotient4 = real(oh_index5 - oh_index8) / float_value2;
+  const real float_value = real(out_h_count);
+  const real float_value2 = real(out_w_count);
+  const Index oh_index2 = h * out_h * 2;
+  const real quotient = real(oh_index2 + out_h_count - oh_index) / float_value;
+  const Index ow_index2 = w * out_w * 2;
+  const real quotient2 = real(ow_index2 + out_w_count - ow_index) / float_value2;
+  const real quotient3 = real(ow_index - ow_index2) / float_value2;
+  const real quotient4 = real(oh_index - oh_index2) / float_value;
   real y[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    const real total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
-    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
+    const real total = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
+    y[c_slot] = total + quotient4 * quotient3 * x4[c_slot];
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
@@ -445,38 +445,38 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
   const bool h_inside = h < H;
   real d_x_so_far[8] = {};
   const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
-  const Index out_h_count2 = out_h * 2;
+  const Index out_h_count = out_h * 2;
   const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
-  const Index out_w_count2 = out_w * 2;
-  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
-  const Index H_count2 = H - 1;
-  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
-  const Index W_count2 = W - 1;
-  const Index h_index2 = h * out_h * 2;
-  const Index h_index14 = h_index2 - out_h_count2 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, by_H_count), 0);
-  const Index oh_count = minimum((h_index2 + out_h * 3 + H - 1) / by_H_count, out_h) - h_index14;
+  const Index out_w_count = out_w * 2;
+  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
+  const Index H_count = H - 1;
+  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
+  const Index W_count = W - 1;
+  const Index h_index = h * out_h * 2;
+  const Index h_index2 = h_index - out_h_count <= 0 ? 0 : maximum(floor_divide(h_index + H - out_h - 1, by_H_count), 0);
+  const Index oh_count = minimum((h_index + out_h * 3 + H - 1) / by_H_count, out_h) - h_index2;
   const Index oh_count2 = h_inside ? oh_count : 0;
-  Index w_index14[8];
+  Index w_index2[8];
   Index ow_count[8];
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; ++w_slot) {
-    const Index w_index2 = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w * 2;
-    w_index14[w_slot] = w_index2 - out_w_count2 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, by_W_count), 0);
-    ow_count[w_slot] = minimum((w_index2 + out_w * 3 + W - 1) / by_W_count, out_w) - w_index14[w_slot];
+    const Index w_index = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w * 2;
+    w_index2[w_slot] = w_index - out_w_count <= 0 ? 0 : maximum(floor_divide(w_index + W - out_w - 1, by_W_count), 0);
+    ow_count[w_slot] = minimum((w_index + out_w * 3 + W - 1) / by_W_count, out_w) - w_index2[w_slot];
   }
-  const Index h_index16 = h_index14 * H * 2;
-  Index w_index16[8];
+  const Index h_index3 = h_index2 * H * 2;
+  Index w_index3[8];
   #pragma unroll
-  for (int w_slot = 0; w_slot < 8; ++w_slot) w_index16[w_slot] = w_index14[w_slot] * W * 2;
+  for (int w_slot = 0; w_slot < 8; ++w_slot) w_index3[w_slot] = w_index2[w_slot] * W * 2;
   for (Index oh = 0; oh < oh_count2; ++oh) {
     const bool oh_inside = oh < oh_count2;
-    const Index index4 = maximum(h_index16 + oh * H * 2 + H - out_h, 0);
-    const Index index5 = index4 / by_out_h_count2;
-    const Index index7 = index5 * out_h * 2;
-    const real chosen2 = minimum(index5 + 1, H_count2) == h ? real(index4 - index7) : real(0.0);
-    const real total = (index5 == h ? real(index7 + out_h_count2 - index4) : real(0.0)) + chosen2;
+    const Index index = maximum(h_index3 + oh * H * 2 + H - out_h, 0);
+    const Index index2 = index / by_out_h_count2;
+    const Index index3 = index2 * out_h * 2;
+    const real chosen = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
+    const real total = (index2 == h ? real(index3 + out_h_count - index) : real(0.0)) + chosen;
     const real product = real(factor) * total;
-    const Index index25 = h_index14 + oh;
+    const Index out_h2 = h_index2 + oh;
     Index ow_longest = 0;
     #pragma unroll
     for (int w_slot = 0; w_slot < 8; ++w_slot) {
@@ -486,15 +486,15 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
       real d_y[8];
       #pragma unroll
       for (int w_slot = 0; w_slot < 8; ++w_slot) {
-        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
+        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
       }
       #pragma unroll
       for (int w_slot = 0; w_slot < 8; ++w_slot) {
-        const Index index16 = maximum(w_index16[w_slot] + ow * W * 2 + W - out_w, 0);
-        const Index index17 = index16 / by_out_w_count2;
-        const Index index19 = index17 * out_w * 2;
-        const real chosen4 = minimum(index17 + 1, W_count2) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index16 - index19) : real(0.0);
-        const real total2 = (index17 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
+        const Index index4 = maximum(w_index3[w_slot] + ow * W * 2 + W - out_w, 0);
+        const Index index5 = index4 / by_out_w_count2;
+        const Index index6 = index5 * out_w * 2;
+        const real chosen2 = minimum(index5 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6) : real(0.0);
+        const real total2 = (index5 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + out_w_count - index4) : real(0.0)) + chosen2;
         d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * total2 * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
@@ -540,44 +540,44 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
   const bool w_inside = w < W;
   real d_x_so_far[8] = {};
   const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
-  const Index out_h_count2 = out_h * 2;
+  const Index out_h_count = out_h * 2;
   const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
-  const Index out_w_count2 = out_w * 2;
-  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
-  const Index H_count2 = H - 1;
-  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
-  const Index W_count2 = W - 1;
-  const Index h_index2 = h * out_h * 2;
-  const Index h_index14 = h_index2 - out_h_count2 <= 0 ? 0 : maximum(floor_divide(h_index2 + H - out_h - 1, by_H_count), 0);
-  const Index oh_count = minimum((h_index2 + out_h * 3 + H - 1) / by_H_count, out_h) - h_index14;
+  const Index out_w_count = out_w * 2;
+  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
+  const Index H_count = H - 1;
+  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
+  const Index W_count = W - 1;
+  const Index h_index = h * out_h * 2;
+  const Index h_index2 = h_index - out_h_count <= 0 ? 0 : maximum(floor_divide(h_index + H - out_h - 1, by_H_count), 0);
+  const Index oh_count = minimum((h_index + out_h * 3 + H - 1) / by_H_count, out_h) - h_index2;
   const Index oh_count2 = h_inside ? oh_count : 0;
-  const Index w_index2 = w * out_w * 2;
-  const Index w_index14 = w_index2 - out_w_count2 <= 0 ? 0 : maximum(floor_divide(w_index2 + W - out_w - 1, by_W_count), 0);
-  const Index ow_count = minimum((w_index2 + out_w * 3 + W - 1) / by_W_count, out_w) - w_index14;
-  const Index h_index16 = h_index14 * H * 2;
-  const Index w_index16 = w_index14 * W * 2;
+  const Index w_index = w * out_w * 2;
+  const Index w_index2 = w_index - out_w_count <= 0 ? 0 : maximum(floor_divide(w_index + W - out_w - 1, by_W_count), 0);
+  const Index ow_count = minimum((w_index + out_w * 3 + W - 1) / by_W_count, out_w) - w_index2;
+  const Index h_index3 = h_index2 * H * 2;
+  const Index w_index3 = w_index2 * W * 2;
   for (Index oh = 0; oh < oh_count2; ++oh) {
     const bool oh_inside = oh < oh_count2;
     const Index ow_count2 = w_inside ? ow_count : 0;
-    const Index index4 = maximum(h_index16 + oh * H * 2 + H - out_h, 0);
-    const Index index5 = index4 / by_out_h_count2;
-    const Index index7 = index5 * out_h * 2;
-    const real chosen2 = minimum(index5 + 1, H_count2) == h ? real(index4 - index7) : real(0.0);
-    const real total = (index5 == h ? real(index7 + out_h_count2 - index4) : real(0.0)) + chosen2;
+    const Index index = maximum(h_index3 + oh * H * 2 + H - out_h, 0);
+    const Index index2 = index / by_out_h_count2;
+    const Index index3 = index2 * out_h * 2;
+    const real chosen = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
+    const real total = (index2 == h ? real(index3 + out_h_count - index) : real(0.0)) + chosen;
     const real product = real(factor) * total;
-    const Index index25 = h_index14 + oh;
+    const Index out_h2 = h_index2 + oh;
     for (Index ow = 0; ow < ow_count2; ++ow) {
       const bool ow_inside = ow < ow_count2;
       real d_y[8];
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
+        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
       }
-      const Index index16 = maximum(w_index16 + ow * W * 2 + W - out_w, 0);
-      const Index index17 = index16 / by_out_w_count2;
-      const Index index19 = index17 * out_w * 2;
-      const real chosen4 = minimum(index17 + 1, W_count2) == w ? real(index16 - index19) : real(0.0);
-      const real total2 = (index17 == w ? real(index19 + out_w_count2 - index16) : real(0.0)) + chosen4;
+      const Index index4 = maximum(w_index3 + ow * W * 2 + W - out_w, 0);
+      const Index index5 = index4 / by_out_w_count2;
+      const Index index6 = index5 * out_w * 2;
+      const real chosen2 = minimum(index5 + 1, W_count) == w ? real(index4 - index6) : real(0.0);
+      const real total2 = (index5 == w ? real(index6 + out_w_count - index4) : real(0.0)) + chosen2;
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * total2 * d_y[c_slot] : d_x_so_far[c_slot];
@@ -606,14 +606,12 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
   const int oh = program / 32 % 64 * 2;
   const int ow = program % 32 * 4 + ow_lane;
   const int c = c_lane * 4;
-  int ow_index8[2];
+  int w2[2];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
-    ow_index8[ow_slot] = minimum((ow + ow_slot * 2) * 63 / 127 + 1, 63);
-  }
-  int oh_index8[2];
+  for (int ow_slot = 0; ow_slot < 2; ++ow_slot) w2[ow_slot] = minimum((ow + ow_slot * 2) * 63 / 127 + 1, 63);
+  int h2[2];
   #pragma unroll
-  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) oh_index8[oh_slot] = minimum((oh + oh_slot) * 63 / 127 + 1, 63);
+  for (int oh_slot = 0; oh_slot < 2; ++oh_slot) h2[oh_slot] = minimum((oh + oh_slot) * 63 / 127 + 1, 63);
   float x[2][2][4];
   #pragma unroll
   for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
@@ -627,7 +625,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
   for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
     #pragma unroll
     for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
-      load<4>(&x2[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + (oh + oh_slot) * 63 / 127 * 16384 + ow_index8[ow_slot] * 256 + c));
+      load<4>(&x2[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + (oh + oh_slot) * 63 / 127 * 16384 + w2[ow_slot] * 256 + c));
     }
   }
   float x3[2][2][4];
@@ -635,7 +633,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
   for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
     #pragma unroll
     for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
-      load<4>(&x3[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + oh_index8[oh_slot] * 16384 + (ow + ow_slot * 2) * 63 / 127 * 256 + c));
+      load<4>(&x3[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + h2[oh_slot] * 16384 + (ow + ow_slot * 2) * 63 / 127 * 256 + c));
     }
   }
   float x4[2][2][4];
@@ -643,7 +641,7 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
   for (int oh_slot = 0; oh_slot < 2; ++oh_slot) {
     #pragma unroll
     for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
-      load<4>(&x4[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + oh_index8[oh_slot] * 16384 + ow_index8[ow_slot] * 256 + c));
+      load<4>(&x4[oh_slot][ow_slot][0], x_ptr + (n * 1048576 + h2[oh_slot] * 16384 + w2[ow_slot] * 256 + c));
     }
   }
   float quotient[2];
@@ -655,9 +653,9 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
   float quotient3[2];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
-    const int ow_index3 = (ow + ow_slot * 2) * 63 / 127 * 127;
-    quotient2[ow_slot] = ratio(float(ow_index3 + 127 - (ow + ow_slot * 2) * 63), 127.0f);
-    quotient3[ow_slot] = ratio(float((ow + ow_slot * 2) * 63 - ow_index3), 127.0f);
+    const int ow_index2 = (ow + ow_slot * 2) * 63 / 127 * 127;
+    quotient2[ow_slot] = ratio(float(ow_index2 + 127 - (ow + ow_slot * 2) * 63), 127.0f);
+    quotient3[ow_slot] = ratio(float((ow + ow_slot * 2) * 63 - ow_index2), 127.0f);
   }
   float quotient4[2];
   #pragma unroll
@@ -671,8 +669,8 @@ __global__ void __launch_bounds__(128) resize_bilinear_align_corners_forward_fea
     for (int ow_slot = 0; ow_slot < 2; ++ow_slot) {
       #pragma unroll
       for (int c_slot = 0; c_slot < 4; ++c_slot) {
-        const float total2 = quotient[oh_slot] * quotient2[ow_slot] * x[oh_slot][ow_slot][c_slot] + quotient[oh_slot] * quotient3[ow_slot] * x2[oh_slot][ow_slot][c_slot] + quotient4[oh_slot] * quotient2[ow_slot] * x3[oh_slot][ow_slot][c_slot];
-        y[oh_slot][ow_slot][c_slot] = total2 + quotient4[oh_slot] * quotient3[ow_slot] * x4[oh_slot][ow_slot][c_slot];
+        const float total = quotient[oh_slot] * quotient2[ow_slot] * x[oh_slot][ow_slot][c_slot] + quotient[oh_slot] * quotient3[ow_slot] * x2[oh_slot][ow_slot][c_slot] + quotient4[oh_slot] * quotient2[ow_slot] * x3[oh_slot][ow_slot][c_slot];
+        y[oh_slot][ow_slot][c_slot] = total + quotient4[oh_slot] * quotient3[ow_slot] * x4[oh_slot][ow_slot][c_slot];
       }
     }
   }
@@ -707,10 +705,10 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
   const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
   const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
-  const Index out_h_count2 = maximum(out_h - 1, 1);
-  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
-  const Index out_w_count2 = maximum(out_w - 1, 1);
-  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index out_h_count = maximum(out_h - 1, 1);
+  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
+  const Index out_w_count = maximum(out_w - 1, 1);
+  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
   const Index H_count = H - 1;
   const Index W_count = W - 1;
   const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
@@ -718,17 +716,17 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
   const Index oh_index = oh * H;
-  const Index oh_index3 = floor_divide(oh_index - oh, by_out_h_count2);
-  Index ow_index3[8];
+  const Index oh_index2 = floor_divide(oh_index - oh, by_out_h_count2);
+  Index ow_index2[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    ow_index3[ow_slot] = floor_divide((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)), by_out_w_count2);
+    ow_index2[ow_slot] = floor_divide((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)), by_out_w_count2);
   }
-  const Index oh_index8 = minimum(oh_index3, H_count);
-  Index ow_index12[8];
+  const Index h = minimum(oh_index2, H_count);
+  Index w2[8];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) ow_index12[ow_slot] = minimum(ow_index3[ow_slot] + 1, W_count);
-  const Index oh_index12 = minimum(oh_index3 + 1, H_count);
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) w2[ow_slot] = minimum(ow_index2[ow_slot] + 1, W_count);
+  const Index h2 = minimum(oh_index2 + 1, H_count);
   bool mask[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -737,41 +735,41 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   real x[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + minimum(ow_index3[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + minimum(ow_index2[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + minimum(ow_index3[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + minimum(ow_index2[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x4[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
-  const real float_value2 = real(out_h_count2);
-  const real float_value4 = real(out_w_count2);
-  const Index oh_index4 = oh_index3 * out_h_count2;
-  const real quotient = real(oh_index4 + oh + out_h_count2 - oh_index) / float_value2;
+  const real float_value = real(out_h_count);
+  const real float_value2 = real(out_w_count);
+  const Index oh_index3 = oh_index2 * out_h_count;
+  const real quotient = real(oh_index3 + oh + out_h_count - oh_index) / float_value;
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const Index ow_index4 = ow_index3[ow_slot] * out_w_count2;
-    quotient2[ow_slot] = fast_divide(real(ow_index4 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) + out_w_count2 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), float_value4);
-    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index4 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR))), float_value4);
+    const Index ow_index3 = ow_index2[ow_slot] * out_w_count;
+    quotient2[ow_slot] = fast_divide(real(ow_index3 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) + out_w_count - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), float_value2);
+    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index3 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR))), float_value2);
   }
-  const real quotient4 = real(oh_index - oh_index4 - oh) / float_value2;
+  const real quotient4 = real(oh_index - oh_index3 - oh) / float_value;
   real y[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const real total2 = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
-    y[ow_slot] = total2 + quotient4 * quotient3[ow_slot] * x4[ow_slot];
+    const real total = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
+    y[ow_slot] = total + quotient4 * quotient3[ow_slot] * x4[ow_slot];
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
@@ -801,10 +799,10 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
   const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
   const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
-  const Index out_h_count2 = maximum(out_h - 1, 1);
-  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
-  const Index out_w_count2 = maximum(out_w - 1, 1);
-  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
+  const Index out_h_count = maximum(out_h - 1, 1);
+  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
+  const Index out_w_count = maximum(out_w - 1, 1);
+  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
   const Index H_count = H - 1;
   const Index W_count = W - 1;
   const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
@@ -812,13 +810,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
   const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
   const Index oh_index = oh * H;
-  const Index oh_index3 = floor_divide(oh_index - oh, by_out_h_count2);
+  const Index oh_index2 = floor_divide(oh_index - oh, by_out_h_count2);
   const Index ow_index = ow * W;
-  const Index ow_index3 = floor_divide(ow_index - ow, by_out_w_count2);
-  const Index oh_index8 = minimum(oh_index3, H_count);
-  const Index ow_index8 = minimum(ow_index3, W_count);
-  const Index ow_index12 = minimum(ow_index3 + 1, W_count);
-  const Index oh_index12 = minimum(oh_index3 + 1, H_count);
+  const Index ow_index2 = floor_divide(ow_index - ow, by_out_w_count2);
+  const Index h = minimum(oh_index2, H_count);
+  const Index w = minimum(ow_index2, W_count);
+  const Index w2 = minimum(ow_index2 + 1, W_count);
+  const Index h2 = minimum(oh_index2 + 1, H_count);
   bool mask[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -827,36 +825,36 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   real x[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x3[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x4[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
-  const real float_value2 = real(out_h_count2);
-  const real float_value4 = real(out_w_count2);
-  const Index oh_index4 = oh_index3 * out_h_count2;
-  const real quotient = real(oh_index4 + oh + out_h_count2 - oh_index) / float_value2;
-  const Index ow_index4 = ow_index3 * out_w_count2;
-  const real quotient2 = real(ow_index4 + ow + out_w_count2 - ow_index) / float_value4;
-  const real quotient3 = real(ow_index - ow_index4 - ow) / float_value4;
-  const real quotient4 = real(oh_index - oh_index4 - oh) / float_value2;
+  const real float_value = real(out_h_count);
+  const real float_value2 = real(out_w_count);
+  const Index oh_index3 = oh_index2 * out_h_count;
+  const real quotient = real(oh_index3 + oh + out_h_count - oh_index) / float_value;
+  const Index ow_index3 = ow_index2 * out_w_count;
+  const real quotient2 = real(ow_index3 + ow + out_w_count - ow_index) / float_value2;
+  const real quotient3 = real(ow_index - ow_index3 - ow) / float_value2;
+  const real quotient4 = real(oh_index - oh_index3 - oh) / float_value;
   real y[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    const real total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
-    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
+    const real total = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
+    y[c_slot] = total + quotient4 * quotient3 * x4[c_slot];
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
@@ -890,34 +888,34 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_fe
   const int c = program % 2 * 128 + c_lane * 4;
   const bool n_inside = n < N;
   float d_x_so_far[4] = {};
-  const int h_index2 = h * 127;
-  const int h_index10 = maximum((h_index2 - 128 + 189) / 63 - 3 + 1, 0);
-  const int oh_count = (h + 1 <= 63 ? minimum(h_index2 / 63 + 3, 128) : 128) - h_index10;
-  const int w_index2 = w * 127;
-  const int w_index10 = maximum((w_index2 - 128 + 189) / 63 - 3 + 1, 0);
-  const int ow_count = (w + 1 <= 63 ? minimum(w_index2 / 63 + 3, 128) : 128) - w_index10;
-  const int h_index11 = h_index10 * 63;
-  const int w_index11 = w_index10 * 63;
+  const int h_index = h * 127;
+  const int h_index2 = maximum((h_index - 128 + 189) / 63 - 3 + 1, 0);
+  const int oh_count = (h + 1 <= 63 ? minimum(h_index / 63 + 3, 128) : 128) - h_index2;
+  const int w_index = w * 127;
+  const int w_index2 = maximum((w_index - 128 + 189) / 63 - 3 + 1, 0);
+  const int ow_count = (w + 1 <= 63 ? minimum(w_index / 63 + 3, 128) : 128) - w_index2;
+  const int h_index3 = h_index2 * 63;
+  const int w_index3 = w_index2 * 63;
   for (int oh = 0; oh < oh_count; ++oh) {
     const int oh_index = oh * 63;
     const bool oh_inside = oh < oh_count;
-    const int index = h_index11 + oh_index;
+    const int index = h_index3 + oh_index;
     const int index2 = index / 127;
     const int index3 = index2 * 127;
-    const float chosen = index2 == h ? float(index3 + 127 - h_index11 - oh_index) : 0.0f;
+    const float chosen = index2 == h ? float(index3 + 127 - h_index3 - oh_index) : 0.0f;
     const float chosen2 = minimum(index2 + 1, 63) == h ? float(index - index3) : 0.0f;
     const float product = 6.200012e-05f * (chosen + chosen2);
-    const int index19 = h_index10 + oh;
+    const int out_h = h_index2 + oh;
     for (int ow = 0; ow < ow_count; ++ow) {
       const bool ow_inside = ow < ow_count;
       float d_y[4];
-      load<4>(&d_y[0], d_y_ptr + (n * 4194304 + index19 * 32768 + (w_index10 + ow) * 256 + c), n_inside && oh_inside && ow_inside);
+      load<4>(&d_y[0], d_y_ptr + (n * 4194304 + out_h * 32768 + (w_index2 + ow) * 256 + c), n_inside && oh_inside && ow_inside);
       const int ow_index = ow * 63;
-      const int index10 = w_index11 + ow_index;
-      const int index11 = index10 / 127;
-      const int index12 = index11 * 127;
-      const float chosen3 = index11 == w ? float(index12 + 127 - w_index11 - ow_index) : 0.0f;
-      const float chosen4 = minimum(index11 + 1, 63) == w ? float(index10 - index12) : 0.0f;
+      const int index4 = w_index3 + ow_index;
+      const int index5 = index4 / 127;
+      const int index6 = index5 * 127;
+      const float chosen3 = index5 == w ? float(index6 + 127 - w_index3 - ow_index) : 0.0f;
+      const float chosen4 = minimum(index5 + 1, 63) == w ? float(index4 - index6) : 0.0f;
       #pragma unroll
       for (int c_slot = 0; c_slot < 4; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
@@ -966,40 +964,40 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
   real d_x_so_far[8] = {};
   const Index H_count = H - 1;
   const bool test = H_count == 0;
-  const Index out_h_count2 = maximum(out_h - 1, 1);
+  const Index out_h_count = maximum(out_h - 1, 1);
   const Divisor<Index> by_H_count2 = {maximum(H_count, 1), H_count2_inverse};
   const Index W_count = W - 1;
   const bool test2 = W_count == 0;
-  const Index out_w_count2 = maximum(out_w - 1, 1);
+  const Index out_w_count = maximum(out_w - 1, 1);
   const Divisor<Index> by_W_count2 = {maximum(W_count, 1), W_count2_inverse};
-  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
-  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
-  const Index h_index2 = h * out_h_count2;
-  const Index h_index9 = h + 1 <= H_count ? (test ? out_h : minimum((h_index2 + out_h_count2 - 1) / by_H_count2 + 1, out_h)) : out_h;
-  const Index h_index10 = h_index2 - out_h_count2;
-  const Index h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, by_H_count2) + 1, 0);
-  const Index oh_count2 = h_inside ? h_index9 - h_index16 : 0;
-  Index w_index16[8];
+  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
+  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
+  const Index h_index = h * out_h_count;
+  const Index h_index2 = h + 1 <= H_count ? (test ? out_h : minimum((h_index + out_h_count - 1) / by_H_count2 + 1, out_h)) : out_h;
+  const Index h_index3 = h_index - out_h_count;
+  const Index h_index4 = test ? (h_index3 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index3 - 1, by_H_count2) + 1, 0);
+  const Index oh_count2 = h_inside ? h_index2 - h_index4 : 0;
+  Index w_index4[8];
   Index ow_count[8];
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; ++w_slot) {
-    const Index w_index2 = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w_count2;
-    const Index w_index9 = w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) + 1 <= W_count ? (test2 ? out_w : minimum((w_index2 + out_w_count2 - 1) / by_W_count2 + 1, out_w)) : out_w;
-    const Index w_index10 = w_index2 - out_w_count2;
-    w_index16[w_slot] = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, by_W_count2) + 1, 0);
-    ow_count[w_slot] = w_index9 - w_index16[w_slot];
+    const Index w_index = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w_count;
+    const Index w_index2 = w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) + 1 <= W_count ? (test2 ? out_w : minimum((w_index + out_w_count - 1) / by_W_count2 + 1, out_w)) : out_w;
+    const Index w_index3 = w_index - out_w_count;
+    w_index4[w_slot] = test2 ? (w_index3 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index3 - 1, by_W_count2) + 1, 0);
+    ow_count[w_slot] = w_index2 - w_index4[w_slot];
   }
-  const Index h_index17 = h_index16 * H;
+  const Index h_index5 = h_index4 * H;
   for (Index oh = 0; oh < oh_count2; ++oh) {
     const Index oh_index = oh * H;
     const bool oh_inside = oh < oh_count2;
-    const Index index = h_index17 + oh_index;
-    const Index index4 = floor_divide(index - h_index16 - oh, by_out_h_count2);
-    const Index index6 = index4 * out_h_count2;
-    const real chosen = minimum(index4, H_count) == h ? real(index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index4 + 1, H_count) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
+    const Index index = h_index5 + oh_index;
+    const Index index2 = floor_divide(index - h_index4 - oh, by_out_h_count2);
+    const Index index3 = index2 * out_h_count;
+    const real chosen = minimum(index2, H_count) == h ? real(index3 + h_index4 + oh + out_h_count - h_index5 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3 - h_index4 - oh) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
-    const Index index33 = h_index16 + oh;
+    const Index out_h2 = h_index4 + oh;
     Index ow_longest = 0;
     #pragma unroll
     for (int w_slot = 0; w_slot < 8; ++w_slot) {
@@ -1009,16 +1007,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
       real d_y[8];
       #pragma unroll
       for (int w_slot = 0; w_slot < 8; ++w_slot) {
-        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
+        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index4[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
       }
       const Index ow_index = ow * W;
       #pragma unroll
       for (int w_slot = 0; w_slot < 8; ++w_slot) {
-        const Index index17 = w_index16[w_slot] * W + ow_index;
-        const Index index20 = floor_divide(index17 - w_index16[w_slot] - ow, by_out_w_count2);
-        const Index index22 = index20 * out_w_count2;
-        const real chosen3 = minimum(index20, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index22 + w_index16[w_slot] + ow + out_w_count2 - w_index16[w_slot] * W - ow_index) : real(0.0);
-        const real chosen4 = minimum(index20 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index17 - index22 - w_index16[w_slot] - ow) : real(0.0);
+        const Index index4 = w_index4[w_slot] * W + ow_index;
+        const Index index5 = floor_divide(index4 - w_index4[w_slot] - ow, by_out_w_count2);
+        const Index index6 = index5 * out_w_count;
+        const real chosen3 = minimum(index5, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + w_index4[w_slot] + ow + out_w_count - w_index4[w_slot] * W - ow_index) : real(0.0);
+        const real chosen4 = minimum(index5 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6 - w_index4[w_slot] - ow) : real(0.0);
         d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
@@ -1068,50 +1066,50 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
   real d_x_so_far[8] = {};
   const Index H_count = H - 1;
   const bool test = H_count == 0;
-  const Index out_h_count2 = maximum(out_h - 1, 1);
+  const Index out_h_count = maximum(out_h - 1, 1);
   const Divisor<Index> by_H_count2 = {maximum(H_count, 1), H_count2_inverse};
   const Index W_count = W - 1;
   const bool test2 = W_count == 0;
-  const Index out_w_count2 = maximum(out_w - 1, 1);
+  const Index out_w_count = maximum(out_w - 1, 1);
   const Divisor<Index> by_W_count2 = {maximum(W_count, 1), W_count2_inverse};
-  const Divisor<Index> by_out_h_count2 = {out_h_count2, out_h_count2_inverse};
-  const Divisor<Index> by_out_w_count2 = {out_w_count2, out_w_count2_inverse};
-  const Index h_index2 = h * out_h_count2;
-  const Index h_index9 = h + 1 <= H_count ? (test ? out_h : minimum((h_index2 + out_h_count2 - 1) / by_H_count2 + 1, out_h)) : out_h;
-  const Index h_index10 = h_index2 - out_h_count2;
-  const Index h_index16 = test ? (h_index10 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index10 - 1, by_H_count2) + 1, 0);
-  const Index oh_count2 = h_inside ? h_index9 - h_index16 : 0;
-  const Index w_index2 = w * out_w_count2;
-  const Index w_index9 = w + 1 <= W_count ? (test2 ? out_w : minimum((w_index2 + out_w_count2 - 1) / by_W_count2 + 1, out_w)) : out_w;
-  const Index w_index10 = w_index2 - out_w_count2;
-  const Index w_index16 = test2 ? (w_index10 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index10 - 1, by_W_count2) + 1, 0);
-  const Index ow_count = w_index9 - w_index16;
-  const Index h_index17 = h_index16 * H;
-  const Index w_index17 = w_index16 * W;
+  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
+  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
+  const Index h_index = h * out_h_count;
+  const Index h_index2 = h + 1 <= H_count ? (test ? out_h : minimum((h_index + out_h_count - 1) / by_H_count2 + 1, out_h)) : out_h;
+  const Index h_index3 = h_index - out_h_count;
+  const Index h_index4 = test ? (h_index3 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index3 - 1, by_H_count2) + 1, 0);
+  const Index oh_count2 = h_inside ? h_index2 - h_index4 : 0;
+  const Index w_index = w * out_w_count;
+  const Index w_index2 = w + 1 <= W_count ? (test2 ? out_w : minimum((w_index + out_w_count - 1) / by_W_count2 + 1, out_w)) : out_w;
+  const Index w_index3 = w_index - out_w_count;
+  const Index w_index4 = test2 ? (w_index3 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index3 - 1, by_W_count2) + 1, 0);
+  const Index ow_count = w_index2 - w_index4;
+  const Index h_index5 = h_index4 * H;
+  const Index w_index5 = w_index4 * W;
   for (Index oh = 0; oh < oh_count2; ++oh) {
     const Index oh_index = oh * H;
     const bool oh_inside = oh < oh_count2;
     const Index ow_count2 = w_inside ? ow_count : 0;
-    const Index index = h_index17 + oh_index;
-    const Index index4 = floor_divide(index - h_index16 - oh, by_out_h_count2);
-    const Index index6 = index4 * out_h_count2;
-    const real chosen = minimum(index4, H_count) == h ? real(index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index4 + 1, H_count) == h ? real(index - index6 - h_index16 - oh) : real(0.0);
+    const Index index = h_index5 + oh_index;
+    const Index index2 = floor_divide(index - h_index4 - oh, by_out_h_count2);
+    const Index index3 = index2 * out_h_count;
+    const real chosen = minimum(index2, H_count) == h ? real(index3 + h_index4 + oh + out_h_count - h_index5 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3 - h_index4 - oh) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
-    const Index index33 = h_index16 + oh;
+    const Index out_h2 = h_index4 + oh;
     for (Index ow = 0; ow < ow_count2; ++ow) {
       const bool ow_inside = ow < ow_count2;
       real d_y[8];
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
+        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index4 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
       }
       const Index ow_index = ow * W;
-      const Index index17 = w_index17 + ow_index;
-      const Index index20 = floor_divide(index17 - w_index16 - ow, by_out_w_count2);
-      const Index index22 = index20 * out_w_count2;
-      const real chosen3 = minimum(index20, W_count) == w ? real(index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index20 + 1, W_count) == w ? real(index17 - index22 - w_index16 - ow) : real(0.0);
+      const Index index4 = w_index5 + ow_index;
+      const Index index5 = floor_divide(index4 - w_index4 - ow, by_out_w_count2);
+      const Index index6 = index5 * out_w_count;
+      const real chosen3 = minimum(index5, W_count) == w ? real(index6 + w_index4 + ow + out_w_count - w_index5 - ow_index) : real(0.0);
+      const real chosen4 = minimum(index5 + 1, W_count) == w ? real(index4 - index6 - w_index4 - ow) : real(0.0);
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
@@ -1151,13 +1149,13 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward_channe
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program % by_ow_tiles * BLOCK_OW + ow_lane * VECTOR;
   const Index oh_index = oh * H;
-  const Index oh_index2 = oh_index / by_out_h;
-  Index ow_index8[8];
+  const Index h = oh_index / by_out_h;
+  Index w2[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    ow_index8[ow_slot] = minimum((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w + 1, W - 1);
+    w2[ow_slot] = minimum((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w + 1, W - 1);
   }
-  const Index oh_index8 = minimum(oh_index2 + 1, H - 1);
+  const Index h2 = minimum(h + 1, H - 1);
   bool mask[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -1166,41 +1164,41 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward_channe
   real x[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x2[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x4[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   const real out_h_float = real(out_h);
   const real out_w_float = real(out_w);
-  const Index oh_index3 = oh_index2 * out_h;
-  const real quotient = real(oh_index3 + out_h - oh_index) / out_h_float;
+  const Index oh_index2 = h * out_h;
+  const real quotient = real(oh_index2 + out_h - oh_index) / out_h_float;
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const Index ow_index3 = (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * out_w;
-    quotient2[ow_slot] = fast_divide(real(ow_index3 + out_w - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), out_w_float);
-    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index3), out_w_float);
+    const Index ow_index2 = (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * out_w;
+    quotient2[ow_slot] = fast_divide(real(ow_index2 + out_w - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), out_w_float);
+    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index2), out_w_float);
   }
-  const real quotient4 = real(oh_index - oh_index3) / out_h_float;
+  const real quotient4 = real(oh_index - oh_index2) / out_h_float;
   real y[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    const real total2 = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
-    y[ow_slot] = total2 + quotient4 * quotient3[ow_slot] * x4[ow_slot];
+    const real total = quotient * quotient2[ow_slot] * x[ow_slot] + quotient * quotient3[ow_slot] * x2[ow_slot] + quotient4 * quotient2[ow_slot] * x3[ow_slot];
+    y[ow_slot] = total + quotient4 * quotient3[ow_slot] * x4[ow_slot];
   }
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ow_slot += VECTOR) {
@@ -1235,11 +1233,11 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
   const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
   const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
   const Index oh_index = oh * H;
-  const Index oh_index2 = oh_index / by_out_h;
+  const Index h = oh_index / by_out_h;
   const Index ow_index = ow * W;
-  const Index ow_index2 = ow_index / by_out_w;
-  const Index ow_index8 = minimum(ow_index2 + 1, W - 1);
-  const Index oh_index8 = minimum(oh_index2 + 1, H - 1);
+  const Index w = ow_index / by_out_w;
+  const Index w2 = minimum(w + 1, W - 1);
+  const Index h2 = minimum(h + 1, H - 1);
   bool mask[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -1248,36 +1246,36 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
   real x[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x[c_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x2[c_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x3[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x3[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   real x4[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
+    load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
   const real out_h_float = real(out_h);
   const real out_w_float = real(out_w);
-  const Index oh_index3 = oh_index2 * out_h;
-  const real quotient = real(oh_index3 + out_h - oh_index) / out_h_float;
-  const Index ow_index3 = ow_index2 * out_w;
-  const real quotient2 = real(ow_index3 + out_w - ow_index) / out_w_float;
-  const real quotient3 = real(ow_index - ow_index3) / out_w_float;
-  const real quotient4 = real(oh_index - oh_index3) / out_h_float;
+  const Index oh_index2 = h * out_h;
+  const real quotient = real(oh_index2 + out_h - oh_index) / out_h_float;
+  const Index ow_index2 = w * out_w;
+  const real quotient2 = real(ow_index2 + out_w - ow_index) / out_w_float;
+  const real quotient3 = real(ow_index - ow_index2) / out_w_float;
+  const real quotient4 = real(oh_index - oh_index2) / out_h_float;
   real y[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    const real total2 = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
-    y[c_slot] = total2 + quotient4 * quotient3 * x4[c_slot];
+    const real total = quotient * quotient2 * x[c_slot] + quotient * quotient3 * x2[c_slot] + quotient4 * quotient2 * x3[c_slot];
+    y[c_slot] = total + quotient4 * quotient3 * x4[c_slot];
   }
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
@@ -1327,27 +1325,27 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
   const Divisor<Index> by_out_w = {out_w, out_w_inverse};
   const Index W_count = W - 1;
   const Index h_index = h * out_h;
-  const Index h_index10 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
-  const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index10 : 0;
-  Index w_index10[8];
+  const Index h_index2 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
+  const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index2 : 0;
+  Index w_index2[8];
   Index ow_count[8];
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; ++w_slot) {
     const Index w_index = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w;
-    w_index10[w_slot] = maximum(floor_divide(w_index - out_w - 1, by_W) + 1, 0);
-    ow_count[w_slot] = (w_index + out_w - 1) / by_W + 1 - w_index10[w_slot];
+    w_index2[w_slot] = maximum(floor_divide(w_index - out_w - 1, by_W) + 1, 0);
+    ow_count[w_slot] = (w_index + out_w - 1) / by_W + 1 - w_index2[w_slot];
   }
-  const Index h_index11 = h_index10 * H;
+  const Index h_index3 = h_index2 * H;
   for (Index oh = 0; oh < oh_count2; ++oh) {
     const Index oh_index = oh * H;
     const bool oh_inside = oh < oh_count2;
-    const Index index = h_index11 + oh_index;
+    const Index index = h_index3 + oh_index;
     const Index index2 = index / by_out_h;
     const Index index3 = index2 * out_h;
-    const real chosen = index2 == h ? real(index3 + out_h - h_index11 - oh_index) : real(0.0);
+    const real chosen = index2 == h ? real(index3 + out_h - h_index3 - oh_index) : real(0.0);
     const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
-    const Index index19 = h_index10 + oh;
+    const Index out_h2 = h_index2 + oh;
     Index ow_longest = 0;
     #pragma unroll
     for (int w_slot = 0; w_slot < 8; ++w_slot) {
@@ -1357,16 +1355,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
       real d_y[8];
       #pragma unroll
       for (int w_slot = 0; w_slot < 8; ++w_slot) {
-        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
+        load_data<1>(&d_y[w_slot], d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2[w_slot] + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside && c_inside && h_inside && w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W && oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0));
       }
       const Index ow_index = ow * W;
       #pragma unroll
       for (int w_slot = 0; w_slot < 8; ++w_slot) {
-        const Index index10 = w_index10[w_slot] * W + ow_index;
-        const Index index11 = index10 / by_out_w;
-        const Index index12 = index11 * out_w;
-        const real chosen3 = index11 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index12 + out_w - w_index10[w_slot] * W - ow_index) : real(0.0);
-        const real chosen4 = minimum(index11 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index10 - index12) : real(0.0);
+        const Index index4 = w_index2[w_slot] * W + ow_index;
+        const Index index5 = index4 / by_out_w;
+        const Index index6 = index5 * out_w;
+        const real chosen3 = index5 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + out_w - w_index2[w_slot] * W - ow_index) : real(0.0);
+        const real chosen4 = minimum(index5 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6) : real(0.0);
         d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
@@ -1419,37 +1417,37 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
   const Divisor<Index> by_out_w = {out_w, out_w_inverse};
   const Index W_count = W - 1;
   const Index h_index = h * out_h;
-  const Index h_index10 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
-  const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index10 : 0;
+  const Index h_index2 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
+  const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index2 : 0;
   const Index w_index = w * out_w;
-  const Index w_index10 = maximum(floor_divide(w_index - out_w - 1, by_W) + 1, 0);
-  const Index ow_count = (w_index + out_w - 1) / by_W + 1 - w_index10;
-  const Index h_index11 = h_index10 * H;
-  const Index w_index11 = w_index10 * W;
+  const Index w_index2 = maximum(floor_divide(w_index - out_w - 1, by_W) + 1, 0);
+  const Index ow_count = (w_index + out_w - 1) / by_W + 1 - w_index2;
+  const Index h_index3 = h_index2 * H;
+  const Index w_index3 = w_index2 * W;
   for (Index oh = 0; oh < oh_count2; ++oh) {
     const Index oh_index = oh * H;
     const bool oh_inside = oh < oh_count2;
     const Index ow_count2 = w_inside ? ow_count : 0;
-    const Index index = h_index11 + oh_index;
+    const Index index = h_index3 + oh_index;
     const Index index2 = index / by_out_h;
     const Index index3 = index2 * out_h;
-    const real chosen = index2 == h ? real(index3 + out_h - h_index11 - oh_index) : real(0.0);
+    const real chosen = index2 == h ? real(index3 + out_h - h_index3 - oh_index) : real(0.0);
     const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
-    const Index index19 = h_index10 + oh;
+    const Index out_h2 = h_index2 + oh;
     for (Index ow = 0; ow < ow_count2; ++ow) {
       const bool ow_inside = ow < ow_count2;
       real d_y[8];
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
+        load_data<VECTOR>(&d_y[c_slot], d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), n_inside && h_inside && w_inside && c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) < C && oh_inside && ow_inside);
       }
       const Index ow_index = ow * W;
-      const Index index10 = w_index11 + ow_index;
-      const Index index11 = index10 / by_out_w;
-      const Index index12 = index11 * out_w;
-      const real chosen3 = index11 == w ? real(index12 + out_w - w_index11 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index11 + 1, W_count) == w ? real(index10 - index12) : real(0.0);
+      const Index index4 = w_index3 + ow_index;
+      const Index index5 = index4 / by_out_w;
+      const Index index6 = index5 * out_w;
+      const real chosen3 = index5 == w ? real(index6 + out_w - w_index3 - ow_index) : real(0.0);
+      const real chosen4 = minimum(index5 + 1, W_count) == w ? real(index4 - index6) : real(0.0);
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
@@ -1833,7 +1831,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1841,8 +1845,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1869,6 +1873,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2040,7 +2047,7 @@ struct CallHalfPixel {
     const auto term = largest({plan.reach, floor_quotient(W + params.out_w, params.out_w * 2) * params.out_w * 2 + W * params.out_w * 2 + params.out_w * 4, floor_quotient(H + params.out_h, params.out_h * 2) * params.out_h * 2 + H * params.out_h * 2 + params.out_h * 4, H * params.out_h * 2 + H, W * params.out_w * 2 + W}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, params.out_w), vector_of(y, 2));
+      VECTOR_ = gcd({8, params.out_w, vector_of(y, 2)});
       out_w_block = fit(cdiv(params.out_w, 8), 256, 16);
       BLOCK_OH = fit(params.out_h, floor_quotient(256, out_w_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, out_w_block), BLOCK_OH), 16);
@@ -2050,14 +2057,13 @@ struct CallHalfPixel {
                       VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
                       256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(params.out_w, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(params.out_h, BLOCK_OH),
+                      inverse_of(cdiv(params.out_h, BLOCK_OH)), params.out_h, inverse_of(params.out_h * 2),
+                      params.out_w, inverse_of(params.out_w * 2), cdiv(params.out_w, BLOCK_OW),
+                      inverse_of(cdiv(params.out_w, BLOCK_OW)), x.stride[0], x.stride[1], x.stride[2], x.stride[3],
+                      y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(x, 3)), vector_of(y, 3));
+      VECTOR_ = gcd({8, C, vector_of(x, 3), vector_of(y, 3)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_OW = fit(params.out_w, floor_quotient(256, C_block), 16);
       BLOCK_OH = fit(params.out_h, floor_quotient(floor_quotient(256, C_block), BLOCK_OW), 16);
@@ -2067,12 +2073,11 @@ struct CallHalfPixel {
                       INDEX,
                       cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
                       256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(params.out_w, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(params.out_h, BLOCK_OH),
+                      inverse_of(cdiv(params.out_h, BLOCK_OH)), params.out_h, inverse_of(params.out_h * 2),
+                      params.out_w, inverse_of(params.out_w * 2), cdiv(params.out_w, BLOCK_OW),
+                      inverse_of(cdiv(params.out_w, BLOCK_OW)), x.stride[0], x.stride[1], x.stride[2], x.stride[3],
+                      y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     }
   }
 
@@ -2093,7 +2098,7 @@ struct CallHalfPixel {
     const auto term4 = largest({plan.reach, floor_quotient(W + params.out_w + 1, W * 2) * W * 4 + floor_quotient(params.out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * params.out_w * 6, floor_quotient(H + params.out_h + 1, H * 2) * H * 4 + floor_quotient(params.out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * params.out_h * 6, term2 + params.out_h * 4, term3 + params.out_w * 4, H * params.out_h * 2 + params.out_h * 3 + H, W * params.out_w * 2 + params.out_w * 3 + W}) <= 1073741824;
     INDEX = term4 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      VECTOR_ = gcd({8, W, vector_of(d_x, 2)});
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
@@ -2102,17 +2107,14 @@ struct CallHalfPixel {
       launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward_channels_first),
                       shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
-                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H * 2) + 1, N, W,
-                      floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
-                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, inverse_of(H * 2), N, W, inverse_of(W * 2), cdiv(C, BLOCK_C),
+                      inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
+                      d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
+                      inverse_of(cdiv(H, BLOCK_H)), params.out_h, inverse_of(params.out_h * 2), params.out_w,
+                      inverse_of(params.out_w * 2), cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)),
                       1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      VECTOR_ = gcd({8, C, vector_of(d_y, 3), vector_of(d_x, 3)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
@@ -2120,15 +2122,11 @@ struct CallHalfPixel {
       BLOCK_C = C_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_half_pixel_backward), shared_dtype({&x, &d_y, &d_x}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
-                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-                      floor_quotient(4611686018427387904, H * 2) + 1, N, W,
-                      floor_quotient(4611686018427387904, W * 2) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h * 2) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w * 2) + 1, cdiv(W, BLOCK_W),
-                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, inverse_of(H * 2), N, W, inverse_of(W * 2),
+                      cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                      d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
+                      inverse_of(cdiv(H, BLOCK_H)), params.out_h, inverse_of(params.out_h * 2), params.out_w,
+                      inverse_of(params.out_w * 2), cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)),
                       1.0 / double(params.out_h * 2) * (1.0 / double(params.out_w * 2)));
     }
   }
@@ -2179,7 +2177,7 @@ struct CallAlignCorners {
     const auto term = largest({plan.reach, floor_quotient(W * params.out_w + params.out_w, most(params.out_w - 1, 1)) * most(params.out_w - 1, 1) + most(params.out_w - 1, 1) * 2 + W * params.out_w + params.out_w, floor_quotient(H * params.out_h + params.out_h, most(params.out_h - 1, 1)) * most(params.out_h - 1, 1) + most(params.out_h - 1, 1) * 2 + H * params.out_h + params.out_h}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, params.out_w), vector_of(y, 2));
+      VECTOR_ = gcd({8, params.out_w, vector_of(y, 2)});
       out_w_block = fit(cdiv(params.out_w, 8), 256, 16);
       BLOCK_OH = fit(params.out_h, floor_quotient(256, out_w_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, out_w_block), BLOCK_OH), 16);
@@ -2189,14 +2187,13 @@ struct CallAlignCorners {
                       shared_dtype({&x, &y}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
                       256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(params.out_w, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(params.out_h, BLOCK_OH),
+                      inverse_of(cdiv(params.out_h, BLOCK_OH)), params.out_h, inverse_of(most(params.out_h - 1, 1)),
+                      params.out_w, inverse_of(most(params.out_w - 1, 1)), cdiv(params.out_w, BLOCK_OW),
+                      inverse_of(cdiv(params.out_w, BLOCK_OW)), x.stride[0], x.stride[1], x.stride[2], x.stride[3],
+                      y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(x, 3)), vector_of(y, 3));
+      VECTOR_ = gcd({8, C, vector_of(x, 3), vector_of(y, 3)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_OW = fit(params.out_w, floor_quotient(256, C_block), 16);
       BLOCK_OH = fit(params.out_h, floor_quotient(floor_quotient(256, C_block), BLOCK_OW), 16);
@@ -2206,12 +2203,11 @@ struct CallAlignCorners {
                       INDEX,
                       cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
                       256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(params.out_w, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(params.out_h, BLOCK_OH),
+                      inverse_of(cdiv(params.out_h, BLOCK_OH)), params.out_h, inverse_of(most(params.out_h - 1, 1)),
+                      params.out_w, inverse_of(most(params.out_w - 1, 1)), cdiv(params.out_w, BLOCK_OW),
+                      inverse_of(cdiv(params.out_w, BLOCK_OW)), x.stride[0], x.stride[1], x.stride[2], x.stride[3],
+                      y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
     }
   }
 
@@ -2245,7 +2241,7 @@ struct CallAlignCorners {
     const auto term6 = largest({plan.reach, term3 + most(params.out_h - 1, 1) * 2 + H * 6, term5 + floor_quotient(most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1) + 1, most(W - 1, 1)) * W * 3 + W * 6, most(params.out_h - 1, 1) * H + most(params.out_h - 1, 1), most(params.out_w - 1, 1) * W + most(params.out_w - 1, 1)}) <= 1073741824;
     INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      VECTOR_ = gcd({8, W, vector_of(d_x, 2)});
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
@@ -2254,17 +2250,14 @@ struct CallAlignCorners {
       launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward_channels_first),
                       shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
-                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
-                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
-                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, inverse_of(most(H - 1, 1)), N, W, inverse_of(most(W - 1, 1)),
+                      cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                      d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
+                      inverse_of(cdiv(H, BLOCK_H)), params.out_h, inverse_of(most(params.out_h - 1, 1)), params.out_w,
+                      inverse_of(most(params.out_w - 1, 1)), cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)),
                       1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      VECTOR_ = gcd({8, C, vector_of(d_y, 3), vector_of(d_x, 3)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
@@ -2272,15 +2265,12 @@ struct CallAlignCorners {
       BLOCK_C = C_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_align_corners_backward), shared_dtype({&x, &d_y, &d_x}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
-                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-                      floor_quotient(4611686018427387904, most(H - 1, 1)) + 1, N, W,
-                      floor_quotient(4611686018427387904, most(W - 1, 1)) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, most(params.out_h - 1, 1)) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, most(params.out_w - 1, 1)) + 1, cdiv(W, BLOCK_W),
-                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, inverse_of(most(H - 1, 1)), N, W,
+                      inverse_of(most(W - 1, 1)), cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0],
+                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                      d_y.stride[3], cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), params.out_h,
+                      inverse_of(most(params.out_h - 1, 1)), params.out_w, inverse_of(most(params.out_w - 1, 1)),
+                      cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)),
                       1.0 / double(most(params.out_h - 1, 1)) * (1.0 / double(most(params.out_w - 1, 1))));
     }
   }
@@ -2321,7 +2311,7 @@ struct CallAsymmetric {
     INDEX = largest({plan.reach, H * params.out_h + params.out_h * 2, W * params.out_w + params.out_w * 2}) <=
             1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, params.out_w), vector_of(y, 2));
+      VECTOR_ = gcd({8, params.out_w, vector_of(y, 2)});
       out_w_block = fit(cdiv(params.out_w, 8), 256, 16);
       BLOCK_OH = fit(params.out_h, floor_quotient(256, out_w_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, out_w_block), BLOCK_OH), 16);
@@ -2331,14 +2321,13 @@ struct CallAsymmetric {
                       VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
                       256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(params.out_w, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(params.out_h, BLOCK_OH),
+                      inverse_of(cdiv(params.out_h, BLOCK_OH)), params.out_h, inverse_of(params.out_h), params.out_w,
+                      inverse_of(params.out_w), cdiv(params.out_w, BLOCK_OW), inverse_of(cdiv(params.out_w, BLOCK_OW)),
+                      x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
+                      y.stride[3]);
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(x, 3)), vector_of(y, 3));
+      VECTOR_ = gcd({8, C, vector_of(x, 3), vector_of(y, 3)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_OW = fit(params.out_w, floor_quotient(256, C_block), 16);
       BLOCK_OH = fit(params.out_h, floor_quotient(floor_quotient(256, C_block), BLOCK_OW), 16);
@@ -2348,12 +2337,11 @@ struct CallAsymmetric {
                       INDEX,
                       cdiv(N, BLOCK_N) * cdiv(params.out_h, BLOCK_OH) * cdiv(params.out_w, BLOCK_OW) * cdiv(C, BLOCK_C),
                       256, x, y, BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, N, W, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, cdiv(params.out_h, BLOCK_OH),
-                      floor_quotient(4611686018427387904, cdiv(params.out_h, BLOCK_OH)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(params.out_w, BLOCK_OW),
-                      floor_quotient(4611686018427387904, cdiv(params.out_w, BLOCK_OW)) + 1, x.stride[0], x.stride[1],
-                      x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                      inverse_of(cdiv(C, BLOCK_C)), cdiv(params.out_h, BLOCK_OH),
+                      inverse_of(cdiv(params.out_h, BLOCK_OH)), params.out_h, inverse_of(params.out_h), params.out_w,
+                      inverse_of(params.out_w), cdiv(params.out_w, BLOCK_OW), inverse_of(cdiv(params.out_w, BLOCK_OW)),
+                      x.stride[0], x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2],
+                      y.stride[3]);
     }
   }
 
@@ -2372,7 +2360,7 @@ struct CallAsymmetric {
     const auto term = largest({plan.reach, floor_quotient(floor_quotient(params.out_w + 1, W) * W * 3 + W * 6, params.out_w) * params.out_w + floor_quotient(params.out_w + 1, W) * W * 3 + W * 6 + W * params.out_w * 6 + params.out_w * 2, floor_quotient(floor_quotient(params.out_h + 1, H) * H * 3 + H * 6, params.out_h) * params.out_h + floor_quotient(params.out_h + 1, H) * H * 3 + H * 6 + H * params.out_h * 6 + params.out_h * 2}) <= 1073741824;
     INDEX = term ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 3, 1, 2}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd(gcd(8, W), vector_of(d_x, 2));
+      VECTOR_ = gcd({8, W, vector_of(d_x, 2)});
       W_block = fit(cdiv(W, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, W_block), 16);
       BLOCK_C = fit(C, floor_quotient(floor_quotient(256, W_block), BLOCK_H), 16);
@@ -2381,17 +2369,14 @@ struct CallAsymmetric {
       launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward_channels_first),
                       shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256, d_y, d_x, BLOCK_C,
-                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N, W,
-                      floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),
-                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      BLOCK_H, BLOCK_N, BLOCK_W, C, H, inverse_of(H), N, W, inverse_of(W), cdiv(C, BLOCK_C),
+                      inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0], d_x.stride[1], d_x.stride[2], d_x.stride[3],
+                      d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
+                      inverse_of(cdiv(H, BLOCK_H)), params.out_h, inverse_of(params.out_h), params.out_w,
+                      inverse_of(params.out_w), cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)),
                       1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, C), vector_of(d_y, 3)), vector_of(d_x, 3));
+      VECTOR_ = gcd({8, C, vector_of(d_y, 3), vector_of(d_x, 3)});
       C_block = fit(cdiv(C, 8), 256, 16);
       BLOCK_W = fit(W, floor_quotient(256, C_block), 16);
       BLOCK_H = fit(H, floor_quotient(floor_quotient(256, C_block), BLOCK_W), 16);
@@ -2399,14 +2384,11 @@ struct CallAsymmetric {
       BLOCK_C = C_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(resize_bilinear_asymmetric_backward), shared_dtype({&x, &d_y, &d_x}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), 256,
-                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, floor_quotient(4611686018427387904, H) + 1, N,
-                      W, floor_quotient(4611686018427387904, W) + 1, cdiv(C, BLOCK_C),
-                      floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, d_x.stride[0], d_x.stride[1],
-                      d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, params.out_h,
-                      floor_quotient(4611686018427387904, params.out_h) + 1, params.out_w,
-                      floor_quotient(4611686018427387904, params.out_w) + 1, cdiv(W, BLOCK_W),
-                      floor_quotient(4611686018427387904, cdiv(W, BLOCK_W)) + 1,
+                      d_y, d_x, BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, inverse_of(H), N, W, inverse_of(W),
+                      cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                      d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
+                      inverse_of(cdiv(H, BLOCK_H)), params.out_h, inverse_of(params.out_h), params.out_w,
+                      inverse_of(params.out_w), cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)),
                       1.0 / double(params.out_h) * (1.0 / double(params.out_w)));
     }
   }

@@ -99,27 +99,27 @@ def resize_bilinear_half_pixel_forward_channels_first(
     c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
-    oh_index5 = tl.maximum(oh * H * 2 + H - out_h, 0)
-    oh_index6 = oh_index5 // out_h_count
-    ow_index5 = tl.maximum(ow * W * 2 + W - out_w, 0)
-    ow_index6 = ow_index5 // out_w_count
-    ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
-    oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
+    oh_index = tl.maximum(oh * H * 2 + H - out_h, 0)
+    h = oh_index // out_h_count
+    ow_index = tl.maximum(ow * W * 2 + W - out_w, 0)
+    w = ow_index // out_w_count
+    w2 = tl.minimum(w + 1, W - 1)
+    h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
-    x = load_in_order(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x2 = load_in_order(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x3 = load_in_order(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x4 = load_in_order(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask).to(real)
-    float_value2 = out_h_count.to(real)
-    float_value4 = out_w_count.to(real)
-    oh_index8 = oh_index6 * out_h * 2
-    quotient = divide((oh_index8 + out_h_count - oh_index5).to(real), float_value2)
-    ow_index8 = ow_index6 * out_w * 2
-    quotient2 = (ow_index8 + out_w_count - ow_index5).to(real) / float_value4
-    quotient3 = (ow_index5 - ow_index8).to(real) / float_value4
-    quotient4 = divide((oh_index5 - oh_index8).to(real), float_value2)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
+    x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    float_value = out_h_count.to(real)
+    float_value2 = out_w_count.to(real)
+    oh_index2 = h * out_h * 2
+    quotient = divide((oh_index2 + out_h_count - oh_index).to(real), float_value)
+    ow_index2 = w * out_w * 2
+    quotient2 = (ow_index2 + out_w_count - ow_index).to(real) / float_value2
+    quotient3 = (ow_index - ow_index2).to(real) / float_value2
+    quotient4 = divide((oh_index - oh_index2).to(real), float_value)
+    total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
 
 
@@ -149,27 +149,27 @@ def resize_bilinear_half_pixel_forward(
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
-    oh_index5 = tl.maximum(oh * H * 2 + H - out_h, 0)
-    oh_index6 = oh_index5 // out_h_count
-    ow_index5 = tl.maximum(ow * W * 2 + W - out_w, 0)
-    ow_index6 = ow_index5 // out_w_count
-    ow_index13 = tl.minimum(ow_index6 + 1, W - 1)
-    oh_index13 = tl.minimum(oh_index6 + 1, H - 1)
+    oh_index = tl.maximum(oh * H * 2 + H - out_h, 0)
+    h = oh_index // out_h_count
+    ow_index = tl.maximum(ow * W * 2 + W - out_w, 0)
+    w = ow_index // out_w_count
+    w2 = tl.minimum(w + 1, W - 1)
+    h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index6 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index6 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index13 * x_stride_1 + ow_index13 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    float_value2 = out_h_count.to(real)
-    float_value4 = out_w_count.to(real)
-    oh_index8 = oh_index6 * out_h * 2
-    quotient = divide((oh_index8 + out_h_count - oh_index5).to(real), float_value2)
-    ow_index8 = ow_index6 * out_w * 2
-    quotient2 = divide((ow_index8 + out_w_count - ow_index5).to(real), float_value4)
-    quotient3 = divide((ow_index5 - ow_index8).to(real), float_value4)
-    quotient4 = divide((oh_index5 - oh_index8).to(real), float_value2)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
+    x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    float_value = out_h_count.to(real)
+    float_value2 = out_w_count.to(real)
+    oh_index2 = h * out_h * 2
+    quotient = divide((oh_index2 + out_h_count - oh_index).to(real), float_value)
+    ow_index2 = w * out_w * 2
+    quotient2 = divide((ow_index2 + out_w_count - ow_index).to(real), float_value2)
+    quotient3 = divide((ow_index - ow_index2).to(real), float_value2)
+    quotient4 = divide((oh_index - oh_index2).to(real), float_value)
+    total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
 
 
@@ -206,38 +206,38 @@ def resize_bilinear_half_pixel_backward_channels_first(
     w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H * 2
-    out_h_count2 = out_h * 2
+    out_h_count = out_h * 2
     W_count = W * 2
-    out_w_count2 = out_w * 2
+    out_w_count = out_w * 2
     H_count2 = H - 1
     W_count2 = W - 1
-    h_index2 = h * out_h * 2
-    h_index14 = tl.where(h_index2 - out_h_count2 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0))
-    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // H_count, out_h) - h_index14
+    h_index = h * out_h * 2
+    h_index2 = tl.where(h_index - out_h_count <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_count), 0))
+    oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_count, out_h) - h_index2
     oh_count2 = tl.where(h_inside, oh_count, 0)
-    w_index2 = w * out_w * 2
-    w_index14 = tl.where(w_index2 - out_w_count2 <= 0, 0, tl.maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0))
-    ow_count = tl.minimum((w_index2 + out_w * 3 + W - 1) // W_count, out_w) - w_index14
-    h_index16 = h_index14 * H * 2
-    w_index16 = w_index14 * W * 2
+    w_index = w * out_w * 2
+    w_index2 = tl.where(w_index - out_w_count <= 0, 0, tl.maximum(floor_divide(w_index + W - out_w - 1, W_count), 0))
+    ow_count = tl.minimum((w_index + out_w * 3 + W - 1) // W_count, out_w) - w_index2
+    h_index3 = h_index2 * H * 2
+    w_index3 = w_index2 * W * 2
     for oh in range(0, tl.max(oh_count2)):
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
-        index4 = tl.maximum(h_index16 + oh * H * 2 + H - out_h, 0)
-        index5 = index4 // out_h_count2
-        index7 = index5 * out_h * 2
-        chosen2 = tl.where(tl.minimum(index5 + 1, H_count2) == h, (index4 - index7).to(real), 0.0)
-        total = tl.where(index5 == h, (index7 + out_h_count2 - index4).to(real), 0.0) + chosen2
+        index = tl.maximum(h_index3 + oh * H * 2 + H - out_h, 0)
+        index2 = index // out_h_count
+        index3 = index2 * out_h * 2
+        chosen = tl.where(tl.minimum(index2 + 1, H_count2) == h, (index - index3).to(real), 0.0)
+        total = tl.where(index2 == h, (index3 + out_h_count - index).to(real), 0.0) + chosen
         product = factor * total
-        index25 = h_index14 + oh
+        out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
-            index16 = tl.maximum(w_index16 + ow * W * 2 + W - out_w, 0)
-            index17 = index16 // out_w_count2
-            index19 = index17 * out_w * 2
-            chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
-            total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
+            index4 = tl.maximum(w_index3 + ow * W * 2 + W - out_w, 0)
+            index5 = index4 // out_w_count
+            index6 = index5 * out_w * 2
+            chosen2 = tl.where(tl.minimum(index5 + 1, W_count2) == w, (index4 - index6).to(real), 0.0)
+            total2 = tl.where(index5 == w, (index6 + out_w_count - index4).to(real), 0.0) + chosen2
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
@@ -275,38 +275,38 @@ def resize_bilinear_half_pixel_backward(
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H * 2
-    out_h_count2 = out_h * 2
+    out_h_count = out_h * 2
     W_count = W * 2
-    out_w_count2 = out_w * 2
+    out_w_count = out_w * 2
     H_count2 = H - 1
     W_count2 = W - 1
-    h_index2 = h * out_h * 2
-    h_index14 = tl.where(h_index2 - out_h_count2 <= 0, 0, tl.maximum(floor_divide(h_index2 + H - out_h - 1, H_count), 0))
-    oh_count = tl.minimum((h_index2 + out_h * 3 + H - 1) // H_count, out_h) - h_index14
+    h_index = h * out_h * 2
+    h_index2 = tl.where(h_index - out_h_count <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_count), 0))
+    oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_count, out_h) - h_index2
     oh_count2 = tl.where(h_inside, oh_count, 0)
-    w_index2 = w * out_w * 2
-    w_index14 = tl.where(w_index2 - out_w_count2 <= 0, 0, tl.maximum(floor_divide(w_index2 + W - out_w - 1, W_count), 0))
-    ow_count = tl.minimum((w_index2 + out_w * 3 + W - 1) // W_count, out_w) - w_index14
-    h_index16 = h_index14 * H * 2
-    w_index16 = w_index14 * W * 2
+    w_index = w * out_w * 2
+    w_index2 = tl.where(w_index - out_w_count <= 0, 0, tl.maximum(floor_divide(w_index + W - out_w - 1, W_count), 0))
+    ow_count = tl.minimum((w_index + out_w * 3 + W - 1) // W_count, out_w) - w_index2
+    h_index3 = h_index2 * H * 2
+    w_index3 = w_index2 * W * 2
     for oh in range(0, tl.max(oh_count2)):
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
-        index4 = tl.maximum(h_index16 + oh * H * 2 + H - out_h, 0)
-        index5 = index4 // out_h_count2
-        index7 = index5 * out_h * 2
-        chosen2 = tl.where(tl.minimum(index5 + 1, H_count2) == h, (index4 - index7).to(real), 0.0)
-        total = tl.where(index5 == h, (index7 + out_h_count2 - index4).to(real), 0.0) + chosen2
+        index = tl.maximum(h_index3 + oh * H * 2 + H - out_h, 0)
+        index2 = index // out_h_count
+        index3 = index2 * out_h * 2
+        chosen = tl.where(tl.minimum(index2 + 1, H_count2) == h, (index - index3).to(real), 0.0)
+        total = tl.where(index2 == h, (index3 + out_h_count - index).to(real), 0.0) + chosen
         product = factor * total
-        index25 = h_index14 + oh
+        out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index25 * d_y_stride_1 + (w_index14 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
-            index16 = tl.maximum(w_index16 + ow * W * 2 + W - out_w, 0)
-            index17 = index16 // out_w_count2
-            index19 = index17 * out_w * 2
-            chosen4 = tl.where(tl.minimum(index17 + 1, W_count2) == w, (index16 - index19).to(real), 0.0)
-            total2 = tl.where(index17 == w, (index19 + out_w_count2 - index16).to(real), 0.0) + chosen4
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            index4 = tl.maximum(w_index3 + ow * W * 2 + W - out_w, 0)
+            index5 = index4 // out_w_count
+            index6 = index5 * out_w * 2
+            chosen2 = tl.where(tl.minimum(index5 + 1, W_count2) == w, (index4 - index6).to(real), 0.0)
+            total2 = tl.where(index5 == w, (index6 + out_w_count - index4).to(real), 0.0) + chosen2
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
@@ -330,8 +330,8 @@ def resize_bilinear_align_corners_forward_channels_first(
     c_tiles = tl.cdiv(C, BLOCK_C)
     oh_tiles = tl.cdiv(out_h, BLOCK_OH)
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
-    out_h_count2 = tl.maximum(out_h - 1, 1)
-    out_w_count2 = tl.maximum(out_w - 1, 1)
+    out_h_count = tl.maximum(out_h - 1, 1)
+    out_w_count = tl.maximum(out_w - 1, 1)
     H_count = H - 1
     W_count = W - 1
     n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
@@ -339,28 +339,28 @@ def resize_bilinear_align_corners_forward_channels_first(
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
     oh_index = oh * H
-    oh_index3 = floor_divide(oh_index - oh, out_h_count2)
+    oh_index2 = floor_divide(oh_index - oh, out_h_count)
     ow_index = ow * W
-    ow_index3 = floor_divide(ow_index - ow, out_w_count2)
-    oh_index8 = tl.minimum(oh_index3, H_count)
-    ow_index8 = tl.minimum(ow_index3, W_count)
-    ow_index12 = tl.minimum(ow_index3 + 1, W_count)
-    oh_index12 = tl.minimum(oh_index3 + 1, H_count)
+    ow_index2 = floor_divide(ow_index - ow, out_w_count)
+    h = tl.minimum(oh_index2, H_count)
+    w = tl.minimum(ow_index2, W_count)
+    w2 = tl.minimum(ow_index2 + 1, W_count)
+    h2 = tl.minimum(oh_index2 + 1, H_count)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
-    x = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x2 = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x3 = load_in_order(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x4 = load_in_order(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask).to(real)
-    float_value2 = out_h_count2.to(real)
-    float_value4 = out_w_count2.to(real)
-    oh_index4 = oh_index3 * out_h_count2
-    quotient = divide((oh_index4 + oh + out_h_count2 - oh_index).to(real), float_value2)
-    ow_index4 = ow_index3 * out_w_count2
-    quotient2 = (ow_index4 + ow + out_w_count2 - ow_index).to(real) / float_value4
-    quotient3 = (ow_index - ow_index4 - ow).to(real) / float_value4
-    quotient4 = divide((oh_index - oh_index4 - oh).to(real), float_value2)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
+    x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    float_value = out_h_count.to(real)
+    float_value2 = out_w_count.to(real)
+    oh_index3 = oh_index2 * out_h_count
+    quotient = divide((oh_index3 + oh + out_h_count - oh_index).to(real), float_value)
+    ow_index3 = ow_index2 * out_w_count
+    quotient2 = (ow_index3 + ow + out_w_count - ow_index).to(real) / float_value2
+    quotient3 = (ow_index - ow_index3 - ow).to(real) / float_value2
+    quotient4 = divide((oh_index - oh_index3 - oh).to(real), float_value)
+    total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
 
 
@@ -383,8 +383,8 @@ def resize_bilinear_align_corners_forward(
     oh_tiles = tl.cdiv(out_h, BLOCK_OH)
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    out_h_count2 = tl.maximum(out_h - 1, 1)
-    out_w_count2 = tl.maximum(out_w - 1, 1)
+    out_h_count = tl.maximum(out_h - 1, 1)
+    out_w_count = tl.maximum(out_w - 1, 1)
     H_count = H - 1
     W_count = W - 1
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
@@ -392,28 +392,28 @@ def resize_bilinear_align_corners_forward(
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
     oh_index = oh * H
-    oh_index3 = floor_divide(oh_index - oh, out_h_count2)
+    oh_index2 = floor_divide(oh_index - oh, out_h_count)
     ow_index = ow * W
-    ow_index3 = floor_divide(ow_index - ow, out_w_count2)
-    oh_index8 = tl.minimum(oh_index3, H_count)
-    ow_index8 = tl.minimum(ow_index3, W_count)
-    ow_index12 = tl.minimum(ow_index3 + 1, W_count)
-    oh_index12 = tl.minimum(oh_index3 + 1, H_count)
+    ow_index2 = floor_divide(ow_index - ow, out_w_count)
+    h = tl.minimum(oh_index2, H_count)
+    w = tl.minimum(ow_index2, W_count)
+    w2 = tl.minimum(ow_index2 + 1, W_count)
+    h2 = tl.minimum(oh_index2 + 1, H_count)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index12 * x_stride_1 + ow_index12 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    float_value2 = out_h_count2.to(real)
-    float_value4 = out_w_count2.to(real)
-    oh_index4 = oh_index3 * out_h_count2
-    quotient = divide((oh_index4 + oh + out_h_count2 - oh_index).to(real), float_value2)
-    ow_index4 = ow_index3 * out_w_count2
-    quotient2 = divide((ow_index4 + ow + out_w_count2 - ow_index).to(real), float_value4)
-    quotient3 = divide((ow_index - ow_index4 - ow).to(real), float_value4)
-    quotient4 = divide((oh_index - oh_index4 - oh).to(real), float_value2)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
+    x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    float_value = out_h_count.to(real)
+    float_value2 = out_w_count.to(real)
+    oh_index3 = oh_index2 * out_h_count
+    quotient = divide((oh_index3 + oh + out_h_count - oh_index).to(real), float_value)
+    ow_index3 = ow_index2 * out_w_count
+    quotient2 = divide((ow_index3 + ow + out_w_count - ow_index).to(real), float_value2)
+    quotient3 = divide((ow_index - ow_index3 - ow).to(real), float_value2)
+    quotient4 = divide((oh_index - oh_index3 - oh).to(real), float_value)
+    total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
 
 
@@ -454,44 +454,44 @@ def resize_bilinear_align_corners_backward_channels_first(
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
     H_count = H - 1
     test = H_count == 0
-    out_h_count2 = tl.maximum(out_h - 1, 1)
+    out_h_count = tl.maximum(out_h - 1, 1)
     H_count2 = tl.maximum(H_count, 1)
     W_count = W - 1
     test2 = W_count == 0
-    out_w_count2 = tl.maximum(out_w - 1, 1)
+    out_w_count = tl.maximum(out_w - 1, 1)
     W_count2 = tl.maximum(W_count, 1)
-    h_index2 = h * out_h_count2
-    h_index9 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index2 + out_h_count2 - 1) // H_count2 + 1, out_h)), out_h)
-    h_index10 = h_index2 - out_h_count2
-    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0))
-    oh_count2 = tl.where(h_inside, h_index9 - h_index16, 0)
-    w_index2 = w * out_w_count2
-    w_index9 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index2 + out_w_count2 - 1) // W_count2 + 1, out_w)), out_w)
-    w_index10 = w_index2 - out_w_count2
-    w_index16 = tl.where(test2, tl.where(w_index10 <= 0, 0, out_w), tl.maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0))
-    ow_count = w_index9 - w_index16
-    h_index17 = h_index16 * H
-    w_index17 = w_index16 * W
+    h_index = h * out_h_count
+    h_index2 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count2 + 1, out_h)), out_h)
+    h_index3 = h_index - out_h_count
+    h_index4 = tl.where(test, tl.where(h_index3 <= 0, 0, out_h), tl.maximum(floor_divide(h_index3 - 1, H_count2) + 1, 0))
+    oh_count2 = tl.where(h_inside, h_index2 - h_index4, 0)
+    w_index = w * out_w_count
+    w_index2 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index + out_w_count - 1) // W_count2 + 1, out_w)), out_w)
+    w_index3 = w_index - out_w_count
+    w_index4 = tl.where(test2, tl.where(w_index3 <= 0, 0, out_w), tl.maximum(floor_divide(w_index3 - 1, W_count2) + 1, 0))
+    ow_count = w_index2 - w_index4
+    h_index5 = h_index4 * H
+    w_index5 = w_index4 * W
     for oh in range(0, tl.max(oh_count2)):
         oh_index = oh * H
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
-        index = h_index17 + oh_index
-        index4 = floor_divide(index - h_index16 - oh, out_h_count2)
-        index6 = index4 * out_h_count2
-        chosen = tl.where(tl.minimum(index4, H_count) == h, (index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index).to(real), 0.0)
-        chosen2 = tl.where(tl.minimum(index4 + 1, H_count) == h, (index - index6 - h_index16 - oh).to(real), 0.0)
+        index = h_index5 + oh_index
+        index2 = floor_divide(index - h_index4 - oh, out_h_count)
+        index3 = index2 * out_h_count
+        chosen = tl.where(tl.minimum(index2, H_count) == h, (index3 + h_index4 + oh + out_h_count - h_index5 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3 - h_index4 - oh).to(real), 0.0)
         product = factor * (chosen + chosen2)
-        index33 = h_index16 + oh
+        out_h2 = h_index4 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index4 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
             ow_index = ow * W
-            index17 = w_index17 + ow_index
-            index20 = floor_divide(index17 - w_index16 - ow, out_w_count2)
-            index22 = index20 * out_w_count2
-            chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
+            index4 = w_index5 + ow_index
+            index5 = floor_divide(index4 - w_index4 - ow, out_w_count)
+            index6 = index5 * out_w_count
+            chosen3 = tl.where(tl.minimum(index5, W_count) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
@@ -533,44 +533,44 @@ def resize_bilinear_align_corners_backward(
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_count = H - 1
     test = H_count == 0
-    out_h_count2 = tl.maximum(out_h - 1, 1)
+    out_h_count = tl.maximum(out_h - 1, 1)
     H_count2 = tl.maximum(H_count, 1)
     W_count = W - 1
     test2 = W_count == 0
-    out_w_count2 = tl.maximum(out_w - 1, 1)
+    out_w_count = tl.maximum(out_w - 1, 1)
     W_count2 = tl.maximum(W_count, 1)
-    h_index2 = h * out_h_count2
-    h_index9 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index2 + out_h_count2 - 1) // H_count2 + 1, out_h)), out_h)
-    h_index10 = h_index2 - out_h_count2
-    h_index16 = tl.where(test, tl.where(h_index10 <= 0, 0, out_h), tl.maximum(floor_divide(h_index10 - 1, H_count2) + 1, 0))
-    oh_count2 = tl.where(h_inside, h_index9 - h_index16, 0)
-    w_index2 = w * out_w_count2
-    w_index9 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index2 + out_w_count2 - 1) // W_count2 + 1, out_w)), out_w)
-    w_index10 = w_index2 - out_w_count2
-    w_index16 = tl.where(test2, tl.where(w_index10 <= 0, 0, out_w), tl.maximum(floor_divide(w_index10 - 1, W_count2) + 1, 0))
-    ow_count = w_index9 - w_index16
-    h_index17 = h_index16 * H
-    w_index17 = w_index16 * W
+    h_index = h * out_h_count
+    h_index2 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count2 + 1, out_h)), out_h)
+    h_index3 = h_index - out_h_count
+    h_index4 = tl.where(test, tl.where(h_index3 <= 0, 0, out_h), tl.maximum(floor_divide(h_index3 - 1, H_count2) + 1, 0))
+    oh_count2 = tl.where(h_inside, h_index2 - h_index4, 0)
+    w_index = w * out_w_count
+    w_index2 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index + out_w_count - 1) // W_count2 + 1, out_w)), out_w)
+    w_index3 = w_index - out_w_count
+    w_index4 = tl.where(test2, tl.where(w_index3 <= 0, 0, out_w), tl.maximum(floor_divide(w_index3 - 1, W_count2) + 1, 0))
+    ow_count = w_index2 - w_index4
+    h_index5 = h_index4 * H
+    w_index5 = w_index4 * W
     for oh in range(0, tl.max(oh_count2)):
         oh_index = oh * H
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
-        index = h_index17 + oh_index
-        index4 = floor_divide(index - h_index16 - oh, out_h_count2)
-        index6 = index4 * out_h_count2
-        chosen = tl.where(tl.minimum(index4, H_count) == h, (index6 + h_index16 + oh + out_h_count2 - h_index17 - oh_index).to(real), 0.0)
-        chosen2 = tl.where(tl.minimum(index4 + 1, H_count) == h, (index - index6 - h_index16 - oh).to(real), 0.0)
+        index = h_index5 + oh_index
+        index2 = floor_divide(index - h_index4 - oh, out_h_count)
+        index3 = index2 * out_h_count
+        chosen = tl.where(tl.minimum(index2, H_count) == h, (index3 + h_index4 + oh + out_h_count - h_index5 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3 - h_index4 - oh).to(real), 0.0)
         product = factor * (chosen + chosen2)
-        index33 = h_index16 + oh
+        out_h2 = h_index4 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index33 * d_y_stride_1 + (w_index16 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index4 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
             ow_index = ow * W
-            index17 = w_index17 + ow_index
-            index20 = floor_divide(index17 - w_index16 - ow, out_w_count2)
-            index22 = index20 * out_w_count2
-            chosen3 = tl.where(tl.minimum(index20, W_count) == w, (index22 + w_index16 + ow + out_w_count2 - w_index17 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index20 + 1, W_count) == w, (index17 - index22 - w_index16 - ow).to(real), 0.0)
+            index4 = w_index5 + ow_index
+            index5 = floor_divide(index4 - w_index4 - ow, out_w_count)
+            index6 = index5 * out_w_count
+            chosen3 = tl.where(tl.minimum(index5, W_count) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
@@ -597,26 +597,26 @@ def resize_bilinear_asymmetric_forward_channels_first(
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
     oh_index = oh * H
-    oh_index2 = oh_index // out_h
+    h = oh_index // out_h
     ow_index = ow * W
-    ow_index2 = ow_index // out_w
-    ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
-    oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
+    w = ow_index // out_w
+    w2 = tl.minimum(w + 1, W - 1)
+    h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
-    x = load_in_order(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x2 = load_in_order(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x3 = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask).to(real)
-    x4 = load_in_order(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
     out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
-    oh_index3 = oh_index2 * out_h
-    quotient = divide((oh_index3 + out_h - oh_index).to(real), out_h_float)
-    ow_index3 = ow_index2 * out_w
-    quotient2 = (ow_index3 + out_w - ow_index).to(real) / out_w_float
-    quotient3 = (ow_index - ow_index3).to(real) / out_w_float
-    quotient4 = divide((oh_index - oh_index3).to(real), out_h_float)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
+    oh_index2 = h * out_h
+    quotient = divide((oh_index2 + out_h - oh_index).to(real), out_h_float)
+    ow_index2 = w * out_w
+    quotient2 = (ow_index2 + out_w - ow_index).to(real) / out_w_float
+    quotient3 = (ow_index - ow_index2).to(real) / out_w_float
+    quotient4 = divide((oh_index - oh_index2).to(real), out_h_float)
+    total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
 
 
@@ -642,26 +642,26 @@ def resize_bilinear_asymmetric_forward(
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
     oh_index = oh * H
-    oh_index2 = oh_index // out_h
+    h = oh_index // out_h
     ow_index = ow * W
-    ow_index2 = ow_index // out_w
-    ow_index8 = tl.minimum(ow_index2 + 1, W - 1)
-    oh_index8 = tl.minimum(oh_index2 + 1, H - 1)
+    w = ow_index // out_w
+    w2 = tl.minimum(w + 1, W - 1)
+    h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + oh_index2 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + oh_index8 * x_stride_1 + ow_index8 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
-    oh_index3 = oh_index2 * out_h
-    quotient = divide((oh_index3 + out_h - oh_index).to(real), out_h_float)
-    ow_index3 = ow_index2 * out_w
-    quotient2 = divide((ow_index3 + out_w - ow_index).to(real), out_w_float)
-    quotient3 = divide((ow_index - ow_index3).to(real), out_w_float)
-    quotient4 = divide((oh_index - oh_index3).to(real), out_h_float)
-    total2 = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
-    y = total2 + quotient4 * quotient3 * x4
+    oh_index2 = h * out_h
+    quotient = divide((oh_index2 + out_h - oh_index).to(real), out_h_float)
+    ow_index2 = w * out_w
+    quotient2 = divide((ow_index2 + out_w - ow_index).to(real), out_w_float)
+    quotient3 = divide((ow_index - ow_index2).to(real), out_w_float)
+    quotient4 = divide((oh_index - oh_index2).to(real), out_h_float)
+    total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
+    y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
 
 
@@ -701,33 +701,33 @@ def resize_bilinear_asymmetric_backward_channels_first(
     H_count = H - 1
     W_count = W - 1
     h_index = h * out_h
-    h_index10 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
-    oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index10, 0)
+    h_index2 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
+    oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index2, 0)
     w_index = w * out_w
-    w_index10 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
-    ow_count = (w_index + out_w - 1) // W + 1 - w_index10
-    h_index11 = h_index10 * H
-    w_index11 = w_index10 * W
+    w_index2 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
+    ow_count = (w_index + out_w - 1) // W + 1 - w_index2
+    h_index3 = h_index2 * H
+    w_index3 = w_index2 * W
     for oh in range(0, tl.max(oh_count2)):
         oh_index = oh * H
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
-        index = h_index11 + oh_index
+        index = h_index3 + oh_index
         index2 = index // out_h
         index3 = index2 * out_h
-        chosen = tl.where(index2 == h, (index3 + out_h - h_index11 - oh_index).to(real), 0.0)
+        chosen = tl.where(index2 == h, (index3 + out_h - h_index3 - oh_index).to(real), 0.0)
         chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), 0.0)
         product = factor * (chosen + chosen2)
-        index19 = h_index10 + oh
+        out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
             ow_index = ow * W
-            index10 = w_index11 + ow_index
-            index11 = index10 // out_w
-            index12 = index11 * out_w
-            chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
+            index4 = w_index3 + ow_index
+            index5 = index4 // out_w
+            index6 = index5 * out_w
+            chosen3 = tl.where(index5 == w, (index6 + out_w - w_index3 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
@@ -768,33 +768,33 @@ def resize_bilinear_asymmetric_backward(
     H_count = H - 1
     W_count = W - 1
     h_index = h * out_h
-    h_index10 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
-    oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index10, 0)
+    h_index2 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
+    oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index2, 0)
     w_index = w * out_w
-    w_index10 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
-    ow_count = (w_index + out_w - 1) // W + 1 - w_index10
-    h_index11 = h_index10 * H
-    w_index11 = w_index10 * W
+    w_index2 = tl.maximum(floor_divide(w_index - out_w - 1, W) + 1, 0)
+    ow_count = (w_index + out_w - 1) // W + 1 - w_index2
+    h_index3 = h_index2 * H
+    w_index3 = w_index2 * W
     for oh in range(0, tl.max(oh_count2)):
         oh_index = oh * H
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
-        index = h_index11 + oh_index
+        index = h_index3 + oh_index
         index2 = index // out_h
         index3 = index2 * out_h
-        chosen = tl.where(index2 == h, (index3 + out_h - h_index11 - oh_index).to(real), 0.0)
+        chosen = tl.where(index2 == h, (index3 + out_h - h_index3 - oh_index).to(real), 0.0)
         chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), 0.0)
         product = factor * (chosen + chosen2)
-        index19 = h_index10 + oh
+        out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + index19 * d_y_stride_1 + (w_index10 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
             ow_index = ow * W
-            index10 = w_index11 + ow_index
-            index11 = index10 // out_w
-            index12 = index11 * out_w
-            chosen3 = tl.where(index11 == w, (index12 + out_w - w_index11 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index11 + 1, W_count) == w, (index10 - index12).to(real), 0.0)
+            index4 = w_index3 + ow_index
+            index5 = index4 // out_w
+            index6 = index5 * out_w
+            chosen3 = tl.where(index5 == w, (index6 + out_w - w_index3 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
@@ -823,6 +823,66 @@ def check_params(params):
     return {"out_h": out_h, "out_w": out_w, "mode": mode}
 
 
+def y_tiles(card, vector, N, C, out_h, out_w):
+    total = N * C * out_h * out_w
+    blocks = fill(128, N, C, out_h, out_w)
+    c_factor = min(8, power_below(power_above(C) // blocks[1]))
+    count = blocks[1] * c_factor
+    factor = min(max(floordiv(8, count // blocks[1]), 1), power_above(N // blocks[0]))
+    is_small = total < 1048576
+    factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+    elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, C, out_h, out_w)
+    factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    BLOCK_N = blocks[0] * factor if total >= 1048576 else blocks2[0] * factor3
+    BLOCK_C = count if total >= 1048576 else blocks2[1]
+    BLOCK_OH = blocks[2] if total >= 1048576 else blocks2[2]
+    BLOCK_OW = blocks[3] if total >= 1048576 else blocks2[3]
+    return BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW
+
+
+def y_tiles2(card, vector, N, out_h, out_w, C):
+    is_small = N * out_h * out_w * C < 1048576
+    factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks = fill(elements, N, out_h, out_w, C)
+    BLOCK_OH = blocks[1]
+    BLOCK_OW = blocks[2]
+    BLOCK_C = blocks[3]
+    factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    BLOCK_N = blocks[0] * factor2
+    return BLOCK_OH, BLOCK_OW, BLOCK_C, BLOCK_N
+
+
+def d_x_sum_tiles(card, vector, N, C, H, W):
+    total = N * C * H * W
+    blocks = fill(128, N, C, H, W)
+    c_factor = min(8, power_below(power_above(C) // blocks[1]))
+    count = blocks[1] * c_factor
+    factor = min(max(floordiv(8, count // blocks[1]), 1), power_above(N // blocks[0]))
+    is_small = total < 1048576
+    elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks2 = fill(elements, N, C, H, W)
+    factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    BLOCK_N = blocks[0] * factor if total >= 1048576 else blocks2[0] * factor2
+    BLOCK_C = count if total >= 1048576 else blocks2[1]
+    BLOCK_H = blocks[2] if total >= 1048576 else blocks2[2]
+    BLOCK_W = blocks[3] if total >= 1048576 else blocks2[3]
+    return BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W
+
+
+def d_x_sum_tiles2(card, vector, N, H, W, C):
+    is_small = N * H * W * C < 1048576
+    elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
+    blocks = fill(elements, N, H, W, C)
+    BLOCK_H = blocks[1]
+    BLOCK_W = blocks[2]
+    BLOCK_C = blocks[3]
+    factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    BLOCK_N = blocks[0] * factor
+    return BLOCK_H, BLOCK_W, BLOCK_C, BLOCK_N
+
+
 def check_half_pixel(call):
     x = call.match("x", FLOATS, "N", "H", "W", "C")
     H, W, out_h, out_w, N, C = call["H W out_h out_w N C"]
@@ -840,130 +900,87 @@ def check_half_pixel(call):
 
 def plan_forward_half_pixel(call):
     W, out_w, H, out_h, y, N, C, x = call["W out_w H out_h y N C x"]
-    part = max(call.reach, floordiv(W + out_w, out_w * 2) * out_w * 2 + W * out_w * 2 + out_w * 4, floordiv(H + out_h, out_h * 2) * out_h * 2 + H * out_h * 2 + out_h * 4, H * out_h * 2 + H, W * out_w * 2 + W) <= 1073741824
+    part = (
+        max(call.reach, floordiv(W + out_w, out_w * 2) * out_w * 2 + W * out_w * 2 + out_w * 4,
+        floordiv(H + out_h, out_h * 2) * out_h * 2 + H * out_h * 2 + out_h * 4, H * out_h * 2 + H, W * out_w * 2 + W)
+        <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, out_w, y.strides[0], y.strides[1], y.strides[3])
-        count = N * C * out_h * out_w
-        blocks = fill(128, N, C, out_h, out_w)
-        c_factor = min(8, power_below(power_above(C) // blocks[1]))
-        count2 = blocks[1] * c_factor
-        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
-        is_small = count < 1048576
-        factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks2 = fill(elements, N, C, out_h, out_w)
-        factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
-        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
-        BLOCK_OH = blocks[2] if count >= 1048576 else blocks2[2]
-        BLOCK_OW = blocks[3] if count >= 1048576 else blocks2[3]
+        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = y_tiles(call.card, vector, N, C, out_h, out_w)
         call.launch(
             resize_bilinear_half_pixel_forward_channels_first,
             cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
-            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, *x.strides[:4], *y.strides[:4], INDEX, call.wide,
         )
     else:
-        VECTOR = math.gcd(8, C, x.strides[0], x.strides[1], x.strides[2], y.strides[0], y.strides[1], y.strides[2])
+        VECTOR = math.gcd(8, C, *x.strides[:3], *y.strides[:3])
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
-        is_small = N * out_h * out_w * C < 1048576
-        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, N, out_h, out_w, C)
-        BLOCK_OH = blocks[1]
-        BLOCK_OW = blocks[2]
-        BLOCK_C = blocks[3]
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor2
+        BLOCK_OH, BLOCK_OW, BLOCK_C, BLOCK_N = y_tiles2(call.card, vector, N, out_h, out_w, C)
         call.launch(
             resize_bilinear_half_pixel_forward,
             cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
-            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, *x.strides[:4], *y.strides[:4], INDEX, call.wide,
         )
 
 
 def plan_backward_half_pixel(call):
-    W, out_w, H, out_h, d_x, N, C, d_y = call["W out_w H out_h d_x N C d_y"]
-    part = max(call.reach, floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * out_w * 6, floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * out_h * 6, floordiv(floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + out_h, out_h * 2) * out_h * 2 + H * out_h * 6 + out_h * 4, floordiv(floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + out_w, out_w * 2) * out_w * 2 + W * out_w * 6 + out_w * 4, H * out_h * 2 + out_h * 3 + H, W * out_w * 2 + out_w * 3 + W) <= 1073741824
+    W, out_w, H, out_h, d_x, d_y, N, C = call["W out_w H out_h d_x d_y N C"]
+    part = (
+        max(call.reach,
+        floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + W * out_w * 6,
+        floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + H * out_h * 6,
+        floordiv(floordiv(H + out_h + 1, H * 2) * H * 4 + floordiv(out_h * 3 + H + 1, H * 2) * H * 2 + H * 7 + out_h,
+        out_h * 2) * out_h * 2 + H * out_h * 6 + out_h * 4,
+        floordiv(floordiv(W + out_w + 1, W * 2) * W * 4 + floordiv(out_w * 3 + W + 1, W * 2) * W * 2 + W * 7 + out_w,
+        out_w * 2) * out_w * 2 + W * out_w * 6 + out_w * 4, H * out_h * 2 + out_h * 3 + H,
+        W * out_w * 2 + out_w * 3 + W) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
-        count = N * C * H * W
-        blocks = fill(128, N, C, H, W)
-        c_factor = min(8, power_below(power_above(C) // blocks[1]))
-        count2 = blocks[1] * c_factor
-        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-        is_small = count < 1048576
-        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks2 = fill(elements, N, C, H, W)
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
-        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
-        BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
-        BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
+        BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = d_x_sum_tiles(call.card, vector, N, C, H, W)
         call.launch(
             resize_bilinear_half_pixel_backward_channels_first,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            W, *d_x.strides[:4], *d_y.strides[:4], out_h, out_w, INDEX, call.wide,
         )
     else:
-        VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
-            d_x.strides[2])
-        )
+        VECTOR = math.gcd(8, C, *d_y.strides[:3], *d_x.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        is_small = N * H * W * C < 1048576
-        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, N, H, W, C)
-        BLOCK_H = blocks[1]
-        BLOCK_W = blocks[2]
-        BLOCK_C = blocks[3]
-        factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor
+        BLOCK_H, BLOCK_W, BLOCK_C, BLOCK_N = d_x_sum_tiles2(call.card, vector, N, H, W, C)
         call.launch(
             resize_bilinear_half_pixel_backward,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h * 2)) * quotient(1.0, float(out_w * 2)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H,
-            W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            W, *d_x.strides[:4], *d_y.strides[:4], out_h, out_w, INDEX, call.wide,
         )
 
 
 def plan_forward_align_corners(call):
     W, out_w, H, out_h, y, N, C, x = call["W out_w H out_h y N C x"]
-    part = max(call.reach, (W * out_w + out_w) // max(out_w - 1, 1) * max(out_w - 1, 1) + max(out_w - 1, 1) * 2 + W * out_w + out_w, (H * out_h + out_h) // max(out_h - 1, 1) * max(out_h - 1, 1) + max(out_h - 1, 1) * 2 + H * out_h + out_h) <= 1073741824
+    part = (
+        max(call.reach,
+        (W * out_w + out_w) // max(out_w - 1, 1) * max(out_w - 1, 1) + max(out_w - 1, 1) * 2 + W * out_w + out_w,
+        (H * out_h + out_h) // max(out_h - 1, 1) * max(out_h - 1, 1) + max(out_h - 1, 1) * 2 + H * out_h + out_h)
+        <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, out_w, y.strides[0], y.strides[1], y.strides[3])
-        count = N * C * out_h * out_w
-        blocks = fill(128, N, C, out_h, out_w)
-        c_factor = min(8, power_below(power_above(C) // blocks[1]))
-        count2 = blocks[1] * c_factor
-        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
-        is_small = count < 1048576
-        factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks2 = fill(elements, N, C, out_h, out_w)
-        factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
-        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
-        BLOCK_OH = blocks[2] if count >= 1048576 else blocks2[2]
-        BLOCK_OW = blocks[3] if count >= 1048576 else blocks2[3]
+        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = y_tiles(call.card, vector, N, C, out_h, out_w)
         call.launch(
             resize_bilinear_align_corners_forward_channels_first,
             cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
-            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, *x.strides[:4], *y.strides[:4], INDEX, call.wide,
         )
     else:
-        VECTOR = math.gcd(8, C, x.strides[0], x.strides[1], x.strides[2], y.strides[0], y.strides[1], y.strides[2])
+        VECTOR = math.gcd(8, C, *x.strides[:3], *y.strides[:3])
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
         is_small = N * out_h * out_w * C < 1048576
         warps = 4
@@ -980,45 +997,43 @@ def plan_forward_align_corners(call):
         call.launch(
             resize_bilinear_align_corners_forward,
             cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
-            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide, num_warps=warps,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, *x.strides[:4], *y.strides[:4], INDEX, call.wide,
+            num_warps=warps,
         )
 
 
 def plan_backward_align_corners(call):
-    out_h, H, out_w, W, d_x, N, C, d_y, x = call["out_h H out_w W d_x N C d_y x"]
-    part = ((max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3 + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + H * 6 + 6) // max(out_h - 1, 1) * max(out_h - 1, 1) + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3
-    part2 = max(out_w - 1, 1) * 2 + max(out_w - 1, 1) * (((max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6 + 6) // max(out_w - 1, 1))
-    part3 = max(call.reach, part + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + max(out_h - 1, 1) * 2 + H * 6, part2 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6, max(out_h - 1, 1) * H + max(out_h - 1, 1), max(out_w - 1, 1) * W + max(out_w - 1, 1)) <= 1073741824
+    out_h, H, out_w, W, d_x, d_y, N, C, x = call["out_h H out_w W d_x d_y N C x"]
+    part = (
+        ((max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3
+        + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + H * 6 + 6) // max(out_h - 1, 1)
+        * max(out_h - 1, 1) + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * 3
+    )
+    part2 = (
+        max(out_w - 1, 1) * 2 + max(out_w - 1, 1)
+        * (((max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3
+        + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6 + 6) // max(out_w - 1, 1))
+    )
+    part3 = (
+        max(call.reach,
+        part + (max(out_h - 1, 1) * H + max(out_h - 1, 1) + 1) // max(H - 1, 1) * H * 3 + max(out_h - 1, 1) * 2 + H * 6,
+        part2 + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * 3
+        + (max(out_w - 1, 1) * W + max(out_w - 1, 1) + 1) // max(W - 1, 1) * W * 3 + W * 6,
+        max(out_h - 1, 1) * H + max(out_h - 1, 1), max(out_w - 1, 1) * W + max(out_w - 1, 1)) <= 1073741824
+    )
     INDEX = "int32" if part3 else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
-        count = N * C * H * W
-        blocks = fill(128, N, C, H, W)
-        c_factor = min(8, power_below(power_above(C) // blocks[1]))
-        count2 = blocks[1] * c_factor
-        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-        is_small = count < 1048576
-        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks2 = fill(elements, N, C, H, W)
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
-        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
-        BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
-        BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
+        BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = d_x_sum_tiles(call.card, vector, N, C, H, W)
         call.launch(
             resize_bilinear_align_corners_backward_channels_first,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
-            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            BLOCK_N, BLOCK_W, C, H, W, *d_x.strides[:4], *d_y.strides[:4], out_h, out_w, INDEX, call.wide,
         )
     else:
-        VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
-            d_x.strides[2])
-        )
+        VECTOR = math.gcd(8, C, *d_y.strides[:3], *d_x.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
         is_small = N * H * W * C < 1048576
         elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
@@ -1035,8 +1050,8 @@ def plan_backward_align_corners(call):
             resize_bilinear_align_corners_backward,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(max(out_h - 1, 1))) * quotient(1.0, float(max(out_w - 1, 1))), BLOCK_C, BLOCK_H,
-            BLOCK_N, BLOCK_W, C, H, W, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0],
-            d_y.strides[1], d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide, num_warps=warps,
+            BLOCK_N, BLOCK_W, C, H, W, *d_x.strides[:4], *d_y.strides[:4], out_h, out_w, INDEX, call.wide,
+            num_warps=warps,
         )
 
 
@@ -1045,94 +1060,51 @@ def plan_forward_asymmetric(call):
     INDEX = "int32" if max(call.reach, H * out_h + out_h * 2, W * out_w + out_w * 2) <= 1073741824 else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, out_w, y.strides[0], y.strides[1], y.strides[3])
-        count = N * C * out_h * out_w
-        blocks = fill(128, N, C, out_h, out_w)
-        c_factor = min(8, power_below(power_above(C) // blocks[1]))
-        count2 = blocks[1] * c_factor
-        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[2] == 1 else 1
-        is_small = count < 1048576
-        factor2 = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor2, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks2 = fill(elements, N, C, out_h, out_w)
-        factor3 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor3
-        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
-        BLOCK_OH = blocks[2] if count >= 1048576 else blocks2[2]
-        BLOCK_OW = blocks[3] if count >= 1048576 else blocks2[3]
+        BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = y_tiles(call.card, vector, N, C, out_h, out_w)
         call.launch(
             resize_bilinear_asymmetric_forward_channels_first,
             cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
-            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, *x.strides[:4], *y.strides[:4], INDEX, call.wide,
         )
     else:
-        VECTOR = math.gcd(8, C, x.strides[0], x.strides[1], x.strides[2], y.strides[0], y.strides[1], y.strides[2])
+        VECTOR = math.gcd(8, C, *x.strides[:3], *y.strides[:3])
         vector = min(VECTOR, 16 // itemsize(y)) if y.strides[3] == 1 else 1
-        is_small = N * out_h * out_w * C < 1048576
-        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, N, out_h, out_w, C)
-        BLOCK_OH = blocks[1]
-        BLOCK_OW = blocks[2]
-        BLOCK_C = blocks[3]
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor2
+        BLOCK_OH, BLOCK_OW, BLOCK_C, BLOCK_N = y_tiles2(call.card, vector, N, out_h, out_w, C)
         call.launch(
             resize_bilinear_asymmetric_forward,
             cdiv(N, BLOCK_N) * cdiv(out_h, BLOCK_OH) * cdiv(out_w, BLOCK_OW) * cdiv(C, BLOCK_C), "x y", N, BLOCK_C,
-            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, x.strides[0], x.strides[1], x.strides[2], x.strides[3],
-            y.strides[0], y.strides[1], y.strides[2], y.strides[3], INDEX, call.wide,
+            BLOCK_N, BLOCK_OH, BLOCK_OW, C, H, W, out_h, out_w, *x.strides[:4], *y.strides[:4], INDEX, call.wide,
         )
 
 
 def plan_backward_asymmetric(call):
-    out_w, W, out_h, H, d_x, N, C, d_y = call["out_w W out_h H d_x N C d_y"]
-    part = max(call.reach, floordiv(floordiv(out_w + 1, W) * W * 3 + W * 6, out_w) * out_w + floordiv(out_w + 1, W) * W * 3 + W * 6 + W * out_w * 6 + out_w * 2, floordiv(floordiv(out_h + 1, H) * H * 3 + H * 6, out_h) * out_h + floordiv(out_h + 1, H) * H * 3 + H * 6 + H * out_h * 6 + out_h * 2) <= 1073741824
+    out_w, W, out_h, H, d_x, d_y, N, C = call["out_w W out_h H d_x d_y N C"]
+    part = (
+        max(call.reach, floordiv(floordiv(out_w + 1, W) * W * 3 + W * 6, out_w) * out_w + floordiv(out_w + 1, W) * W * 3
+        + W * 6 + W * out_w * 6 + out_w * 2, floordiv(floordiv(out_h + 1, H) * H * 3 + H * 6, out_h) * out_h
+        + floordiv(out_h + 1, H) * H * 3 + H * 6 + H * out_h * 6 + out_h * 2) <= 1073741824
+    )
     INDEX = "int32" if part else "int64"
     if call.layout == 1:
         VECTOR = math.gcd(8, W, d_x.strides[0], d_x.strides[1], d_x.strides[3])
-        count = N * C * H * W
-        blocks = fill(128, N, C, H, W)
-        c_factor = min(8, power_below(power_above(C) // blocks[1]))
-        count2 = blocks[1] * c_factor
-        factor = min(max(floordiv(8, count2 // blocks[1]), 1), power_above(N // blocks[0]))
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-        is_small = count < 1048576
-        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks2 = fill(elements, N, C, H, W)
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor if count >= 1048576 else blocks2[0] * factor2
-        BLOCK_C = count2 if count >= 1048576 else blocks2[1]
-        BLOCK_H = blocks[2] if count >= 1048576 else blocks2[2]
-        BLOCK_W = blocks[3] if count >= 1048576 else blocks2[3]
+        BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = d_x_sum_tiles(call.card, vector, N, C, H, W)
         call.launch(
             resize_bilinear_asymmetric_backward_channels_first,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
-            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            *d_x.strides[:4], *d_y.strides[:4], out_h, out_w, INDEX, call.wide,
         )
     else:
-        VECTOR = (
-            math.gcd(8, C, d_y.strides[0], d_y.strides[1], d_y.strides[2], d_x.strides[0], d_x.strides[1],
-            d_x.strides[2])
-        )
+        VECTOR = math.gcd(8, C, *d_y.strides[:3], *d_x.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        is_small = N * H * W * C < 1048576
-        elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, N, H, W, C)
-        BLOCK_H = blocks[1]
-        BLOCK_W = blocks[2]
-        BLOCK_C = blocks[3]
-        factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor
+        BLOCK_H, BLOCK_W, BLOCK_C, BLOCK_N = d_x_sum_tiles2(call.card, vector, N, H, W, C)
         call.launch(
             resize_bilinear_asymmetric_backward,
             cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(W, BLOCK_W) * cdiv(C, BLOCK_C), "d_y d_x", N,
             quotient(1.0, float(out_h)) * quotient(1.0, float(out_w)), BLOCK_C, BLOCK_H, BLOCK_N, BLOCK_W, C, H, W,
-            d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3], d_y.strides[0], d_y.strides[1],
-            d_y.strides[2], d_y.strides[3], out_h, out_w, INDEX, call.wide,
+            *d_x.strides[:4], *d_y.strides[:4], out_h, out_w, INDEX, call.wide,
         )
 
 
@@ -1558,7 +1530,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "c3611f6e18db",
+    "aebd255fb222",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

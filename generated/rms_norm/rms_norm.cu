@@ -1247,7 +1247,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1255,8 +1261,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1287,6 +1293,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1470,7 +1479,7 @@ struct Call {
     Buffer scale_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 0), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1480,7 +1489,7 @@ struct Call {
                       weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size, scale_sum.group_stride,
                       x.group_stride, y.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1490,22 +1499,22 @@ struct Call {
       scale_sum_parts2 = plan.workspace.take(scale_sum_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256,
                    x, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
-                   floor_quotient(4611686018427387904, scale_sum_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(scale_sum, 0));
+                   inverse_of(scale_sum_parts), x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(scale_sum, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_scale_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256, scale_sum,
                    scale_sum_parts2, B, BLOCK_B, BLOCK_PART, scale_sum_parts, B.size, scale_sum.group_stride);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(weight, 0)), vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(weight, 0), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
                    weight, y, scale_sum, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, weight.stride[0], x.stride[1],
-                   y.stride[1], params.eps, B.size, scale_sum.group_stride, x.group_stride, y.group_stride);
+                   inverse_of(cdiv(D, BLOCK_D)), weight.stride[0], x.stride[1], y.stride[1], params.eps, B.size,
+                   scale_sum.group_stride, x.group_stride, y.group_stride);
     }
   }
 
@@ -1544,8 +1553,8 @@ struct Call {
                d_weight_sum_parts, d_x.present, weight.present, B, D, d_scale_parts, params.eps);
       }
       if (d_weight.present) {
-        launch(plan, rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_weight_sum_parts, d_weight.present,
-               D, d_scale_parts);
+        launch(plan, rms_norm_backward_llm_d_weight_sum, (D + 7) / 8, 64, d_weight, d_weight_sum_parts,
+               d_weight.present, D, d_scale_parts);
       }
       return;
     }
@@ -1557,8 +1566,7 @@ struct Call {
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
       if (d_x.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
-                  1));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1), vector_of(d_x, 1)});
         D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B, 1)))), 4), 256), 16);
         BLOCK_B = floor_quotient(256, D_block);
@@ -1570,7 +1578,7 @@ struct Call {
                         d_y.group_stride, scale_sum.group_stride, x.group_stride);
       }
       if (d_weight.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_weight, 0));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1), vector_of(d_weight, 0)});
         BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D,
                   8), 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
         BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1584,10 +1592,10 @@ struct Call {
                         shared_dtype({&x, &weight, &d_y, &d_x, &d_weight}), VECTOR_, INDEX,
                         cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, d_y, scale_sum, d_weight, d_weight_sum_parts2,
                         d_weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_weight.stride[0], d_y.stride[1],
-                        d_weight_sum_parts, floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, x.stride[1],
-                        params.eps, B.size, d_y.group_stride, scale_sum.group_stride, x.group_stride);
+                        d_weight_sum_parts, inverse_of(d_weight_sum_parts), x.stride[1], params.eps, B.size,
+                        d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
+          VECTOR_ = gcd({8, D, vector_of(d_weight, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -1598,7 +1606,7 @@ struct Call {
         }
       }
     } else {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1608,9 +1616,9 @@ struct Call {
       d_scale_parts2 = plan.workspace.take(d_scale_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_scale2), VECTOR_, cdiv(B, BLOCK_B) * d_scale_parts, 256,
                    x, weight, d_y, d_scale_parts2, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   d_y.stride[1], d_scale_parts, floor_quotient(4611686018427387904, d_scale_parts) + 1,
-                   weight.stride[0], x.stride[1], B.size, d_y.group_stride, x.group_stride);
-      VECTOR_ = gcd(8, B);
+                   d_y.stride[1], d_scale_parts, inverse_of(d_scale_parts), weight.stride[0], x.stride[1], B.size,
+                   d_y.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1618,8 +1626,7 @@ struct Call {
       d_scale = plan.workspace.take(B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_scale_finish), VECTOR_, cdiv(B, BLOCK_B), 256, d_scale,
                    d_scale_parts2, B, BLOCK_B, BLOCK_PART, d_scale_parts);
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(weight, 0)), vector_of(x, 1)), vector_of(d_x,
-                1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(weight, 0), vector_of(x, 1), vector_of(d_x, 1)});
       BLOCK_B = fit(B, floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8),
                 1)) <= 1 ? int64_t(256) : 32, 16)), 16);
       BLOCK_D = floor_quotient(256, BLOCK_B) * 8;
@@ -1630,10 +1637,10 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_backward_d_weight_sum2), VECTOR_,
                    cdiv(D, BLOCK_D) * d_weight_sum_parts, 256, x, weight, d_y, scale_sum, d_x, d_scale,
                    d_weight_sum_parts2, d_x.present, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B),
-                   d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
-                   floor_quotient(4611686018427387904, d_weight_sum_parts) + 1, weight.stride[0], x.stride[1],
-                   params.eps, B.size, d_x.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd(gcd(8, D), vector_of(d_weight, 0));
+                   d_x.stride[1], d_y.stride[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts), weight.stride[0],
+                   x.stride[1], params.eps, B.size, d_x.group_stride, d_y.group_stride, scale_sum.group_stride,
+                   x.group_stride);
+      VECTOR_ = gcd({8, D, vector_of(d_weight, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

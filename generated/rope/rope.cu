@@ -326,33 +326,33 @@ __global__ void __launch_bounds__(256) rope_forward(
   const bool t_inside = t < T;
   const Index h = program / by_d_tiles % by_h_tiles * BLOCK_H + h_lane;
   const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
-  bool mask2[8];
   bool mask[8];
+  bool mask2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     const bool d_inside = d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
-    mask2[d_slot] = t_inside && d_inside;
-    mask[d_slot] = n < N && t_inside && h < H && d_inside;
+    mask[d_slot] = t_inside && d_inside;
+    mask2[d_slot] = n < N && t_inside && h < H && d_inside;
   }
   real cos_[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&cos_[d_slot], cos_ptr + (t * cos_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(cos_stride_1)), mask2[d_slot]);
+    load_data<VECTOR>(&cos_[d_slot], cos_ptr + (t * cos_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(cos_stride_1)), mask[d_slot]);
   }
   real sin_[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&sin_[d_slot], sin_ptr + (t * sin_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(sin_stride_1)), mask2[d_slot]);
+    load_data<VECTOR>(&sin_[d_slot], sin_ptr + (t * sin_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(sin_stride_1)), mask[d_slot]);
   }
   real x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&x[d_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[d_slot]);
+    load_data<VECTOR>(&x[d_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask2[d_slot]);
   }
   real x2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&x2[d_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(x_stride_3)), mask[d_slot]);
+    load_data<VECTOR>(&x2[d_slot], x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(x_stride_3)), mask2[d_slot]);
   }
   real y_out[8];
   #pragma unroll
@@ -361,7 +361,7 @@ __global__ void __launch_bounds__(256) rope_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y_out[d_slot], mask[d_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_3)), &y_out[d_slot], mask2[d_slot]);
   }
   real y_out2[8];
   #pragma unroll
@@ -370,7 +370,7 @@ __global__ void __launch_bounds__(256) rope_forward(
   }
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(y_stride_3)), &y_out2[d_slot], mask[d_slot]);
+    store_data<VECTOR>(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(y_stride_3)), &y_out2[d_slot], mask2[d_slot]);
   }
 }
 
@@ -581,14 +581,14 @@ __global__ void __launch_bounds__(256) rope_backward_d_cos_sum(
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
     store_data<VECTOR>(d_sin_sum_parts_ptr + (part * (D * T) + t * D + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR))), &d_sin[d2_slot], mask3[d2_slot] && n_lane == 0 && h_lane == 0);
   }
-  const bool test2 = parts == 1;
+  const bool test = parts == 1;
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    store_data<VECTOR>(d_cos_ptr + (t * d_cos_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_cos_stride_1)), &d_cos[d2_slot], d_cos_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
+    store_data<VECTOR>(d_cos_ptr + (t * d_cos_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_cos_stride_1)), &d_cos[d2_slot], d_cos_present && test && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
   }
   #pragma unroll
   for (int d2_slot = 0; d2_slot < 8; d2_slot += VECTOR) {
-    store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin[d2_slot], d_sin_present && test2 && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
+    store_data<VECTOR>(d_sin_ptr + (t * d_sin_stride_0 + (d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR)) * unit_stride<VECTOR>(d_sin_stride_1)), &d_sin[d2_slot], d_sin_present && test && t_inside && d2 + d2_slot / VECTOR * (BLOCK_D2 / 8 * VECTOR) < D && n_lane == 0 && h_lane == 0);
   }
 }
 
@@ -655,10 +655,10 @@ __global__ void __launch_bounds__(256) rope_backward_d_x(
   const Index h = program / by_d_tiles % by_h_tiles * BLOCK_H + h_lane;
   const bool h_inside = h < H;
   const Index d = program % by_d_tiles * BLOCK_D + d_lane * VECTOR;
-  bool mask[8];
+  bool mask2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    mask[d_slot] = n_inside && t_inside && h_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
+    mask2[d_slot] = n_inside && t_inside && h_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
   }
   real sin_[8];
   #pragma unroll
@@ -673,12 +673,12 @@ __global__ void __launch_bounds__(256) rope_backward_d_x(
   real d_y[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_y_stride_3)), mask[d_slot]);
+    load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + D) * unit_stride<VECTOR>(d_y_stride_3)), mask2[d_slot]);
   }
   real d_y2[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&d_y2[d_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask[d_slot]);
+    load_data<VECTOR>(&d_y2[d_slot], d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), mask2[d_slot]);
   }
   bool mask3[8];
   #pragma unroll
@@ -1026,7 +1026,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1034,8 +1040,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1066,6 +1072,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1244,15 +1253,15 @@ struct Call {
         (y.stride[0] == H * T * 128 || N <= 1) && (y.stride[1] == H * 128 || T <= 1) &&
         (y.stride[2] == 128 || H <= 1) && y.stride[3] == 1 && N <= 1073741824 && T <= 1073741824 && H <= 1073741824 &&
         x.span < 2147483647 && cos_.span < 2147483647 && sin_.span < 2147483647 && y.span < 2147483647 && H >= 4) {
-      launch(plan, rope_forward_llm, N * T * ((H + 15) / 16), 128, x, cos_, sin_, y, H, T,
-             floor_quotient(4611686018427387904, T) + 1, floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
+      launch(plan, rope_forward_llm, N * T * ((H + 15) / 16), 128, x, cos_, sin_, y, H, T, inverse_of(T),
+             inverse_of((H + 15) / 16));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_H = 0, BLOCK_T = 0, BLOCK_N = 0, BLOCK_D = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(x, 3)), vector_of(cos_, 1)), vector_of(sin_, 1)), vector_of(y, 3));
+    VECTOR_ = gcd({8, D, vector_of(x, 3), vector_of(cos_, 1), vector_of(sin_, 1), vector_of(y, 3)});
     D_block = fit(cdiv(D, 8), 256, 16);
     BLOCK_H = fit(H, floor_quotient(256, D_block), 16);
     BLOCK_T = fit(T, floor_quotient(floor_quotient(256, D_block), BLOCK_H), 16);
@@ -1261,10 +1270,9 @@ struct Call {
     launch_instance(plan, CODEGEN_TEMPLATE(rope_forward), shared_dtype({&x, &cos_, &sin_, &y}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D), 256, x, cos_, sin_, y,
                     BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, H, N, T, cos_.stride[0], cos_.stride[1], cdiv(D, BLOCK_D),
-                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, cdiv(H, BLOCK_H),
-                    floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, sin_.stride[0], sin_.stride[1],
-                    cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, x.stride[0],
-                    x.stride[1], x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
+                    inverse_of(cdiv(D, BLOCK_D)), cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), sin_.stride[0],
+                    sin_.stride[1], cdiv(T, BLOCK_T), inverse_of(cdiv(T, BLOCK_T)), x.stride[0], x.stride[1],
+                    x.stride[2], x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
   }
 
   void backward() {
@@ -1304,19 +1312,18 @@ struct Call {
       }
       if (d_x.present) {
         launch(plan, rope_backward_llm_d_x, N * T * ((H + 15) / 16), 128, cos_, sin_, d_y, d_x, d_x.present, H, T,
-               floor_quotient(4611686018427387904, T) + 1, floor_quotient(4611686018427387904, (H + 15) / 16) + 1);
+               inverse_of(T), inverse_of((H + 15) / 16));
       }
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, D_block = 0, count2 = 0, BLOCK_H = 0, BLOCK_N = 0, BLOCK_T = 0,
-            BLOCK_D2 = 0, programs = 0, d_cos_sum_parts = 0, BLOCK_PART = 0, BLOCK_D = 0;
+            BLOCK_D2 = 0, programs = 0, tiles_ = 0, d_cos_sum_parts = 0, BLOCK_PART = 0, BLOCK_D = 0;
     Buffer d_cos_sum_parts2, d_sin_sum_parts;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (d_cos.present || d_sin.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(x, 3)), vector_of(d_cos, 1)), vector_of(d_sin,
-                1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 3), vector_of(x, 3), vector_of(d_cos, 1), vector_of(d_sin, 1)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(T * cdiv(D, 8), 1)) <= 1 ? int64_t(256) : 32;
       D_block = fit(cdiv(D, 8), count, 16);
       count2 = floor_quotient(256, fit(T, floor_quotient(count, D_block), 16) * D_block);
@@ -1326,24 +1333,23 @@ struct Call {
       BLOCK_D2 = D_block * 8;
       programs = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
                  > 4 ? multiprocessors(plan) * 8 : 0;
-      d_cos_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H), most(floor_quotient(programs, most(cdiv(T,
-                        BLOCK_T) * cdiv(D, BLOCK_D2), 1)), 1)), 1);
+      tiles_ = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2);
+      d_cos_sum_parts = most(least(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H), most(floor_quotient(programs, most(tiles_, 1)),
+                        1)), 1);
       if (d_cos_sum_parts > 1) {
         d_cos_sum_parts2 = plan.workspace.take(d_cos_sum_parts * T * D, plan.real);
         d_sin_sum_parts = plan.workspace.take(d_cos_sum_parts * T * D, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum),
                       shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}), VECTOR_, INDEX,
-                      cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts, 256, x, d_y, d_cos, d_sin,
-                      d_cos_sum_parts2, d_sin_sum_parts, d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N,
-                      BLOCK_T, D, H, N, T, cdiv(N, BLOCK_N), cdiv(H, BLOCK_H),
-                      floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1, cdiv(D, BLOCK_D2),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0], d_cos.stride[1],
-                      d_sin.stride[0], d_sin.stride[1], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3],
-                      d_cos_sum_parts, floor_quotient(4611686018427387904, d_cos_sum_parts) + 1, x.stride[0],
+                      tiles_ * d_cos_sum_parts, 256, x, d_y, d_cos, d_sin, d_cos_sum_parts2, d_sin_sum_parts,
+                      d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N, BLOCK_T, D, H, N, T, cdiv(N, BLOCK_N),
+                      cdiv(H, BLOCK_H), inverse_of(cdiv(H, BLOCK_H)), cdiv(D, BLOCK_D2), inverse_of(cdiv(D, BLOCK_D2)),
+                      d_cos.stride[0], d_cos.stride[1], d_sin.stride[0], d_sin.stride[1], d_y.stride[0], d_y.stride[1],
+                      d_y.stride[2], d_y.stride[3], d_cos_sum_parts, inverse_of(d_cos_sum_parts), x.stride[0],
                       x.stride[1], x.stride[2], x.stride[3]);
       if (d_cos_sum_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_cos, 1)), vector_of(d_sin, 1));
+        VECTOR_ = gcd({8, D, vector_of(d_cos, 1), vector_of(d_sin, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_D2 = fit(D, count2, 16);
@@ -1353,13 +1359,12 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(rope_backward_d_cos_sum_finish), VECTOR_,
                      cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), 256, d_cos, d_sin, d_cos_sum_parts2, d_sin_sum_parts,
                      d_cos.present, d_sin.present, BLOCK_D2, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D2),
-                     floor_quotient(4611686018427387904, cdiv(D, BLOCK_D2)) + 1, d_cos.stride[0], d_cos.stride[1],
-                     d_sin.stride[0], d_sin.stride[1], d_cos_sum_parts);
+                     inverse_of(cdiv(D, BLOCK_D2)), d_cos.stride[0], d_cos.stride[1], d_sin.stride[0], d_sin.stride[1],
+                     d_cos_sum_parts);
       }
     }
     if (d_x.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 3)), vector_of(sin_, 1)), vector_of(cos_, 1)), vector_of(d_x,
-                3));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 3), vector_of(sin_, 1), vector_of(cos_, 1), vector_of(d_x, 3)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_H = fit(H, floor_quotient(256, D_block), 16);
       BLOCK_T = fit(T, floor_quotient(floor_quotient(256, D_block), BLOCK_H), 16);
@@ -1369,11 +1374,10 @@ struct Call {
                       shared_dtype({&x, &cos_, &sin_, &d_y, &d_x, &d_cos, &d_sin}), VECTOR_, INDEX,
                       cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D), 256, cos_, sin_, d_y,
                       d_x, d_x.present, BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, H, N, T, cos_.stride[0], cos_.stride[1],
-                      cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0],
-                      d_x.stride[1], d_x.stride[2], d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2],
-                      d_y.stride[3], cdiv(H, BLOCK_H), floor_quotient(4611686018427387904, cdiv(H, BLOCK_H)) + 1,
-                      sin_.stride[0], sin_.stride[1], cdiv(T, BLOCK_T),
-                      floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1);
+                      cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                      d_x.stride[3], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], cdiv(H, BLOCK_H),
+                      inverse_of(cdiv(H, BLOCK_H)), sin_.stride[0], sin_.stride[1], cdiv(T, BLOCK_T),
+                      inverse_of(cdiv(T, BLOCK_T)));
     }
   }
 };

@@ -58,14 +58,14 @@ def rope_forward(
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, None, :]
     d_inside = (d < D) | (D % BLOCK_D == 0)
     d_index = d + D
-    mask2 = t_inside & d_inside
-    mask = ((n < N) | (BLOCK_N == 1)) & t_inside & ((h < H) | (BLOCK_H == 1)) & d_inside
-    cos = tl.load(cos_ptr + (t * cos_stride_0 + d * cos_stride_1), mask=mask2, other=0).to(real)
-    sin = tl.load(sin_ptr + (t * sin_stride_0 + d * sin_stride_1), mask=mask2, other=0).to(real)
-    x = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d_index * x_stride_3), mask=mask, other=0).to(real)
-    tl.store(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + d * y_stride_3), x * cos - x2 * sin, mask=mask)
-    tl.store(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + d_index * y_stride_3), x2 * cos + x * sin, mask=mask)
+    mask = t_inside & d_inside
+    mask2 = ((n < N) | (BLOCK_N == 1)) & t_inside & ((h < H) | (BLOCK_H == 1)) & d_inside
+    cos = tl.load(cos_ptr + (t * cos_stride_0 + d * cos_stride_1), mask=mask, other=0).to(real)
+    sin = tl.load(sin_ptr + (t * sin_stride_0 + d * sin_stride_1), mask=mask, other=0).to(real)
+    x = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d * x_stride_3), mask=mask2, other=0).to(real)
+    x2 = tl.load(x_ptr + (n * x_stride_0 + t * x_stride_1 + h * x_stride_2 + d_index * x_stride_3), mask=mask2, other=0).to(real)
+    tl.store(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + d * y_stride_3), x * cos - x2 * sin, mask=mask2)
+    tl.store(y_ptr + (n * y_stride_0 + t * y_stride_1 + h * y_stride_2 + d_index * y_stride_3), x2 * cos + x * sin, mask=mask2)
 
 
 @triton.jit
@@ -97,12 +97,12 @@ def rope_backward_d_cos_sum(
     d2_inside = (d2 < D) | (D % BLOCK_D2 == 0)
     d_cos_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
     d_sin_so_far = tl.zeros([BLOCK_N, BLOCK_T, BLOCK_H, BLOCK_D2], real)
-    count2 = tl.cdiv(H, BLOCK_H)
+    count = tl.cdiv(H, BLOCK_H)
     d2_index = d2 + D
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
-        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count, parts):
+        n = tile // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        h = tile % count2 * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
+        h = tile % count * BLOCK_H + tl.arange(0, BLOCK_H)[None, None, :, None]
         h_inside = (h < H) | (BLOCK_H == 1)
         mask = t_inside & d2_inside & n_inside & h_inside
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d2 * d_y_stride_3), mask=mask, other=0).to(real)
@@ -117,9 +117,9 @@ def rope_backward_d_cos_sum(
     mask3 = (parts > 1) & t_inside & d2_inside
     tl.store(d_cos_sum_parts_ptr + (part * (D * T) + t * D + d2), d_cos, mask=mask3)
     tl.store(d_sin_sum_parts_ptr + (part * (D * T) + t * D + d2), d_sin, mask=mask3)
-    test2 = parts == 1
-    tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos, mask=d_cos_present & test2 & t_inside & d2_inside)
-    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin, mask=d_sin_present & test2 & t_inside & d2_inside)
+    test = parts == 1
+    tl.store(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos, mask=d_cos_present & test & t_inside & d2_inside)
+    tl.store(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin, mask=d_sin_present & test & t_inside & d2_inside)
 
 
 @triton.jit
@@ -178,12 +178,12 @@ def rope_backward_d_x(
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, None, :]
     d_inside = (d < D) | (D % BLOCK_D == 0)
     d_index = d + D
-    mask2 = t_inside & d_inside
-    mask = n_inside & t_inside & h_inside & d_inside
-    sin = tl.load(sin_ptr + (t * sin_stride_0 + d * sin_stride_1), mask=mask2, other=0).to(real)
-    cos = tl.load(cos_ptr + (t * cos_stride_0 + d * cos_stride_1), mask=mask2, other=0).to(real)
-    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d_index * d_y_stride_3), mask=mask, other=0).to(real)
-    d_y2 = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d * d_y_stride_3), mask=mask, other=0).to(real)
+    mask = t_inside & d_inside
+    mask2 = n_inside & t_inside & h_inside & d_inside
+    sin = tl.load(sin_ptr + (t * sin_stride_0 + d * sin_stride_1), mask=mask, other=0).to(real)
+    cos = tl.load(cos_ptr + (t * cos_stride_0 + d * cos_stride_1), mask=mask, other=0).to(real)
+    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d_index * d_y_stride_3), mask=mask2, other=0).to(real)
+    d_y2 = tl.load(d_y_ptr + (n * d_y_stride_0 + t * d_y_stride_1 + h * d_y_stride_2 + d * d_y_stride_3), mask=mask2, other=0).to(real)
     mask3 = d_x_present & n_inside & t_inside & h_inside & d_inside
     tl.store(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + d * d_x_stride_3), d_y * sin + d_y2 * cos, mask=mask3)
     tl.store(d_x_ptr + (n * d_x_stride_0 + t * d_x_stride_1 + h * d_x_stride_2 + d_index * d_x_stride_3), d_y * cos - d_y2 * sin, mask=mask3)
@@ -196,14 +196,7 @@ def check_params(params):
     return {}
 
 
-def plan_forward(call):
-    D, x, cos, sin, y, N, T, H = call["D x cos sin y N T H"]
-    INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    VECTOR = (
-        math.gcd(8, D, x.strides[0], x.strides[1], x.strides[2], cos.strides[0], sin.strides[0], y.strides[0],
-        y.strides[1], y.strides[2])
-    )
-    vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
+def y_tiles(card, vector, N, T, H, D):
     is_small = N * T * H * D < 1048576
     factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
     elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
@@ -213,11 +206,37 @@ def plan_forward(call):
     BLOCK_D = blocks[3]
     factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] * factor2
+    return BLOCK_T, BLOCK_H, BLOCK_D, BLOCK_N
+
+
+def d_cos_sum_tiles(card, vector, T, D, N, H):
+    run = max(vector, 2)
+    is_roomy = T * D >= card.multiprocessors * (run * 128) * 4
+    is_short = N * H <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if T * D <= wide * 15 or (N * H >= 128 and N * H <= 1024 and wide <= run * 32) else wide
+    fewer = max(T * D // (card.multiprocessors * 2), 512 // max(N * H, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if N * H > 1024 else min(across, power_below(fewer))
+    BLOCK_T, BLOCK_D2 = fill(elements, T, D)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_D2)
+    BLOCK_N, BLOCK_H = fill(elements2, N, H)
+    count = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * 4
+    turns = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_T, BLOCK_D2, BLOCK_N, BLOCK_H, programs
+
+
+def plan_forward(call):
+    D, x, cos, sin, y, N, T, H = call["D x cos sin y N T H"]
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    VECTOR = math.gcd(8, D, *x.strides[:3], cos.strides[0], sin.strides[0], *y.strides[:3])
+    vector = min(VECTOR, 16 // itemsize(x)) if x.strides[3] == 1 else 1
+    BLOCK_T, BLOCK_H, BLOCK_D, BLOCK_N = y_tiles(call.card, vector, N, T, H, D)
     call.launch(
         rope_forward, cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D), "x cos sin y", H, N, T,
-        x.strides[0], x.strides[1], x.strides[2], x.strides[3], y.strides[0], y.strides[1], y.strides[2], y.strides[3],
-        BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, cos.strides[0], cos.strides[1], sin.strides[0], sin.strides[1], VECTOR,
-        INDEX, call.wide,
+        *x.strides[:4], *y.strides[:4], BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, cos.strides[0], cos.strides[1],
+        sin.strides[0], sin.strides[1], VECTOR, INDEX, call.wide,
     )
 
 
@@ -225,53 +244,30 @@ def plan_backward(call):
     d_cos, d_sin, D, d_y, x, T, N, H, d_x, sin, cos = call["d_cos d_sin D d_y x T N H d_x sin cos"]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if d_cos.present or d_sin.present:
-        VECTOR = (
-            math.gcd(8, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], x.strides[0], x.strides[1], x.strides[2],
-            d_cos.strides[0], d_sin.strides[0])
-        )
+        VECTOR = math.gcd(8, D, *d_y.strides[:3], *x.strides[:3], d_cos.strides[0], d_sin.strides[0])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        test = T * D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-        is_short = N * H <= 16 and test
-        wide = (128 if test else 32) * max(vector, 2)
-        wide2 = (
-            max(vector, 2) * 8 if T * D <= wide * 15 or (N * H >= 128 and (N * H <= 1024 and wide <= max(vector, 2) *
-            32)) else wide
-        )
-        fewer = max(T * D // (call.card.multiprocessors * 2), 512 // max(N * H, 1), 4)
-        elements = max(vector, 4) * 128 if is_short else wide2 if N * H > 1024 else min(wide2, power_below(fewer))
-        BLOCK_T, BLOCK_D2 = fill(elements, T, D)
-        elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_T * BLOCK_D2)
-        BLOCK_N, BLOCK_H = fill(elements2, N, H)
-        count = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * 4
-        count2 = cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H)
-        is_shared = (
-            (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and
-            count2 > 16
-        )
-        programs = call.card.multiprocessors * 8 if is_shared else 0
-        d_cos_sum_parts = (
-            max(min(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H), max(programs // max(cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2), 1),
-            1)), 1)
-        )
+        BLOCK_T, BLOCK_D2, BLOCK_N, BLOCK_H, programs = d_cos_sum_tiles(call.card, vector, T, D, N, H)
+        tiles = cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2)
+        d_cos_sum_parts = max(min(cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H), max(programs // max(tiles, 1), 1)), 1)
         if d_cos_sum_parts > 1:
             call.allocate("d_cos_sum_parts", d_cos_sum_parts * T * D, call.wide)
             call.allocate("d_sin_sum_parts", d_cos_sum_parts * T * D, call.wide)
         call.launch(
-            rope_backward_d_cos_sum, cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D2) * d_cos_sum_parts,
-            "x d_y d_cos d_sin d_cos_sum_parts d_sin_sum_parts", H, N, T, known(d_y.strides[0]), known(d_y.strides[1]),
-            known(d_y.strides[2]), known(d_y.strides[3]), d_cos_sum_parts, x.strides[0], x.strides[1], x.strides[2],
-            x.strides[3], d_cos.present, d_sin.present, BLOCK_D2, BLOCK_H, BLOCK_N, BLOCK_T, D, d_cos.strides[0],
-            d_cos.strides[1], d_sin.strides[0], d_sin.strides[1], VECTOR, INDEX, call.wide,
+            rope_backward_d_cos_sum, tiles * d_cos_sum_parts, "x d_y d_cos d_sin d_cos_sum_parts d_sin_sum_parts", H, N,
+            T, *known(d_y.strides[:4]), d_cos_sum_parts, *x.strides[:4], d_cos.present, d_sin.present, BLOCK_D2,
+            BLOCK_H, BLOCK_N, BLOCK_T, D, d_cos.strides[0], d_cos.strides[1], d_sin.strides[0], d_sin.strides[1],
+            VECTOR, INDEX, call.wide,
         )
         if d_cos_sum_parts > 1:
             VECTOR = math.gcd(8, D, d_cos.strides[0], d_sin.strides[0])
-            count = max(min(VECTOR, 4), 2)
-            test = T * D >= call.card.multiprocessors * (count * 128) * 4
-            is_short = d_cos_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = count * 8 if d_cos_sum_parts >= 128 and (d_cos_sum_parts <= 1024 and wide <= count * 32) else wide
+            vector = min(VECTOR, 4)
+            run = max(vector, 2)
+            is_roomy = T * D >= call.card.multiprocessors * (run * 128) * 4
+            is_short = d_cos_sum_parts <= 16 and is_roomy
+            wide = (128 if is_roomy else 32) * run
+            across = run * 8 if d_cos_sum_parts >= 128 and d_cos_sum_parts <= 1024 and wide <= run * 32 else wide
             fewer = max(T * D // (call.card.multiprocessors * 2), 512 // d_cos_sum_parts, 4)
-            BLOCK_T, BLOCK_D2 = fill(512 if is_short else min(wide2, power_below(fewer)), T, D)
+            BLOCK_T, BLOCK_D2 = fill(512 if is_short else min(across, power_below(fewer)), T, D)
             elements = 1 if is_short else 1024 // (BLOCK_T * BLOCK_D2)
             BLOCK_PART = fit(d_cos_sum_parts, elements)
             call.launch(
@@ -281,26 +277,14 @@ def plan_backward(call):
                 d_sin.strides[1], INDEX, call.wide,
             )
     if d_x.present:
-        VECTOR = (
-            math.gcd(8, D, d_y.strides[0], d_y.strides[1], d_y.strides[2], sin.strides[0], cos.strides[0],
-            d_x.strides[0], d_x.strides[1], d_x.strides[2])
-        )
+        VECTOR = math.gcd(8, D, *d_y.strides[:3], sin.strides[0], cos.strides[0], *d_x.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        is_small = N * T * H * D < 1048576
-        factor = 1 if is_small or vector != 4 else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        blocks = fill(elements, N, T, H, D)
-        BLOCK_T = blocks[1]
-        BLOCK_H = blocks[2]
-        BLOCK_D = blocks[3]
-        factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
-        BLOCK_N = blocks[0] * factor2
+        BLOCK_T, BLOCK_H, BLOCK_D, BLOCK_N = y_tiles(call.card, vector, N, T, H, D)
         call.launch(
             rope_backward_d_x, cdiv(N, BLOCK_N) * cdiv(T, BLOCK_T) * cdiv(H, BLOCK_H) * cdiv(D, BLOCK_D),
-            "cos sin d_y d_x", H, N, T, d_x.strides[0], d_x.strides[1], d_x.strides[2], d_x.strides[3],
-            known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]), known(d_y.strides[3]), d_x.present,
-            BLOCK_D, BLOCK_H, BLOCK_N, BLOCK_T, D, cos.strides[0], cos.strides[1], sin.strides[0], sin.strides[1],
-            VECTOR, INDEX, call.wide,
+            "cos sin d_y d_x", H, N, T, *d_x.strides[:4], *known(d_y.strides[:4]), d_x.present, BLOCK_D, BLOCK_H,
+            BLOCK_N, BLOCK_T, D, cos.strides[0], cos.strides[1], sin.strides[0], sin.strides[1], VECTOR, INDEX,
+            call.wide,
         )
 
 
@@ -683,7 +667,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "66b6e2ec9d84",
+    "1e6a73294cb9",
     Planner(check_params, bind),
     name="rope_36dbb7e72d6e",
     inputs=("x", "cos", "sin"),

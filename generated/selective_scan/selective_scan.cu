@@ -362,7 +362,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_forward_mamba_h(
   for (int d_slot = 0; d_slot < 2; ++d_slot) {
     load_halves<4>(&decay[d_slot][0], decay_ptr + ((d + d_slot) * 16 + n), d < D);
   }
-  const int T_count3 = maximum((T - 1) >> 3, 0);
+  const int T_count = maximum((T - 1) >> 3, 0);
   for (int t_start = 0; t_start < T; t_start += 8) {
     float step_series[8][2];
     float x_series[8][2];
@@ -414,7 +414,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_forward_mamba_h(
         const int t_index = t2 >> 3;
         #pragma unroll
         for (int d_slot = 0; d_slot < 2; ++d_slot) {
-          if (is_kept && t_index < T_count3 && d < D) store<4>(h_checkpoint_ptr + (b * (T_count3 * D * 16) + t_index * (D * 16) + (d + d_slot) * 16 + n), &h[d_slot][0]);
+          if (is_kept && t_index < T_count && d < D) store<4>(h_checkpoint_ptr + (b * (T_count * D * 16) + t_index * (D * 16) + (d + d_slot) * 16 + n), &h[d_slot][0]);
         }
       }
       #pragma unroll
@@ -496,34 +496,34 @@ __global__ void __launch_bounds__(256, 1) selective_scan_forward_h_term(
     real x_series[16];
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
-      const Index index = segment_index + minimum(t_start + turn, 256 - 1);
-      const bool mask = b_inside && d_inside && segment_inside && index < T;
+      const Index t = segment_index + minimum(t_start + turn, 256 - 1);
+      const bool mask = b_inside && d_inside && segment_inside && t < T;
       real step;
-      load_data<1>(&step, step_ptr + (b * step_stride_0 + index * step_stride_1 + d * step_stride_2), mask);
+      load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask);
       step_series[turn] = step;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + index * x_stride_1 + d * x_stride_2), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const Index t2 = minimum(t_start + turn2, 256 - 1);
-      const Index index2 = segment_index + t2;
-      const bool test2 = index2 < T;
+      const Index t3 = segment_index + t2;
+      const bool test = t3 < T;
       real write;
-      load_data<1>(&write, write_ptr + (b * write_stride_0 + index2 * write_stride_1 + n * write_stride_2), b_inside && n_inside && segment_inside && test2);
+      load_data<1>(&write, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), b_inside && n_inside && segment_inside && test);
       const bool is_kept = t_start + turn2 < 256;
       const real step2 = step_series[turn2];
       const real total = maximum(step2, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step2)));
-      const real product2 = (index2 - 1 >= 0 ? real(1.0) : real(0.0)) * maybe_rough_exp<Float>(total * decay);
-      const real chosen2 = test2 ? product2 : real(1.0);
-      const real h_gain = h_gain_before * chosen2;
-      const real total2 = chosen2 * h_term_before + (test2 ? total * x_series[turn2] * write : real(0.0));
+      const real product = (t3 - 1 >= 0 ? real(1.0) : real(0.0)) * maybe_rough_exp<Float>(total * decay);
+      const real chosen = test ? product : real(1.0);
+      const real h_gain = h_gain_before * chosen;
+      const real total2 = chosen * h_term_before + (test ? total * x_series[turn2] * write : real(0.0));
       const real h_term = total2;
       if (t2 == 255) {
-        const bool mask4 = is_kept && b_inside && d_inside && n_inside && segment_inside;
-        store_one(h_gain_ptr + (b * h_gain_stride + d * h_gain_stride2 + n * h_gain_stride3 + segment), h_gain, mask4);
-        store_one(h_term_ptr + (b * h_gain_stride + d * h_gain_stride2 + n * h_gain_stride3 + segment), h_term, mask4);
+        const bool mask2 = is_kept && b_inside && d_inside && n_inside && segment_inside;
+        store_one(h_gain_ptr + (b * h_gain_stride + d * h_gain_stride2 + n * h_gain_stride3 + segment), h_gain, mask2);
+        store_one(h_term_ptr + (b * h_gain_stride + d * h_gain_stride2 + n * h_gain_stride3 + segment), h_term, mask2);
       }
       h_gain_before = h_gain;
       h_term_before = h_term;
@@ -627,22 +627,22 @@ __global__ void __launch_bounds__(256, 1) selective_scan_forward_h(
     #pragma unroll
     for (Index turn = 0; turn < 8; ++turn) {
       const Index t = minimum(t_start + turn, T - 1);
-      const bool mask2 = b_inside && d_inside;
+      const bool mask = b_inside && d_inside;
       real step;
-      load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask2);
+      load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask);
       step_series[turn] = step;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask2);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 8; ++turn2) {
       const Index t2 = minimum(t_start + turn2, T - 1);
-      const bool mask4 = b_inside && n_inside;
+      const bool mask2 = b_inside && n_inside;
       real write;
-      load_data<1>(&write, write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask4);
+      load_data<1>(&write, write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask2);
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask4);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask2);
       const real step2 = step_series[turn2];
       const real dt = maximum(step2, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step2)));
       const real total = maybe_rough_exp<Float>(dt * decay) * h_before + dt * x_series[turn2] * write;
@@ -699,10 +699,10 @@ __global__ void __launch_bounds__(256) selective_scan_forward_y_sum(
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
     y_sum[d_slot] = across_some_threads<Sum, 256>(y_sum_so_far[d_slot], (BLOCK_PART - 1) * (BLOCK_D / 8 * BLOCK_T * BLOCK_B));
   }
-  bool mask3[8];
+  bool mask[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    mask3[d_slot] = b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
+    mask[d_slot] = b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D;
   }
   real skip[8];
   #pragma unroll
@@ -712,14 +712,14 @@ __global__ void __launch_bounds__(256) selective_scan_forward_y_sum(
   real x[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    load_data<VECTOR>(&x[d_slot], x_ptr + (b * x_stride_0 + t * x_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_2)), mask3[d_slot]);
+    load_data<VECTOR>(&x[d_slot], x_ptr + (b * x_stride_0 + t * x_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_2)), mask[d_slot]);
   }
   real y[8];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; ++d_slot) y[d_slot] = y_sum[d_slot] + skip[d_slot] * x[d_slot];
   #pragma unroll
   for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(y_ptr + (b * y_stride_0 + t * y_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2)), &y[d_slot], mask3[d_slot] && part_lane == 0);
+    store_data<VECTOR>(y_ptr + (b * y_stride_0 + t * y_stride_1 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_2)), &y[d_slot], mask[d_slot] && part_lane == 0);
   }
 }
 
@@ -774,11 +774,11 @@ __global__ void __launch_bounds__(256, 1) selective_scan_forward_h2(
     #pragma unroll
     for (Index turn2 = 0; turn2 < 8; ++turn2) {
       const Index t2 = minimum(t_start + turn2, T - 1);
-      const bool mask3 = b_inside && n_inside;
+      const bool mask2 = b_inside && n_inside;
       real write;
-      load_data<1>(&write, write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask3);
+      load_data<1>(&write, write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask2);
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask3);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask2);
       const real step2 = step_series[turn2];
       const real dt = maximum(step2, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step2)));
       const real total = maybe_rough_exp<Float>(dt * decay) * h_before + dt * x_series[turn2] * write;
@@ -908,7 +908,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
   for (int d_slot = 0; d_slot < 2; ++d_slot) {
     load_halves<4>(&decay[d_slot][0], decay_ptr + ((d + d_slot) * 16 + n), d < D);
   }
-  const int T_count3 = maximum((T - 1) >> 3, 0);
+  const int T_count = maximum((T - 1) >> 3, 0);
   for (int steps_taken = 0; steps_taken < T; steps_taken += 8) {
     const int t_start = (T - 1) / 8 * 8 - steps_taken;
     float d_y_series[8][2];
@@ -930,11 +930,11 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) step_series[turn][d_slot] = step[d_slot];
     }
-    const int t_index2 = (t_start >> 3) - 1;
+    const int t_index = (t_start >> 3) - 1;
     float h_checkpoint[2][4];
     #pragma unroll
     for (int d_slot = 0; d_slot < 2; ++d_slot) {
-      load<4>(&h_checkpoint[d_slot][0], h_checkpoint_ptr + (b * (T_count3 * D * 16) + t_index2 * (D * 16) + (d + d_slot) * 16 + n), t_index2 >= 0 && d < D);
+      load<4>(&h_checkpoint[d_slot][0], h_checkpoint_ptr + (b * (T_count * D * 16) + t_index * (D * 16) + (d + d_slot) * 16 + n), t_index >= 0 && d < D);
     }
     float h_before[2][4];
     #pragma unroll
@@ -990,15 +990,15 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
         dt2[d_slot] = maximum(step3, 0.0f) + rough_log1p_unit(rough_exp(-fabsf(step3)));
       }
       float h_before2[2][4];
-      float exp_value4[2][4];
-      float total3[2][4];
+      float exp_value[2][4];
+      float total2[2][4];
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           h_before2[d_slot][n_slot] = h_before_series[7 - turn3][d_slot][n_slot];
-          exp_value4[d_slot][n_slot] = rough_exp(dt2[d_slot] * decay[d_slot][n_slot]);
-          total3[d_slot][n_slot] = d_y3[d_slot] * read[n_slot] + (t3 + 1 < T ? d_h_sent_before[d_slot][n_slot] : 0.0f);
+          exp_value[d_slot][n_slot] = rough_exp(dt2[d_slot] * decay[d_slot][n_slot]);
+          total2[d_slot][n_slot] = d_y3[d_slot] * read[n_slot] + (t3 + 1 < T ? d_h_sent_before[d_slot][n_slot] : 0.0f);
         }
       }
       float d_read_sum[4] = {};
@@ -1006,7 +1006,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          d_read_sum[n_slot] = d < D ? d_read_sum[n_slot] + d_y3[d_slot] * (exp_value4[d_slot][n_slot] * h_before2[d_slot][n_slot] + dt2[d_slot] * x3[d_slot] * write2[n_slot]) : d_read_sum[n_slot];
+          d_read_sum[n_slot] = d < D ? d_read_sum[n_slot] + d_y3[d_slot] * (exp_value[d_slot][n_slot] * h_before2[d_slot][n_slot] + dt2[d_slot] * x3[d_slot] * write2[n_slot]) : d_read_sum[n_slot];
         }
       }
       #pragma unroll
@@ -1018,21 +1018,21 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          d_write_sum[n_slot] = d < D ? d_write_sum[n_slot] + total3[d_slot][n_slot] * dt2[d_slot] * x3[d_slot] : d_write_sum[n_slot];
+          d_write_sum[n_slot] = d < D ? d_write_sum[n_slot] + total2[d_slot][n_slot] * dt2[d_slot] * x3[d_slot] : d_write_sum[n_slot];
         }
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
         d_write_sum[n_slot] = across_threads<Sum, 28, 32>(d_write_sum[n_slot]);
       }
-      float product14[2][4];
-      float product17[2][4];
+      float product[2][4];
+      float product2[2][4];
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          product14[d_slot][n_slot] = total3[d_slot][n_slot] * write2[n_slot];
-          product17[d_slot][n_slot] = total3[d_slot][n_slot] * h_before2[d_slot][n_slot] * exp_value4[d_slot][n_slot];
+          product[d_slot][n_slot] = total2[d_slot][n_slot] * write2[n_slot];
+          product2[d_slot][n_slot] = total2[d_slot][n_slot] * h_before2[d_slot][n_slot] * exp_value[d_slot][n_slot];
         }
       }
       float d_dt[2] = {};
@@ -1040,7 +1040,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          d_dt[d_slot] += product14[d_slot][n_slot] * x3[d_slot] + product17[d_slot][n_slot] * decay[d_slot][n_slot];
+          d_dt[d_slot] += product[d_slot][n_slot] * x3[d_slot] + product2[d_slot][n_slot] * decay[d_slot][n_slot];
         }
       }
       #pragma unroll
@@ -1049,7 +1049,7 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
-        for (int n_slot = 0; n_slot < 4; ++n_slot) d_x_sum[d_slot] += product14[d_slot][n_slot];
+        for (int n_slot = 0; n_slot < 4; ++n_slot) d_x_sum[d_slot] += product[d_slot][n_slot];
       }
       #pragma unroll
       for (int d_slot = 0; d_slot < 2; ++d_slot) d_x_sum[d_slot] = across_threads<Sum, 3, 32>(d_x_sum[d_slot]);
@@ -1062,8 +1062,8 @@ __global__ void __launch_bounds__(32, 1) selective_scan_backward_mamba_h(
       for (int d_slot = 0; d_slot < 2; ++d_slot) {
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
-          d_decay_sum_so_far[d_slot][n_slot] = is_kept ? d_decay_sum_so_far[d_slot][n_slot] + product17[d_slot][n_slot] * dt2[d_slot] : d_decay_sum_so_far[d_slot][n_slot];
-          d_h_sent_before[d_slot][n_slot] = total3[d_slot][n_slot] * exp_value4[d_slot][n_slot];
+          d_decay_sum_so_far[d_slot][n_slot] = is_kept ? d_decay_sum_so_far[d_slot][n_slot] + product2[d_slot][n_slot] * dt2[d_slot] : d_decay_sum_so_far[d_slot][n_slot];
+          d_h_sent_before[d_slot][n_slot] = total2[d_slot][n_slot] * exp_value[d_slot][n_slot];
         }
       }
     }
@@ -1348,35 +1348,35 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_d_h_sent_term(
     real d_y_series[16];
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
-      const Index index = segment_index + minimum(t_start + (15 - turn), 256 - 1);
-      const bool mask = b_inside && d_inside && segment_inside && index < T;
+      const Index t = segment_index + minimum(t_start + (15 - turn), 256 - 1);
+      const bool mask = b_inside && d_inside && segment_inside && t < T;
       real step;
-      load_data<1>(&step, step_ptr + (b * step_stride_0 + index * step_stride_1 + d * step_stride_2), mask);
+      load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask);
       step_series[turn] = step;
       real d_y;
-      load_data<1>(&d_y, d_y_ptr + (b * d_y_stride_0 + index * d_y_stride_1 + d * d_y_stride_2), mask);
+      load_data<1>(&d_y, d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const Index t2 = minimum(t_start + (15 - turn2), 256 - 1);
-      const Index index2 = segment_index + t2;
-      const bool test2 = index2 < T;
+      const Index t3 = segment_index + t2;
+      const bool test = t3 < T;
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + index2 * read_stride_1 + n * read_stride_2), b_inside && n_inside && segment_inside && test2);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), b_inside && n_inside && segment_inside && test);
       const bool t_test = t2 + 1 < 256;
       const bool is_kept = t_start + (15 - turn2) < 256;
       const real step2 = step_series[turn2];
       const real total = maximum(step2, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step2)));
-      const real exp_value2 = maybe_rough_exp<Float>(total * decay);
-      const real chosen3 = test2 ? (index2 + 1 < T ? real(1.0) : real(0.0)) * exp_value2 : real(1.0);
-      const real d_h_sent_gain = (t_test ? d_h_sent_gain_before : real(1.0)) * chosen3;
-      const real total2 = chosen3 * (t_test ? d_h_sent_term_before : real(0.0)) + (test2 ? d_y_series[turn2] * read * exp_value2 : real(0.0));
+      const real exp_value = maybe_rough_exp<Float>(total * decay);
+      const real chosen = test ? (t3 + 1 < T ? real(1.0) : real(0.0)) * exp_value : real(1.0);
+      const real d_h_sent_gain = (t_test ? d_h_sent_gain_before : real(1.0)) * chosen;
+      const real total2 = chosen * (t_test ? d_h_sent_term_before : real(0.0)) + (test ? d_y_series[turn2] * read * exp_value : real(0.0));
       const real d_h_sent_term = total2;
       if (t2 == 0) {
-        const bool mask4 = is_kept && b_inside && d_inside && n_inside && segment_inside;
-        store_one(d_h_sent_gain_ptr + (b * d_h_sent_gain_stride + d * d_h_sent_gain_stride2 + n * d_h_sent_gain_stride3 + segment), d_h_sent_gain, mask4);
-        store_one(d_h_sent_term_ptr + (b * d_h_sent_gain_stride + d * d_h_sent_gain_stride2 + n * d_h_sent_gain_stride3 + segment), d_h_sent_term, mask4);
+        const bool mask2 = is_kept && b_inside && d_inside && n_inside && segment_inside;
+        store_one(d_h_sent_gain_ptr + (b * d_h_sent_gain_stride + d * d_h_sent_gain_stride2 + n * d_h_sent_gain_stride3 + segment), d_h_sent_gain, mask2);
+        store_one(d_h_sent_term_ptr + (b * d_h_sent_gain_stride + d * d_h_sent_gain_stride2 + n * d_h_sent_gain_stride3 + segment), d_h_sent_term, mask2);
       }
       d_h_sent_gain_before = d_h_sent_gain;
       d_h_sent_term_before = d_h_sent_term;
@@ -1489,9 +1489,9 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h(
   is_spoilt = across_some_threads<Maximum, 256>(fabs(d_h_sent_before) < real(infinity()) ? 0 : 1, BLOCK_N - 1 + (BLOCK_D - 1) * BLOCK_N + (BLOCK_B - 1) * (BLOCK_N * BLOCK_D));
   const Index t_from2 = is_spoilt > 0 ? T : t_to;
   d_h_sent_before = is_spoilt > 0 ? real(0.0) : d_h_sent_before;
-  const bool mask4 = d_inside && n_inside;
+  const bool mask = d_inside && n_inside;
   real decay;
-  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * unit_stride<VECTOR>(decay_stride_1)), mask4);
+  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * unit_stride<VECTOR>(decay_stride_1)), mask);
   for (Index steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 8) {
     const Index t_start = (t_from2 - 1) / 8 * 8 - steps_taken;
     real d_y_series[8];
@@ -1511,9 +1511,9 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h(
       load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask2);
       step_series[turn] = step;
     }
-    const Index t_index2 = (t_start >> 3) - 1;
+    const Index t_index = (t_start >> 3) - 1;
     real h_checkpoint;
-    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * unit_stride<VECTOR>(h_checkpoint_stride_3)), t_index2 >= 0 && b_inside && d_inside && n_inside);
+    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * unit_stride<VECTOR>(h_checkpoint_stride_3)), t_index >= 0 && b_inside && d_inside && n_inside);
     real h_before = h_checkpoint;
     real h_before_series[8];
     #pragma unroll
@@ -1529,42 +1529,42 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h(
     #pragma unroll
     for (Index turn3 = 0; turn3 < 8; ++turn3) {
       const Index t3 = minimum(t_start + (7 - turn3), T - 1);
-      const bool mask6 = b_inside && n_inside;
+      const bool mask3 = b_inside && n_inside;
       real write2;
-      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), mask6);
+      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), mask3);
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * unit_stride<VECTOR>(read_stride_2)), mask6);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * unit_stride<VECTOR>(read_stride_2)), mask3);
       const real d_y3 = d_y_series[turn3];
       const real x3 = x_series[turn3];
       const real step3 = step_series[turn3];
       const real dt2 = maximum(step3, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step3)));
       const real h_before2 = h_before_series[7 - turn3];
-      const real exp_value4 = maybe_rough_exp<Float>(dt2 * decay);
-      const real total3 = d_y3 * read + (t3 + 1 < T ? d_h_sent_before : real(0.0));
+      const real exp_value = maybe_rough_exp<Float>(dt2 * decay);
+      const real total2 = d_y3 * read + (t3 + 1 < T ? d_h_sent_before : real(0.0));
       real d_read_sum;
-      d_read_sum = across_some_threads<Sum, 256>(d_inside ? d_y3 * (exp_value4 * h_before2 + dt2 * x3 * write2) : real(0.0), (BLOCK_D - 1) * BLOCK_N);
+      d_read_sum = across_some_threads<Sum, 256>(d_inside ? d_y3 * (exp_value * h_before2 + dt2 * x3 * write2) : real(0.0), (BLOCK_D - 1) * BLOCK_N);
       real d_write_sum;
-      d_write_sum = across_some_threads<Sum, 256>(d_inside ? total3 * dt2 * x3 : real(0.0), (BLOCK_D - 1) * BLOCK_N);
-      const real product14 = total3 * write2;
-      const real product17 = total3 * h_before2 * exp_value4;
+      d_write_sum = across_some_threads<Sum, 256>(d_inside ? total2 * dt2 * x3 : real(0.0), (BLOCK_D - 1) * BLOCK_N);
+      const real product = total2 * write2;
+      const real product2 = total2 * h_before2 * exp_value;
       real d_dt;
-      d_dt = across_some_threads<Sum, 256>(n_inside ? product14 * x3 + product17 * decay : real(0.0), BLOCK_N - 1);
+      d_dt = across_some_threads<Sum, 256>(n_inside ? product * x3 + product2 * decay : real(0.0), BLOCK_N - 1);
       real d_x_sum;
-      d_x_sum = across_some_threads<Sum, 256>(n_inside ? product14 : real(0.0), BLOCK_N - 1);
+      d_x_sum = across_some_threads<Sum, 256>(n_inside ? product : real(0.0), BLOCK_N - 1);
       const bool is_kept = t_start + (7 - turn3) < T && t3 < t_to;
-      const bool mask7 = is_kept && b_inside && n_inside;
-      store_one(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask7 && d_lane == 0);
-      const bool mask8 = is_kept && b_inside && d_inside;
-      store_one(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask8 && n_lane == 0);
-      store_one(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask8 && n_lane == 0);
-      store_one(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask7 && d_lane == 0);
-      d_decay_sum_so_far = is_kept && b_inside ? d_decay_sum_so_far + product17 * dt2 : d_decay_sum_so_far;
-      d_h_sent_before = total3 * exp_value4;
+      const bool mask4 = is_kept && b_inside && n_inside;
+      store_one(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask4 && d_lane == 0);
+      const bool mask5 = is_kept && b_inside && d_inside;
+      store_one(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask5 && n_lane == 0);
+      store_one(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask5 && n_lane == 0);
+      store_one(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask4 && d_lane == 0);
+      d_decay_sum_so_far = is_kept && b_inside ? d_decay_sum_so_far + product2 * dt2 : d_decay_sum_so_far;
+      d_h_sent_before = total2 * exp_value;
     }
   }
   real d_decay_sum;
   d_decay_sum = across_some_threads<Sum, 256>(d_decay_sum_so_far, (BLOCK_B - 1) * (BLOCK_N * BLOCK_D));
-  store_one(d_decay_sum_parts_ptr + ((program / by_n_tiles / by_d_tiles / by_segment_tiles * segment_tiles + program / by_n_tiles / by_d_tiles % by_segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask4 && b_lane == 0);
+  store_one(d_decay_sum_parts_ptr + ((program / by_n_tiles / by_d_tiles / by_segment_tiles * segment_tiles + program / by_n_tiles / by_d_tiles % by_segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask && b_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -1697,22 +1697,22 @@ __global__ void __launch_bounds__(256) selective_scan_backward_d_dt(
   real d_dt_so_far[8] = {};
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
-    bool mask3[8];
+    bool mask2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      mask3[d_slot] = b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && part < parts;
+      mask2[d_slot] = b_inside && t_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && part < parts;
     }
     real d_x_sum_parts[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load<VECTOR>(&d_x_sum_parts[d_slot], d_x_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), mask3[d_slot]);
+      load<VECTOR>(&d_x_sum_parts[d_slot], d_x_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), mask2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) d_x_sum_so_far[d_slot] += d_x_sum_parts[d_slot];
     real d_dt_parts[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load<VECTOR>(&d_dt_parts[d_slot], d_dt_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), mask3[d_slot]);
+      load<VECTOR>(&d_dt_parts[d_slot], d_dt_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), mask2[d_slot]);
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) d_dt_so_far[d_slot] += d_dt_parts[d_slot];
@@ -1832,9 +1832,9 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h2(
   const bool n_inside = n < N;
   real d_decay_sum_so_far = real(0.0);
   real d_h_sent_before = real(0.0);
-  const bool mask3 = d_inside && n_inside;
+  const bool mask = d_inside && n_inside;
   real decay;
-  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * unit_stride<VECTOR>(decay_stride_1)), mask3);
+  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * unit_stride<VECTOR>(decay_stride_1)), mask);
   for (Index steps_taken = 0; steps_taken < T; steps_taken += 8) {
     const Index t_start = (T - 1) / 8 * 8 - steps_taken;
     real d_y_series[8];
@@ -1843,20 +1843,20 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h2(
     #pragma unroll
     for (Index turn = 0; turn < 8; ++turn) {
       const Index t = minimum(t_start + (7 - turn), T - 1);
-      const bool mask = b_inside && d_inside;
+      const bool mask2 = b_inside && d_inside;
       real d_y;
-      load_data<1>(&d_y, d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask);
+      load_data<1>(&d_y, d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask2);
       d_y_series[turn] = d_y;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask2);
       x_series[turn] = x;
       real step;
-      load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask);
+      load_data<1>(&step, step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask2);
       step_series[turn] = step;
     }
-    const Index t_index2 = (t_start >> 3) - 1;
+    const Index t_index = (t_start >> 3) - 1;
     real h_checkpoint;
-    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * unit_stride<VECTOR>(h_checkpoint_stride_3)), t_index2 >= 0 && b_inside && d_inside && n_inside);
+    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * unit_stride<VECTOR>(h_checkpoint_stride_3)), t_index >= 0 && b_inside && d_inside && n_inside);
     real h_before = h_checkpoint;
     real h_before_series[8];
     #pragma unroll
@@ -1872,42 +1872,42 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h2(
     #pragma unroll
     for (Index turn3 = 0; turn3 < 8; ++turn3) {
       const Index t3 = minimum(t_start + (7 - turn3), T - 1);
-      const bool mask5 = b_inside && n_inside;
+      const bool mask3 = b_inside && n_inside;
       real write2;
-      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), mask5);
+      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), mask3);
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * unit_stride<VECTOR>(read_stride_2)), mask5);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * unit_stride<VECTOR>(read_stride_2)), mask3);
       const real d_y3 = d_y_series[turn3];
       const real x3 = x_series[turn3];
       const real step3 = step_series[turn3];
       const real dt2 = maximum(step3, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step3)));
       const real h_before2 = h_before_series[7 - turn3];
-      const real exp_value4 = maybe_rough_exp<Float>(dt2 * decay);
-      const real total3 = d_y3 * read + (t3 + 1 < T ? d_h_sent_before : real(0.0));
+      const real exp_value = maybe_rough_exp<Float>(dt2 * decay);
+      const real total2 = d_y3 * read + (t3 + 1 < T ? d_h_sent_before : real(0.0));
       real d_read_sum;
-      d_read_sum = across_some_threads<Sum, 256>(d_inside ? d_y3 * (exp_value4 * h_before2 + dt2 * x3 * write2) : real(0.0), (BLOCK_D - 1) * BLOCK_N);
+      d_read_sum = across_some_threads<Sum, 256>(d_inside ? d_y3 * (exp_value * h_before2 + dt2 * x3 * write2) : real(0.0), (BLOCK_D - 1) * BLOCK_N);
       real d_write_sum;
-      d_write_sum = across_some_threads<Sum, 256>(d_inside ? total3 * dt2 * x3 : real(0.0), (BLOCK_D - 1) * BLOCK_N);
-      const real product14 = total3 * write2;
-      const real product17 = total3 * h_before2 * exp_value4;
+      d_write_sum = across_some_threads<Sum, 256>(d_inside ? total2 * dt2 * x3 : real(0.0), (BLOCK_D - 1) * BLOCK_N);
+      const real product = total2 * write2;
+      const real product2 = total2 * h_before2 * exp_value;
       real d_dt;
-      d_dt = across_some_threads<Sum, 256>(n_inside ? product14 * x3 + product17 * decay : real(0.0), BLOCK_N - 1);
+      d_dt = across_some_threads<Sum, 256>(n_inside ? product * x3 + product2 * decay : real(0.0), BLOCK_N - 1);
       real d_x_sum;
-      d_x_sum = across_some_threads<Sum, 256>(n_inside ? product14 : real(0.0), BLOCK_N - 1);
+      d_x_sum = across_some_threads<Sum, 256>(n_inside ? product : real(0.0), BLOCK_N - 1);
       const bool is_kept = t_start + (7 - turn3) < T;
-      const bool mask6 = is_kept && b_inside && n_inside;
-      store_one(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask6 && d_lane == 0);
-      const bool mask7 = is_kept && b_inside && d_inside;
-      store_one(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask7 && n_lane == 0);
-      store_one(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask7 && n_lane == 0);
-      store_one(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask6 && d_lane == 0);
-      d_decay_sum_so_far = is_kept && b_inside ? d_decay_sum_so_far + product17 * dt2 : d_decay_sum_so_far;
-      d_h_sent_before = total3 * exp_value4;
+      const bool mask4 = is_kept && b_inside && n_inside;
+      store_one(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask4 && d_lane == 0);
+      const bool mask5 = is_kept && b_inside && d_inside;
+      store_one(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask5 && n_lane == 0);
+      store_one(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask5 && n_lane == 0);
+      store_one(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask4 && d_lane == 0);
+      d_decay_sum_so_far = is_kept && b_inside ? d_decay_sum_so_far + product2 * dt2 : d_decay_sum_so_far;
+      d_h_sent_before = total2 * exp_value;
     }
   }
   real d_decay_sum;
   d_decay_sum = across_some_threads<Sum, 256>(d_decay_sum_so_far, (BLOCK_B - 1) * (BLOCK_N * BLOCK_D));
-  store_one(d_decay_sum_parts_ptr + (program / by_n_tiles / by_d_tiles * (D * N) + d * N + n), d_decay_sum, mask3 && b_lane == 0);
+  store_one(d_decay_sum_parts_ptr + (program / by_n_tiles / by_d_tiles * (D * N) + d * N + n), d_decay_sum, mask && b_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -2225,7 +2225,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -2233,8 +2239,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -2271,6 +2277,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -2475,21 +2484,22 @@ struct Call {
       h_n_parts = 1;
       y_sum_parts = plan.workspace.take(h_n_parts * B * T * D, CODEGEN_FLOAT32);
       launch(plan, selective_scan_forward_mamba_h<__nv_bfloat16>, B * ((D + 15) / 16), 32, x, step, decay, write, read,
-             h_checkpoint, y_sum_parts, B, D, T, floor_quotient(4611686018427387904, (D + 15) / 16) + 1);
+             h_checkpoint, y_sum_parts, B, D, T, inverse_of((D + 15) / 16));
       launch(plan, selective_scan_forward_mamba_y_sum<__nv_bfloat16>, B * T * ((D + 511) / 512), 128, x, skip, y,
-             y_sum_parts, skip.present, B, D, T, floor_quotient(4611686018427387904, (D + 511) / 512) + 1, h_n_parts);
+             y_sum_parts, skip.present, B, D, T, inverse_of((D + 511) / 512), h_n_parts);
       return;
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_SEGMENT = 0, BLOCK_N = 0, BLOCK_D = 0, BLOCK_B = 0, h_n_parts = 0, count = 0,
-            count2 = 0, D_block = 0, BLOCK_T = 0, BLOCK_PART = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, segment_count = 0, BLOCK_SEGMENT = 0, BLOCK_N = 0, BLOCK_D = 0, BLOCK_B = 0,
+            h_n_parts = 0, count = 0, count2 = 0, D_block = 0, BLOCK_T = 0, BLOCK_PART = 0;
     Buffer h_gain, h_term, h_ends, y_sum_parts;
     if (B * D * N < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D * N, (T + 1) / 8}) <= 1073741824 ?
               CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = 8;
-      BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
+      segment_count = (T + 255) / 256;
+      BLOCK_SEGMENT = fit(segment_count, 256, 16);
       BLOCK_N = fit(N, floor_quotient(256, BLOCK_SEGMENT), 16);
       BLOCK_D = fit(D, floor_quotient(floor_quotient(256, BLOCK_SEGMENT), BLOCK_N), 16);
       BLOCK_B = floor_quotient(256, BLOCK_D * BLOCK_N * BLOCK_SEGMENT);
@@ -2499,12 +2509,10 @@ struct Call {
                       shared_dtype({&x, &step, &decay, &write, &read, &skip, &y}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv((T + 255) / 256, BLOCK_SEGMENT),
                       256, x, step, decay, write, h_gain, h_term, B, BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, D, N, T,
-                      (T + 255) / 256, cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1,
-                      decay.stride[0], decay.stride[1], cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, cdiv((T + 255) / 256, BLOCK_SEGMENT),
-                      floor_quotient(4611686018427387904, cdiv((T + 255) / 256, BLOCK_SEGMENT)) + 1, step.stride[0],
-                      step.stride[1], step.stride[2], write.stride[0], write.stride[1], write.stride[2], x.stride[0],
-                      x.stride[1], x.stride[2]);
+                      (T + 255) / 256, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), decay.stride[0], decay.stride[1],
+                      cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), cdiv((T + 255) / 256, BLOCK_SEGMENT),
+                      inverse_of(cdiv((T + 255) / 256, BLOCK_SEGMENT)), step.stride[0], step.stride[1], step.stride[2],
+                      write.stride[0], write.stride[1], write.stride[2], x.stride[0], x.stride[1], x.stride[2]);
       VECTOR_ = 8;
       BLOCK_N = fit(N, 256, 16);
       BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
@@ -2513,9 +2521,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(selective_scan_forward_h_ends),
                       shared_dtype({&x, &step, &decay, &write, &read, &skip, &y}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, h_gain, h_term, h_ends, B, BLOCK_B,
-                      BLOCK_D, BLOCK_N, D, N, cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, (T + 255) / 256);
+                      BLOCK_D, BLOCK_N, D, N, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), cdiv(N, BLOCK_N),
+                      inverse_of(cdiv(N, BLOCK_N)), (T + 255) / 256);
       VECTOR_ = 8;
       BLOCK_N = fit(N, 2, 16);
       BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
@@ -2526,15 +2533,13 @@ struct Call {
                       shared_dtype({&x, &step, &decay, &write, &read, &skip, &y}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * ((T + 255) / 256), 256, x, step, decay,
                       write, read, h_checkpoint, y_sum_parts, h_ends, B, BLOCK_B, BLOCK_D, BLOCK_N, D, N, T,
-                      floor_quotient(T - 1, 8), cdiv(D, BLOCK_D),
-                      floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, decay.stride[0], decay.stride[1],
-                      h_checkpoint.stride[0], h_checkpoint.stride[1], h_checkpoint.stride[2], h_checkpoint.stride[3],
-                      cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, read.stride[0],
-                      read.stride[1], read.stride[2], (T + 255) / 256,
-                      floor_quotient(4611686018427387904, (T + 255) / 256) + 1, step.stride[0], step.stride[1],
-                      step.stride[2], write.stride[0], write.stride[1], write.stride[2], x.stride[0], x.stride[1],
-                      x.stride[2]);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(skip, 0)), vector_of(x, 2)), vector_of(y, 2));
+                      floor_quotient(T - 1, 8), cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), decay.stride[0],
+                      decay.stride[1], h_checkpoint.stride[0], h_checkpoint.stride[1], h_checkpoint.stride[2],
+                      h_checkpoint.stride[3], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), read.stride[0],
+                      read.stride[1], read.stride[2], (T + 255) / 256, inverse_of((T + 255) / 256), step.stride[0],
+                      step.stride[1], step.stride[2], write.stride[0], write.stride[1], write.stride[2], x.stride[0],
+                      x.stride[1], x.stride[2]);
+      VECTOR_ = gcd({8, D, vector_of(skip, 0), vector_of(x, 2), vector_of(y, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * T * cdiv(D, 8), 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       D_block = fit(cdiv(D, 8), count2, 16);
@@ -2545,10 +2550,9 @@ struct Call {
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(selective_scan_forward_y_sum), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, skip, y, y_sum_parts, skip.present,
-                   B, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, h_n_parts, skip.stride[0],
-                   cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, x.stride[0],
-                   x.stride[1], x.stride[2], y.stride[0], y.stride[1], y.stride[2]);
+                   B, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                   h_n_parts, skip.stride[0], cdiv(T, BLOCK_T), inverse_of(cdiv(T, BLOCK_T)), x.stride[0], x.stride[1],
+                   x.stride[2], y.stride[0], y.stride[1], y.stride[2]);
     } else {
       INDEX = largest({plan.reach, (T + 1) / 8}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       VECTOR_ = 8;
@@ -2561,13 +2565,12 @@ struct Call {
                       shared_dtype({&x, &step, &decay, &write, &read, &skip, &y}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, x, step, decay, write, read,
                       h_checkpoint, y_sum_parts, B, BLOCK_B, BLOCK_D, BLOCK_N, D, N, T, floor_quotient(T - 1, 8),
-                      cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, decay.stride[0],
-                      decay.stride[1], h_checkpoint.stride[0], h_checkpoint.stride[1], h_checkpoint.stride[2],
-                      h_checkpoint.stride[3], cdiv(N, BLOCK_N),
-                      floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, read.stride[0], read.stride[1],
-                      read.stride[2], step.stride[0], step.stride[1], step.stride[2], write.stride[0], write.stride[1],
-                      write.stride[2], x.stride[0], x.stride[1], x.stride[2]);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(skip, 0)), vector_of(x, 2)), vector_of(y, 2));
+                      cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), decay.stride[0], decay.stride[1],
+                      h_checkpoint.stride[0], h_checkpoint.stride[1], h_checkpoint.stride[2], h_checkpoint.stride[3],
+                      cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), read.stride[0], read.stride[1], read.stride[2],
+                      step.stride[0], step.stride[1], step.stride[2], write.stride[0], write.stride[1], write.stride[2],
+                      x.stride[0], x.stride[1], x.stride[2]);
+      VECTOR_ = gcd({8, D, vector_of(skip, 0), vector_of(x, 2), vector_of(y, 2)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * T * cdiv(D, 8), 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       D_block = fit(cdiv(D, 8), count2, 16);
@@ -2578,10 +2581,9 @@ struct Call {
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(selective_scan_forward_y_sum), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, x, skip, y, y_sum_parts, skip.present,
-                   B, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, h_n_parts, skip.stride[0],
-                   cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, x.stride[0],
-                   x.stride[1], x.stride[2], y.stride[0], y.stride[1], y.stride[2]);
+                   B, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, D, T, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                   h_n_parts, skip.stride[0], cdiv(T, BLOCK_T), inverse_of(cdiv(T, BLOCK_T)), x.stride[0], x.stride[1],
+                   x.stride[2], y.stride[0], y.stride[1], y.stride[2]);
     }
   }
 
@@ -2644,13 +2646,12 @@ struct Call {
         B * T >= 8 && D >= 128 && B * T * 16 >= 128 && D * 16 >= 16) {
       int64_t d_skip_sum_parts = 0, h_d_parts = 0, h_n_parts = 0, h_b_parts = 0;
       Buffer d_skip_sum_parts2, d_read_sum_parts, d_dt_parts, d_x_sum_parts, d_decay_sum_parts, d_write_sum_parts;
-      d_skip_sum_parts = most(least((B * T + 31) / 32, most(floor_quotient(multiprocessors(plan) * 8, most((D + 63) / 64,
-                         1)), 1)), 1);
+      d_skip_sum_parts = most(least((B * T + 31) / 32, most(floor_quotient(multiprocessors(plan) * 8, most((D + 63) /
+                         64, 1)), 1)), 1);
       d_skip_sum_parts2 = plan.workspace.take(d_skip_sum_parts * D, CODEGEN_FLOAT32);
       if (d_skip.present) {
         launch(plan, selective_scan_backward_mamba_d_skip_sum<__nv_bfloat16>, (D + 63) / 64 * d_skip_sum_parts, 128, x,
-               d_y, d_skip_sum_parts2, B, D, T, d_skip_sum_parts,
-               floor_quotient(4611686018427387904, d_skip_sum_parts) + 1);
+               d_y, d_skip_sum_parts2, B, D, T, d_skip_sum_parts, inverse_of(d_skip_sum_parts));
         launch(plan, selective_scan_backward_mamba_d_skip_sum_finish<__nv_bfloat16>, (D + 7) / 8, 32, d_skip,
                d_skip_sum_parts2, d_skip.present, D, d_skip_sum_parts);
       }
@@ -2663,9 +2664,9 @@ struct Call {
       d_decay_sum_parts = plan.workspace.take(h_b_parts * D * 16, CODEGEN_FLOAT32);
       d_write_sum_parts = plan.workspace.take(h_d_parts * B * T * 16, CODEGEN_FLOAT32);
       if (d_read.present || d_write.present || d_x.present || d_step.present || d_decay.present) {
-        launch(plan, selective_scan_backward_mamba_h<__nv_bfloat16>, B * ((D + 15) / 16), 32, x, step, decay, write, read,
-               d_y, h_checkpoint, d_read_sum_parts, d_dt_parts, d_x_sum_parts, d_decay_sum_parts, d_write_sum_parts, B, D,
-               T, floor_quotient(4611686018427387904, (D + 15) / 16) + 1);
+        launch(plan, selective_scan_backward_mamba_h<__nv_bfloat16>, B * ((D + 15) / 16), 32, x, step, decay, write,
+               read, d_y, h_checkpoint, d_read_sum_parts, d_dt_parts, d_x_sum_parts, d_decay_sum_parts,
+               d_write_sum_parts, B, D, T, inverse_of((D + 15) / 16));
       }
       if (d_read.present || d_write.present) {
         launch(plan, selective_scan_backward_mamba_d_read_sum<__nv_bfloat16>, (B * T * 16 + 511) / 512, 128, d_write,
@@ -2674,7 +2675,7 @@ struct Call {
       if (d_x.present || d_step.present) {
         launch(plan, selective_scan_backward_mamba_d_dt<__nv_bfloat16>, B * T * ((D + 511) / 512), 128, step, skip, d_y,
                d_x, d_step, d_dt_parts, d_x_sum_parts, d_step.present, d_x.present, skip.present, B, D, T,
-               floor_quotient(4611686018427387904, (D + 511) / 512) + 1, h_n_parts);
+               inverse_of((D + 511) / 512), h_n_parts);
       }
       if (d_decay.present) {
         launch(plan, selective_scan_backward_mamba_d_decay_sum<__nv_bfloat16>, (D * 16 + 63) / 64, 128, d_decay,
@@ -2685,15 +2686,15 @@ struct Call {
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count = 0, BLOCK_T = 0, BLOCK_B = 0, BLOCK_D = 0, programs = 0,
-            d_skip_sum_parts = 0, BLOCK_PART = 0, BLOCK_SEGMENT = 0, BLOCK_N = 0, h_d_parts = 0, h_n_parts = 0,
-            h_b_segment_parts = 0, count2 = 0, N_block = 0, D_block = 0, h_b_parts = 0;
+            d_skip_sum_parts = 0, BLOCK_PART = 0, segment_count = 0, BLOCK_SEGMENT = 0, BLOCK_N = 0, h_d_parts = 0,
+            h_n_parts = 0, h_b_segment_parts = 0, count2 = 0, N_block = 0, D_block = 0, h_b_parts = 0;
     Buffer d_skip_sum_parts2, d_h_sent_gain, d_h_sent_term, d_h_sent_ends, d_read_sum_parts, d_dt_parts, d_x_sum_parts,
            d_decay_sum_parts, d_write_sum_parts;
     if (B * D * N < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D * N}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
       if (d_skip.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_skip, 0));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 2), vector_of(x, 2), vector_of(d_skip, 0)});
         count = floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8), 1)) <=
                 1 ? int64_t(256) : 32, 16));
         BLOCK_T = fit(T, count, 16);
@@ -2710,12 +2711,10 @@ struct Call {
                         shared_dtype({&x, &step, &decay, &write, &read, &skip, &d_y, &d_x, &d_step, &d_decay, &d_write, &d_read, &d_skip}),
                         VECTOR_, INDEX, cdiv(D, BLOCK_D) * d_skip_sum_parts, 256, x, d_y, d_skip, d_skip_sum_parts2,
                         d_skip.present, B, BLOCK_B, BLOCK_D, BLOCK_T, D, T, cdiv(B, BLOCK_B), cdiv(T, BLOCK_T),
-                        floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, d_skip.stride[0], d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_skip_sum_parts,
-                        floor_quotient(4611686018427387904, d_skip_sum_parts) + 1, x.stride[0], x.stride[1],
-                        x.stride[2]);
+                        inverse_of(cdiv(T, BLOCK_T)), d_skip.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        d_skip_sum_parts, inverse_of(d_skip_sum_parts), x.stride[0], x.stride[1], x.stride[2]);
         if (d_skip_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_skip, 0));
+          VECTOR_ = gcd({8, D, vector_of(d_skip, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_skip_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
@@ -2727,7 +2726,8 @@ struct Call {
       }
       if (d_read.present || d_write.present || d_x.present || d_step.present || d_decay.present) {
         VECTOR_ = 8;
-        BLOCK_SEGMENT = fit((T + 255) / 256, 256, 16);
+        segment_count = (T + 255) / 256;
+        BLOCK_SEGMENT = fit(segment_count, 256, 16);
         BLOCK_N = fit(N, floor_quotient(256, BLOCK_SEGMENT), 16);
         BLOCK_D = fit(D, floor_quotient(floor_quotient(256, BLOCK_SEGMENT), BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D * BLOCK_N * BLOCK_SEGMENT);
@@ -2738,13 +2738,11 @@ struct Call {
                         VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv((T + 255) / 256, BLOCK_SEGMENT),
                         256, step, decay, read, d_y, d_h_sent_gain, d_h_sent_term, B, BLOCK_B, BLOCK_D, BLOCK_N,
-                        BLOCK_SEGMENT, D, N, T, (T + 255) / 256, cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_y.stride[0], d_y.stride[1],
-                        d_y.stride[2], decay.stride[0], decay.stride[1], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, read.stride[0], read.stride[1],
-                        read.stride[2], cdiv((T + 255) / 256, BLOCK_SEGMENT),
-                        floor_quotient(4611686018427387904, cdiv((T + 255) / 256, BLOCK_SEGMENT)) + 1, step.stride[0],
-                        step.stride[1], step.stride[2]);
+                        BLOCK_SEGMENT, D, N, T, (T + 255) / 256, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
+                        d_y.stride[0], d_y.stride[1], d_y.stride[2], decay.stride[0], decay.stride[1], cdiv(N, BLOCK_N),
+                        inverse_of(cdiv(N, BLOCK_N)), read.stride[0], read.stride[1], read.stride[2],
+                        cdiv((T + 255) / 256, BLOCK_SEGMENT), inverse_of(cdiv((T + 255) / 256, BLOCK_SEGMENT)),
+                        step.stride[0], step.stride[1], step.stride[2]);
         VECTOR_ = 8;
         BLOCK_N = fit(N, 256, 16);
         BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
@@ -2754,10 +2752,8 @@ struct Call {
                         shared_dtype({&x, &step, &decay, &write, &read, &skip, &d_y, &d_x, &d_step, &d_decay, &d_write, &d_read, &d_skip}),
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, d_h_sent_gain,
                         d_h_sent_term, d_h_sent_ends, B, BLOCK_B, BLOCK_D, BLOCK_N, D, N, cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, (T + 255) / 256);
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(read, 2)), vector_of(write, 2)), vector_of(decay, 1)),
-                  vector_of(h_checkpoint, 3));
+                        inverse_of(cdiv(D, BLOCK_D)), cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), (T + 255) / 256);
+        VECTOR_ = gcd({8, N, vector_of(read, 2), vector_of(write, 2), vector_of(decay, 1), vector_of(h_checkpoint, 3)});
         BLOCK_N = fit(N, 2, 16);
         BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D * BLOCK_N);
@@ -2774,16 +2770,15 @@ struct Call {
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * ((T + 255) / 256), 256,
                         x, step, decay, write, read, d_y, h_checkpoint, d_read_sum_parts, d_dt_parts, d_x_sum_parts,
                         d_decay_sum_parts, d_write_sum_parts, d_h_sent_ends, B, BLOCK_B, BLOCK_D, BLOCK_N, D, N, T,
-                        cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], decay.stride[0], decay.stride[1], h_checkpoint.stride[0],
-                        h_checkpoint.stride[1], h_checkpoint.stride[2], h_checkpoint.stride[3], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, read.stride[0], read.stride[1],
-                        read.stride[2], (T + 255) / 256, floor_quotient(4611686018427387904, (T + 255) / 256) + 1,
+                        cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        decay.stride[0], decay.stride[1], h_checkpoint.stride[0], h_checkpoint.stride[1],
+                        h_checkpoint.stride[2], h_checkpoint.stride[3], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                        read.stride[0], read.stride[1], read.stride[2], (T + 255) / 256, inverse_of((T + 255) / 256),
                         step.stride[0], step.stride[1], step.stride[2], write.stride[0], write.stride[1],
                         write.stride[2], x.stride[0], x.stride[1], x.stride[2]);
       }
       if (d_read.present || d_write.present) {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_read, 2)), vector_of(d_write, 2));
+        VECTOR_ = gcd({8, N, vector_of(d_read, 2), vector_of(d_write, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * T * cdiv(N, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         N_block = fit(cdiv(N, 8), count2, 16);
@@ -2796,12 +2791,12 @@ struct Call {
                      cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 256, d_write, d_read, d_read_sum_parts,
                      d_write_sum_parts, d_read.present, d_write.present, B, BLOCK_B, BLOCK_N, BLOCK_PART, BLOCK_T, N, T,
                      d_read.stride[0], d_read.stride[1], d_read.stride[2], d_write.stride[0], d_write.stride[1],
-                     d_write.stride[2], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                     h_d_parts, cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1);
+                     d_write.stride[2], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), h_d_parts, cdiv(T, BLOCK_T),
+                     inverse_of(cdiv(T, BLOCK_T)));
       }
       if (d_x.present || d_step.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 2)), vector_of(skip, 0)), vector_of(step, 2)),
-                  vector_of(d_x, 2)), vector_of(d_step, 2));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 2), vector_of(skip, 0), vector_of(step, 2), vector_of(d_x, 2),
+                  vector_of(d_step, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * T * cdiv(D, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         D_block = fit(cdiv(D, 8), count2, 16);
@@ -2814,13 +2809,12 @@ struct Call {
                      cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, step, skip, d_y, d_x, d_step,
                      d_dt_parts, d_x_sum_parts, d_step.present, d_x.present, skip.present, B, BLOCK_B, BLOCK_D,
                      BLOCK_PART, BLOCK_T, D, N, T, d_step.stride[0], d_step.stride[1], d_step.stride[2],
-                     cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0],
-                     d_x.stride[1], d_x.stride[2], d_y.stride[0], d_y.stride[1], d_y.stride[2], h_n_parts,
-                     skip.stride[0], step.stride[0], step.stride[1], step.stride[2], cdiv(T, BLOCK_T),
-                     floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1);
+                     cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                     d_y.stride[0], d_y.stride[1], d_y.stride[2], h_n_parts, skip.stride[0], step.stride[0],
+                     step.stride[1], step.stride[2], cdiv(T, BLOCK_T), inverse_of(cdiv(T, BLOCK_T)));
       }
       if (d_decay.present) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_decay, 1));
+        VECTOR_ = gcd({8, N, vector_of(d_decay, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(D * cdiv(N, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         N_block = fit(cdiv(N, 8), count2, 16);
@@ -2831,12 +2825,12 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(selective_scan_backward_d_decay_sum), VECTOR_,
                      cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, d_decay, d_decay_sum_parts, d_decay.present, BLOCK_D,
                      BLOCK_N, BLOCK_PART, D, N, d_decay.stride[0], d_decay.stride[1], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, h_b_segment_parts);
+                     inverse_of(cdiv(N, BLOCK_N)), h_b_segment_parts);
       }
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if (d_skip.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 2)), vector_of(x, 2)), vector_of(d_skip, 0));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 2), vector_of(x, 2), vector_of(d_skip, 0)});
         count = floor_quotient(256, fit(cdiv(D, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(D, 8), 1)) <=
                 1 ? int64_t(256) : 32, 16));
         BLOCK_T = fit(T, count, 16);
@@ -2853,12 +2847,10 @@ struct Call {
                         shared_dtype({&x, &step, &decay, &write, &read, &skip, &d_y, &d_x, &d_step, &d_decay, &d_write, &d_read, &d_skip}),
                         VECTOR_, INDEX, cdiv(D, BLOCK_D) * d_skip_sum_parts, 256, x, d_y, d_skip, d_skip_sum_parts2,
                         d_skip.present, B, BLOCK_B, BLOCK_D, BLOCK_T, D, T, cdiv(B, BLOCK_B), cdiv(T, BLOCK_T),
-                        floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1, d_skip.stride[0], d_y.stride[0],
-                        d_y.stride[1], d_y.stride[2], d_skip_sum_parts,
-                        floor_quotient(4611686018427387904, d_skip_sum_parts) + 1, x.stride[0], x.stride[1],
-                        x.stride[2]);
+                        inverse_of(cdiv(T, BLOCK_T)), d_skip.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
+                        d_skip_sum_parts, inverse_of(d_skip_sum_parts), x.stride[0], x.stride[1], x.stride[2]);
         if (d_skip_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, D), vector_of(d_skip, 0));
+          VECTOR_ = gcd({8, D, vector_of(d_skip, 0)});
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_skip_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
@@ -2869,8 +2861,7 @@ struct Call {
         }
       }
       if (d_read.present || d_write.present || d_x.present || d_step.present || d_decay.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, N), vector_of(read, 2)), vector_of(write, 2)), vector_of(decay, 1)),
-                  vector_of(h_checkpoint, 3));
+        VECTOR_ = gcd({8, N, vector_of(read, 2), vector_of(write, 2), vector_of(decay, 1), vector_of(h_checkpoint, 3)});
         BLOCK_N = fit(N, 2, 16);
         BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D * BLOCK_N);
@@ -2887,15 +2878,14 @@ struct Call {
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, x, step, decay,
                         write, read, d_y, h_checkpoint, d_read_sum_parts, d_dt_parts, d_x_sum_parts, d_decay_sum_parts,
                         d_write_sum_parts, B, BLOCK_B, BLOCK_D, BLOCK_N, D, N, T, cdiv(D, BLOCK_D),
-                        floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_y.stride[0], d_y.stride[1],
-                        d_y.stride[2], decay.stride[0], decay.stride[1], h_checkpoint.stride[0], h_checkpoint.stride[1],
-                        h_checkpoint.stride[2], h_checkpoint.stride[3], cdiv(N, BLOCK_N),
-                        floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, read.stride[0], read.stride[1],
-                        read.stride[2], step.stride[0], step.stride[1], step.stride[2], write.stride[0],
+                        inverse_of(cdiv(D, BLOCK_D)), d_y.stride[0], d_y.stride[1], d_y.stride[2], decay.stride[0],
+                        decay.stride[1], h_checkpoint.stride[0], h_checkpoint.stride[1], h_checkpoint.stride[2],
+                        h_checkpoint.stride[3], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), read.stride[0],
+                        read.stride[1], read.stride[2], step.stride[0], step.stride[1], step.stride[2], write.stride[0],
                         write.stride[1], write.stride[2], x.stride[0], x.stride[1], x.stride[2]);
       }
       if (d_read.present || d_write.present) {
-        VECTOR_ = gcd(gcd(gcd(8, N), vector_of(d_read, 2)), vector_of(d_write, 2));
+        VECTOR_ = gcd({8, N, vector_of(d_read, 2), vector_of(d_write, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * T * cdiv(N, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         N_block = fit(cdiv(N, 8), count2, 16);
@@ -2908,12 +2898,12 @@ struct Call {
                      cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N), 256, d_write, d_read, d_read_sum_parts,
                      d_write_sum_parts, d_read.present, d_write.present, B, BLOCK_B, BLOCK_N, BLOCK_PART, BLOCK_T, N, T,
                      d_read.stride[0], d_read.stride[1], d_read.stride[2], d_write.stride[0], d_write.stride[1],
-                     d_write.stride[2], cdiv(N, BLOCK_N), floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1,
-                     h_d_parts, cdiv(T, BLOCK_T), floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1);
+                     d_write.stride[2], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), h_d_parts, cdiv(T, BLOCK_T),
+                     inverse_of(cdiv(T, BLOCK_T)));
       }
       if (d_x.present || d_step.present) {
-        VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 2)), vector_of(skip, 0)), vector_of(step, 2)),
-                  vector_of(d_x, 2)), vector_of(d_step, 2));
+        VECTOR_ = gcd({8, D, vector_of(d_y, 2), vector_of(skip, 0), vector_of(step, 2), vector_of(d_x, 2),
+                  vector_of(d_step, 2)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * T * cdiv(D, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         D_block = fit(cdiv(D, 8), count2, 16);
@@ -2926,13 +2916,12 @@ struct Call {
                      cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D), 256, step, skip, d_y, d_x, d_step,
                      d_dt_parts, d_x_sum_parts, d_step.present, d_x.present, skip.present, B, BLOCK_B, BLOCK_D,
                      BLOCK_PART, BLOCK_T, D, N, T, d_step.stride[0], d_step.stride[1], d_step.stride[2],
-                     cdiv(D, BLOCK_D), floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[0],
-                     d_x.stride[1], d_x.stride[2], d_y.stride[0], d_y.stride[1], d_y.stride[2], h_n_parts,
-                     skip.stride[0], step.stride[0], step.stride[1], step.stride[2], cdiv(T, BLOCK_T),
-                     floor_quotient(4611686018427387904, cdiv(T, BLOCK_T)) + 1);
+                     cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_x.stride[0], d_x.stride[1], d_x.stride[2],
+                     d_y.stride[0], d_y.stride[1], d_y.stride[2], h_n_parts, skip.stride[0], step.stride[0],
+                     step.stride[1], step.stride[2], cdiv(T, BLOCK_T), inverse_of(cdiv(T, BLOCK_T)));
       }
       if (d_decay.present) {
-        VECTOR_ = gcd(gcd(8, N), vector_of(d_decay, 1));
+        VECTOR_ = gcd({8, N, vector_of(d_decay, 1)});
         count = floor_quotient(multiprocessors(plan) * 1024, most(D * cdiv(N, 8), 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         N_block = fit(cdiv(N, 8), count2, 16);
@@ -2942,7 +2931,7 @@ struct Call {
         launch_plain(plan, CODEGEN_TEMPLATE(selective_scan_backward_d_decay_sum), VECTOR_,
                      cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, d_decay, d_decay_sum_parts, d_decay.present, BLOCK_D,
                      BLOCK_N, BLOCK_PART, D, N, d_decay.stride[0], d_decay.stride[1], cdiv(N, BLOCK_N),
-                     floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, h_b_parts);
+                     inverse_of(cdiv(N, BLOCK_N)), h_b_parts);
       }
     }
   }

@@ -115,8 +115,8 @@ def selective_scan_forward_h_term(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     n_tiles = tl.cdiv(N, BLOCK_N)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     b = program // segment_tiles // n_tiles // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
     d = program // segment_tiles // n_tiles % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :, None, None, None]
     n = program // segment_tiles % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :, None, None]
@@ -124,7 +124,7 @@ def selective_scan_forward_h_term(
     b_inside = (b < B) | (BLOCK_B == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     n_inside = (n < N) | (N % BLOCK_N == 0)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     h_gain_carry = tl.full([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, 1], 1.0, real)
     h_term_carry = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, 1], real)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
@@ -132,34 +132,34 @@ def selective_scan_forward_h_term(
     for t_start in range(0, 256, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T).to(INDEX)[None, None, None, None, :]
         t_inside = t < 256
-        index = segment_index + t
-        test = index < T
+        t2 = segment_index + t
+        test = t2 < T
         mask = b_inside & d_inside & segment_inside & t_inside & test
-        step = tl.load(step_ptr + (b * step_stride_0 + index * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
+        step = tl.load(step_ptr + (b * step_stride_0 + t2 * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
         total = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
-        product2 = tl.where(index - 1 >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)) * maybe_rough_exp(total * decay, ROUGH)
-        chosen2 = tl.where(test, product2, 1.0)
-        h_gain_prefix = tl.associative_scan(tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen2, 1.0), 4, multiply)
+        product = tl.where(t2 - 1 >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)) * maybe_rough_exp(total * decay, ROUGH)
+        chosen = tl.where(test, product, 1.0)
+        h_gain_prefix = tl.associative_scan(tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen, 1.0), 4, multiply)
         h_gain = h_gain_carry * h_gain_prefix
         last = tl.sum(tl.where(lane == BLOCK_T - 1, h_gain, 0.0), 4, keep_dims=True)
         h_gain_carry = last
-        x = tl.load(x_ptr + (b * x_stride_0 + index * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
-        write = tl.load(write_ptr + (b * write_stride_0 + index * write_stride_1 + n * write_stride_2), mask=b_inside & n_inside & segment_inside & t_inside & test, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t2 * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
+        write = tl.load(write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask=b_inside & n_inside & segment_inside & t_inside & test, other=0).to(real)
         t_test = t - 1 >= 0
-        gain = tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen2, 1.0)
-        chosen4 = tl.where(test, total * x * write, 0.0)
-        h_term_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen4, 0.0), h_term_carry, 0)
+        gain = tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen, 1.0)
+        chosen2 = tl.where(test, total * x * write, 0.0)
+        h_term_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen2, 0.0), h_term_carry, 0)
         is_spoilt = tl.max(tl.where(tl.abs(h_term_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == turn, chosen2 * tl.where(t_test, h_term_before, 0.0) + chosen4, 0.0), 4, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == turn, chosen * tl.where(t_test, h_term_before, 0.0) + chosen2, 0.0), 4, keep_dims=True)
             h_term_before = tl.where(lane == turn + 1, last2, h_term_before)
-        h_term = chosen2 * tl.where(t_test, h_term_before, 0.0) + chosen4
+        h_term = chosen * tl.where(t_test, h_term_before, 0.0) + chosen2
         last3 = tl.sum(tl.where(lane == BLOCK_T - 1, h_term, 0.0), 4, keep_dims=True)
         h_term_carry = last3
-        mask4 = b_inside & d_inside & n_inside & segment_inside & t_inside & (t == 255)
-        tl.store(h_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_gain, mask=mask4)
-        tl.store(h_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_term, mask=mask4)
+        mask2 = b_inside & d_inside & n_inside & segment_inside & t_inside & (t == 255)
+        tl.store(h_gain_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_gain, mask=mask2)
+        tl.store(h_term_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), h_term, mask=mask2)
 
 
 @triton.jit
@@ -175,8 +175,8 @@ def selective_scan_forward_h_term_stepwise(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     n_tiles = tl.cdiv(N, BLOCK_N)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     b = program // segment_tiles // n_tiles // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     d = program // segment_tiles // n_tiles % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :, None, None]
     n = program // segment_tiles % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :, None]
@@ -184,7 +184,7 @@ def selective_scan_forward_h_term_stepwise(
     b_inside = (b < B) | (BLOCK_B == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     n_inside = (n < N) | (N % BLOCK_N == 0)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     h_gain_before = tl.full([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT], 1.0, real)
     h_term_before = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT], real)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
@@ -193,29 +193,29 @@ def selective_scan_forward_h_term_stepwise(
         step_series = ()
         x_series = ()
         for turn in tl.static_range(16):
-            index = segment_index + tl.minimum(t_start + turn, 256 - 1)
-            mask = b_inside & d_inside & segment_inside & (index < T)
-            step = tl.load(step_ptr + (b * step_stride_0 + index * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
+            t = segment_index + tl.minimum(t_start + turn, 256 - 1)
+            mask = b_inside & d_inside & segment_inside & (t < T)
+            step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
             step_series += (step,)
-            x = tl.load(x_ptr + (b * x_stride_0 + index * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
+            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
             x_series += (x,)
         for turn2 in tl.static_range(16):
             t2 = tl.minimum(t_start + turn2, 256 - 1)
-            index2 = segment_index + t2
-            test2 = index2 < T
-            write = tl.load(write_ptr + (b * write_stride_0 + index2 * write_stride_1 + n * write_stride_2), mask=b_inside & n_inside & segment_inside & test2, other=0).to(real)
+            t3 = segment_index + t2
+            test = t3 < T
+            write = tl.load(write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask=b_inside & n_inside & segment_inside & test, other=0).to(real)
             is_kept = t_start + turn2 < 256
             step2 = step_series[turn2]
             total = maximum(step2, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step2), ROUGH), ROUGH)
-            product2 = tl.where(index2 - 1 >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)) * maybe_rough_exp(total * decay, ROUGH)
-            chosen2 = tl.where(test2, product2, 1.0)
-            h_gain = h_gain_before * chosen2
-            total2 = chosen2 * h_term_before + tl.where(test2, total * x_series[turn2] * write, 0.0)
+            product = tl.where(t3 - 1 >= 0, tl.full((), 1.0, real), tl.full((), 0.0, real)) * maybe_rough_exp(total * decay, ROUGH)
+            chosen = tl.where(test, product, 1.0)
+            h_gain = h_gain_before * chosen
+            total2 = chosen * h_term_before + tl.where(test, total * x_series[turn2] * write, 0.0)
             h_term = total2
             if t2 == 255:
-                mask4 = is_kept & b_inside & d_inside & n_inside & segment_inside
-                tl.store(h_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), h_gain, mask=mask4)
-                tl.store(h_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), h_term, mask=mask4)
+                mask2 = is_kept & b_inside & d_inside & n_inside & segment_inside
+                tl.store(h_gain_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment), h_gain, mask=mask2)
+                tl.store(h_term_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment), h_term, mask=mask2)
             h_gain_before = h_gain
             h_term_before = h_term
 
@@ -293,36 +293,36 @@ def selective_scan_forward_h(
     is_spoilt = tl.max(tl.where(tl.abs(h_carry) < float("inf"), 0, 1))
     h_carry = tl.where(is_spoilt > 0, 0.0, h_carry)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
-    T_count4 = tl.maximum((T - 1) >> 3, 0)
+    T_count = tl.maximum((T - 1) >> 3, 0)
     for t_start in range(tl.where(is_spoilt > 0, 0, t_from), tl.minimum(t_from + 256, T), BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, None, None, :]
         t_inside = t < T
-        mask2 = b_inside & d_inside & t_inside
-        mask4 = b_inside & n_inside & t_inside
-        step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask2, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
-        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask4, other=0).to(real)
+        mask = b_inside & d_inside & t_inside
+        mask2 = b_inside & n_inside & t_inside
+        step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
+        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask2, other=0).to(real)
         lane = t - t_start
         t_test = t - 1 >= 0
         dt = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
-        exp_value2 = maybe_rough_exp(dt * decay, ROUGH)
-        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        product4 = dt * x * write
-        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product4, 0.0), h_carry, 0)
+        exp_value = maybe_rough_exp(dt * decay, ROUGH)
+        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        product = dt * x * write
+        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product, 0.0), h_carry, 0)
         is_spoilt2 = tl.max(tl.where(tl.abs(h_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, exp_value2 * tl.where(t_test, h_before, 0.0) + product4, 0.0), 3, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, exp_value * tl.where(t_test, h_before, 0.0) + product, 0.0), 3, keep_dims=True)
             h_before = tl.where(lane == turn + 1, last, h_before)
-        h = exp_value2 * tl.where(t_test, h_before, 0.0) + product4
+        h = exp_value * tl.where(t_test, h_before, 0.0) + product
         last2 = tl.sum(tl.where(lane == BLOCK_T - 1, h, 0.0), 3, keep_dims=True)
         h_carry = last2
-        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask4, other=0).to(real)
+        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask2, other=0).to(real)
         y_sum = tl.sum(tl.where(n_inside, h * read, 0.0), 2, keep_dims=True)
         test = t >= t_from
         tl.store(y_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), y_sum, mask=b_inside & d_inside & t_inside & test)
-        t_index2 = t >> 3
-        mask6 = b_inside & d_inside & n_inside & t_inside & test & (t_index2 < T_count4) & ((t & 7) == 7)
-        tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=mask6)
+        t_index = t >> 3
+        mask3 = b_inside & d_inside & n_inside & t_inside & test & (t_index < T_count) & ((t & 7) == 7)
+        tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=mask3)
 
 
 @triton.jit
@@ -362,22 +362,22 @@ def selective_scan_forward_h_stepwise(
     is_spoilt = tl.max(tl.where(tl.abs(h_before) < float("inf"), 0, 1))
     h_before = tl.where(is_spoilt > 0, 0.0, h_before)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
-    T_count4 = tl.maximum((T - 1) >> 3, 0)
+    T_count = tl.maximum((T - 1) >> 3, 0)
     for t_start in range(tl.where(is_spoilt > 0, 0, t_from), tl.minimum(t_from + 256, T), 8):
         step_series = ()
         x_series = ()
         for turn in tl.static_range(8):
             t = tl.minimum(t_start + turn, T - 1)
-            mask2 = b_inside & d_inside
-            step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask2, other=0).to(real)
+            mask = b_inside & d_inside
+            step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
             step_series += (step,)
-            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
             x_series += (x,)
         for turn2 in tl.static_range(8):
             t2 = tl.minimum(t_start + turn2, T - 1)
-            mask4 = b_inside & n_inside
-            write = tl.load(write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask=mask4, other=0).to(real)
-            read = tl.load(read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask=mask4, other=0).to(real)
+            mask2 = b_inside & n_inside
+            write = tl.load(write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask=mask2, other=0).to(real)
+            read = tl.load(read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask=mask2, other=0).to(real)
             step2 = step_series[turn2]
             dt = maximum(step2, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step2), ROUGH), ROUGH)
             total = maybe_rough_exp(dt * decay, ROUGH) * h_before + dt * x_series[turn2] * write
@@ -387,7 +387,7 @@ def selective_scan_forward_h_stepwise(
             tl.store(y_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t2 * D + d), y_sum, mask=is_kept & b_inside & d_inside)
             if (t2 & 7) == 7:
                 t_index = t2 >> 3
-                tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=is_kept & (t_index < T_count4) & b_inside & d_inside & n_inside)
+                tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=is_kept & (t_index < T_count) & b_inside & d_inside & n_inside)
             h_before = h
 
 
@@ -419,11 +419,11 @@ def selective_scan_forward_y_sum(
         y_sum_parts = tl.load(y_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), mask=mask, other=0)
         y_sum_so_far += y_sum_parts
     y_sum = tl.sum(y_sum_so_far, 0, keep_dims=True)
-    mask3 = b_inside & t_inside & d_inside
+    mask2 = b_inside & t_inside & d_inside
     skip = tl.load(skip_ptr + d * skip_stride_0, mask=skip_present & d_inside, other=0).to(real)
-    x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask3, other=0).to(real)
+    x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
     y = y_sum + skip * x
-    tl.store(y_ptr + (b * y_stride_0 + t * y_stride_1 + d * y_stride_2), y, mask=mask3)
+    tl.store(y_ptr + (b * y_stride_0 + t * y_stride_1 + d * y_stride_2), y, mask=mask2)
 
 
 @triton.jit
@@ -454,35 +454,35 @@ def selective_scan_forward_h2(
     n_inside = (n < N) | (N % BLOCK_N == 0)
     h_carry = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, 1], real)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
-    T_count3 = tl.maximum((T - 1) >> 3, 0)
+    T_count = tl.maximum((T - 1) >> 3, 0)
     for t_start in range(0, T, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)[None, None, None, :]
         t_inside = t < T
         mask = b_inside & d_inside & t_inside
-        mask3 = b_inside & n_inside & t_inside
+        mask2 = b_inside & n_inside & t_inside
         step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
         x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
-        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask3, other=0).to(real)
+        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask2, other=0).to(real)
         lane = t - t_start
         t_test = t - 1 >= 0
         dt = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
-        exp_value2 = maybe_rough_exp(dt * decay, ROUGH)
-        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        product4 = dt * x * write
-        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product4, 0.0), h_carry, 0)
+        exp_value = maybe_rough_exp(dt * decay, ROUGH)
+        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        product = dt * x * write
+        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product, 0.0), h_carry, 0)
         is_spoilt = tl.max(tl.where(tl.abs(h_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, exp_value2 * tl.where(t_test, h_before, 0.0) + product4, 0.0), 3, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, exp_value * tl.where(t_test, h_before, 0.0) + product, 0.0), 3, keep_dims=True)
             h_before = tl.where(lane == turn + 1, last, h_before)
-        h = exp_value2 * tl.where(t_test, h_before, 0.0) + product4
+        h = exp_value * tl.where(t_test, h_before, 0.0) + product
         last2 = tl.sum(tl.where(lane == BLOCK_T - 1, h, 0.0), 3, keep_dims=True)
         h_carry = last2
-        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask3, other=0).to(real)
+        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask2, other=0).to(real)
         y_sum = tl.sum(tl.where(n_inside, h * read, 0.0), 2, keep_dims=True)
         tl.store(y_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), y_sum, mask=mask)
-        t_index2 = t >> 3
-        mask4 = b_inside & d_inside & n_inside & t_inside & (t_index2 < T_count3) & ((t & 7) == 7)
-        tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=mask4)
+        t_index = t >> 3
+        mask3 = b_inside & d_inside & n_inside & t_inside & (t_index < T_count) & ((t & 7) == 7)
+        tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=mask3)
 
 
 @triton.jit
@@ -515,7 +515,7 @@ def selective_scan_forward_h_stepwise2(
     n_inside = (n < N) | (N % BLOCK_N == 0)
     h_before = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N], real)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
-    T_count3 = tl.maximum((T - 1) >> 3, 0)
+    T_count = tl.maximum((T - 1) >> 3, 0)
     for t_start in range(0, T, 8):
         step_series = ()
         x_series = ()
@@ -528,9 +528,9 @@ def selective_scan_forward_h_stepwise2(
             x_series += (x,)
         for turn2 in tl.static_range(8):
             t2 = tl.minimum(t_start + turn2, T - 1)
-            mask3 = b_inside & n_inside
-            write = tl.load(write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask=mask3, other=0).to(real)
-            read = tl.load(read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask=mask3, other=0).to(real)
+            mask2 = b_inside & n_inside
+            write = tl.load(write_ptr + (b * write_stride_0 + t2 * write_stride_1 + n * write_stride_2), mask=mask2, other=0).to(real)
+            read = tl.load(read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask=mask2, other=0).to(real)
             step2 = step_series[turn2]
             dt = maximum(step2, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step2), ROUGH), ROUGH)
             total = maybe_rough_exp(dt * decay, ROUGH) * h_before + dt * x_series[turn2] * write
@@ -540,7 +540,7 @@ def selective_scan_forward_h_stepwise2(
             tl.store(y_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t2 * D + d), y_sum, mask=is_kept & b_inside & d_inside)
             if (t2 & 7) == 7:
                 t_index = t2 >> 3
-                tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=is_kept & (t_index < T_count3) & b_inside & d_inside & n_inside)
+                tl.store(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), h, mask=is_kept & (t_index < T_count) & b_inside & d_inside & n_inside)
             h_before = h
 
 
@@ -561,11 +561,11 @@ def selective_scan_backward_d_skip_sum(
     part = program % parts
     d_inside = (d < D) | (BLOCK_D == 1)
     d_skip_so_far = tl.zeros([BLOCK_B, BLOCK_T, BLOCK_D], real)
-    count2 = tl.cdiv(T, BLOCK_T)
-    for tile in range(part, tl.cdiv(B, BLOCK_B) * count2, parts):
-        b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    count = tl.cdiv(T, BLOCK_T)
+    for tile in range(part, tl.cdiv(B, BLOCK_B) * count, parts):
+        b = tile // count * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        t = tile % count2 * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None]
+        t = tile % count * BLOCK_T + tl.arange(0, BLOCK_T)[None, :, None]
         t_inside = (t < T) | (BLOCK_T == 1)
         mask = d_inside & b_inside & t_inside
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
@@ -609,8 +609,8 @@ def selective_scan_backward_d_h_sent_term(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     n_tiles = tl.cdiv(N, BLOCK_N)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     b = program // segment_tiles // n_tiles // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None, None]
     d = program // segment_tiles // n_tiles % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :, None, None, None]
     n = program // segment_tiles % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :, None, None]
@@ -618,7 +618,7 @@ def selective_scan_backward_d_h_sent_term(
     b_inside = (b < B) | (BLOCK_B == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     n_inside = (n < N) | (N % BLOCK_N == 0)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     d_h_sent_gain_carry = tl.full([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, 1], 1.0, real)
     d_h_sent_term_carry = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, 1], real)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
@@ -627,34 +627,34 @@ def selective_scan_backward_d_h_sent_term(
         t_start = (256 - 1) // BLOCK_T * BLOCK_T - steps_taken
         t = t_start + tl.arange(0, BLOCK_T).to(INDEX)[None, None, None, None, :]
         t_inside = t < 256
-        index = segment_index + t
-        test = index < T
+        t2 = segment_index + t
+        test = t2 < T
         mask = b_inside & d_inside & segment_inside & t_inside & test
-        step = tl.load(step_ptr + (b * step_stride_0 + index * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
+        step = tl.load(step_ptr + (b * step_stride_0 + t2 * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
         lane = t - t_start
         total = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
-        exp_value2 = maybe_rough_exp(total * decay, ROUGH)
-        chosen2 = tl.where(test, tl.where(index + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        d_h_sent_gain_prefix = tl.associative_scan(tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen2, 1.0), 4, multiply, reverse=True)
+        exp_value = maybe_rough_exp(total * decay, ROUGH)
+        chosen = tl.where(test, tl.where(t2 + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        d_h_sent_gain_prefix = tl.associative_scan(tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen, 1.0), 4, multiply, reverse=True)
         d_h_sent_gain = d_h_sent_gain_carry * d_h_sent_gain_prefix
         last = tl.sum(tl.where(lane == 0, d_h_sent_gain, 0.0), 4, keep_dims=True)
         d_h_sent_gain_carry = last
-        d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
-        read = tl.load(read_ptr + (b * read_stride_0 + index * read_stride_1 + n * read_stride_2), mask=b_inside & n_inside & segment_inside & t_inside & test, other=0).to(real)
+        d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t2 * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
+        read = tl.load(read_ptr + (b * read_stride_0 + t2 * read_stride_1 + n * read_stride_2), mask=b_inside & n_inside & segment_inside & t_inside & test, other=0).to(real)
         t_test = t + 1 < 256
-        gain = tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen2, 1.0)
-        chosen4 = tl.where(test, d_y * read * exp_value2, 0.0)
-        d_h_sent_term_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen4, 0.0), d_h_sent_term_carry, 1)
+        gain = tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * chosen, 1.0)
+        chosen2 = tl.where(test, d_y * read * exp_value, 0.0)
+        d_h_sent_term_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & segment_inside & t_inside, chosen2, 0.0), d_h_sent_term_carry, 1)
         is_spoilt = tl.max(tl.where(tl.abs(d_h_sent_term_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn, chosen2 * tl.where(t_test, d_h_sent_term_before, 0.0) + chosen4, 0.0), 4, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn, chosen * tl.where(t_test, d_h_sent_term_before, 0.0) + chosen2, 0.0), 4, keep_dims=True)
             d_h_sent_term_before = tl.where(lane == BLOCK_T - 1 - turn + -1, last2, d_h_sent_term_before)
-        d_h_sent_term = chosen2 * tl.where(t_test, d_h_sent_term_before, 0.0) + chosen4
+        d_h_sent_term = chosen * tl.where(t_test, d_h_sent_term_before, 0.0) + chosen2
         last3 = tl.sum(tl.where(lane == 0, d_h_sent_term, 0.0), 4, keep_dims=True)
         d_h_sent_term_carry = last3
-        mask4 = b_inside & d_inside & n_inside & segment_inside & t_inside & (t == 0)
-        tl.store(d_h_sent_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_gain, mask=mask4)
-        tl.store(d_h_sent_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_term, mask=mask4)
+        mask2 = b_inside & d_inside & n_inside & segment_inside & t_inside & (t == 0)
+        tl.store(d_h_sent_gain_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_gain, mask=mask2)
+        tl.store(d_h_sent_term_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment) + tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T], tl.int32), d_h_sent_term, mask=mask2)
 
 
 @triton.jit
@@ -670,8 +670,8 @@ def selective_scan_backward_d_h_sent_term_stepwise(
     program = tl.program_id(0).to(INDEX)
     d_tiles = tl.cdiv(D, BLOCK_D)
     n_tiles = tl.cdiv(N, BLOCK_N)
-    T_count2 = (T + 255) >> 8
-    segment_tiles = tl.cdiv(T_count2, BLOCK_SEGMENT)
+    T_count = (T + 255) >> 8
+    segment_tiles = tl.cdiv(T_count, BLOCK_SEGMENT)
     b = program // segment_tiles // n_tiles // d_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     d = program // segment_tiles // n_tiles % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, :, None, None]
     n = program // segment_tiles % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :, None]
@@ -679,7 +679,7 @@ def selective_scan_backward_d_h_sent_term_stepwise(
     b_inside = (b < B) | (BLOCK_B == 1)
     d_inside = (d < D) | (BLOCK_D == 1)
     n_inside = (n < N) | (N % BLOCK_N == 0)
-    segment_inside = (segment < T_count2) | (BLOCK_SEGMENT == 1)
+    segment_inside = (segment < T_count) | (BLOCK_SEGMENT == 1)
     d_h_sent_gain_before = tl.full([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT], 1.0, real)
     d_h_sent_term_before = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT], real)
     decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=d_inside & n_inside, other=0).to(real)
@@ -689,30 +689,30 @@ def selective_scan_backward_d_h_sent_term_stepwise(
         step_series = ()
         d_y_series = ()
         for turn in tl.static_range(16):
-            index = segment_index + tl.minimum(t_start + (15 - turn), 256 - 1)
-            mask = b_inside & d_inside & segment_inside & (index < T)
-            step = tl.load(step_ptr + (b * step_stride_0 + index * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
+            t = segment_index + tl.minimum(t_start + (15 - turn), 256 - 1)
+            mask = b_inside & d_inside & segment_inside & (t < T)
+            step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
             step_series += (step,)
-            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + index * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
+            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
             d_y_series += (d_y,)
         for turn2 in tl.static_range(16):
             t2 = tl.minimum(t_start + (15 - turn2), 256 - 1)
-            index2 = segment_index + t2
-            test2 = index2 < T
-            read = tl.load(read_ptr + (b * read_stride_0 + index2 * read_stride_1 + n * read_stride_2), mask=b_inside & n_inside & segment_inside & test2, other=0).to(real)
+            t3 = segment_index + t2
+            test = t3 < T
+            read = tl.load(read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask=b_inside & n_inside & segment_inside & test, other=0).to(real)
             t_test = t2 + 1 < 256
             is_kept = t_start + (15 - turn2) < 256
             step2 = step_series[turn2]
             total = maximum(step2, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step2), ROUGH), ROUGH)
-            exp_value2 = maybe_rough_exp(total * decay, ROUGH)
-            chosen3 = tl.where(test2, tl.where(index2 + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-            d_h_sent_gain = tl.where(t_test, d_h_sent_gain_before, 1.0) * chosen3
-            total2 = chosen3 * tl.where(t_test, d_h_sent_term_before, 0.0) + tl.where(test2, d_y_series[turn2] * read * exp_value2, 0.0)
+            exp_value = maybe_rough_exp(total * decay, ROUGH)
+            chosen = tl.where(test, tl.where(t3 + 1 < T, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+            d_h_sent_gain = tl.where(t_test, d_h_sent_gain_before, 1.0) * chosen
+            total2 = chosen * tl.where(t_test, d_h_sent_term_before, 0.0) + tl.where(test, d_y_series[turn2] * read * exp_value, 0.0)
             d_h_sent_term = total2
             if t2 == 0:
-                mask4 = is_kept & b_inside & d_inside & n_inside & segment_inside
-                tl.store(d_h_sent_gain_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), d_h_sent_gain, mask=mask4)
-                tl.store(d_h_sent_term_ptr + (b * (T_count2 * D * N) + d * (T_count2 * N) + n * T_count2 + segment), d_h_sent_term, mask=mask4)
+                mask2 = is_kept & b_inside & d_inside & n_inside & segment_inside
+                tl.store(d_h_sent_gain_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment), d_h_sent_gain, mask=mask2)
+                tl.store(d_h_sent_term_ptr + (b * (T_count * D * N) + d * (T_count * N) + n * T_count + segment), d_h_sent_term, mask=mask2)
             d_h_sent_gain_before = d_h_sent_gain
             d_h_sent_term_before = d_h_sent_term
 
@@ -808,59 +808,59 @@ def selective_scan_backward_h(
     is_spoilt = tl.max(tl.where(tl.abs(d_h_sent_carry) < float("inf"), 0, 1))
     t_from2 = tl.where(is_spoilt > 0, T, t_to)
     d_h_sent_carry = tl.where(is_spoilt > 0, 0.0, d_h_sent_carry)
-    mask4 = d_inside & n_inside
-    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask4, other=0).to(real)
+    mask = d_inside & n_inside
+    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask, other=0).to(real)
     for steps_taken in range(0, t_from2 - t_from, BLOCK_T):
         t_start = (t_from2 - 1) // BLOCK_T * BLOCK_T - steps_taken
-        t_index2 = (t_start >> 3) - 1
-        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index2 >= 0) & b_inside & d_inside & n_inside, other=0)
+        t_index = (t_start >> 3) - 1
+        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index >= 0) & b_inside & d_inside & n_inside, other=0)
         h_carry = h_checkpoint
         t = t_start + tl.arange(0, BLOCK_T)[None, None, None, :]
         t_inside = t < T
-        mask3 = b_inside & d_inside & t_inside
-        mask5 = b_inside & n_inside & t_inside
-        step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask3, other=0).to(real)
-        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask3, other=0).to(real)
-        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask5, other=0).to(real)
+        mask2 = b_inside & d_inside & t_inside
+        mask3 = b_inside & n_inside & t_inside
+        step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask2, other=0).to(real)
+        x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
+        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask3, other=0).to(real)
         lane = t - t_start
-        t_test2 = t - 1 >= 0
+        t_test = t - 1 >= 0
         dt = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
-        exp_value2 = maybe_rough_exp(dt * decay, ROUGH)
-        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        product4 = dt * x * write
-        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product4, 0.0), h_carry, 0)
+        exp_value = maybe_rough_exp(dt * decay, ROUGH)
+        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        product = dt * x * write
+        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product, 0.0), h_carry, 0)
         is_spoilt2 = tl.max(tl.where(tl.abs(h_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, exp_value2 * tl.where(t_test2, h_before, 0.0) + product4, 0.0), 3, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, exp_value * tl.where(t_test, h_before, 0.0) + product, 0.0), 3, keep_dims=True)
             h_before = tl.where(lane == turn + 1, last, h_before)
-        d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask3, other=0).to(real)
-        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask5, other=0).to(real)
-        t_test3 = t + 1 < T
-        chosen3 = tl.where(t_test2, h_before, 0.0)
-        gain2 = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        product8 = d_y * read
-        d_h_sent_before = scan_affine(gain2, tl.where(b_inside & d_inside & n_inside & t_inside, product8 * exp_value2, 0.0), d_h_sent_carry, 1)
+        d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask2, other=0).to(real)
+        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask3, other=0).to(real)
+        t_test2 = t + 1 < T
+        chosen = tl.where(t_test, h_before, 0.0)
+        gain2 = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        product2 = d_y * read
+        d_h_sent_before = scan_affine(gain2, tl.where(b_inside & d_inside & n_inside & t_inside, product2 * exp_value, 0.0), d_h_sent_carry, 1)
         is_spoilt3 = tl.max(tl.where(tl.abs(d_h_sent_before) < float("inf"), 0, 1))
         for turn2 in range(0, tl.where(is_spoilt3 > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (product8 + tl.where(t_test3, d_h_sent_before, 0.0)) * exp_value2, 0.0), 3, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (product2 + tl.where(t_test2, d_h_sent_before, 0.0)) * exp_value, 0.0), 3, keep_dims=True)
             d_h_sent_before = tl.where(lane == BLOCK_T - 1 - turn2 + -1, last2, d_h_sent_before)
-        total4 = product8 + tl.where(t_test3, d_h_sent_before, 0.0)
-        last3 = tl.sum(tl.where(lane == 0, total4 * exp_value2, 0.0), 3, keep_dims=True)
+        total = product2 + tl.where(t_test2, d_h_sent_before, 0.0)
+        last3 = tl.sum(tl.where(lane == 0, total * exp_value, 0.0), 3, keep_dims=True)
         d_h_sent_carry = last3
-        d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y * (exp_value2 * chosen3 + product4), 0.0), tl.where(d_inside, total4 * dt * x, 0.0)), 1, add_2, keep_dims=True)
-        product15 = total4 * write
-        product18 = total4 * chosen3 * exp_value2
-        d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product15 * x + product18 * decay, 0.0), tl.where(n_inside, product15, 0.0)), 2, add_2, keep_dims=True)
+        d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y * (exp_value * chosen + product), 0.0), tl.where(d_inside, total * dt * x, 0.0)), 1, add_2, keep_dims=True)
+        product3 = total * write
+        product4 = total * chosen * exp_value
+        d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product3 * x + product4 * decay, 0.0), tl.where(n_inside, product3, 0.0)), 2, add_2, keep_dims=True)
         test = t < t_to
-        mask6 = b_inside & n_inside & t_inside & test
-        tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_read_sum, mask=mask6)
-        mask7 = b_inside & d_inside & t_inside & test
-        tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_dt, mask=mask7)
-        tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_x_sum, mask=mask7)
-        tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_write_sum, mask=mask6)
-        d_decay_sum_so_far = tl.where(b_inside & t_inside & test, d_decay_sum_so_far + product18 * dt, d_decay_sum_so_far)
+        mask4 = b_inside & n_inside & t_inside & test
+        tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_read_sum, mask=mask4)
+        mask5 = b_inside & d_inside & t_inside & test
+        tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_dt, mask=mask5)
+        tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_x_sum, mask=mask5)
+        tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_write_sum, mask=mask4)
+        d_decay_sum_so_far = tl.where(b_inside & t_inside & test, d_decay_sum_so_far + product4 * dt, d_decay_sum_so_far)
     d_decay_sum = tl.sum(tl.sum(d_decay_sum_so_far, 3, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_decay_sum_parts_ptr + ((program // n_tiles // d_tiles // segment_tiles * segment_tiles + program // n_tiles // d_tiles % segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask=mask4)
+    tl.store(d_decay_sum_parts_ptr + ((program // n_tiles // d_tiles // segment_tiles * segment_tiles + program // n_tiles // d_tiles % segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask=mask)
 
 
 @triton.jit
@@ -918,8 +918,8 @@ def selective_scan_backward_h_stepwise(
     is_spoilt = tl.max(tl.where(tl.abs(d_h_sent_before) < float("inf"), 0, 1))
     t_from2 = tl.where(is_spoilt > 0, T, t_to)
     d_h_sent_before = tl.where(is_spoilt > 0, 0.0, d_h_sent_before)
-    mask4 = d_inside & n_inside
-    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask4, other=0).to(real)
+    mask = d_inside & n_inside
+    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask, other=0).to(real)
     for steps_taken in range(0, t_from2 - t_from, 8):
         t_start = (t_from2 - 1) // 8 * 8 - steps_taken
         d_y_series = ()
@@ -934,8 +934,8 @@ def selective_scan_backward_h_stepwise(
             x_series += (x,)
             step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask2, other=0).to(real)
             step_series += (step,)
-        t_index2 = (t_start >> 3) - 1
-        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index2 >= 0) & b_inside & d_inside & n_inside, other=0)
+        t_index = (t_start >> 3) - 1
+        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index >= 0) & b_inside & d_inside & n_inside, other=0)
         h_before = h_checkpoint
         h_before_series = ()
         for turn2 in tl.static_range(8):
@@ -947,31 +947,31 @@ def selective_scan_backward_h_stepwise(
             h_before = total
         for turn3 in tl.static_range(8):
             t3 = tl.minimum(t_start + (7 - turn3), T - 1)
-            mask6 = b_inside & n_inside
-            write2 = tl.load(write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask=mask6, other=0).to(real)
-            read = tl.load(read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask=mask6, other=0).to(real)
+            mask3 = b_inside & n_inside
+            write2 = tl.load(write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask=mask3, other=0).to(real)
+            read = tl.load(read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask=mask3, other=0).to(real)
             d_y3 = d_y_series[turn3]
             x3 = x_series[turn3]
             step3 = step_series[turn3]
             dt2 = maximum(step3, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step3), ROUGH), ROUGH)
             h_before2 = h_before_series[7 - turn3]
-            exp_value4 = maybe_rough_exp(dt2 * decay, ROUGH)
-            total3 = d_y3 * read + tl.where(t3 + 1 < T, d_h_sent_before, 0.0)
-            d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y3 * (exp_value4 * h_before2 + dt2 * x3 * write2), 0.0), tl.where(d_inside, total3 * dt2 * x3, 0.0)), 1, add_2, keep_dims=True)
-            product14 = total3 * write2
-            product17 = total3 * h_before2 * exp_value4
-            d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product14 * x3 + product17 * decay, 0.0), tl.where(n_inside, product14, 0.0)), 2, add_2, keep_dims=True)
+            exp_value = maybe_rough_exp(dt2 * decay, ROUGH)
+            total2 = d_y3 * read + tl.where(t3 + 1 < T, d_h_sent_before, 0.0)
+            d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y3 * (exp_value * h_before2 + dt2 * x3 * write2), 0.0), tl.where(d_inside, total2 * dt2 * x3, 0.0)), 1, add_2, keep_dims=True)
+            product = total2 * write2
+            product2 = total2 * h_before2 * exp_value
+            d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product * x3 + product2 * decay, 0.0), tl.where(n_inside, product, 0.0)), 2, add_2, keep_dims=True)
             is_kept = (t_start + (7 - turn3) < T) & (t3 < t_to)
-            mask7 = is_kept & b_inside & n_inside
-            tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask=mask7)
-            mask8 = is_kept & b_inside & d_inside
-            tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask=mask8)
-            tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask=mask8)
-            tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask=mask7)
-            d_decay_sum_so_far = tl.where(is_kept & b_inside, d_decay_sum_so_far + product17 * dt2, d_decay_sum_so_far)
-            d_h_sent_before = total3 * exp_value4
+            mask4 = is_kept & b_inside & n_inside
+            tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask=mask4)
+            mask5 = is_kept & b_inside & d_inside
+            tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask=mask5)
+            tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask=mask5)
+            tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask=mask4)
+            d_decay_sum_so_far = tl.where(is_kept & b_inside, d_decay_sum_so_far + product2 * dt2, d_decay_sum_so_far)
+            d_h_sent_before = total2 * exp_value
     d_decay_sum = tl.sum(d_decay_sum_so_far, 0, keep_dims=True)
-    tl.store(d_decay_sum_parts_ptr + ((program // n_tiles // d_tiles // segment_tiles * segment_tiles + program // n_tiles // d_tiles % segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask=mask4)
+    tl.store(d_decay_sum_parts_ptr + ((program // n_tiles // d_tiles // segment_tiles * segment_tiles + program // n_tiles // d_tiles % segment_tiles) * (D * N) + d * N + n), d_decay_sum, mask=mask)
 
 
 @triton.jit
@@ -1082,10 +1082,10 @@ def selective_scan_backward_d_dt(
     d_dt_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_T, BLOCK_D], real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None]
-        mask3 = b_inside & t_inside & d_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), mask=mask3, other=0)
+        mask2 = b_inside & t_inside & d_inside & ((part < parts) | (BLOCK_PART == 1))
+        d_x_sum_parts = tl.load(d_x_sum_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), mask=mask2, other=0)
         d_x_sum_so_far += d_x_sum_parts
-        d_dt_parts = tl.load(d_dt_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), mask=mask3, other=0)
+        d_dt_parts = tl.load(d_dt_parts_ptr + (part * (B * D * T) + b * (D * T) + t * D + d), mask=mask2, other=0)
         d_dt_so_far += d_dt_parts
     d_x_sum, d_dt = tl.reduce((d_x_sum_so_far, d_dt_so_far), 0, add_2, keep_dims=True)
     d_x = d_y * skip + tl.where(test, dt * d_x_sum, 0.0)
@@ -1185,56 +1185,56 @@ def selective_scan_backward_h2(
     n_inside = (n < N) | (N % BLOCK_N == 0)
     d_decay_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T], real)
     d_h_sent_carry = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N, 1], real)
-    mask3 = d_inside & n_inside
-    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask3, other=0).to(real)
+    mask = d_inside & n_inside
+    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask, other=0).to(real)
     for steps_taken in range(0, T, BLOCK_T):
         t_start = (T - 1) // BLOCK_T * BLOCK_T - steps_taken
-        t_index2 = (t_start >> 3) - 1
-        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index2 >= 0) & b_inside & d_inside & n_inside, other=0)
+        t_index = (t_start >> 3) - 1
+        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index >= 0) & b_inside & d_inside & n_inside, other=0)
         h_carry = h_checkpoint
         t = t_start + tl.arange(0, BLOCK_T)[None, None, None, :]
         t_inside = t < T
         mask2 = b_inside & d_inside & t_inside
-        mask4 = b_inside & n_inside & t_inside
+        mask3 = b_inside & n_inside & t_inside
         step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask2, other=0).to(real)
         x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
-        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask4, other=0).to(real)
+        write = tl.load(write_ptr + (b * write_stride_0 + t * write_stride_1 + n * write_stride_2), mask=mask3, other=0).to(real)
         lane = t - t_start
-        t_test2 = t - 1 >= 0
+        t_test = t - 1 >= 0
         dt = maximum(step, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step), ROUGH), ROUGH)
-        exp_value2 = maybe_rough_exp(dt * decay, ROUGH)
-        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        product4 = dt * x * write
-        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product4, 0.0), h_carry, 0)
+        exp_value = maybe_rough_exp(dt * decay, ROUGH)
+        gain = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        product = dt * x * write
+        h_before = scan_affine(gain, tl.where(b_inside & d_inside & n_inside & t_inside, product, 0.0), h_carry, 0)
         is_spoilt = tl.max(tl.where(tl.abs(h_before) < float("inf"), 0, 1))
         for turn in range(0, tl.where(is_spoilt > 0, BLOCK_T - 1, 0)):
-            last = tl.sum(tl.where(lane == turn, exp_value2 * tl.where(t_test2, h_before, 0.0) + product4, 0.0), 3, keep_dims=True)
+            last = tl.sum(tl.where(lane == turn, exp_value * tl.where(t_test, h_before, 0.0) + product, 0.0), 3, keep_dims=True)
             h_before = tl.where(lane == turn + 1, last, h_before)
         d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask2, other=0).to(real)
-        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask4, other=0).to(real)
-        t_test3 = t + 1 < T
-        chosen3 = tl.where(t_test2, h_before, 0.0)
-        gain2 = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test3, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value2, 1.0)
-        product8 = d_y * read
-        d_h_sent_before = scan_affine(gain2, tl.where(b_inside & d_inside & n_inside & t_inside, product8 * exp_value2, 0.0), d_h_sent_carry, 1)
+        read = tl.load(read_ptr + (b * read_stride_0 + t * read_stride_1 + n * read_stride_2), mask=mask3, other=0).to(real)
+        t_test2 = t + 1 < T
+        chosen = tl.where(t_test, h_before, 0.0)
+        gain2 = tl.where(b_inside & d_inside & n_inside & t_inside, tl.where(t_test2, tl.full((), 1.0, real), tl.full((), 0.0, real)) * exp_value, 1.0)
+        product2 = d_y * read
+        d_h_sent_before = scan_affine(gain2, tl.where(b_inside & d_inside & n_inside & t_inside, product2 * exp_value, 0.0), d_h_sent_carry, 1)
         is_spoilt2 = tl.max(tl.where(tl.abs(d_h_sent_before) < float("inf"), 0, 1))
         for turn2 in range(0, tl.where(is_spoilt2 > 0, BLOCK_T - 1, 0)):
-            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (product8 + tl.where(t_test3, d_h_sent_before, 0.0)) * exp_value2, 0.0), 3, keep_dims=True)
+            last2 = tl.sum(tl.where(lane == BLOCK_T - 1 - turn2, (product2 + tl.where(t_test2, d_h_sent_before, 0.0)) * exp_value, 0.0), 3, keep_dims=True)
             d_h_sent_before = tl.where(lane == BLOCK_T - 1 - turn2 + -1, last2, d_h_sent_before)
-        total4 = product8 + tl.where(t_test3, d_h_sent_before, 0.0)
-        last3 = tl.sum(tl.where(lane == 0, total4 * exp_value2, 0.0), 3, keep_dims=True)
+        total = product2 + tl.where(t_test2, d_h_sent_before, 0.0)
+        last3 = tl.sum(tl.where(lane == 0, total * exp_value, 0.0), 3, keep_dims=True)
         d_h_sent_carry = last3
-        d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y * (exp_value2 * chosen3 + product4), 0.0), tl.where(d_inside, total4 * dt * x, 0.0)), 1, add_2, keep_dims=True)
-        product15 = total4 * write
-        product18 = total4 * chosen3 * exp_value2
-        d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product15 * x + product18 * decay, 0.0), tl.where(n_inside, product15, 0.0)), 2, add_2, keep_dims=True)
-        tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_read_sum, mask=mask4)
+        d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y * (exp_value * chosen + product), 0.0), tl.where(d_inside, total * dt * x, 0.0)), 1, add_2, keep_dims=True)
+        product3 = total * write
+        product4 = total * chosen * exp_value
+        d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product3 * x + product4 * decay, 0.0), tl.where(n_inside, product3, 0.0)), 2, add_2, keep_dims=True)
+        tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_read_sum, mask=mask3)
         tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_dt, mask=mask2)
         tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t * D + d), d_x_sum, mask=mask2)
-        tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_write_sum, mask=mask4)
-        d_decay_sum_so_far = tl.where(b_inside & t_inside, d_decay_sum_so_far + product18 * dt, d_decay_sum_so_far)
+        tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t * N + n), d_write_sum, mask=mask3)
+        d_decay_sum_so_far = tl.where(b_inside & t_inside, d_decay_sum_so_far + product4 * dt, d_decay_sum_so_far)
     d_decay_sum = tl.sum(tl.sum(d_decay_sum_so_far, 3, keep_dims=True), 0, keep_dims=True)
-    tl.store(d_decay_sum_parts_ptr + (program // n_tiles // d_tiles * (D * N) + d * N + n), d_decay_sum, mask=mask3)
+    tl.store(d_decay_sum_parts_ptr + (program // n_tiles // d_tiles * (D * N) + d * N + n), d_decay_sum, mask=mask)
 
 
 @triton.jit
@@ -1283,8 +1283,8 @@ def selective_scan_backward_h_stepwise2(
     n_inside = (n < N) | (N % BLOCK_N == 0)
     d_decay_sum_so_far = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N], real)
     d_h_sent_before = tl.zeros([BLOCK_B, BLOCK_D, BLOCK_N], real)
-    mask3 = d_inside & n_inside
-    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask3, other=0).to(real)
+    mask = d_inside & n_inside
+    decay = tl.load(decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask=mask, other=0).to(real)
     for steps_taken in range(0, T, 8):
         t_start = (T - 1) // 8 * 8 - steps_taken
         d_y_series = ()
@@ -1292,15 +1292,15 @@ def selective_scan_backward_h_stepwise2(
         step_series = ()
         for turn in tl.static_range(8):
             t = tl.minimum(t_start + (7 - turn), T - 1)
-            mask = b_inside & d_inside
-            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask, other=0).to(real)
+            mask2 = b_inside & d_inside
+            d_y = tl.load(d_y_ptr + (b * d_y_stride_0 + t * d_y_stride_1 + d * d_y_stride_2), mask=mask2, other=0).to(real)
             d_y_series += (d_y,)
-            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask, other=0).to(real)
+            x = tl.load(x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask=mask2, other=0).to(real)
             x_series += (x,)
-            step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask, other=0).to(real)
+            step = tl.load(step_ptr + (b * step_stride_0 + t * step_stride_1 + d * step_stride_2), mask=mask2, other=0).to(real)
             step_series += (step,)
-        t_index2 = (t_start >> 3) - 1
-        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index2 * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index2 >= 0) & b_inside & d_inside & n_inside, other=0)
+        t_index = (t_start >> 3) - 1
+        h_checkpoint = tl.load(h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), mask=(t_index >= 0) & b_inside & d_inside & n_inside, other=0)
         h_before = h_checkpoint
         h_before_series = ()
         for turn2 in tl.static_range(8):
@@ -1312,31 +1312,31 @@ def selective_scan_backward_h_stepwise2(
             h_before = total
         for turn3 in tl.static_range(8):
             t3 = tl.minimum(t_start + (7 - turn3), T - 1)
-            mask5 = b_inside & n_inside
-            write2 = tl.load(write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask=mask5, other=0).to(real)
-            read = tl.load(read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask=mask5, other=0).to(real)
+            mask3 = b_inside & n_inside
+            write2 = tl.load(write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask=mask3, other=0).to(real)
+            read = tl.load(read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask=mask3, other=0).to(real)
             d_y3 = d_y_series[turn3]
             x3 = x_series[turn3]
             step3 = step_series[turn3]
             dt2 = maximum(step3, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(step3), ROUGH), ROUGH)
             h_before2 = h_before_series[7 - turn3]
-            exp_value4 = maybe_rough_exp(dt2 * decay, ROUGH)
-            total3 = d_y3 * read + tl.where(t3 + 1 < T, d_h_sent_before, 0.0)
-            d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y3 * (exp_value4 * h_before2 + dt2 * x3 * write2), 0.0), tl.where(d_inside, total3 * dt2 * x3, 0.0)), 1, add_2, keep_dims=True)
-            product14 = total3 * write2
-            product17 = total3 * h_before2 * exp_value4
-            d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product14 * x3 + product17 * decay, 0.0), tl.where(n_inside, product14, 0.0)), 2, add_2, keep_dims=True)
+            exp_value = maybe_rough_exp(dt2 * decay, ROUGH)
+            total2 = d_y3 * read + tl.where(t3 + 1 < T, d_h_sent_before, 0.0)
+            d_read_sum, d_write_sum = tl.reduce((tl.where(d_inside, d_y3 * (exp_value * h_before2 + dt2 * x3 * write2), 0.0), tl.where(d_inside, total2 * dt2 * x3, 0.0)), 1, add_2, keep_dims=True)
+            product = total2 * write2
+            product2 = total2 * h_before2 * exp_value
+            d_dt, d_x_sum = tl.reduce((tl.where(n_inside, product * x3 + product2 * decay, 0.0), tl.where(n_inside, product, 0.0)), 2, add_2, keep_dims=True)
             is_kept = t_start + (7 - turn3) < T
-            mask6 = is_kept & b_inside & n_inside
-            tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask=mask6)
-            mask7 = is_kept & b_inside & d_inside
-            tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask=mask7)
-            tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask=mask7)
-            tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask=mask6)
-            d_decay_sum_so_far = tl.where(is_kept & b_inside, d_decay_sum_so_far + product17 * dt2, d_decay_sum_so_far)
-            d_h_sent_before = total3 * exp_value4
+            mask4 = is_kept & b_inside & n_inside
+            tl.store(d_read_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_read_sum, mask=mask4)
+            mask5 = is_kept & b_inside & d_inside
+            tl.store(d_dt_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_dt, mask=mask5)
+            tl.store(d_x_sum_parts_ptr + (part2 * (B * D * T) + b * (D * T) + t3 * D + d), d_x_sum, mask=mask5)
+            tl.store(d_write_sum_parts_ptr + (part * (B * N * T) + b * (N * T) + t3 * N + n), d_write_sum, mask=mask4)
+            d_decay_sum_so_far = tl.where(is_kept & b_inside, d_decay_sum_so_far + product2 * dt2, d_decay_sum_so_far)
+            d_h_sent_before = total2 * exp_value
     d_decay_sum = tl.sum(d_decay_sum_so_far, 0, keep_dims=True)
-    tl.store(d_decay_sum_parts_ptr + (program // n_tiles // d_tiles * (D * N) + d * N + n), d_decay_sum, mask=mask3)
+    tl.store(d_decay_sum_parts_ptr + (program // n_tiles // d_tiles * (D * N) + d * N + n), d_decay_sum, mask=mask)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1344,6 +1344,128 @@ def selective_scan_backward_h_stepwise2(
 
 def check_params(params):
     return {}
+
+
+def h_term_tiles(card, B, D, N, segment_count):
+    count = B * D * N * segment_count
+    elements = max(256 if count >= card.multiprocessors * 64 else 1, 128) // 128
+    blocks = fill(elements, B, D, N, segment_count)
+    count2 = 2 if count >= card.multiprocessors * 512 else 1
+    blocks2 = fill(count2 * 32, B, D, N, segment_count)
+    BLOCK_B = blocks[0] if count < 32 else blocks2[0]
+    BLOCK_D = blocks[1] if count < 32 else blocks2[1]
+    BLOCK_N = blocks[2] if count < 32 else blocks2[2]
+    BLOCK_SEGMENT = blocks[3] if count < 32 else blocks2[3]
+    BLOCK_T = 128 if count < 32 else 1
+    warps = 1 if count < 32 else count2
+    return BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T, warps
+
+
+def h_ends_tiles(card, segment_count, B, D, N):
+    BLOCK_SEGMENT = max(min(128, power_above(segment_count)), 16)
+    elements = max(256 if B * D * N >= card.multiprocessors * 64 else 1, 128) // BLOCK_SEGMENT
+    BLOCK_B, BLOCK_D, BLOCK_N = fill(elements, B, D, N)
+    return BLOCK_SEGMENT, BLOCK_B, BLOCK_D, BLOCK_N
+
+
+def h_tiles(card, B, D, N, segment_count, T):
+    test = B * D * N < 32
+    count = B * segment_count * D * N
+    count2 = max(min(128, power_above(T)), 16)
+    elements = max(256 if count >= card.multiprocessors * 64 else 1, 128) // count2
+    blocks = fill(elements, B, D, N)
+    n_block = fit(N, 16)
+    elements2 = (128 if count >= card.multiprocessors * 512 else 64) // n_block
+    blocks2 = fill(elements2, B, D)
+    BLOCK_B = blocks[0] if test else blocks2[0]
+    BLOCK_D = blocks[1] if test else blocks2[1]
+    BLOCK_N = blocks[2] if test else n_block
+    BLOCK_T = count2 if test else 1
+    return BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T
+
+
+def y_sum_tiles(card, parts, vector, B, T, D):
+    count = B * T * D
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // max(parts, 1), 4)
+    BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(across, power_below(fewer)), B, T, D)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_T, BLOCK_D, BLOCK_PART
+
+
+def h_tiles2(card, B, D, N, T):
+    count = B * D * N
+    count2 = max(min(128, power_above(T)), 16)
+    elements = max(256 if count >= card.multiprocessors * 64 else 1, 128) // count2
+    blocks = fill(elements, B, D, N)
+    n_block = fit(N, 16)
+    elements2 = (128 if count >= card.multiprocessors * 512 else 64) // n_block
+    blocks2 = fill(elements2, B, D)
+    BLOCK_B = blocks[0] if count < 32 else blocks2[0]
+    BLOCK_D = blocks[1] if count < 32 else blocks2[1]
+    BLOCK_N = blocks[2] if count < 32 else n_block
+    BLOCK_T = count2 if count < 32 else 1
+    return BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T
+
+
+def d_skip_sum_tiles(card, vector, D, B, T):
+    run = max(vector, 2)
+    is_roomy = D >= card.multiprocessors * (run * 128) * 4
+    is_short = B * T <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if D <= wide * 15 or (B * T >= 128 and B * T <= 1024 and wide <= run * 32) else wide
+    fewer = max(D // (card.multiprocessors * 2), 512 // max(B * T, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if B * T > 1024 else min(across, power_below(fewer))
+    BLOCK_D = fit(D, elements)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
+    BLOCK_B, BLOCK_T = fill(elements2, B, T)
+    count = cdiv(D, BLOCK_D) * 4
+    turns = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_D, BLOCK_B, BLOCK_T, programs
+
+
+def finish_tiles(card, parts, vector, D):
+    run = max(vector, 2)
+    is_roomy = D >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(D // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_D = fit(D, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_D)
+    return BLOCK_D, BLOCK_PART
+
+
+def d_read_sum_tiles(card, parts, vector, b_t_n_count):
+    run = max(vector, 2)
+    is_roomy = b_t_n_count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(b_t_n_count // (card.multiprocessors * 2), 512 // max(parts, 1), 4)
+    BLOCK_B_T_N = fit(b_t_n_count, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_B_T_N)
+    return BLOCK_B_T_N, BLOCK_PART
+
+
+def d_decay_sum_tiles(card, parts, vector, D, N):
+    run = max(vector, 2)
+    is_roomy = D * N >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(D * N // (card.multiprocessors * 2), 512 // max(parts, 1), 4)
+    BLOCK_D, BLOCK_N = fill(512 if is_short else min(across, power_below(fewer)), D, N)
+    elements = 1 if is_short else 1024 // (BLOCK_D * BLOCK_N)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_D, BLOCK_N, BLOCK_PART
 
 
 def plan_forward(call):
@@ -1354,69 +1476,42 @@ def plan_forward(call):
         INDEX = (
             "int32" if max(call.reach, (T + 255) // 256 * 256, (T + 255) // 256 * B * D * N) <= 1073741824 else "int64"
         )
-        count = (T + 255) // 256
-        count2 = B * D * N * count
-        elements = max(256 if count2 >= call.card.multiprocessors * 64 else 1, 128) // 128
-        blocks = fill(elements, B, D, N, count)
-        count3 = 2 if count2 >= call.card.multiprocessors * 512 else 1
-        blocks2 = fill(count3 * 32, B, D, N, count)
-        BLOCK_B = blocks[0] if count2 < 32 else blocks2[0]
-        BLOCK_D = blocks[1] if count2 < 32 else blocks2[1]
-        BLOCK_N = blocks[2] if count2 < 32 else blocks2[2]
-        BLOCK_SEGMENT = blocks[3] if count2 < 32 else blocks2[3]
-        BLOCK_T = 128 if count2 < 32 else 1
-        warps = 1 if count2 < 32 else count3
+        segment_count = (T + 255) // 256
+        BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T, warps = h_term_tiles(call.card, B, D, N, segment_count)
         if BLOCK_T > 1:
-            call.allocate("h_gain", B * D * N * ((T + 255) // 256), call.wide)
-            call.allocate("h_term", B * D * N * ((T + 255) // 256), call.wide)
+            call.allocate("h_gain", B * D * N * segment_count, call.wide)
+            call.allocate("h_term", B * D * N * segment_count, call.wide)
             call.launch(
                 selective_scan_forward_h_term,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                "x step decay write h_gain h_term", B, D, T, step.strides[0], step.strides[1], step.strides[2],
-                write.strides[0], write.strides[1], write.strides[2], x.strides[0], x.strides[1], x.strides[2], BLOCK_B,
-                BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T, N, decay.strides[0], decay.strides[1], INDEX, call.wide,
-                call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
+                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv(segment_count, BLOCK_SEGMENT),
+                "x step decay write h_gain h_term", B, D, T, *step.strides[:3], *write.strides[:3], *x.strides[:3],
+                BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T, N, decay.strides[0], decay.strides[1], INDEX,
+                call.wide, call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
         else:
-            call.allocate("h_gain", B * D * N * ((T + 255) // 256), call.wide)
-            call.allocate("h_term", B * D * N * ((T + 255) // 256), call.wide)
+            call.allocate("h_gain", B * D * N * segment_count, call.wide)
+            call.allocate("h_term", B * D * N * segment_count, call.wide)
             call.launch(
                 selective_scan_forward_h_term_stepwise,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                "x step decay write h_gain h_term", B, D, T, step.strides[0], step.strides[1], step.strides[2],
-                write.strides[0], write.strides[1], write.strides[2], x.strides[0], x.strides[1], x.strides[2], BLOCK_B,
-                BLOCK_D, BLOCK_N, BLOCK_SEGMENT, N, decay.strides[0], decay.strides[1], INDEX, call.wide,
+                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv(segment_count, BLOCK_SEGMENT),
+                "x step decay write h_gain h_term", B, D, T, *step.strides[:3], *write.strides[:3], *x.strides[:3],
+                BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, N, decay.strides[0], decay.strides[1], INDEX, call.wide,
                 call.wide == "float32" and itemsize(y) <= 2, num_warps=warps,
             )
-        BLOCK_SEGMENT = max(min(128, power_above((T + 255) // 256)), 16)
-        elements = max(256 if B * D * N >= call.card.multiprocessors * 64 else 1, 128) // BLOCK_SEGMENT
-        BLOCK_B, BLOCK_D, BLOCK_N = fill(elements, B, D, N)
-        call.allocate("h_ends", B * D * N * ((T + 255) // 256), call.wide)
+        BLOCK_SEGMENT, BLOCK_B, BLOCK_D, BLOCK_N = h_ends_tiles(call.card, segment_count, B, D, N)
+        call.allocate("h_ends", B * D * N * segment_count, call.wide)
         call.launch(
             selective_scan_forward_h_ends, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
             "h_gain h_term h_ends", B, D, T, BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, N, INDEX, call.wide, num_warps=1,
         )
-        test = B * D * N < 32
-        count = B * ((T + 255) // 256) * D * N
-        count2 = max(min(128, power_above(T)), 16)
-        elements = max(256 if count >= call.card.multiprocessors * 64 else 1, 128) // count2
-        blocks = fill(elements, B, D, N)
-        n_block = fit(N, 16)
-        elements2 = (128 if count >= call.card.multiprocessors * 512 else 64) // n_block
-        blocks2 = fill(elements2, B, D)
-        BLOCK_B = blocks[0] if test else blocks2[0]
-        BLOCK_D = blocks[1] if test else blocks2[1]
-        BLOCK_N = blocks[2] if test else n_block
-        BLOCK_T = count2 if test else 1
+        BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T = h_tiles(call.card, B, D, N, segment_count, T)
         if BLOCK_T > 1:
             h_n_parts = cdiv(N, BLOCK_N)
             call.allocate("y_sum_parts", h_n_parts * B * T * D, call.wide)
             call.launch(
-                selective_scan_forward_h, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * ((T + 255) // 256),
-                "x step decay write read h_checkpoint y_sum_parts h_ends", B, D, T, h_checkpoint.strides[0],
-                h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3], read.strides[0],
-                read.strides[1], read.strides[2], step.strides[0], step.strides[1], step.strides[2], write.strides[0],
-                write.strides[1], write.strides[2], x.strides[0], x.strides[1], x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N,
+                selective_scan_forward_h, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * h_n_parts * segment_count,
+                "x step decay write read h_checkpoint y_sum_parts h_ends", B, D, T, *h_checkpoint.strides[:4],
+                *read.strides[:3], *step.strides[:3], *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N,
                 BLOCK_T, N, decay.strides[0], decay.strides[1], INDEX, call.wide,
                 call.wide == "float32" and itemsize(y) <= 2, num_warps=1,
             )
@@ -1424,54 +1519,30 @@ def plan_forward(call):
             h_n_parts = cdiv(N, BLOCK_N)
             call.allocate("y_sum_parts", h_n_parts * B * T * D, call.wide)
             call.launch(
-                selective_scan_forward_h_stepwise,
-                cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * ((T + 255) // 256),
-                "x step decay write read h_checkpoint y_sum_parts h_ends", B, D, T, h_checkpoint.strides[0],
-                h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3], read.strides[0],
-                read.strides[1], read.strides[2], step.strides[0], step.strides[1], step.strides[2], write.strides[0],
-                write.strides[1], write.strides[2], x.strides[0], x.strides[1], x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N,
-                N, decay.strides[0], decay.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                selective_scan_forward_h_stepwise, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * h_n_parts * segment_count,
+                "x step decay write read h_checkpoint y_sum_parts h_ends", B, D, T, *h_checkpoint.strides[:4],
+                *read.strides[:3], *step.strides[:3], *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, N,
+                decay.strides[0], decay.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
                 num_warps=1,
             )
         VECTOR = math.gcd(8, D, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
-        count = B * T * D
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = h_n_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-        BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
-        BLOCK_PART = fit(h_n_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_T, BLOCK_D, BLOCK_PART = y_sum_tiles(call.card, h_n_parts, vector, B, T, D)
         call.launch(
             selective_scan_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
-            "x skip y y_sum_parts", B, D, T, h_n_parts, skip.strides[0], x.strides[0], x.strides[1], x.strides[2],
-            y.strides[0], y.strides[1], y.strides[2], skip.present, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, VECTOR,
-            INDEX, call.wide,
+            "x skip y y_sum_parts", B, D, T, h_n_parts, skip.strides[0], *x.strides[:3], *y.strides[:3], skip.present,
+            BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
         )
     else:
         INDEX = "int32" if call.reach <= 1073741824 else "int64"
-        count = B * D * N
-        count2 = max(min(128, power_above(T)), 16)
-        elements = max(256 if count >= call.card.multiprocessors * 64 else 1, 128) // count2
-        blocks = fill(elements, B, D, N)
-        n_block = fit(N, 16)
-        elements2 = (128 if count >= call.card.multiprocessors * 512 else 64) // n_block
-        blocks2 = fill(elements2, B, D)
-        BLOCK_B = blocks[0] if count < 32 else blocks2[0]
-        BLOCK_D = blocks[1] if count < 32 else blocks2[1]
-        BLOCK_N = blocks[2] if count < 32 else n_block
-        BLOCK_T = count2 if count < 32 else 1
+        BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T = h_tiles2(call.card, B, D, N, T)
         if BLOCK_T > 1:
             h_n_parts = cdiv(N, BLOCK_N)
             call.allocate("y_sum_parts", h_n_parts * B * T * D, call.wide)
             call.launch(
-                selective_scan_forward_h2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
-                "x step decay write read h_checkpoint y_sum_parts", B, D, T, h_checkpoint.strides[0],
-                h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3], read.strides[0],
-                read.strides[1], read.strides[2], step.strides[0], step.strides[1], step.strides[2], write.strides[0],
-                write.strides[1], write.strides[2], x.strides[0], x.strides[1], x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N,
+                selective_scan_forward_h2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * h_n_parts,
+                "x step decay write read h_checkpoint y_sum_parts", B, D, T, *h_checkpoint.strides[:4],
+                *read.strides[:3], *step.strides[:3], *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N,
                 BLOCK_T, N, decay.strides[0], decay.strides[1], INDEX, call.wide,
                 call.wide == "float32" and itemsize(y) <= 2, num_warps=1,
             )
@@ -1479,30 +1550,19 @@ def plan_forward(call):
             h_n_parts = cdiv(N, BLOCK_N)
             call.allocate("y_sum_parts", h_n_parts * B * T * D, call.wide)
             call.launch(
-                selective_scan_forward_h_stepwise2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
-                "x step decay write read h_checkpoint y_sum_parts", B, D, T, h_checkpoint.strides[0],
-                h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3], read.strides[0],
-                read.strides[1], read.strides[2], step.strides[0], step.strides[1], step.strides[2], write.strides[0],
-                write.strides[1], write.strides[2], x.strides[0], x.strides[1], x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N,
-                N, decay.strides[0], decay.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
+                selective_scan_forward_h_stepwise2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * h_n_parts,
+                "x step decay write read h_checkpoint y_sum_parts", B, D, T, *h_checkpoint.strides[:4],
+                *read.strides[:3], *step.strides[:3], *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, N,
+                decay.strides[0], decay.strides[1], INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
                 num_warps=1,
             )
         VECTOR = math.gcd(8, D, x.strides[0], x.strides[1], y.strides[0], y.strides[1])
-        count = B * T * D
-        count2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2 * 128) * 4
-        is_short = h_n_parts <= 16 and test
-        wide = (128 if test else 32) * count2
-        wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-        BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
-        BLOCK_PART = fit(h_n_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_T, BLOCK_D, BLOCK_PART = y_sum_tiles(call.card, h_n_parts, vector, B, T, D)
         call.launch(
             selective_scan_forward_y_sum, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
-            "x skip y y_sum_parts", B, D, T, h_n_parts, skip.strides[0], x.strides[0], x.strides[1], x.strides[2],
-            y.strides[0], y.strides[1], y.strides[2], skip.present, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, VECTOR,
-            INDEX, call.wide,
+            "x skip y y_sum_parts", B, D, T, h_n_parts, skip.strides[0], *x.strides[:3], *y.strides[:3], skip.present,
+            BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, VECTOR, INDEX, call.wide,
         )
 
 
@@ -1517,162 +1577,110 @@ def plan_backward(call):
         if d_skip.present:
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-            test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = B * T <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if D <= wide * 15 or (B * T >= 128 and (B * T <= 1024 and wide <= max(vector, 2) *
-                32)) else wide
-            )
-            fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B * T, 1), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if B * T > 1024 else min(wide2, power_below(fewer))
-            BLOCK_D = fit(D, elements)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
-            BLOCK_B, BLOCK_T = fill(elements2, B, T)
-            count = cdiv(D, BLOCK_D) * 4
-            count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
-            is_shared = (
-                (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and
-                count2 > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            d_skip_sum_parts = (
-                max(min(cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
+            BLOCK_D, BLOCK_B, BLOCK_T, programs = d_skip_sum_tiles(call.card, vector, D, B, T)
+            d_skip_sum_parts = max(
+                min(cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1,
             )
             if d_skip_sum_parts > 1:
                 call.allocate("d_skip_sum_parts", d_skip_sum_parts * D, call.wide)
             call.launch(
                 selective_scan_backward_d_skip_sum, cdiv(D, BLOCK_D) * d_skip_sum_parts,
-                "x d_y d_skip d_skip_sum_parts", B, D, T, d_skip.strides[0], known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), d_skip_sum_parts, x.strides[0], x.strides[1],
-                x.strides[2], d_skip.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
+                "x d_y d_skip d_skip_sum_parts", B, D, T, d_skip.strides[0], *known(d_y.strides[:3]), d_skip_sum_parts,
+                *x.strides[:3], d_skip.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
             )
             if d_skip_sum_parts > 1:
                 VECTOR = math.gcd(8, D)
-                count = max(min(VECTOR, 4), 2)
-                test = D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_skip_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_skip_sum_parts >= 128 and (d_skip_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(D // (call.card.multiprocessors * 2), 512 // d_skip_sum_parts, 4)
-                BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_skip_sum_parts, 1 if is_short else 1024 // BLOCK_D)
+                vector = min(VECTOR, 4)
+                BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_skip_sum_parts, vector, D)
                 call.launch(
                     selective_scan_backward_d_skip_sum_finish, cdiv(D, BLOCK_D), "d_skip d_skip_sum_parts", D,
                     d_skip.strides[0], d_skip_sum_parts, d_skip.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         if d_read.present or d_write.present or d_x.present or d_step.present or d_decay.present:
-            count = (T + 255) // 256
-            count2 = B * D * N * count
-            elements = max(256 if count2 >= call.card.multiprocessors * 64 else 1, 128) // 128
-            blocks = fill(elements, B, D, N, count)
-            count3 = 2 if count2 >= call.card.multiprocessors * 512 else 1
-            blocks2 = fill(count3 * 32, B, D, N, count)
-            BLOCK_B = blocks[0] if count2 < 32 else blocks2[0]
-            BLOCK_D = blocks[1] if count2 < 32 else blocks2[1]
-            BLOCK_N = blocks[2] if count2 < 32 else blocks2[2]
-            BLOCK_SEGMENT = blocks[3] if count2 < 32 else blocks2[3]
-            BLOCK_T = 128 if count2 < 32 else 1
-            warps = 1 if count2 < 32 else count3
+            segment_count = (T + 255) // 256
+            BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T, warps = h_term_tiles(call.card, B, D, N, segment_count)
             if BLOCK_T > 1:
-                call.allocate("d_h_sent_gain", B * D * N * ((T + 255) // 256), call.wide)
-                call.allocate("d_h_sent_term", B * D * N * ((T + 255) // 256), call.wide)
-                part = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
+                call.allocate("d_h_sent_gain", B * D * N * segment_count, call.wide)
+                call.allocate("d_h_sent_term", B * D * N * segment_count, call.wide)
                 call.launch(
                     selective_scan_backward_d_h_sent_term,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                    "step decay read d_y d_h_sent_gain d_h_sent_term", B, D, T, known(d_y.strides[0]),
-                    known(d_y.strides[1]), known(d_y.strides[2]), read.strides[0], read.strides[1], read.strides[2],
-                    step.strides[0], step.strides[1], step.strides[2], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT,
-                    BLOCK_T, N, decay.strides[0], decay.strides[1], INDEX, call.wide,
-                    part and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv(segment_count, BLOCK_SEGMENT),
+                    "step decay read d_y d_h_sent_gain d_h_sent_term", B, D, T, *known(d_y.strides[:3]),
+                    *read.strides[:3], *step.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, BLOCK_T, N,
+                    decay.strides[0], decay.strides[1], INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                    and (not d_decay.present or itemsize(d_decay) <= 2)
+                    and (not d_write.present or itemsize(d_write) <= 2)
+                    and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
                     num_warps=warps,
                 )
             else:
-                call.allocate("d_h_sent_gain", B * D * N * ((T + 255) // 256), call.wide)
-                call.allocate("d_h_sent_term", B * D * N * ((T + 255) // 256), call.wide)
-                part2 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
+                call.allocate("d_h_sent_gain", B * D * N * segment_count, call.wide)
+                call.allocate("d_h_sent_term", B * D * N * segment_count, call.wide)
                 call.launch(
                     selective_scan_backward_d_h_sent_term_stepwise,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv((T + 255) // 256, BLOCK_SEGMENT),
-                    "step decay read d_y d_h_sent_gain d_h_sent_term", B, D, T, known(d_y.strides[0]),
-                    known(d_y.strides[1]), known(d_y.strides[2]), read.strides[0], read.strides[1], read.strides[2],
-                    step.strides[0], step.strides[1], step.strides[2], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, N,
-                    decay.strides[0], decay.strides[1], INDEX, call.wide,
-                    part2 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * cdiv(segment_count, BLOCK_SEGMENT),
+                    "step decay read d_y d_h_sent_gain d_h_sent_term", B, D, T, *known(d_y.strides[:3]),
+                    *read.strides[:3], *step.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, N, decay.strides[0],
+                    decay.strides[1], INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                    and (not d_decay.present or itemsize(d_decay) <= 2)
+                    and (not d_write.present or itemsize(d_write) <= 2)
+                    and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
                     num_warps=warps,
                 )
-            BLOCK_SEGMENT = max(min(128, power_above((T + 255) // 256)), 16)
-            elements = max(256 if B * D * N >= call.card.multiprocessors * 64 else 1, 128) // BLOCK_SEGMENT
-            BLOCK_B, BLOCK_D, BLOCK_N = fill(elements, B, D, N)
-            call.allocate("d_h_sent_ends", B * D * N * ((T + 255) // 256), call.wide)
+            BLOCK_SEGMENT, BLOCK_B, BLOCK_D, BLOCK_N = h_ends_tiles(call.card, segment_count, B, D, N)
+            call.allocate("d_h_sent_ends", B * D * N * segment_count, call.wide)
             call.launch(
                 selective_scan_backward_d_h_sent_ends, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
                 "d_h_sent_gain d_h_sent_term d_h_sent_ends", B, D, T, BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_SEGMENT, N,
                 INDEX, call.wide, num_warps=1,
             )
-            VECTOR = (
-                math.gcd(8, N, read.strides[0], read.strides[1], write.strides[0], write.strides[1], decay.strides[0],
-                h_checkpoint.strides[0], h_checkpoint.strides[1], h_checkpoint.strides[2])
+            VECTOR = math.gcd(
+                8, N, read.strides[0], read.strides[1], write.strides[0], write.strides[1], decay.strides[0],
+                *h_checkpoint.strides[:3],
             )
-            test = B * D * N < 32
-            count = B * ((T + 255) // 256) * D * N
-            count2 = max(min(128, power_above(T)), 16)
-            elements = max(256 if count >= call.card.multiprocessors * 64 else 1, 128) // count2
-            blocks = fill(elements, B, D, N)
-            n_block = fit(N, 16)
-            elements2 = (128 if count >= call.card.multiprocessors * 512 else 64) // n_block
-            blocks2 = fill(elements2, B, D)
-            BLOCK_B = blocks[0] if test else blocks2[0]
-            BLOCK_D = blocks[1] if test else blocks2[1]
-            BLOCK_N = blocks[2] if test else n_block
-            BLOCK_T = count2 if test else 1
+            BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T = h_tiles(call.card, B, D, N, segment_count, T)
             if BLOCK_T > 1:
                 h_d_parts = cdiv(D, BLOCK_D)
                 h_n_parts = cdiv(N, BLOCK_N)
-                h_b_segment_parts = cdiv(B, BLOCK_B) * ((T + 255) // 256)
+                h_b_segment_parts = cdiv(B, BLOCK_B) * segment_count
                 call.allocate("d_read_sum_parts", h_d_parts * B * T * N, call.wide)
                 call.allocate("d_dt_parts", h_n_parts * B * T * D, call.wide)
                 call.allocate("d_x_sum_parts", h_n_parts * B * T * D, call.wide)
                 call.allocate("d_decay_sum_parts", h_b_segment_parts * D * N, call.wide)
                 call.allocate("d_write_sum_parts", h_d_parts * B * T * N, call.wide)
-                part3 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
                 call.launch(
-                    selective_scan_backward_h,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * ((T + 255) // 256),
+                    selective_scan_backward_h, cdiv(B, BLOCK_B) * h_d_parts * h_n_parts * segment_count,
                     "x step decay write read d_y h_checkpoint d_read_sum_parts d_dt_parts d_x_sum_parts d_decay_sum_parts d_write_sum_parts d_h_sent_ends",
-                    B, D, T, known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                    h_checkpoint.strides[0], h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3],
-                    read.strides[0], read.strides[1], read.strides[2], step.strides[0], step.strides[1],
-                    step.strides[2], write.strides[0], write.strides[1], write.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T, N, decay.strides[0], decay.strides[1], VECTOR,
-                    INDEX, call.wide,
-                    part3 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                    B, D, T, *known(d_y.strides[:3]), *h_checkpoint.strides[:4], *read.strides[:3], *step.strides[:3],
+                    *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T, N, decay.strides[0],
+                    decay.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                    and (not d_decay.present or itemsize(d_decay) <= 2)
+                    and (not d_write.present or itemsize(d_write) <= 2)
+                    and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
                     num_warps=1,
                 )
             else:
                 h_d_parts = cdiv(D, BLOCK_D)
                 h_n_parts = cdiv(N, BLOCK_N)
-                h_b_segment_parts = cdiv(B, BLOCK_B) * ((T + 255) // 256)
+                h_b_segment_parts = cdiv(B, BLOCK_B) * segment_count
                 call.allocate("d_read_sum_parts", h_d_parts * B * T * N, call.wide)
                 call.allocate("d_dt_parts", h_n_parts * B * T * D, call.wide)
                 call.allocate("d_x_sum_parts", h_n_parts * B * T * D, call.wide)
                 call.allocate("d_decay_sum_parts", h_b_segment_parts * D * N, call.wide)
                 call.allocate("d_write_sum_parts", h_d_parts * B * T * N, call.wide)
-                part4 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
                 call.launch(
-                    selective_scan_backward_h_stepwise,
-                    cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N) * ((T + 255) // 256),
+                    selective_scan_backward_h_stepwise, cdiv(B, BLOCK_B) * h_d_parts * h_n_parts * segment_count,
                     "x step decay write read d_y h_checkpoint d_read_sum_parts d_dt_parts d_x_sum_parts d_decay_sum_parts d_write_sum_parts d_h_sent_ends",
-                    B, D, T, known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                    h_checkpoint.strides[0], h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3],
-                    read.strides[0], read.strides[1], read.strides[2], step.strides[0], step.strides[1],
-                    step.strides[2], write.strides[0], write.strides[1], write.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N, N, decay.strides[0], decay.strides[1], VECTOR, INDEX,
-                    call.wide,
-                    part4 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                    B, D, T, *known(d_y.strides[:3]), *h_checkpoint.strides[:4], *read.strides[:3], *step.strides[:3],
+                    *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, N, decay.strides[0],
+                    decay.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                    and (not d_decay.present or itemsize(d_decay) <= 2)
+                    and (not d_write.present or itemsize(d_write) <= 2)
+                    and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
                     num_warps=1,
                 )
         if d_read.present or d_write.present:
@@ -1681,95 +1689,54 @@ def plan_backward(call):
                 and d_read.strides[1] == N * d_read.strides[2] and d_write.strides[1] == N * d_write.strides[2]
             ):
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
-                count = B * N * T
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = h_d_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B_T_N = fit(count, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_d_parts, 1 if is_short else 1024 // BLOCK_B_T_N)
+                b_t_n_count = B * N * T
+                vector = min(VECTOR, 4)
+                BLOCK_B_T_N, BLOCK_PART = d_read_sum_tiles(call.card, h_d_parts, vector, b_t_n_count)
                 call.launch(
-                    selective_scan_backward_d_read_sum, cdiv(B * N * T, BLOCK_B_T_N),
+                    selective_scan_backward_d_read_sum, cdiv(b_t_n_count, BLOCK_B_T_N),
                     "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[2], d_write.strides[2],
                     h_d_parts, d_read.present, d_write.present, BLOCK_B_T_N, BLOCK_PART, N, INDEX, call.wide,
                 )
             else:
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
-                count = B * T * N
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = h_d_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B, BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_N)
-                BLOCK_PART = fit(h_d_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_T, BLOCK_N, BLOCK_PART = y_sum_tiles(call.card, h_d_parts, vector, B, T, N)
                 call.launch(
                     selective_scan_backward_d_read_sum2, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
-                    "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[0], d_read.strides[1],
-                    d_read.strides[2], d_write.strides[0], d_write.strides[1], d_write.strides[2], h_d_parts,
-                    d_read.present, d_write.present, BLOCK_B, BLOCK_N, BLOCK_PART, BLOCK_T, N, VECTOR, INDEX, call.wide,
+                    "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, *d_read.strides[:3],
+                    *d_write.strides[:3], h_d_parts, d_read.present, d_write.present, BLOCK_B, BLOCK_N, BLOCK_PART,
+                    BLOCK_T, N, VECTOR, INDEX, call.wide,
                 )
         if d_x.present or d_step.present:
-            VECTOR = (
-                math.gcd(8, D, d_y.strides[0], d_y.strides[1], step.strides[0], step.strides[1], d_x.strides[0],
-                d_x.strides[1], d_step.strides[0], d_step.strides[1])
+            VECTOR = math.gcd(
+                8, D, d_y.strides[0], d_y.strides[1], step.strides[0], step.strides[1], d_x.strides[0], d_x.strides[1],
+                d_step.strides[0], d_step.strides[1],
             )
-            count = B * T * D
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = h_n_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-            BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
-            BLOCK_PART = fit(h_n_parts, elements)
-            part5 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_T, BLOCK_D, BLOCK_PART = y_sum_tiles(call.card, h_n_parts, vector, B, T, D)
             call.launch(
                 selective_scan_backward_d_dt, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
-                "step skip d_y d_x d_step d_dt_parts d_x_sum_parts", B, D, T, d_step.strides[0], d_step.strides[1],
-                d_step.strides[2], d_x.strides[0], d_x.strides[1], d_x.strides[2], known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), h_n_parts, skip.strides[0], step.strides[0],
-                step.strides[1], step.strides[2], d_step.present, d_x.present, skip.present, BLOCK_B, BLOCK_D,
-                BLOCK_PART, BLOCK_T, N, VECTOR, INDEX, call.wide,
-                part5 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                "step skip d_y d_x d_step d_dt_parts d_x_sum_parts", B, D, T, *d_step.strides[:3], *d_x.strides[:3],
+                *known(d_y.strides[:3]), h_n_parts, skip.strides[0], *step.strides[:3], d_step.present, d_x.present,
+                skip.present, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, N, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
+                and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
             )
         if d_decay.present:
             if d_decay.strides[0] == N * d_decay.strides[1]:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = D * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = h_b_segment_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if h_b_segment_parts >= 128 and (h_b_segment_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_segment_parts, 1), 4)
-                BLOCK_D_N = fit(D * N, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_b_segment_parts, 1 if is_short else 1024 // BLOCK_D_N)
+                d_n_count = D * N
+                vector = min(VECTOR, 4)
+                BLOCK_D_N, BLOCK_PART = d_read_sum_tiles(call.card, h_b_segment_parts, vector, d_n_count)
                 call.launch(
-                    selective_scan_backward_d_decay_sum, cdiv(D * N, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
+                    selective_scan_backward_d_decay_sum, cdiv(d_n_count, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
                     h_b_segment_parts, d_decay.present, BLOCK_D_N, BLOCK_PART, N, d_decay.strides[1], INDEX, call.wide,
                 )
             else:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = D * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = h_b_segment_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if h_b_segment_parts >= 128 and (h_b_segment_parts <= 1024 and wide <= count * 32) else
-                    wide
-                )
-                fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_segment_parts, 1), 4)
-                BLOCK_D, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), D, N)
-                elements = 1 if is_short else 1024 // (BLOCK_D * BLOCK_N)
-                BLOCK_PART = fit(h_b_segment_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_D, BLOCK_N, BLOCK_PART = d_decay_sum_tiles(call.card, h_b_segment_parts, vector, D, N)
                 call.launch(
                     selective_scan_backward_d_decay_sum2, cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
                     "d_decay d_decay_sum_parts", D, h_b_segment_parts, d_decay.present, BLOCK_D, BLOCK_N, BLOCK_PART, N,
@@ -1780,68 +1747,31 @@ def plan_backward(call):
         if d_skip.present:
             VECTOR = math.gcd(8, D, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[2] == 1 else 1
-            test = D >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = B * T <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if D <= wide * 15 or (B * T >= 128 and (B * T <= 1024 and wide <= max(vector, 2) *
-                32)) else wide
-            )
-            fewer = max(D // (call.card.multiprocessors * 2), 512 // max(B * T, 1), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if B * T > 1024 else min(wide2, power_below(fewer))
-            BLOCK_D = fit(D, elements)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // BLOCK_D
-            BLOCK_B, BLOCK_T = fill(elements2, B, T)
-            count = cdiv(D, BLOCK_D) * 4
-            count2 = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T)
-            is_shared = (
-                (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and
-                count2 > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            d_skip_sum_parts = (
-                max(min(cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1)
+            BLOCK_D, BLOCK_B, BLOCK_T, programs = d_skip_sum_tiles(call.card, vector, D, B, T)
+            d_skip_sum_parts = max(
+                min(cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T), max(programs // max(cdiv(D, BLOCK_D), 1), 1)), 1,
             )
             if d_skip_sum_parts > 1:
                 call.allocate("d_skip_sum_parts", d_skip_sum_parts * D, call.wide)
             call.launch(
                 selective_scan_backward_d_skip_sum, cdiv(D, BLOCK_D) * d_skip_sum_parts,
-                "x d_y d_skip d_skip_sum_parts", B, D, T, d_skip.strides[0], known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), d_skip_sum_parts, x.strides[0], x.strides[1],
-                x.strides[2], d_skip.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
+                "x d_y d_skip d_skip_sum_parts", B, D, T, d_skip.strides[0], *known(d_y.strides[:3]), d_skip_sum_parts,
+                *x.strides[:3], d_skip.present, BLOCK_B, BLOCK_D, BLOCK_T, VECTOR, INDEX, call.wide,
             )
             if d_skip_sum_parts > 1:
                 VECTOR = math.gcd(8, D)
-                count = max(min(VECTOR, 4), 2)
-                test = D >= call.card.multiprocessors * (count * 128) * 4
-                is_short = d_skip_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = (
-                    count * 8 if d_skip_sum_parts >= 128 and (d_skip_sum_parts <= 1024 and wide <= count * 32) else wide
-                )
-                fewer = max(D // (call.card.multiprocessors * 2), 512 // d_skip_sum_parts, 4)
-                BLOCK_D = fit(D, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(d_skip_sum_parts, 1 if is_short else 1024 // BLOCK_D)
+                vector = min(VECTOR, 4)
+                BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_skip_sum_parts, vector, D)
                 call.launch(
                     selective_scan_backward_d_skip_sum_finish, cdiv(D, BLOCK_D), "d_skip d_skip_sum_parts", D,
                     d_skip.strides[0], d_skip_sum_parts, d_skip.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
                 )
         if d_read.present or d_write.present or d_x.present or d_step.present or d_decay.present:
-            VECTOR = (
-                math.gcd(8, N, read.strides[0], read.strides[1], write.strides[0], write.strides[1], decay.strides[0],
-                h_checkpoint.strides[0], h_checkpoint.strides[1], h_checkpoint.strides[2])
+            VECTOR = math.gcd(
+                8, N, read.strides[0], read.strides[1], write.strides[0], write.strides[1], decay.strides[0],
+                *h_checkpoint.strides[:3],
             )
-            count = B * D * N
-            count2 = max(min(128, power_above(T)), 16)
-            elements = max(256 if count >= call.card.multiprocessors * 64 else 1, 128) // count2
-            blocks = fill(elements, B, D, N)
-            n_block = fit(N, 16)
-            elements2 = (128 if count >= call.card.multiprocessors * 512 else 64) // n_block
-            blocks2 = fill(elements2, B, D)
-            BLOCK_B = blocks[0] if count < 32 else blocks2[0]
-            BLOCK_D = blocks[1] if count < 32 else blocks2[1]
-            BLOCK_N = blocks[2] if count < 32 else n_block
-            BLOCK_T = count2 if count < 32 else 1
+            BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T = h_tiles2(call.card, B, D, N, T)
             if BLOCK_T > 1:
                 h_d_parts = cdiv(D, BLOCK_D)
                 h_n_parts = cdiv(N, BLOCK_N)
@@ -1851,17 +1781,16 @@ def plan_backward(call):
                 call.allocate("d_x_sum_parts", h_n_parts * B * T * D, call.wide)
                 call.allocate("d_decay_sum_parts", h_b_parts * D * N, call.wide)
                 call.allocate("d_write_sum_parts", h_d_parts * B * T * N, call.wide)
-                part6 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
                 call.launch(
-                    selective_scan_backward_h2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
+                    selective_scan_backward_h2, h_b_parts * h_d_parts * h_n_parts,
                     "x step decay write read d_y h_checkpoint d_read_sum_parts d_dt_parts d_x_sum_parts d_decay_sum_parts d_write_sum_parts",
-                    B, D, T, known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                    h_checkpoint.strides[0], h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3],
-                    read.strides[0], read.strides[1], read.strides[2], step.strides[0], step.strides[1],
-                    step.strides[2], write.strides[0], write.strides[1], write.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T, N, decay.strides[0], decay.strides[1], VECTOR,
-                    INDEX, call.wide,
-                    part6 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                    B, D, T, *known(d_y.strides[:3]), *h_checkpoint.strides[:4], *read.strides[:3], *step.strides[:3],
+                    *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, BLOCK_T, N, decay.strides[0],
+                    decay.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                    and (not d_decay.present or itemsize(d_decay) <= 2)
+                    and (not d_write.present or itemsize(d_write) <= 2)
+                    and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
                     num_warps=1,
                 )
             else:
@@ -1873,17 +1802,16 @@ def plan_backward(call):
                 call.allocate("d_x_sum_parts", h_n_parts * B * T * D, call.wide)
                 call.allocate("d_decay_sum_parts", h_b_parts * D * N, call.wide)
                 call.allocate("d_write_sum_parts", h_d_parts * B * T * N, call.wide)
-                part7 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
                 call.launch(
-                    selective_scan_backward_h_stepwise2, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
+                    selective_scan_backward_h_stepwise2, h_b_parts * h_d_parts * h_n_parts,
                     "x step decay write read d_y h_checkpoint d_read_sum_parts d_dt_parts d_x_sum_parts d_decay_sum_parts d_write_sum_parts",
-                    B, D, T, known(d_y.strides[0]), known(d_y.strides[1]), known(d_y.strides[2]),
-                    h_checkpoint.strides[0], h_checkpoint.strides[1], h_checkpoint.strides[2], h_checkpoint.strides[3],
-                    read.strides[0], read.strides[1], read.strides[2], step.strides[0], step.strides[1],
-                    step.strides[2], write.strides[0], write.strides[1], write.strides[2], x.strides[0], x.strides[1],
-                    x.strides[2], BLOCK_B, BLOCK_D, BLOCK_N, N, decay.strides[0], decay.strides[1], VECTOR, INDEX,
-                    call.wide,
-                    part7 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                    B, D, T, *known(d_y.strides[:3]), *h_checkpoint.strides[:4], *read.strides[:3], *step.strides[:3],
+                    *write.strides[:3], *x.strides[:3], BLOCK_B, BLOCK_D, BLOCK_N, N, decay.strides[0],
+                    decay.strides[1], VECTOR, INDEX, call.wide, call.wide == "float32"
+                    and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                    and (not d_decay.present or itemsize(d_decay) <= 2)
+                    and (not d_write.present or itemsize(d_write) <= 2)
+                    and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
                     num_warps=1,
                 )
         if d_read.present or d_write.present:
@@ -1892,89 +1820,54 @@ def plan_backward(call):
                 and d_read.strides[1] == N * d_read.strides[2] and d_write.strides[1] == N * d_write.strides[2]
             ):
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
-                count = B * N * T
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = h_d_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B_T_N = fit(count, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_d_parts, 1 if is_short else 1024 // BLOCK_B_T_N)
+                b_t_n_count = B * N * T
+                vector = min(VECTOR, 4)
+                BLOCK_B_T_N, BLOCK_PART = d_read_sum_tiles(call.card, h_d_parts, vector, b_t_n_count)
                 call.launch(
-                    selective_scan_backward_d_read_sum, cdiv(B * N * T, BLOCK_B_T_N),
+                    selective_scan_backward_d_read_sum, cdiv(b_t_n_count, BLOCK_B_T_N),
                     "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[2], d_write.strides[2],
                     h_d_parts, d_read.present, d_write.present, BLOCK_B_T_N, BLOCK_PART, N, INDEX, call.wide,
                 )
             else:
                 VECTOR = math.gcd(8, N, d_read.strides[0], d_read.strides[1], d_write.strides[0], d_write.strides[1])
-                count = B * T * N
-                count2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2 * 128) * 4
-                is_short = h_d_parts <= 16 and test
-                wide = (128 if test else 32) * count2
-                wide2 = count2 * 8 if h_d_parts >= 128 and (h_d_parts <= 1024 and wide <= count2 * 32) else wide
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_d_parts, 1), 4)
-                BLOCK_B, BLOCK_T, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, N)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_N)
-                BLOCK_PART = fit(h_d_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_T, BLOCK_N, BLOCK_PART = y_sum_tiles(call.card, h_d_parts, vector, B, T, N)
                 call.launch(
                     selective_scan_backward_d_read_sum2, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N),
-                    "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, d_read.strides[0], d_read.strides[1],
-                    d_read.strides[2], d_write.strides[0], d_write.strides[1], d_write.strides[2], h_d_parts,
-                    d_read.present, d_write.present, BLOCK_B, BLOCK_N, BLOCK_PART, BLOCK_T, N, VECTOR, INDEX, call.wide,
+                    "d_write d_read d_read_sum_parts d_write_sum_parts", B, T, *d_read.strides[:3],
+                    *d_write.strides[:3], h_d_parts, d_read.present, d_write.present, BLOCK_B, BLOCK_N, BLOCK_PART,
+                    BLOCK_T, N, VECTOR, INDEX, call.wide,
                 )
         if d_x.present or d_step.present:
-            VECTOR = (
-                math.gcd(8, D, d_y.strides[0], d_y.strides[1], step.strides[0], step.strides[1], d_x.strides[0],
-                d_x.strides[1], d_step.strides[0], d_step.strides[1])
+            VECTOR = math.gcd(
+                8, D, d_y.strides[0], d_y.strides[1], step.strides[0], step.strides[1], d_x.strides[0], d_x.strides[1],
+                d_step.strides[0], d_step.strides[1],
             )
-            count = B * T * D
-            count2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2 * 128) * 4
-            is_short = h_n_parts <= 16 and test
-            wide = (128 if test else 32) * count2
-            wide2 = count2 * 8 if h_n_parts >= 128 and (h_n_parts <= 1024 and wide <= count2 * 32) else wide
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // max(h_n_parts, 1), 4)
-            BLOCK_B, BLOCK_T, BLOCK_D = fill(512 if is_short else min(wide2, power_below(fewer)), B, T, D)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_T * BLOCK_D)
-            BLOCK_PART = fit(h_n_parts, elements)
-            part8 = call.wide == "float32" and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2) and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_T, BLOCK_D, BLOCK_PART = y_sum_tiles(call.card, h_n_parts, vector, B, T, D)
             call.launch(
                 selective_scan_backward_d_dt, cdiv(B, BLOCK_B) * cdiv(T, BLOCK_T) * cdiv(D, BLOCK_D),
-                "step skip d_y d_x d_step d_dt_parts d_x_sum_parts", B, D, T, d_step.strides[0], d_step.strides[1],
-                d_step.strides[2], d_x.strides[0], d_x.strides[1], d_x.strides[2], known(d_y.strides[0]),
-                known(d_y.strides[1]), known(d_y.strides[2]), h_n_parts, skip.strides[0], step.strides[0],
-                step.strides[1], step.strides[2], d_step.present, d_x.present, skip.present, BLOCK_B, BLOCK_D,
-                BLOCK_PART, BLOCK_T, N, VECTOR, INDEX, call.wide,
-                part8 and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
+                "step skip d_y d_x d_step d_dt_parts d_x_sum_parts", B, D, T, *d_step.strides[:3], *d_x.strides[:3],
+                *known(d_y.strides[:3]), h_n_parts, skip.strides[0], *step.strides[:3], d_step.present, d_x.present,
+                skip.present, BLOCK_B, BLOCK_D, BLOCK_PART, BLOCK_T, N, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_x.present or itemsize(d_x) <= 2) and (not d_step.present or itemsize(d_step) <= 2)
+                and (not d_decay.present or itemsize(d_decay) <= 2) and (not d_write.present or itemsize(d_write) <= 2)
+                and (not d_read.present or itemsize(d_read) <= 2) and (not d_skip.present or itemsize(d_skip) <= 2),
             )
         if d_decay.present:
             if d_decay.strides[0] == N * d_decay.strides[1]:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = D * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = h_b_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if h_b_parts >= 128 and (h_b_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_parts, 1), 4)
-                BLOCK_D_N = fit(D * N, 512 if is_short else min(wide2, power_below(fewer)))
-                BLOCK_PART = fit(h_b_parts, 1 if is_short else 1024 // BLOCK_D_N)
+                d_n_count = D * N
+                vector = min(VECTOR, 4)
+                BLOCK_D_N, BLOCK_PART = d_read_sum_tiles(call.card, h_b_parts, vector, d_n_count)
                 call.launch(
-                    selective_scan_backward_d_decay_sum, cdiv(D * N, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
+                    selective_scan_backward_d_decay_sum, cdiv(d_n_count, BLOCK_D_N), "d_decay d_decay_sum_parts", D,
                     h_b_parts, d_decay.present, BLOCK_D_N, BLOCK_PART, N, d_decay.strides[1], INDEX, call.wide,
                 )
             else:
                 VECTOR = math.gcd(8, N, d_decay.strides[0])
-                count = max(min(VECTOR, 4), 2)
-                test = D * N >= call.card.multiprocessors * (count * 128) * 4
-                is_short = h_b_parts <= 16 and test
-                wide = (128 if test else 32) * count
-                wide2 = count * 8 if h_b_parts >= 128 and (h_b_parts <= 1024 and wide <= count * 32) else wide
-                fewer = max(D * N // (call.card.multiprocessors * 2), 512 // max(h_b_parts, 1), 4)
-                BLOCK_D, BLOCK_N = fill(512 if is_short else min(wide2, power_below(fewer)), D, N)
-                elements = 1 if is_short else 1024 // (BLOCK_D * BLOCK_N)
-                BLOCK_PART = fit(h_b_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_D, BLOCK_N, BLOCK_PART = d_decay_sum_tiles(call.card, h_b_parts, vector, D, N)
                 call.launch(
                     selective_scan_backward_d_decay_sum2, cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N),
                     "d_decay d_decay_sum_parts", D, h_b_parts, d_decay.present, BLOCK_D, BLOCK_N, BLOCK_PART, N,
@@ -2359,7 +2252,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "d05acaa411b5",
+    "09f158e87cca",
     Planner(check_params, bind),
     name="selective_scan_1a9c5dd919d1",
     inputs=("x", "step", "decay", "write", "read", "skip"),

@@ -1307,7 +1307,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1315,8 +1321,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1495,41 +1501,42 @@ struct CallMean {
     take_result(plan, loss, call.loss);
     merge(S, {&x, &target});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
-                             target.address % 16 == 0 && loss.address % 16 == 0 && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
-    // large_mean
-    if (may_be_fast && (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 512) {
-      int64_t loss_sum_parts = 0;
-      Buffer loss_sum_parts2;
-      loss_sum_parts = most(least((S + 2047) / 2048, multiprocessors(plan) * 4), 1);
-      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
-             loss_sum_parts);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
-             loss_sum_parts);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&x, &target, &loss}) && S.rank == 1 && x.address % 16 == 0 &&
+        target.address % 16 == 0 && loss.address % 16 == 0 && S <= 1073741824 && x.span < 2147483647 &&
+        target.span < 2147483647 && loss.span < 2147483647) {
+      // large_mean
+      if ((x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 512) {
+        int64_t loss_sum_parts = 0;
+        Buffer loss_sum_parts2;
+        loss_sum_parts = most(least((S + 2047) / 2048, multiprocessors(plan) * 4), 1);
+        loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2,
+               S, loss_sum_parts);
+        launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
+               loss_sum_parts);
+        return;
+      }
 
-    // every_85th
-    if (may_be_fast && S >= 256) {
-      int64_t loss_sum_parts = 0;
-      Buffer loss_sum_parts2;
-      loss_sum_parts = most(least((S + 1023) / 1024, multiprocessors(plan) * 4), 1);
-      loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, soft_margin_loss_mean_forward_every_85th_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2, S,
-             loss_sum_parts, target.group_stride[0], x.group_stride[0]);
-      launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
-             loss_sum_parts);
-      return;
+      // every_85th
+      if (S >= 256) {
+        int64_t loss_sum_parts = 0;
+        Buffer loss_sum_parts2;
+        loss_sum_parts = most(least((S + 1023) / 1024, multiprocessors(plan) * 4), 1);
+        loss_sum_parts2 = plan.workspace.take(loss_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, soft_margin_loss_mean_forward_every_85th_loss_sum, loss_sum_parts, 256, x, target, loss_sum_parts2,
+               S, loss_sum_parts, target.group_stride[0], x.group_stride[0]);
+        launch(plan, soft_margin_loss_mean_forward_large_mean_loss_sum_finish, 1, 256, loss, loss_sum_parts2, S,
+               loss_sum_parts);
+        return;
+      }
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, programs = 0, loss_sum_parts = 0;
     Buffer loss_sum_parts2;
     INDEX = largest({plan.reach, (S + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0)});
     programs = multiprocessors(plan) * 8;
     loss_sum_parts = most(least((S + 2047) / 2048, programs), 1);
     if (loss_sum_parts > 1) {
@@ -1555,29 +1562,29 @@ struct CallMean {
     take_like(plan, d_loss, call.d_loss);
     merge(S, {&x, &target, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x}) && S.rank == 1 &&
-                             x.address % 16 == 0 && target.address % 16 == 0 && d_loss.address % 16 == 0 &&
-                             d_x.address % 16 == 0 && (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 &&
-                             x.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
-                             d_x.span < 2147483647;
 
-    // large_mean
-    if (may_be_fast && (x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 256) {
-      launch(plan, soft_margin_loss_mean_backward_large_mean, (S + 1023) / 1024, 128, x, target, d_loss, d_x, S);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&x, &target, &d_loss, &d_x}) && S.rank == 1 && x.address % 16 == 0 &&
+        target.address % 16 == 0 && d_loss.address % 16 == 0 && d_x.address % 16 == 0 &&
+        (d_x.group_stride[0] == 1 || S <= 1) && S <= 1073741824 && x.span < 2147483647 && target.span < 2147483647 &&
+        d_loss.span < 2147483647 && d_x.span < 2147483647) {
+      // large_mean
+      if ((x.group_stride[0] == 1 || S <= 1) && (target.group_stride[0] == 1 || S <= 1) && S >= 256) {
+        launch(plan, soft_margin_loss_mean_backward_large_mean, (S + 1023) / 1024, 128, x, target, d_loss, d_x, S);
+        return;
+      }
 
-    // every_85th
-    if (may_be_fast && S >= 32) {
-      launch(plan, soft_margin_loss_mean_backward_every_85th, (S + 127) / 128, 128, x, target, d_loss, d_x, S,
-             target.group_stride[0], x.group_stride[0]);
-      return;
+      // every_85th
+      if (S >= 32) {
+        launch(plan, soft_margin_loss_mean_backward_every_85th, (S + 127) / 128, 128, x, target, d_loss, d_x, S,
+               target.group_stride[0], x.group_stride[0]);
+        return;
+      }
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0), vector_of(d_x, 0)});
     launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_mean_backward), shared_dtype({&x, &target, &d_loss, &d_x}),
                     VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, S, S.size, d_x.group_stride,
                     target.group_stride, x.group_stride);
@@ -1613,7 +1620,7 @@ struct CallSum {
     int64_t INDEX = 0, VECTOR_ = 0, programs = 0, loss_sum_parts = 0;
     Buffer loss_sum_parts2;
     INDEX = largest({plan.reach, (S + 2047) / 2048}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0)});
     programs = multiprocessors(plan) * 8;
     loss_sum_parts = most(least((S + 2047) / 2048, programs), 1);
     if (loss_sum_parts > 1) {
@@ -1643,7 +1650,7 @@ struct CallSum {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0), vector_of(d_x, 0)});
     launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_sum_backward), shared_dtype({&x, &target, &d_loss, &d_x}),
                     VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, S, S.size, d_x.group_stride,
                     target.group_stride, x.group_stride);
@@ -1687,7 +1694,7 @@ struct CallNone {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, vector_of(x, 0)), vector_of(target, 0)), vector_of(loss, 0));
+    VECTOR_ = gcd({8, vector_of(x, 0), vector_of(target, 0), vector_of(loss, 0)});
     launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_forward), shared_dtype({&x, &target, &loss}), VECTOR_,
                     INDEX, (S + 2047) / 2048, 256, x, target, loss, S, S.size, loss.group_stride, target.group_stride,
                     x.group_stride);
@@ -1717,7 +1724,7 @@ struct CallNone {
     // any call
     int64_t INDEX = 0, VECTOR_ = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, vector_of(d_loss, 0)), vector_of(x, 0)), vector_of(target, 0)), vector_of(d_x, 0));
+    VECTOR_ = gcd({8, vector_of(d_loss, 0), vector_of(x, 0), vector_of(target, 0), vector_of(d_x, 0)});
     launch_instance(plan, CODEGEN_TEMPLATE(soft_margin_loss_none_backward), shared_dtype({&x, &target, &d_loss, &d_x}),
                     VECTOR_, INDEX, (S + 2047) / 2048, 256, x, target, d_loss, d_x, S, S.size, d_loss.group_stride,
                     d_x.group_stride, target.group_stride, x.group_stride);

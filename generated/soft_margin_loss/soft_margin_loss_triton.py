@@ -326,9 +326,9 @@ def plan_forward_mean(call):
         num_warps=8,
     )
     if loss_sum_parts > 1:
-        count = 32 if power_above(loss_sum_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(loss_sum_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             soft_margin_loss_mean_forward_finish, 1, "loss loss_sum_parts", S, loss_sum_parts, BLOCK_PART, INDEX,
             call.wide, num_warps=warps,
@@ -369,9 +369,9 @@ def plan_forward_sum(call):
         num_warps=8,
     )
     if loss_sum_parts > 1:
-        count = 32 if power_above(loss_sum_parts) >= 16384 else 8
-        BLOCK_PART = count * 32 * 4
-        warps = min(count, call.card.most_warps)
+        chosen_warps = 32 if power_above(loss_sum_parts) >= 16384 else 8
+        BLOCK_PART = chosen_warps * 32 * 4
+        warps = min(chosen_warps, call.card.most_warps)
         call.launch(
             soft_margin_loss_sum_forward_finish, 1, "loss loss_sum_parts", loss_sum_parts, BLOCK_PART, INDEX, call.wide,
             num_warps=warps,
@@ -881,7 +881,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "26085a94d80f",
+    "21f98612a655",
     Planner(check_params, bind),
     name="soft_margin_loss_e3ec8fe07655",
     inputs=("x", "target"),

@@ -479,15 +479,15 @@ __global__ void __launch_bounds__(256) softmax_forward(
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   for (Index d_start2 = 0; d_start2 < D; d_start2 += BLOCK_D) {
     const Index d2 = d_start2 + d_lane * VECTOR;
-    bool mask2[8];
+    bool mask[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      mask2[d_slot] = b_inside && d2 + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+      mask[d_slot] = b_inside && d2 + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
     }
     real x2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask2[d_slot]);
+      load_data<VECTOR>(&x2[d_slot], x_ptr + (x_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
     }
     real y[8];
     #pragma unroll
@@ -496,7 +496,7 @@ __global__ void __launch_bounds__(256) softmax_forward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      store_data<VECTOR>(y_ptr + (y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], mask2[d_slot]);
+      store_data<VECTOR>(y_ptr + (y_offset + (d2 + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(y_stride_1)), &y[d_slot], mask[d_slot]);
     }
   }
 }
@@ -825,20 +825,20 @@ __global__ void __launch_bounds__(256) softmax_backward(
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   for (Index d_start = 0; d_start < D; d_start += BLOCK_D) {
     const Index d = d_start + d_lane * VECTOR;
-    bool mask[8];
+    bool mask2[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      mask[d_slot] = b_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
+      mask2[d_slot] = b_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D;
     }
     real d_y[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask[d_slot]);
+      load_data<VECTOR>(&d_y[d_slot], d_y_ptr + (d_y_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_1)), mask2[d_slot]);
     }
     real x[8];
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask[d_slot]);
+      load_data<VECTOR>(&x[d_slot], x_ptr + (x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_1)), mask2[d_slot]);
     }
     real d_x[8];
     #pragma unroll
@@ -848,7 +848,7 @@ __global__ void __launch_bounds__(256) softmax_backward(
     }
     #pragma unroll
     for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], mask[d_slot]);
+      store_data<VECTOR>(d_x_ptr + (d_x_offset + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_x_stride_1)), &d_x[d_slot], mask2[d_slot]);
     }
   }
 }
@@ -1326,7 +1326,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1334,8 +1340,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1366,6 +1372,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1529,25 +1538,24 @@ struct Call {
     take_result(plan, y, call.y);
     merge(B, {&x, &y, &top_max, &total});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
-                             y.address % 16 == 0 && (y.group_stride[0] == D || B <= 1) &&
-                             (y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
-                             (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 &&
-                             (total.group_stride[0] == 1 || B <= 1) && D % 4 == 0 && B <= 1073741824 &&
-                             D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 &&
-                             top_max.span < 2147483647 && total.span < 2147483647;
 
-    // short_rows
-    if (may_be_fast && D <= 4096 && D <= 11585 && D >= 1024) {
-      launch(plan, softmax_forward_short_rows, B, 256, x, y, top_max, total, D);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&x, &y}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) && y.address % 16 == 0 &&
+        (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
+        (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
+        D % 4 == 0 && B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 &&
+        top_max.span < 2147483647 && total.span < 2147483647) {
+      // short_rows
+      if (D <= 4096 && D <= 11585 && D >= 1024) {
+        launch(plan, softmax_forward_short_rows, B, 256, x, y, top_max, total, D);
+        return;
+      }
 
-    // long_rows
-    if (may_be_fast && D <= 32768 && D >= 8192) {
-      launch(plan, softmax_forward_long_rows, B, 1024, x, y, top_max, total, D);
-      return;
+      // long_rows
+      if (D <= 32768 && D >= 8192) {
+        launch(plan, softmax_forward_long_rows, B, 1024, x, y, top_max, total, D);
+        return;
+      }
     }
 
     // any call
@@ -1556,7 +1564,7 @@ struct Call {
     Buffer top_max_parts2, total_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1565,7 +1573,7 @@ struct Call {
                       256, x, y, top_max, total, B, BLOCK_B, BLOCK_D, D, x.stride[1], y.stride[1], B.size,
                       top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1574,16 +1582,16 @@ struct Call {
       top_max_parts = most(least(cdiv(D, BLOCK_D), most(floor_quotient(programs, most(cdiv(B, BLOCK_B), 1)), 1)), 1);
       top_max_parts2 = plan.workspace.take(top_max_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts, 256, x,
-                   top_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts,
-                   floor_quotient(4611686018427387904, top_max_parts) + 1, x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(top_max, 0));
+                   top_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts, inverse_of(top_max_parts),
+                   x.stride[1], B.size, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(top_max, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max_finish), VECTOR_, cdiv(B, BLOCK_B), 256, top_max,
                    top_max_parts2, B, BLOCK_B, BLOCK_PART, top_max_parts, B.size, top_max.group_stride);
-      VECTOR_ = gcd(gcd(8, D), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1593,23 +1601,21 @@ struct Call {
       total_parts2 = plan.workspace.take(total_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256, x,
                    top_max, total_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), total_parts,
-                   floor_quotient(4611686018427387904, total_parts) + 1, x.stride[1], B.size, top_max.group_stride,
-                   x.group_stride);
-      VECTOR_ = gcd(gcd(8, B), vector_of(total, 0));
+                   inverse_of(total_parts), x.stride[1], B.size, top_max.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B, vector_of(total, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
       BLOCK_B = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total_finish), VECTOR_, cdiv(B, BLOCK_B), 256, total,
                    total_parts2, B, BLOCK_B, BLOCK_PART, total_parts, B.size, total.group_stride);
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
+      VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(y, 1)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_y), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, y,
-                   top_max, total, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, x.stride[1], y.stride[1], B.size,
-                   top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
+                   top_max, total, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), x.stride[1],
+                   y.stride[1], B.size, top_max.group_stride, total.group_stride, x.group_stride, y.group_stride);
     }
   }
 
@@ -1623,26 +1629,25 @@ struct Call {
     take_like(plan, d_y, call.d_y);
     merge(B, {&x, &d_y, &top_max, &total, &d_x});
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
-                             (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) &&
-                             d_y.address % 16 == 0 && (d_y.group_stride[0] == D || B <= 1) &&
-                             (d_y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
-                             (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 &&
-                             (total.group_stride[0] == 1 || B <= 1) && d_x.address % 16 == 0 &&
-                             (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 &&
-                             B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
-                             top_max.span < 2147483647 && total.span < 2147483647 && d_x.span < 2147483647;
 
-    // short_rows
-    if (may_be_fast && D <= 4096 && D <= 11585 && D >= 1024) {
-      launch(plan, softmax_backward_short_rows, B, 256, x, d_y, top_max, total, d_x, D);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&x, &d_y, &d_x}) && B.rank == 1 && x.address % 16 == 0 &&
+        (x.group_stride[0] == D || B <= 1) && (x.stride[1] == 1 || D <= 1) && d_y.address % 16 == 0 &&
+        (d_y.group_stride[0] == D || B <= 1) && (d_y.stride[1] == 1 || D <= 1) && top_max.address % 16 == 0 &&
+        (top_max.group_stride[0] == 1 || B <= 1) && total.address % 16 == 0 && (total.group_stride[0] == 1 || B <= 1) &&
+        d_x.address % 16 == 0 && (d_x.group_stride[0] == D || B <= 1) && (d_x.stride[1] == 1 || D <= 1) && D % 4 == 0 &&
+        B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 &&
+        top_max.span < 2147483647 && total.span < 2147483647 && d_x.span < 2147483647) {
+      // short_rows
+      if (D <= 4096 && D <= 11585 && D >= 1024) {
+        launch(plan, softmax_backward_short_rows, B, 256, x, d_y, top_max, total, d_x, D);
+        return;
+      }
 
-    // long_rows
-    if (may_be_fast && D >= 2048) {
-      launch(plan, softmax_backward_long_rows, B, 1024, x, d_y, top_max, total, d_x, D);
-      return;
+      // long_rows
+      if (D >= 2048) {
+        launch(plan, softmax_backward_long_rows, B, 1024, x, d_y, top_max, total, d_x, D);
+        return;
+      }
     }
 
     // any call
@@ -1651,7 +1656,7 @@ struct Call {
     Buffer d_total_sum_parts2, d_total_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(D > 131072 && B * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1), vector_of(d_x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1661,7 +1666,7 @@ struct Call {
                       d_y.stride[1], x.stride[1], B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride,
                       total.group_stride, x.group_stride);
     } else {
-      VECTOR_ = gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1)});
       D_block = fit(cdiv(D, 8), least(most(power_below(most(cdiv(D, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B, 1)))), 4), 256), 16);
       BLOCK_B = floor_quotient(256, D_block);
@@ -1672,9 +1677,9 @@ struct Call {
       d_total_sum_parts2 = plan.workspace.take(d_total_sum_parts * B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum), VECTOR_, cdiv(B, BLOCK_B) * d_total_sum_parts,
                    256, x, d_y, top_max, total, d_total_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   d_y.stride[1], d_total_sum_parts, floor_quotient(4611686018427387904, d_total_sum_parts) + 1,
-                   x.stride[1], B.size, d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
-      VECTOR_ = gcd(8, B);
+                   d_y.stride[1], d_total_sum_parts, inverse_of(d_total_sum_parts), x.stride[1], B.size,
+                   d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
+      VECTOR_ = gcd({8, B});
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_total_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1682,15 +1687,14 @@ struct Call {
       d_total_sum = plan.workspace.take(B, plan.real);
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_total_sum_finish), VECTOR_, cdiv(B, BLOCK_B), 256,
                    d_total_sum, d_total_sum_parts2, B, BLOCK_B, BLOCK_PART, d_total_sum_parts);
-      VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
+      VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1), vector_of(d_x, 1)});
       D_block = fit(cdiv(D, 8), 256, 16);
       BLOCK_B = floor_quotient(256, D_block);
       BLOCK_D = D_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_backward_d_x), VECTOR_, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x,
                    d_y, top_max, total, d_x, d_total_sum, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                   floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[1], d_y.stride[1], x.stride[1],
-                   B.size, d_x.group_stride, d_y.group_stride, top_max.group_stride, total.group_stride,
-                   x.group_stride);
+                   inverse_of(cdiv(D, BLOCK_D)), d_x.stride[1], d_y.stride[1], x.stride[1], B.size, d_x.group_stride,
+                   d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
     }
   }
 };

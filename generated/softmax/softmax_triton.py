@@ -131,10 +131,10 @@ def softmax_forward_looped(
     y_offset = locate(b, B_sizes, y_strides, VECTOR)
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
-        mask2 = b_inside & ((d2 < D) | (BLOCK_D == 1))
-        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        mask = b_inside & ((d2 < D) | (BLOCK_D == 1))
+        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
         y = maybe_rough_exp(x2 - top_max, ROUGH) / total2
-        tl.store(y_ptr + (y_offset + d2 * y_stride_1), y, mask=mask2)
+        tl.store(y_ptr + (y_offset + d2 * y_stride_1), y, mask=mask)
 
 
 @triton.jit
@@ -307,9 +307,9 @@ def softmax_backward_looped(
     for d_start2 in range(0, D, BLOCK_D):
         d2 = d_start2 + tl.arange(0, BLOCK_D)[None, :]
         d_inside2 = (d2 < D) | (BLOCK_D == 1)
-        mask2 = b_inside & d_inside2
-        d_y2 = tl.load(d_y_ptr + (d_y_offset + d2 * d_y_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
-        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask2, other=0, eviction_policy="evict_last").to(real)
+        mask = b_inside & d_inside2
+        d_y2 = tl.load(d_y_ptr + (d_y_offset + d2 * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_last").to(real)
+        x2 = tl.load(x_ptr + (x_offset + d2 * x_stride_1), mask=mask, other=0, eviction_policy="evict_last").to(real)
         y = maybe_rough_exp(x2 - top_max, ROUGH) / total
         d_total_sum_so_far = tl.where(d_inside2, d_total_sum_so_far + d_y2 * y, d_total_sum_so_far)
     d_total_sum = tl.sum(d_total_sum_so_far, 1, keep_dims=True)
@@ -317,12 +317,12 @@ def softmax_backward_looped(
     d_x_offset = locate(b, B_sizes, d_x_strides, VECTOR)
     for d_start in range(0, D, BLOCK_D):
         d = d_start + tl.arange(0, BLOCK_D)[None, :]
-        mask = b_inside & ((d < D) | (BLOCK_D == 1))
-        d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
-        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask, other=0, eviction_policy="evict_first").to(real)
+        mask2 = b_inside & ((d < D) | (BLOCK_D == 1))
+        d_y = tl.load(d_y_ptr + (d_y_offset + d * d_y_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
+        x = tl.load(x_ptr + (x_offset + d * x_stride_1), mask=mask2, other=0, eviction_policy="evict_first").to(real)
         exp_value = maybe_rough_exp(x - top_max, ROUGH)
         d_x = d_y / total * exp_value + d_total * exp_value
-        tl.store(d_x_ptr + (d_x_offset + d * d_x_stride_1), d_x, mask=mask)
+        tl.store(d_x_ptr + (d_x_offset + d * d_x_stride_1), d_x, mask=mask2)
 
 
 @triton.jit
@@ -420,20 +420,33 @@ def check_params(params):
     return {}
 
 
+def finish_tiles(card, parts, vector, B):
+    run = max(vector, 2)
+    is_roomy = B >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B = fit(B, 512 if is_short else min(across, power_below(fewer)))
+    BLOCK_PART = fit(parts, 1 if is_short else 1024 // BLOCK_B)
+    return BLOCK_B, BLOCK_PART
+
+
 def plan_forward(call):
-    D, x, y, top_max, total, B_shape = call["D x y top_max total *B"]
+    D, x, y, top_max, total2, B_shape = call["D x y top_max total *B"]
     B_sizes, x_strides, y_strides, top_max_strides, total_strides = merge_axes(
-        B_shape, [x.strides, y.strides, top_max.strides, total.strides],
+        B_shape, [x.strides, y.strides, top_max.strides, total2.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
+        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
         width = power_above(D)
         fits = width <= 32768
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        total = B * D
+        row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+        per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
         BLOCK_B = b_block if fits else 1
         BLOCK_D = width if fits else vector * 1024
@@ -462,14 +475,8 @@ def plan_forward(call):
             x.strides[-1], B_sizes, x_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = top_max_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if top_max_parts >= 128 and (top_max_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // top_max_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(top_max_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, top_max_parts, vector, B)
         call.launch(
             softmax_forward_top_max_finish, cdiv(B, BLOCK_B), "top_max top_max_parts", B, top_max_parts, B_sizes,
             top_max_strides, BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -486,14 +493,8 @@ def plan_forward(call):
             call.wide == "float32" and itemsize(y) <= 2, num_warps=8,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = total_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if total_parts >= 128 and (total_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // total_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(total_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, total_parts, vector, B)
         call.launch(
             softmax_forward_total_finish, cdiv(B, BLOCK_B), "total total_parts", B, total_parts, B_sizes, total_strides,
             BLOCK_B, BLOCK_PART, VECTOR, INDEX, call.wide,
@@ -510,19 +511,20 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    D, d_y, x, d_x, top_max, total, B_shape = call["D d_y x d_x top_max total *B"]
+    D, d_y, x, d_x, top_max, total2, B_shape = call["D d_y x d_x top_max total *B"]
     B_sizes, x_strides, d_y_strides, top_max_strides, total_strides, d_x_strides = merge_axes(
-        B_shape, [x.strides, d_y.strides, top_max.strides, total.strides, d_x.strides],
+        B_shape, [x.strides, d_y.strides, top_max.strides, total2.strides, d_x.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
+        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         width = power_above(D)
         fits = width <= 16384
-        row_warps = 1 if width == 512 and B * D >= 1048576 else max(min(width // 512, 32), 4)
-        vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
-        per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+        total = B * D
+        row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+        per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
         b_block = power_below(row_warps * per_thread * 32 // width)
         BLOCK_B = b_block if fits else 1
         BLOCK_D = width if fits else vector * 1024
@@ -560,14 +562,8 @@ def plan_backward(call):
             call.wide == "float32" and itemsize(d_x) <= 2, num_warps=warps,
         )
         VECTOR = math.gcd(8, B)
-        count = max(min(VECTOR, 4), 2)
-        test = B >= call.card.multiprocessors * (count * 128) * 4
-        is_short = d_total_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if d_total_sum_parts >= 128 and (d_total_sum_parts <= 1024 and wide <= count * 32) else wide
-        fewer = max(B // (call.card.multiprocessors * 2), 512 // d_total_sum_parts, 4)
-        BLOCK_B = fit(B, 512 if is_short else min(wide2, power_below(fewer)))
-        BLOCK_PART = fit(d_total_sum_parts, 1 if is_short else 1024 // BLOCK_B)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_PART = finish_tiles(call.card, d_total_sum_parts, vector, B)
         call.allocate("d_total_sum", B, call.wide)
         call.launch(
             softmax_backward_d_total_sum_finish, cdiv(B, BLOCK_B), "d_total_sum d_total_sum_parts", B,
@@ -978,7 +974,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "43a4b29b12d1",
+    "acba959f16aa",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

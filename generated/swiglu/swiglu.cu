@@ -787,7 +787,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -795,8 +801,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -817,6 +823,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -982,22 +991,20 @@ struct Call {
         (x.group_stride[0] == D * 2 || B <= 1) && (x.stride[1] == 1 || D * 2 <= 1) && y.address % 16 == 0 &&
         (y.group_stride[0] == D || B <= 1) && (y.stride[1] == 1 || D <= 1) && D % 4 == 0 && B <= 1073741824 &&
         D <= 1073741824 && x.span < 2147483647 && y.span < 2147483647 && D >= 256) {
-      launch(plan, swiglu_forward_llm, B * ((D + 1023) / 1024), 128, x, y, D,
-             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
+      launch(plan, swiglu_forward_llm, B * ((D + 1023) / 1024), 128, x, y, D, inverse_of((D + 1023) / 1024));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, D), vector_of(x, 1)), vector_of(y, 1));
+    VECTOR_ = gcd({8, D, vector_of(x, 1), vector_of(y, 1)});
     D_block = fit(cdiv(D, 8), 256, 16);
     BLOCK_B = floor_quotient(256, D_block);
     BLOCK_D = D_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(swiglu_forward), shared_dtype({&x, &y}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, y, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, x.stride[1], y.stride[1], B.size,
-                    x.group_stride, y.group_stride);
+                    inverse_of(cdiv(D, BLOCK_D)), x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
   }
 
   void backward() {
@@ -1018,22 +1025,21 @@ struct Call {
         (d_x.group_stride[0] == D * 2 || B <= 1) && (d_x.stride[1] == 1 || D * 2 <= 1) && D % 4 == 0 &&
         B <= 1073741824 && D <= 1073741824 && x.span < 2147483647 && d_y.span < 2147483647 && d_x.span < 2147483647 &&
         D >= 256) {
-      launch(plan, swiglu_backward_llm, B * ((D + 1023) / 1024), 128, x, d_y, d_x, D,
-             floor_quotient(4611686018427387904, (D + 1023) / 1024) + 1);
+      launch(plan, swiglu_backward_llm, B * ((D + 1023) / 1024), 128, x, d_y, d_x, D, inverse_of((D + 1023) / 1024));
       return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, D_block = 0, BLOCK_B = 0, BLOCK_D = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, D), vector_of(d_y, 1)), vector_of(x, 1)), vector_of(d_x, 1));
+    VECTOR_ = gcd({8, D, vector_of(d_y, 1), vector_of(x, 1), vector_of(d_x, 1)});
     D_block = fit(cdiv(D, 8), 256, 16);
     BLOCK_B = floor_quotient(256, D_block);
     BLOCK_D = D_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(swiglu_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                     cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, x, d_y, d_x, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
-                    floor_quotient(4611686018427387904, cdiv(D, BLOCK_D)) + 1, d_x.stride[1], d_y.stride[1],
-                    x.stride[1], B.size, d_x.group_stride, d_y.group_stride, x.group_stride);
+                    inverse_of(cdiv(D, BLOCK_D)), d_x.stride[1], d_y.stride[1], x.stride[1], B.size, d_x.group_stride,
+                    d_y.group_stride, x.group_stride);
   }
 };
 

@@ -102,6 +102,14 @@ def check_params(params):
     return {}
 
 
+def y_tiles(card, vector, B, D):
+    is_small = B * D < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_D = fill(elements, B, D)
+    return BLOCK_B, BLOCK_D
+
+
 def plan_forward(call):
     D, x, y, B_shape = call["D x y *B"]
     B_sizes, x_strides, y_strides = merge_axes(B_shape, [x.strides, y.strides])
@@ -109,10 +117,7 @@ def plan_forward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, *x_strides, *y_strides)
     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-    is_small = B * D < 1048576
-    factor = 1 if is_small else 2 if vector > 1 else 4
-    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-    BLOCK_B, BLOCK_D = fill(elements, B, D)
+    BLOCK_B, BLOCK_D = y_tiles(call.card, vector, B, D)
     call.launch(
         swiglu_forward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x y", B, D, x.strides[-1], y.strides[-1], B_sizes,
         x_strides, y_strides, BLOCK_B, BLOCK_D, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(y) <= 2,
@@ -126,10 +131,7 @@ def plan_backward(call):
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
     vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-    is_small = B * D < 1048576
-    factor = 1 if is_small else 2 if vector > 1 else 4
-    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-    BLOCK_B, BLOCK_D = fill(elements, B, D)
+    BLOCK_B, BLOCK_D = y_tiles(call.card, vector, B, D)
     call.launch(
         swiglu_backward, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), "x d_y d_x", B, D, d_x.strides[-1],
         known(d_y.strides[-1]), x.strides[-1], B_sizes, d_x_strides, known(d_y_strides), x_strides, BLOCK_B, BLOCK_D,
@@ -529,7 +531,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "89d48efc7a48",
+    "8b1ab72eb996",
     Planner(check_params, bind),
     name="swiglu_8a34136f3c91",
     inputs=("x",),

@@ -311,11 +311,11 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order_run
   const int n_lane = thread / 8 / 8;
   const int e_outer_lane = thread / 8 % 8;
   const int e_inner_lane = thread % 8;
-  const int E_count2 = (E + 31) >> 5;
-  const Divisor<int> by_e_outer_tiles = {(E_count2 + 7) >> 3, e_outer_tiles_inverse};
+  const int E_count = (E + 31) >> 5;
+  const Divisor<int> by_e_outer_tiles = {(E_count + 7) >> 3, e_outer_tiles_inverse};
   const int n = program / by_e_outer_tiles * 8 + n_lane * 4;
   const int e_outer = program % by_e_outer_tiles * 8 + e_outer_lane;
-  const bool e_outer_inside = e_outer < E_count2;
+  const bool e_outer_inside = e_outer < E_count;
   const int e_inner = e_inner_lane * 4;
   const int e_outer_index = e_outer * 32;
   float logits[4][4];
@@ -323,60 +323,60 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order_run
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     load<4>(&logits[n_slot][0], logits_ptr + ((n + n_slot) * E + (e_outer_index + e_inner)), n + n_slot < N && e_outer_inside && e_outer_index + e_inner < E);
   }
-  const int E_count5 = minimum(E_count2 * 8, E);
-  int index4[4][4];
+  const int E_count2 = minimum(E_count * 8, E);
+  int expert_order_keys[4][4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      index4[n_slot][e_inner_slot] = -ordinal(logits[n_slot][e_inner_slot]) - 1;
+      expert_order_keys[n_slot][e_inner_slot] = -ordinal(logits[n_slot][e_inner_slot]) - 1;
     }
   }
   long long sum_so_far[4][4] = {};
   for (int rival = 0; rival < 32; ++rival) {
-    const int index5 = e_outer_index + rival;
-    const bool test2 = index5 < E;
+    const int e = e_outer_index + rival;
+    const bool test2 = e < E;
     float logits2[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load<1>(&logits2[n_slot], logits_ptr + ((n + n_slot) * E + index5), n + n_slot < N && e_outer_inside && test2);
+      load<1>(&logits2[n_slot], logits_ptr + ((n + n_slot) * E + e), n + n_slot < N && e_outer_inside && test2);
     }
-    int index8[4];
+    int index[4];
     #pragma unroll
-    for (int n_slot = 0; n_slot < 4; ++n_slot) index8[n_slot] = -ordinal(logits2[n_slot]) - 1;
+    for (int n_slot = 0; n_slot < 4; ++n_slot) index[n_slot] = -ordinal(logits2[n_slot]) - 1;
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       #pragma unroll
       for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-        sum_so_far[n_slot][e_inner_slot] += test2 && (index8[n_slot] < index4[n_slot][e_inner_slot] || (index8[n_slot] == index4[n_slot][e_inner_slot] && index5 < e_outer_index + (e_inner + e_inner_slot))) ? 1 : 0;
+        sum_so_far[n_slot][e_inner_slot] += test2 && (index[n_slot] < expert_order_keys[n_slot][e_inner_slot] || (index[n_slot] == expert_order_keys[n_slot][e_inner_slot] && e < e_outer_index + (e_inner + e_inner_slot))) ? 1 : 0;
       }
     }
   }
-  const bool test8 = E > 32;
-  long long index9[4][4];
-  bool test12[4][4];
-  bool mask4[4][4];
+  const bool test3 = E > 32;
+  long long index2[4][4];
+  bool test6[4][4];
+  bool mask[4][4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      index9[n_slot][e_inner_slot] = static_cast<long long>(e_outer * 8) + sum_so_far[n_slot][e_inner_slot];
-      test12[n_slot][e_inner_slot] = sum_so_far[n_slot][e_inner_slot] < 8;
-      mask4[n_slot][e_inner_slot] = int(test8) * 2 > 0 && test8 && n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && index9[n_slot][e_inner_slot] < static_cast<long long>(E_count5) && test12[n_slot][e_inner_slot];
+      index2[n_slot][e_inner_slot] = static_cast<long long>(e_outer * 8) + sum_so_far[n_slot][e_inner_slot];
+      test6[n_slot][e_inner_slot] = sum_so_far[n_slot][e_inner_slot] < 8;
+      mask[n_slot][e_inner_slot] = int(test3) * 2 > 0 && test3 && n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index2[n_slot][e_inner_slot] >= 0 && index2[n_slot][e_inner_slot] < static_cast<long long>(E_count2) && test6[n_slot][e_inner_slot];
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      if (mask4[n_slot][e_inner_slot]) expert_order_keys_ptr[(n + n_slot) * E_count5 + index9[n_slot][e_inner_slot]] = convert<int>(index4[n_slot][e_inner_slot]);
+      if (mask[n_slot][e_inner_slot]) expert_order_keys_ptr[(n + n_slot) * E_count2 + index2[n_slot][e_inner_slot]] = convert<int>(expert_order_keys[n_slot][e_inner_slot]);
     }
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 4; ++e_inner_slot) {
-      if (n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index9[n_slot][e_inner_slot] >= 0 && index9[n_slot][e_inner_slot] < static_cast<long long>(E_count5) && test12[n_slot][e_inner_slot]) expert_order_positions_ptr[(n + n_slot) * E_count5 + index9[n_slot][e_inner_slot]] = convert<int>(static_cast<long long>(e_outer_index + (e_inner + e_inner_slot)));
+      if (n + n_slot < N && e_outer_inside && e_outer_index + (e_inner + e_inner_slot) < E && index2[n_slot][e_inner_slot] >= 0 && index2[n_slot][e_inner_slot] < static_cast<long long>(E_count2) && test6[n_slot][e_inner_slot]) expert_order_positions_ptr[(n + n_slot) * E_count2 + index2[n_slot][e_inner_slot]] = convert<int>(static_cast<long long>(e_outer_index + (e_inner + e_inner_slot)));
     }
   }
 }
@@ -396,42 +396,42 @@ __global__ void __launch_bounds__(64) top_k_router_forward_moe_expert_order_merg
   const int n = program / by_run_tiles;
   const bool run_inside = run < count + 1;
   int ahead_before = 0;
-  const int E_count5 = minimum(((E + 31) >> 5) * 8, E);
+  const int E_count = minimum(((E + 31) >> 5) * 8, E);
   const int expert_order_merge_count = expert_order_merge & 1;
   const bool test = E > 32;
-  const int E_count7 = int(test) * 2;
-  const bool test2 = expert_order_merge_count < E_count7;
-  const int E_count9 = minimum(factor + 1, 2);
-  const int run_index2 = run * 8;
-  const int index6 = run_index2 + place;
-  const bool test5 = index6 < E_count5;
+  const int E_count2 = int(test) * 2;
+  const bool test2 = expert_order_merge_count < E_count2;
+  const int E_count3 = minimum(factor + 1, 2);
+  const int run_index = run * 8;
+  const int index = run_index + place;
+  const bool test3 = index < E_count;
   int expert_order_keys2;
-  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (E_count5 * N) + n * E_count5 + index6), test2 && run_inside && test5);
+  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * (E_count * N) + n * E_count + index), test2 && run_inside && test3);
   int expert_order_positions;
-  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (E_count5 * N) + n * E_count5 + index6), expert_order_merge_count < E_count9 && run_inside && test5);
+  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * (E_count * N) + n * E_count + index), expert_order_merge_count < E_count3 && run_inside && test3);
   const int expert_order_merge_count2 = 1 - expert_order_merge_count;
-  const bool test12 = expert_order_merge_count2 < E_count7;
-  const bool test16 = expert_order_merge_count2 < E_count9;
-  const int run_index = run & 1;
-  const bool run_test = run_index == 1;
-  const int run_index6 = run * expert_order_run;
-  const int run_index10 = maximum(minimum(run_index * expert_order_run * 2 + E - run_index6 - expert_order_run, 8), 0);
-  const int run_index11 = run_index * 16;
-  const bool run_test2 = run_index != 1;
-  const int run_index13 = (run >> 1) * 8;
-  const bool test14 = run_index6 + place < E;
+  const bool test4 = expert_order_merge_count2 < E_count2;
+  const bool test5 = expert_order_merge_count2 < E_count3;
+  const int run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const int run_index3 = run * expert_order_run;
+  const int run_index4 = maximum(minimum(run_index2 * expert_order_run * 2 + E - run_index3 - expert_order_run, 8), 0);
+  const int run_index5 = run_index2 * 16;
+  const bool run_test2 = run_index2 != 1;
+  const int run_index6 = (run >> 1) * 8;
+  const bool test6 = run_index3 + place < E;
   for (int halving_start = 0; halving_start < 4; ++halving_start) {
-    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index10);
-    const int index5 = run_index2 + index2 + 7 - run_index11;
+    const int index2 = minimum(shift_left(1, 3 - halving_start) + ahead_before, run_index4);
+    const int index3 = run_index + index2 + 7 - run_index5;
     int expert_order_keys;
-    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (E_count5 * N) + n * E_count5 + index5), test2 && run_inside && index5 >= 0 && index5 < E_count5);
+    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * (E_count * N) + n * E_count + index3), test2 && run_inside && index3 >= 0 && index3 < E_count);
     const int ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index2 : ahead_before;
     if (halving_start == 3) {
-      const int index9 = run_index13 + ahead + place;
-      const bool test13 = index9 < E_count5;
-      const bool test15 = ahead + place < 8;
-      if (test12 && test && run_inside && test13 && test14 && test15) expert_order_keys_ptr[expert_order_merge_count2 * (E_count5 * N) + n * E_count5 + index9] = convert<int>(static_cast<long long>(expert_order_keys2));
-      if (test16 && run_inside && test13 && test14 && test15) expert_order_positions_ptr[expert_order_merge_count2 * (E_count5 * N) + n * E_count5 + index9] = convert<int>(static_cast<long long>(expert_order_positions));
+      const int index4 = run_index6 + ahead + place;
+      const bool test7 = index4 < E_count;
+      const bool test8 = ahead + place < 8;
+      if (test4 && test && run_inside && test7 && test6 && test8) expert_order_keys_ptr[expert_order_merge_count2 * (E_count * N) + n * E_count + index4] = convert<int>(static_cast<long long>(expert_order_keys2));
+      if (test5 && run_inside && test7 && test6 && test8) expert_order_positions_ptr[expert_order_merge_count2 * (E_count * N) + n * E_count + index4] = convert<int>(static_cast<long long>(expert_order_positions));
     }
     ahead_before = ahead;
   }
@@ -446,18 +446,18 @@ __global__ void __launch_bounds__(128) top_k_router_forward_moe_expert_order(
   const int thread = threadIdx.x;
   const int n_lane = thread / 2;
   const int k_lane = thread % 2;
-  const int E_count4 = minimum(((E + 31) >> 5) * 8, E);
-  const int E_count5 = factor & 1;
+  const int E_count = minimum(((E + 31) >> 5) * 8, E);
+  const int E_count2 = factor & 1;
   const int n = program * 64 + n_lane;
   const bool n_inside = n < N;
   const int k = k_lane * 4;
   bool mask[4];
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; ++k_slot) {
-    mask[k_slot] = E_count5 < minimum(factor + 1, 2) && n_inside && k + k_slot < E_count4;
+    mask[k_slot] = E_count2 < minimum(factor + 1, 2) && n_inside && k + k_slot < E_count;
   }
   int expert_order_positions[4];
-  load<4>(&expert_order_positions[0], expert_order_positions_ptr + (E_count5 * (E_count4 * N) + n * E_count4 + k), mask[0]);
+  load<4>(&expert_order_positions[0], expert_order_positions_ptr + (E_count2 * (E_count * N) + n * E_count + k), mask[0]);
   #pragma unroll
   for (int k_slot = 0; k_slot < 4; k_slot += 2) {
     if (n_inside) store<2>(expert_order_ptr + (n * 8 + (k + k_slot)), &expert_order_positions[k_slot]);
@@ -535,42 +535,42 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
     load_data<VECTOR>(&logits[e_inner_slot], logits_ptr + (n * logits_stride_0 + (e_outer_index + (e_inner + e_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(logits_stride_1)), n_inside && e_outer_inside && e_outer_index + (e_inner + e_inner_slot / VECTOR * (VECTOR * 4)) < E);
   }
   const Index top_count = minimum(top, 32);
-  const Index count2 = minimum(E_count * top_count, E);
-  const Index expert_order_keys_stride = count2;
-  long long index4[8];
+  const Index count = minimum(E_count * top_count, E);
+  const Index expert_order_keys_stride = count;
+  long long expert_order_keys[8];
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    index4[e_inner_slot] = -ordinal(logits[e_inner_slot]) - 1;
+    expert_order_keys[e_inner_slot] = -ordinal(logits[e_inner_slot]) - 1;
   }
   long long sum_so_far[8] = {};
   for (Index rival = 0; rival < 32; ++rival) {
-    const Index index5 = e_outer_index + rival;
-    const bool test2 = index5 < E;
+    const Index e = e_outer_index + rival;
+    const bool test2 = e < E;
     real logits2;
-    load_data<1>(&logits2, logits_ptr + (n * logits_stride_0 + index5 * unit_stride<VECTOR>(logits_stride_1)), n_inside && e_outer_inside && test2);
-    const long long index8 = -ordinal(logits2) - 1;
+    load_data<1>(&logits2, logits_ptr + (n * logits_stride_0 + e * unit_stride<VECTOR>(logits_stride_1)), n_inside && e_outer_inside && test2);
+    const long long index = -ordinal(logits2) - 1;
     #pragma unroll
     for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-      sum_so_far[e_inner_slot] += test2 && (index8 < index4[e_inner_slot] || (index8 == index4[e_inner_slot] && index5 < e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)))) ? 1 : 0;
+      sum_so_far[e_inner_slot] += test2 && (index < expert_order_keys[e_inner_slot] || (index == expert_order_keys[e_inner_slot] && e < e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)))) ? 1 : 0;
     }
   }
-  const bool test8 = E > 32;
-  long long index9[8];
-  bool test12[8];
-  bool mask4[8];
+  const bool test3 = E > 32;
+  long long index2[8];
+  bool test6[8];
+  bool mask[8];
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    index9[e_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(e_outer * top_count)) + (sum_so_far[e_inner_slot]));
-    test12[e_inner_slot] = sum_so_far[e_inner_slot] < static_cast<long long>(top);
-    mask4[e_inner_slot] = int(test8) * 2 > 0 && test8 && n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && index9[e_inner_slot] < static_cast<long long>(count2) && test12[e_inner_slot];
+    index2[e_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(e_outer * top_count)) + (sum_so_far[e_inner_slot]));
+    test6[e_inner_slot] = sum_so_far[e_inner_slot] < static_cast<long long>(top);
+    mask[e_inner_slot] = int(test3) * 2 > 0 && test3 && n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index2[e_inner_slot] >= 0 && index2[e_inner_slot] < static_cast<long long>(count) && test6[e_inner_slot];
   }
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    if (mask4[e_inner_slot]) expert_order_keys_ptr[n * expert_order_keys_stride + index9[e_inner_slot]] = index4[e_inner_slot];
+    if (mask[e_inner_slot]) expert_order_keys_ptr[n * expert_order_keys_stride + index2[e_inner_slot]] = expert_order_keys[e_inner_slot];
   }
   #pragma unroll
   for (int e_inner_slot = 0; e_inner_slot < 8; ++e_inner_slot) {
-    if (n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index9[e_inner_slot] >= 0 && index9[e_inner_slot] < static_cast<long long>(count2) && test12[e_inner_slot]) expert_order_positions_ptr[n * expert_order_keys_stride + index9[e_inner_slot]] = e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR));
+    if (n_inside && e_outer_inside && e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR)) < E && index2[e_inner_slot] >= 0 && index2[e_inner_slot] < static_cast<long long>(count) && test6[e_inner_slot]) expert_order_positions_ptr[n * expert_order_keys_stride + index2[e_inner_slot]] = e_outer_index + (e_inner + (e_inner_slot / VECTOR * (VECTOR * 4) + e_inner_slot % VECTOR));
   }
 }
 
@@ -598,45 +598,45 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
   const Index expert_order_keys_stride = count4 * N;
   const Index expert_order_keys_stride2 = count4;
   const bool test = E > 32;
-  const Index E_count2 = int(test) * 2;
-  const bool test2 = expert_order_merge_count < E_count2;
-  const Index E_count4 = minimum(factor2 + 1, 2);
-  const Index run_index2 = run * count3;
-  const Index index7 = run_index2 + place;
-  const bool test5 = index7 < count4;
+  const Index E_count = int(test) * 2;
+  const bool test2 = expert_order_merge_count < E_count;
+  const Index E_count2 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count3;
+  const Index index = run_index + place;
+  const bool test3 = index < count4;
   long long expert_order_keys2;
-  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), test2 && n_inside && run_inside && place_inside && test5);
+  load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), test2 && n_inside && run_inside && place_inside && test3);
   long long expert_order_positions;
-  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), expert_order_merge_count < E_count4 && n_inside && run_inside && place_inside && test5);
+  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), expert_order_merge_count < E_count2 && n_inside && run_inside && place_inside && test3);
   const Index expert_order_merge_count2 = 1 - expert_order_merge_count;
-  const bool test12 = expert_order_merge_count2 < E_count2;
-  const bool test16 = expert_order_merge_count2 < E_count4;
-  const Index count6 = factor - 1;
-  const Index run_index = run & 1;
-  const bool run_test = run_index == 1;
-  const Index run_index6 = run * expert_order_run;
-  const Index run_index10 = maximum(minimum(count3, run_index * expert_order_run * 2 + E - run_index6 - expert_order_run), 0);
-  const Index run_index12 = run_index * count3 * 2;
-  const bool run_test2 = run_index != 1;
-  const Index run_index14 = (run >> 1) * minimum(expert_order_run * 2, top);
-  const bool test14 = run_index6 + place < E;
+  const bool test4 = expert_order_merge_count2 < E_count;
+  const bool test5 = expert_order_merge_count2 < E_count2;
+  const Index count2 = factor - 1;
+  const Index run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const Index run_index3 = run * expert_order_run;
+  const Index run_index4 = maximum(minimum(count3, run_index2 * expert_order_run * 2 + E - run_index3 - expert_order_run), 0);
+  const Index run_index5 = run_index2 * count3 * 2;
+  const bool run_test2 = run_index2 != 1;
+  const Index run_index6 = (run >> 1) * minimum(expert_order_run * 2, top);
+  const bool test6 = run_index3 + place < E;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
-    const Index halving_index2 = factor - halving_start - 1;
-    const long long index = ahead_before + (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0);
-    const long long index2 = minimum(index, static_cast<long long>(run_index10));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
-    const bool mask = test2 && n_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(count4);
+    const Index halving_index = factor - halving_start - 1;
+    const long long index2 = ahead_before + (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0);
+    const long long index3 = minimum(index2, static_cast<long long>(run_index4));
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count3) - static_cast<long long>(run_index5) - 1;
+    const bool mask = test2 && n_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(count4);
     long long expert_order_keys;
-    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index6), mask);
-    const long long ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index2 : ahead_before;
-    if (halving_start == count6) {
-      const long long index10 = static_cast<long long>(run_index14) + ahead + static_cast<long long>(place);
-      const bool test13 = index10 < static_cast<long long>(count4);
-      const bool test15 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
-      const bool mask4 = test12 && test && n_inside && run_inside && place_inside && test14 && test13 && test15;
-      if (mask4) expert_order_keys_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10] = expert_order_keys2;
-      const bool mask5 = test16 && n_inside && run_inside && place_inside && test14 && test13 && test15;
-      if (mask5) expert_order_positions_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10] = expert_order_positions;
+    load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index4), mask);
+    const long long ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index3 : ahead_before;
+    if (halving_start == count2) {
+      const long long index5 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place);
+      const bool test7 = index5 < static_cast<long long>(count4);
+      const bool test8 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
+      const bool mask2 = test4 && test && n_inside && run_inside && place_inside && test6 && test7 && test8;
+      if (mask2) expert_order_keys_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index5] = expert_order_keys2;
+      const bool mask3 = test5 && n_inside && run_inside && place_inside && test6 && test7 && test8;
+      if (mask3) expert_order_positions_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index5] = expert_order_positions;
     }
     ahead_before = ahead;
   }
@@ -1608,7 +1608,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -1616,8 +1622,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -1656,6 +1662,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1854,14 +1863,13 @@ struct Call {
       expert_order_positions = plan.workspace.take(least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * N * least((E + 31) / 32 * 8, E),
           CODEGEN_INT32);
       launch(plan, top_k_router_forward_moe_expert_order_runs, (N + 7) / 8 * (((E + 31) / 32 + 7) / 8), 128, logits,
-             expert_order_keys, expert_order_positions, E, N,
-             floor_quotient(4611686018427387904, ((E + 31) / 32 + 7) / 8) + 1);
+             expert_order_keys, expert_order_positions, E, N, inverse_of(((E + 31) / 32 + 7) / 8));
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
         launch(plan, top_k_router_forward_moe_expert_order_merge,
                N * (floor_quotient(floor_quotient(E - 1, expert_order_run), 8) + 1), 64, expert_order_keys,
                expert_order_positions, E, N, turn_, expert_order_run, bit_length(most((E + 31) / 32, 1) - 1),
-               floor_quotient(4611686018427387904, floor_quotient(floor_quotient(E - 1, expert_order_run), 8) + 1) + 1);
+               inverse_of(floor_quotient(floor_quotient(E - 1, expert_order_run), 8) + 1));
       }
       launch(plan, top_k_router_forward_moe_expert_order, (N + 63) / 64, 128, expert, expert_order,
              expert_order_positions, E, N, bit_length(most((E + 31) / 32, 1) - 1));
@@ -1871,9 +1879,9 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, BLOCK_E_OUTER = 0, BLOCK_N = 0, expert_order_run = 0, BLOCK_PLACE = 0,
-            BLOCK_RUN = 0, top_block = 0, BLOCK_K = 0, BLOCK_J = 0, programs = 0, weight_max_parts = 0, count = 0,
-            BLOCK_PART = 0, weight_sum_parts = 0;
+    int64_t INDEX = 0, VECTOR_ = 0, e_outer_count = 0, BLOCK_E_OUTER = 0, BLOCK_N = 0, expert_order_run = 0,
+            run_count = 0, place_count = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0, top_block = 0, BLOCK_K = 0, BLOCK_J = 0,
+            programs = 0, weight_max_parts = 0, count = 0, BLOCK_PART = 0, weight_sum_parts = 0;
     Buffer expert_order_keys, expert_order_positions, weight_max_parts2, weight_sum_parts2;
     const auto term2 = shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * 6 + shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)));
     const auto term3 = shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) * floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1))) + shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)) + least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)), params.top);
@@ -1882,8 +1890,9 @@ struct Call {
     const auto term6 = largest({plan.reach, (E + 31) / 32 * 32, term2 + E, term3, term4, term5, least(shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)), params.top) * 4, least((E + 31) / 32 * least(params.top, 32), E) * int64_t(E > 32) * N * 2, least(bit_length(most((E + 31) / 32, 1) - 1) + 1, 2) * least((E + 31) / 32 * least(params.top, 32), E) * N, (E + 31) / 32 * least(params.top, 32), least((E + 31) / 32 * least(params.top, 32), E), floor_quotient(E - 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1))), floor_quotient(E + 1, shifted_left(32, bit_length(most((E + 31) / 32, 1) - 1)))}) <= 1073741824;
     INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
     if (!(params.top > 131072 && N * 11 < multiprocessors(plan) * 8)) {
-      VECTOR_ = gcd(gcd(8, E), vector_of(logits, 1));
-      BLOCK_E_OUTER = fit((E + 31) / 32, 64, 16);
+      VECTOR_ = gcd({8, E, vector_of(logits, 1)});
+      e_outer_count = (E + 31) / 32;
+      BLOCK_E_OUTER = fit(e_outer_count, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_E_OUTER * 4);
       expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * least((E + 31) / 32 * least(params.top, 32), E),
                                               CODEGEN_INT64);
@@ -1892,14 +1901,15 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_runs), shared_dtype({&logits, &weight}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv((E + 31) / 32, BLOCK_E_OUTER), 256, logits,
                       expert_order_keys, expert_order_positions, BLOCK_E_OUTER, BLOCK_N, E, (E + 31) / 32, N,
-                      cdiv((E + 31) / 32, BLOCK_E_OUTER),
-                      floor_quotient(4611686018427387904, cdiv((E + 31) / 32, BLOCK_E_OUTER)) + 1, logits.stride[0],
-                      logits.stride[1], params.top);
+                      cdiv((E + 31) / 32, BLOCK_E_OUTER), inverse_of(cdiv((E + 31) / 32, BLOCK_E_OUTER)),
+                      logits.stride[0], logits.stride[1], params.top);
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), least(expert_order_run, params.top));
-        BLOCK_PLACE = fit(least(expert_order_run, params.top), 256, 16);
-        BLOCK_RUN = fit(floor_quotient(E - 1, expert_order_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
+        VECTOR_ = gcd({8, least((E + 31) / 32 * least(params.top, 32), E), least(expert_order_run, params.top)});
+        run_count = floor_quotient(E - 1, expert_order_run) + 1;
+        place_count = least(expert_order_run, params.top);
+        BLOCK_PLACE = fit(place_count, 256, 16);
+        BLOCK_RUN = fit(run_count, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_N = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE);
         launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_merge),
                         shared_dtype({&logits, &weight}), VECTOR_, INDEX,
@@ -1909,13 +1919,12 @@ struct Call {
                         least((E + 31) / 32 * least(params.top, 32), E), turn_ % 2, expert_order_run,
                         bit_length(least(expert_order_run, params.top)), bit_length(most((E + 31) / 32, 1) - 1),
                         cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
-                        floor_quotient(4611686018427387904, cdiv(least(expert_order_run, params.top), BLOCK_PLACE)) + 1,
+                        inverse_of(cdiv(least(expert_order_run, params.top), BLOCK_PLACE)),
                         cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN)) + 1,
-                        params.top);
+                        inverse_of(cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN)), params.top);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), params.top),
-                vector_of(expert_order, 1)), vector_of(expert, 1));
+      VECTOR_ = gcd({8, least((E + 31) / 32 * least(params.top, 32), E), params.top, vector_of(expert_order, 1),
+                vector_of(expert, 1)});
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_N = floor_quotient(256, top_block);
       BLOCK_K = top_block * 8;
@@ -1924,9 +1933,8 @@ struct Call {
                       expert_order_positions, BLOCK_K, BLOCK_N, bit_length(most((E + 31) / 32, 1) - 1) % 2, N,
                       least((E + 31) / 32 * least(params.top, 32), E), expert_order.stride[0], expert_order.stride[1],
                       expert.stride[0], expert.stride[1], bit_length(most((E + 31) / 32, 1) - 1),
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      params.top);
-      VECTOR_ = gcd(gcd(gcd(8, params.top), vector_of(expert_order, 1)), vector_of(weight, 1));
+                      cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), params.top);
+      VECTOR_ = gcd({8, params.top, vector_of(expert_order, 1), vector_of(weight, 1)});
       top_block = fit(cdiv(params.top, 8), least(most(power_below(most(cdiv(params.top, 8) / 4,
                   floor_quotient(multiprocessors(plan) * 1024, most(N, 1)))), 4), 256), 16);
       BLOCK_N = floor_quotient(256, top_block);
@@ -1937,8 +1945,9 @@ struct Call {
                       logits.stride[1], params.top, weight_max.stride[0], weight.stride[0], weight.stride[1],
                       weight_sum.stride[0]);
     } else {
-      VECTOR_ = gcd(gcd(8, E), vector_of(logits, 1));
-      BLOCK_E_OUTER = fit((E + 31) / 32, 64, 16);
+      VECTOR_ = gcd({8, E, vector_of(logits, 1)});
+      e_outer_count = (E + 31) / 32;
+      BLOCK_E_OUTER = fit(e_outer_count, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_E_OUTER * 4);
       expert_order_keys = plan.workspace.take(int64_t(E > 32) * 2 * N * least((E + 31) / 32 * least(params.top, 32), E),
                                               CODEGEN_INT64);
@@ -1947,14 +1956,15 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_runs), shared_dtype({&logits, &weight}),
                       VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv((E + 31) / 32, BLOCK_E_OUTER), 256, logits,
                       expert_order_keys, expert_order_positions, BLOCK_E_OUTER, BLOCK_N, E, (E + 31) / 32, N,
-                      cdiv((E + 31) / 32, BLOCK_E_OUTER),
-                      floor_quotient(4611686018427387904, cdiv((E + 31) / 32, BLOCK_E_OUTER)) + 1, logits.stride[0],
-                      logits.stride[1], params.top);
+                      cdiv((E + 31) / 32, BLOCK_E_OUTER), inverse_of(cdiv((E + 31) / 32, BLOCK_E_OUTER)),
+                      logits.stride[0], logits.stride[1], params.top);
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), least(expert_order_run, params.top));
-        BLOCK_PLACE = fit(least(expert_order_run, params.top), 256, 16);
-        BLOCK_RUN = fit(floor_quotient(E - 1, expert_order_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
+        VECTOR_ = gcd({8, least((E + 31) / 32 * least(params.top, 32), E), least(expert_order_run, params.top)});
+        run_count = floor_quotient(E - 1, expert_order_run) + 1;
+        place_count = least(expert_order_run, params.top);
+        BLOCK_PLACE = fit(place_count, 256, 16);
+        BLOCK_RUN = fit(run_count, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_N = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE);
         launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_merge),
                         shared_dtype({&logits, &weight}), VECTOR_, INDEX,
@@ -1964,13 +1974,12 @@ struct Call {
                         least((E + 31) / 32 * least(params.top, 32), E), turn_ % 2, expert_order_run,
                         bit_length(least(expert_order_run, params.top)), bit_length(most((E + 31) / 32, 1) - 1),
                         cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
-                        floor_quotient(4611686018427387904, cdiv(least(expert_order_run, params.top), BLOCK_PLACE)) + 1,
+                        inverse_of(cdiv(least(expert_order_run, params.top), BLOCK_PLACE)),
                         cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN)) + 1,
-                        params.top);
+                        inverse_of(cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN)), params.top);
       }
-      VECTOR_ = gcd(gcd(gcd(gcd(8, least((E + 31) / 32 * least(params.top, 32), E)), params.top),
-                vector_of(expert_order, 1)), vector_of(expert, 1));
+      VECTOR_ = gcd({8, least((E + 31) / 32 * least(params.top, 32), E), params.top, vector_of(expert_order, 1),
+                vector_of(expert, 1)});
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_N = floor_quotient(256, top_block);
       BLOCK_K = top_block * 8;
@@ -1979,9 +1988,8 @@ struct Call {
                       expert_order_positions, BLOCK_K, BLOCK_N, bit_length(most((E + 31) / 32, 1) - 1) % 2, N,
                       least((E + 31) / 32 * least(params.top, 32), E), expert_order.stride[0], expert_order.stride[1],
                       expert.stride[0], expert.stride[1], bit_length(most((E + 31) / 32, 1) - 1),
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      params.top);
-      VECTOR_ = gcd(gcd(8, params.top), vector_of(expert_order, 1));
+                      cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), params.top);
+      VECTOR_ = gcd({8, params.top, vector_of(expert_order, 1)});
       top_block = fit(cdiv(params.top, 8), least(most(power_below(most(cdiv(params.top, 8) / 4,
                   floor_quotient(multiprocessors(plan) * 1024, most(N, 1)))), 4), 256), 16);
       BLOCK_N = floor_quotient(256, top_block);
@@ -1993,16 +2001,15 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(top_k_router_forward_weight_max2), VECTOR_,
                    cdiv(N, BLOCK_N) * weight_max_parts, 256, logits, expert_order, weight_max_parts2, BLOCK_J, BLOCK_N,
                    E, N, cdiv(params.top, BLOCK_J), expert_order.stride[0], expert_order.stride[1], logits.stride[0],
-                   logits.stride[1], weight_max_parts, floor_quotient(4611686018427387904, weight_max_parts) + 1,
-                   params.top);
-      VECTOR_ = gcd(gcd(8, N), vector_of(weight_max, 0));
+                   logits.stride[1], weight_max_parts, inverse_of(weight_max_parts), params.top);
+      VECTOR_ = gcd({8, N, vector_of(weight_max, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(weight_max_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(top_k_router_forward_weight_max_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
                    weight_max, weight_max_parts2, BLOCK_N, BLOCK_PART, N, weight_max_parts, weight_max.stride[0]);
-      VECTOR_ = gcd(gcd(8, params.top), vector_of(expert_order, 1));
+      VECTOR_ = gcd({8, params.top, vector_of(expert_order, 1)});
       top_block = fit(cdiv(params.top, 8), least(most(power_below(most(cdiv(params.top, 8) / 4,
                   floor_quotient(multiprocessors(plan) * 1024, most(N, 1)))), 4), 256), 16);
       BLOCK_N = floor_quotient(256, top_block);
@@ -2014,25 +2021,24 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(top_k_router_forward_weight_sum), VECTOR_,
                    cdiv(N, BLOCK_N) * weight_sum_parts, 256, logits, expert_order, weight_max, weight_sum_parts2,
                    BLOCK_J, BLOCK_N, E, N, cdiv(params.top, BLOCK_J), expert_order.stride[0], expert_order.stride[1],
-                   logits.stride[0], logits.stride[1], weight_sum_parts,
-                   floor_quotient(4611686018427387904, weight_sum_parts) + 1, params.top, weight_max.stride[0]);
-      VECTOR_ = gcd(gcd(8, N), vector_of(weight_sum, 0));
+                   logits.stride[0], logits.stride[1], weight_sum_parts, inverse_of(weight_sum_parts), params.top,
+                   weight_max.stride[0]);
+      VECTOR_ = gcd({8, N, vector_of(weight_sum, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(weight_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
       BLOCK_N = floor_quotient(256, BLOCK_PART);
       launch_plain(plan, CODEGEN_TEMPLATE(top_k_router_forward_weight_sum_finish), VECTOR_, cdiv(N, BLOCK_N), 256,
                    weight_sum, weight_sum_parts2, BLOCK_N, BLOCK_PART, N, weight_sum_parts, weight_sum.stride[0]);
-      VECTOR_ = gcd(gcd(gcd(8, params.top), vector_of(expert_order, 1)), vector_of(weight, 1));
+      VECTOR_ = gcd({8, params.top, vector_of(expert_order, 1), vector_of(weight, 1)});
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_N = floor_quotient(256, top_block);
       BLOCK_K = top_block * 8;
       launch_plain(plan, CODEGEN_TEMPLATE(top_k_router_forward_weight), VECTOR_,
                    cdiv(N, BLOCK_N) * cdiv(params.top, BLOCK_K), 256, logits, weight, expert_order, weight_max,
                    weight_sum, BLOCK_K, BLOCK_N, E, N, expert_order.stride[0], expert_order.stride[1],
-                   cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                   logits.stride[0], logits.stride[1], params.top, weight_max.stride[0], weight.stride[0],
-                   weight.stride[1], weight_sum.stride[0]);
+                   cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), logits.stride[0], logits.stride[1],
+                   params.top, weight_max.stride[0], weight.stride[0], weight.stride[1], weight_sum.stride[0]);
     }
   }
 
@@ -2072,7 +2078,7 @@ struct Call {
             count = 0, BLOCK_PART = 0, E_block = 0, BLOCK_E2 = 0;
     Buffer d_weight_sum_sum_parts2, d_weight_sum_sum, d_logits_total;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(8, params.top), vector_of(d_weight, 1)), vector_of(expert_order, 1));
+    VECTOR_ = gcd({8, params.top, vector_of(d_weight, 1), vector_of(expert_order, 1)});
     top_block = fit(cdiv(params.top, 8), least(most(power_below(most(cdiv(params.top, 8) / 4,
                 floor_quotient(multiprocessors(plan) * 1024, most(N, 1)))), 4), 256), 16);
     BLOCK_N = floor_quotient(256, top_block);
@@ -2091,10 +2097,9 @@ struct Call {
                     weight_sum, d_weight_sum_sum, d_weight_sum_sum_parts2, BLOCK_K, BLOCK_N, E, N,
                     cdiv(params.top, BLOCK_K), d_weight.stride[0], d_weight.stride[1], expert_order.stride[0],
                     expert_order.stride[1], logits.stride[0], logits.stride[1], d_weight_sum_sum_parts,
-                    floor_quotient(4611686018427387904, d_weight_sum_sum_parts) + 1, params.top, weight_max.stride[0],
-                    weight_sum.stride[0]);
+                    inverse_of(d_weight_sum_sum_parts), params.top, weight_max.stride[0], weight_sum.stride[0]);
     if (d_weight_sum_sum_parts > 1) {
-      VECTOR_ = gcd(8, N);
+      VECTOR_ = gcd({8, N});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(d_weight_sum_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                    32, 16)), 16);
@@ -2102,16 +2107,15 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(top_k_router_backward_d_weight_sum_sum_finish), VECTOR_, cdiv(N, BLOCK_N),
                    256, d_weight_sum_sum, d_weight_sum_sum_parts2, BLOCK_N, BLOCK_PART, N, d_weight_sum_sum_parts);
     }
-    VECTOR_ = gcd(8, E);
+    VECTOR_ = gcd({8, E});
     E_block = fit(cdiv(E, 8), 256, 16);
     BLOCK_N = floor_quotient(256, E_block);
     BLOCK_E2 = E_block * 8;
     d_logits_total = plan.workspace.take(N * E, plan.real);
     launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_backward_d_logits_total),
                     shared_dtype({&logits, &d_weight, &d_logits}), VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E2),
-                    256, d_logits_total, BLOCK_E2, BLOCK_N, E, N, cdiv(E, BLOCK_E2),
-                    floor_quotient(4611686018427387904, cdiv(E, BLOCK_E2)) + 1);
-    VECTOR_ = gcd(gcd(gcd(8, params.top), vector_of(expert_order, 1)), vector_of(d_weight, 1));
+                    256, d_logits_total, BLOCK_E2, BLOCK_N, E, N, cdiv(E, BLOCK_E2), inverse_of(cdiv(E, BLOCK_E2)));
+    VECTOR_ = gcd({8, params.top, vector_of(expert_order, 1), vector_of(d_weight, 1)});
     top_block = fit(cdiv(params.top, 8), 256, 16);
     BLOCK_N = floor_quotient(256, top_block);
     BLOCK_K = top_block * 8;
@@ -2120,16 +2124,16 @@ struct Call {
                     cdiv(N, BLOCK_N) * cdiv(params.top, BLOCK_K), 256, logits, d_weight, expert_order, weight_max,
                     weight_sum, d_weight_sum_sum, d_logits_total, BLOCK_K, BLOCK_N, E, N, d_weight.stride[0],
                     d_weight.stride[1], expert_order.stride[0], expert_order.stride[1], cdiv(params.top, BLOCK_K),
-                    floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, logits.stride[0],
-                    logits.stride[1], params.top, weight_max.stride[0], weight_sum.stride[0]);
-    VECTOR_ = gcd(gcd(8, E), vector_of(d_logits, 1));
+                    inverse_of(cdiv(params.top, BLOCK_K)), logits.stride[0], logits.stride[1], params.top,
+                    weight_max.stride[0], weight_sum.stride[0]);
+    VECTOR_ = gcd({8, E, vector_of(d_logits, 1)});
     E_block = fit(cdiv(E, 8), 256, 16);
     BLOCK_N = floor_quotient(256, E_block);
     BLOCK_E2 = E_block * 8;
     launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_backward_d_logits),
                     shared_dtype({&logits, &d_weight, &d_logits}), VECTOR_, INDEX, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E2),
                     256, d_logits, d_logits_total, BLOCK_E2, BLOCK_N, E, N, d_logits.stride[0], d_logits.stride[1],
-                    cdiv(E, BLOCK_E2), floor_quotient(4611686018427387904, cdiv(E, BLOCK_E2)) + 1);
+                    cdiv(E, BLOCK_E2), inverse_of(cdiv(E, BLOCK_E2)));
   }
 };
 

@@ -153,15 +153,15 @@ def top_k_router_forward_expert_order_runs(
     logits = tl.load(logits_ptr + (n * logits_stride_0 + e * logits_stride_1), mask=n_inside & e_inside, other=0).to(real)
     top_count = tl.minimum(top, 4096)
     keys, positions = sort_pairs(-ordinal(logits) - 1, tl.zeros([BLOCK_N, BLOCK_E], INDEX) + e, n_inside & e_inside, top_count)
-    count2 = tl.minimum(((E + 4095) >> 12) * top_count, E)
+    count = tl.minimum(((E + 4095) >> 12) * top_count, E)
     test = E > 4096
-    e_index3 = e & 4095
-    e_index4 = (e >> 12) * top_count + e_index3
-    e_test = e_index4 < count2
-    e_test2 = e_index3 < top
-    mask2 = (test.to(tl.int32) * 2 > 0) & test & n_inside & e_inside & e_test & e_test2
-    tl.store(expert_order_keys_ptr + (n * count2 + e_index4), keys, mask=mask2)
-    tl.store(expert_order_positions_ptr + (n * count2 + e_index4), positions, mask=n_inside & e_inside & e_test & e_test2)
+    e_index = e & 4095
+    e_index2 = (e >> 12) * top_count + e_index
+    e_test = e_index2 < count
+    e_test2 = e_index < top
+    mask = (test.to(tl.int32) * 2 > 0) & test & n_inside & e_inside & e_test & e_test2
+    tl.store(expert_order_keys_ptr + (n * count + e_index2), keys, mask=mask)
+    tl.store(expert_order_positions_ptr + (n * count + e_index2), positions, mask=n_inside & e_inside & e_test & e_test2)
 
 
 @triton.jit
@@ -177,56 +177,56 @@ def top_k_router_forward_expert_order_merge(
     count3, count4 = [each // VECTOR * VECTOR for each in (count3, count4)]  # the same, now known to allow vectors
     expert_order_run = expert_order_run // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
-    count2 = floor_divide(E - 1, expert_order_run) + 1
-    run_tiles = tl.cdiv(count2, BLOCK_RUN)
+    count = floor_divide(E - 1, expert_order_run) + 1
+    run_tiles = tl.cdiv(count, BLOCK_RUN)
     place_tiles = tl.cdiv(count3, BLOCK_PLACE)
     n = program // place_tiles // run_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
     run = program // place_tiles % run_tiles * BLOCK_RUN + tl.arange(0, BLOCK_RUN)[None, :, None]
     place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, None, :]
     n_inside = (n < N) | (BLOCK_N == 1)
-    run_inside = (run < count2) | (BLOCK_RUN == 1)
+    run_inside = (run < count) | (BLOCK_RUN == 1)
     place_inside = (place < count3) | (BLOCK_PLACE == 1)
     ahead_before = tl.zeros([BLOCK_N, BLOCK_RUN, BLOCK_PLACE], tl.int64)
     expert_order_keys_stride = count4 * N
     expert_order_merge_count = expert_order_merge & 1
     expert_order_keys_stride2 = count4
     test = E > 4096
-    E_count3 = test.to(tl.int32) * 2
-    test2 = expert_order_merge_count < E_count3
-    E_count5 = tl.minimum(factor2 + 1, 2)
-    run_index2 = run * count3
-    index7 = run_index2 + place
-    test5 = index7 < count4
-    expert_order_keys2 = tl.load(expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), mask=test2 & n_inside & run_inside & place_inside & test5, other=0)
-    expert_order_positions = tl.load(expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index7), mask=(expert_order_merge_count < E_count5) & n_inside & run_inside & place_inside & test5, other=0)
+    E_count = test.to(tl.int32) * 2
+    test2 = expert_order_merge_count < E_count
+    E_count2 = tl.minimum(factor2 + 1, 2)
+    run_index = run * count3
+    index = run_index + place
+    test3 = index < count4
+    expert_order_keys2 = tl.load(expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), mask=test2 & n_inside & run_inside & place_inside & test3, other=0)
+    expert_order_positions = tl.load(expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), mask=(expert_order_merge_count < E_count2) & n_inside & run_inside & place_inside & test3, other=0)
     expert_order_merge_count2 = 1 - expert_order_merge_count
-    test12 = expert_order_merge_count2 < E_count3
-    test16 = expert_order_merge_count2 < E_count5
-    count6 = factor - 1
-    run_index = run & 1
-    run_test = run_index == 1
-    run_index6 = run * expert_order_run
-    run_index10 = tl.maximum(tl.minimum(count3, run_index * expert_order_run * 2 + E - run_index6 - expert_order_run), 0)
-    run_index12 = run_index * count3 * 2
-    run_test2 = run_index != 1
-    run_index14 = (run >> 1) * tl.minimum(expert_order_run * 2, top)
-    test14 = run_index6 + place < E
+    test4 = expert_order_merge_count2 < E_count
+    test5 = expert_order_merge_count2 < E_count2
+    count2 = factor - 1
+    run_index2 = run & 1
+    run_test = run_index2 == 1
+    run_index3 = run * expert_order_run
+    run_index4 = tl.maximum(tl.minimum(count3, run_index2 * expert_order_run * 2 + E - run_index3 - expert_order_run), 0)
+    run_index5 = run_index2 * count3 * 2
+    run_test2 = run_index2 != 1
+    run_index6 = (run >> 1) * tl.minimum(expert_order_run * 2, top)
+    test6 = run_index3 + place < E
     for halving_start in range(0, factor):
-        halving_index2 = factor - halving_start - 1
-        index = tl.where((halving_index2 >= 0) & (halving_index2 < 64), tl.cast(1, tl.int64) << tl.where((halving_index2 >= 0) & (halving_index2 < 64), halving_index2, 63), 0) + ahead_before
-        index2 = tl.minimum(index, tl.cast(run_index10, tl.int64))
-        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index12, tl.int64) - 1
-        mask = test2 & n_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(count4, tl.int64))
-        expert_order_keys = tl.load(expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index6), mask=mask, other=0)
-        ahead = tl.where((run_test & (expert_order_keys <= expert_order_keys2)) | (run_test2 & (expert_order_keys < expert_order_keys2)), index2, ahead_before)
-        if halving_start == count6:
-            index10 = tl.cast(run_index14, tl.int64) + ahead + tl.cast(place, tl.int64)
-            test13 = index10 < tl.cast(count4, tl.int64)
-            test15 = ahead + tl.cast(place, tl.int64) < tl.cast(top, tl.int64)
-            mask4 = test12 & test & n_inside & run_inside & place_inside & test14 & test13 & test15
-            tl.store(expert_order_keys_ptr + (expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10), expert_order_keys2, mask=mask4)
-            mask5 = test16 & n_inside & run_inside & place_inside & test14 & test13 & test15
-            tl.store(expert_order_positions_ptr + (expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index10), expert_order_positions, mask=mask5)
+        halving_index = factor - halving_start - 1
+        index2 = tl.where((halving_index >= 0) & (halving_index < 64), tl.cast(1, tl.int64) << tl.where((halving_index >= 0) & (halving_index < 64), halving_index, 63), 0) + ahead_before
+        index3 = tl.minimum(index2, tl.cast(run_index4, tl.int64))
+        index4 = tl.cast(run_index, tl.int64) + index3 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
+        mask = test2 & n_inside & run_inside & place_inside & (index4 >= 0) & (index4 < tl.cast(count4, tl.int64))
+        expert_order_keys = tl.load(expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index4), mask=mask, other=0)
+        ahead = tl.where((run_test & (expert_order_keys <= expert_order_keys2)) | (run_test2 & (expert_order_keys < expert_order_keys2)), index3, ahead_before)
+        if halving_start == count2:
+            index5 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place, tl.int64)
+            test7 = index5 < tl.cast(count4, tl.int64)
+            test8 = ahead + tl.cast(place, tl.int64) < tl.cast(top, tl.int64)
+            mask2 = test4 & test & n_inside & run_inside & place_inside & test6 & test7 & test8
+            tl.store(expert_order_keys_ptr + (expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index5), expert_order_keys2, mask=mask2)
+            mask3 = test5 & n_inside & run_inside & place_inside & test6 & test7 & test8
+            tl.store(expert_order_positions_ptr + (expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index5), expert_order_positions, mask=mask3)
         ahead_before = ahead
 
 
@@ -294,11 +294,11 @@ def top_k_router_forward_weight_max(
         for j_turn2 in tl.static_range(BLOCK_J):
             j2 = j_start2 + j_turn2
             j_inside2 = (j2 < top) | (top % BLOCK_J == 0)
-            mask3 = j_inside2 & n_inside
-            expert_order2 = tl.load(expert_order_ptr + n * expert_order_stride_0 + j2 * expert_order_stride_1, mask=mask3, other=0)
+            mask = j_inside2 & n_inside
+            expert_order2 = tl.load(expert_order_ptr + n * expert_order_stride_0 + j2 * expert_order_stride_1, mask=mask, other=0)
             logits2 = tl.load(logits_ptr + (n * logits_stride_0 + expert_order2 * logits_stride_1), mask=j_inside2 & n_inside & (expert_order2 >= 0) & (expert_order2 < tl.cast(E, tl.int64)), other=0).to(real)
             weight = maybe_rough_exp(logits2 - chosen, ROUGH)
-            tl.store(weight_ptr + n * weight_stride_0 + j2 * weight_stride_1, weight, mask=mask3)
+            tl.store(weight_ptr + n * weight_stride_0 + j2 * weight_stride_1, weight, mask=mask)
 
 
 @triton.jit
@@ -552,15 +552,54 @@ def check_params(params):
     return {"top": top}
 
 
+def expert_order_tiles(card, vector, N, top):
+    is_small = N * top < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_N, BLOCK_K = fill(elements, N, top)
+    return BLOCK_N, BLOCK_K
+
+
+def d_logits_total_tiles(card, vector, N, E):
+    is_small = N * E < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_N, BLOCK_E2 = fill(elements, N, E)
+    return BLOCK_N, BLOCK_E2
+
+
 def plan_forward(call):
     E, top, N, logits, expert_order, expert, weight_max, weight_sum, weight = call[
         "E top N logits expert_order expert weight_max weight_sum weight"
     ]
-    part = shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 6 + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
-    part2 = shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))) + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))
-    part3 = min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * 2 + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
-    part4 = min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 2, top) * ((floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))) + 1) // 2) + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 2, top)
-    part5 = max(call.reach, part + E, part2 + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top), part3, part4, min((E + 4095) // 4096 * min(top, 4096), E) * int(E > 4096) * N * 2, min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * 4, min((E + 4095) // 4096 * min(top, 4096), E) * min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N, min((E + 4095) // 4096 * min(top, 4096), E), floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))) <= 1073741824
+    part = (
+        shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 6
+        + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))
+        * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
+    )
+    part2 = (
+        shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))
+        * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
+        + shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))
+    )
+    part3 = (
+        min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * 2
+        + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top)
+        * floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))
+    )
+    part4 = (
+        min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 2, top)
+        * ((floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1))) + 1) // 2)
+        + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)) * 2, top)
+    )
+    part5 = (
+        max(call.reach, part + E, part2 + min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top), part3,
+        part4, min((E + 4095) // 4096 * min(top, 4096), E) * int(E > 4096) * N * 2,
+        min(shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)), top) * 4,
+        min((E + 4095) // 4096 * min(top, 4096), E) * min(bit_length(max((E + 4095) // 4096, 1) - 1) + 1, 2) * N,
+        min((E + 4095) // 4096 * min(top, 4096), E),
+        floordiv(E - 1, shift_left(4096, bit_length(max((E + 4095) // 4096, 1) - 1)))) <= 1073741824
+    )
     INDEX = "int32" if part5 else "int64"
     if not (top > 131072 and N * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, E, logits.strides[0])
@@ -581,34 +620,33 @@ def plan_forward(call):
         for expert_order_merge in range(0, bit_length(max((E + 4095) // 4096, 1) - 1), 1):
             expert_order_run = shift_left(4096, expert_order_merge)
             VECTOR = math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), min(expert_order_run, top))
-            count = (E - 1) // expert_order_run + 1
-            warps = 2 if N * count * min(expert_order_run, top) >= call.card.multiprocessors * 512 else 1
-            BLOCK_N, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, N, count, min(expert_order_run, top))
+            run_count = (E - 1) // expert_order_run + 1
+            place_count = min(expert_order_run, top)
+            warps = 2 if N * run_count * place_count >= call.card.multiprocessors * 512 else 1
+            BLOCK_N, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, N, run_count, place_count)
             call.launch(
                 top_k_router_forward_expert_order_merge,
-                cdiv(N, BLOCK_N) * cdiv((E - 1) // expert_order_run + 1, BLOCK_RUN) * cdiv(min(expert_order_run, top), BLOCK_PLACE),
-                "expert_order_keys expert_order_positions", E, N, min(expert_order_run, top),
+                cdiv(N, BLOCK_N) * cdiv(run_count, BLOCK_RUN) * cdiv(place_count, BLOCK_PLACE),
+                "expert_order_keys expert_order_positions", E, N, place_count,
                 min((E + 4095) // 4096 * min(top, 4096), E), expert_order_merge, expert_order_run,
-                bit_length(min(expert_order_run, top)), bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_N,
-                BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                bit_length(place_count), bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_N, BLOCK_PLACE, BLOCK_RUN,
+                top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = (
-            math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0])
+        VECTOR = math.gcd(
+            8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0],
         )
         vector = min(VECTOR, 2) if expert_order.strides[1] == 1 else 1
-        is_small = N * top < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_K = fill(elements, N, top)
+        BLOCK_N, BLOCK_K = expert_order_tiles(call.card, vector, N, top)
         call.launch(
             top_k_router_forward_expert_order, cdiv(N, BLOCK_N) * cdiv(top, BLOCK_K),
             "expert expert_order expert_order_positions", N, min((E + 4095) // 4096 * min(top, 4096), E),
             bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_K, BLOCK_N, expert_order.strides[0],
             expert_order.strides[1], expert.strides[0], expert.strides[1], top, VECTOR, INDEX, call.wide,
         )
-        is_small = N * top < 1048576
+        total = N * top
+        is_small = total < 1048576
         BLOCK_N = (4 if is_small else 16) * 32
-        count = 9 if is_small and N * top < 524288 else 64
+        count = 9 if is_small and total < 524288 else 64
         BLOCK_J = top if top <= count else cdiv(top, cdiv(top, count))
         if top <= BLOCK_J:
             call.launch(
@@ -643,25 +681,23 @@ def plan_forward(call):
         for expert_order_merge in range(0, bit_length(max((E + 4095) // 4096, 1) - 1), 1):
             expert_order_run = shift_left(4096, expert_order_merge)
             VECTOR = math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), min(expert_order_run, top))
-            count = (E - 1) // expert_order_run + 1
-            warps = 2 if N * count * min(expert_order_run, top) >= call.card.multiprocessors * 512 else 1
-            BLOCK_N, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, N, count, min(expert_order_run, top))
+            run_count = (E - 1) // expert_order_run + 1
+            place_count = min(expert_order_run, top)
+            warps = 2 if N * run_count * place_count >= call.card.multiprocessors * 512 else 1
+            BLOCK_N, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, N, run_count, place_count)
             call.launch(
                 top_k_router_forward_expert_order_merge,
-                cdiv(N, BLOCK_N) * cdiv((E - 1) // expert_order_run + 1, BLOCK_RUN) * cdiv(min(expert_order_run, top), BLOCK_PLACE),
-                "expert_order_keys expert_order_positions", E, N, min(expert_order_run, top),
+                cdiv(N, BLOCK_N) * cdiv(run_count, BLOCK_RUN) * cdiv(place_count, BLOCK_PLACE),
+                "expert_order_keys expert_order_positions", E, N, place_count,
                 min((E + 4095) // 4096 * min(top, 4096), E), expert_order_merge, expert_order_run,
-                bit_length(min(expert_order_run, top)), bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_N,
-                BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
+                bit_length(place_count), bit_length(max((E + 4095) // 4096, 1) - 1), BLOCK_N, BLOCK_PLACE, BLOCK_RUN,
+                top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
-        VECTOR = (
-            math.gcd(8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0])
+        VECTOR = math.gcd(
+            8, min((E + 4095) // 4096 * min(top, 4096), E), top, expert_order.strides[0], expert.strides[0],
         )
         vector = min(VECTOR, 2) if expert_order.strides[1] == 1 else 1
-        is_small = N * top < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_K = fill(elements, N, top)
+        BLOCK_N, BLOCK_K = expert_order_tiles(call.card, vector, N, top)
         call.launch(
             top_k_router_forward_expert_order, cdiv(N, BLOCK_N) * cdiv(top, BLOCK_K),
             "expert expert_order expert_order_positions", N, min((E + 4095) // 4096 * min(top, 4096), E),
@@ -682,9 +718,9 @@ def plan_forward(call):
             call.wide == "float32" and itemsize(weight) <= 2,
         )
         VECTOR = math.gcd(8, top, expert_order.strides[0], weight.strides[0])
+        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
         test = top > 1 and top <= 4
         blocks = fill(512, N, top)
-        vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[1] == 1 else 1
         elements = vector * max(2 if vector > 1 else 4, 512 // (vector * 128)) * 128
         blocks2 = fill(elements, N, top)
         BLOCK_N = blocks[0] if test else blocks2[0]
@@ -704,9 +740,10 @@ def plan_backward(call):
         "N top E logits weight_max weight_sum d_weight expert_order d_logits"
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    is_small = N * top < 1048576
+    total = N * top
+    is_small = total < 1048576
     BLOCK_N = (4 if is_small else 16) * 32
-    count = 9 if is_small and N * top < 524288 else 64
+    count = 9 if is_small and total < 524288 else 64
     BLOCK_K = top if top <= count else cdiv(top, cdiv(top, count))
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
@@ -716,29 +753,26 @@ def plan_backward(call):
         d_weight.strides[1], expert_order.strides[0], expert_order.strides[1], top, INDEX, call.wide,
         call.wide == "float32" and itemsize(d_logits) <= 2,
     )
-    factor = 1 if E * N < 1048576 else 2
-    BLOCK_N_E2 = factor * 512
+    n_e2_count = E * N
+    BLOCK_N_E2 = (1 if n_e2_count < 1048576 else 2) * 512
     call.allocate("d_logits_total", N * E, call.wide)
     call.launch(
-        top_k_router_backward_d_logits_total, cdiv(E * N, BLOCK_N_E2), "d_logits_total", E, N, BLOCK_N_E2, INDEX,
+        top_k_router_backward_d_logits_total, cdiv(n_e2_count, BLOCK_N_E2), "d_logits_total", E, N, BLOCK_N_E2, INDEX,
         call.wide,
     )
     if False:
         VECTOR = math.gcd(8, E)
         vector = min(VECTOR, 4)
-        is_small = N * E < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_E2 = fill(elements, N, E)
+        BLOCK_N, BLOCK_E2 = d_logits_total_tiles(call.card, vector, N, E)
         call.allocate("d_logits_total", N * E, call.wide)
         call.launch(
             top_k_router_backward_d_logits_total2, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E2), "d_logits_total", E, N,
             BLOCK_E2, BLOCK_N, VECTOR, INDEX, call.wide,
         )
     VECTOR = math.gcd(8, top, expert_order.strides[0], d_weight.strides[0])
+    vector = min(VECTOR, 4)
     test = top > 1 and top <= 4
     blocks = fill(512, N, top)
-    vector = min(VECTOR, 4)
     is_small = N * top < 1048576
     factor = 1 if is_small else 2 if vector > 1 else 4
     elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
@@ -756,21 +790,18 @@ def plan_backward(call):
     if d_logits.strides[0] == E * d_logits.strides[1]:
         VECTOR = math.gcd(8, d_logits.strides[0])
         vector = min(VECTOR, 4)
-        is_small = E * N < 1048576
+        is_small = n_e2_count < 1048576
         factor = 1 if is_small else 2 if vector > 1 else 4
         elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
         BLOCK_N_E2 = power_below(elements)
         call.launch(
-            top_k_router_backward_d_logits, cdiv(E * N, BLOCK_N_E2), "d_logits d_logits_total", E, N,
+            top_k_router_backward_d_logits, cdiv(n_e2_count, BLOCK_N_E2), "d_logits d_logits_total", E, N,
             d_logits.strides[1], BLOCK_N_E2, INDEX, call.wide,
         )
     else:
         VECTOR = math.gcd(8, E, d_logits.strides[0])
         vector = min(VECTOR, 4)
-        is_small = N * E < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-        BLOCK_N, BLOCK_E2 = fill(elements, N, E)
+        BLOCK_N, BLOCK_E2 = d_logits_total_tiles(call.card, vector, N, E)
         call.launch(
             top_k_router_backward_d_logits2, cdiv(N, BLOCK_N) * cdiv(E, BLOCK_E2), "d_logits d_logits_total", E, N,
             d_logits.strides[0], d_logits.strides[1], BLOCK_E2, BLOCK_N, VECTOR, INDEX, call.wide,
@@ -1187,7 +1218,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "ed82f32ae78b",
+    "ec4a2fef47dc",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

@@ -919,7 +919,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -927,8 +933,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -959,6 +965,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -1119,29 +1128,29 @@ struct Call {
     if (plan.task != Task::kDescribe) need(call.loss, "the output loss");
     take_result(plan, loss, call.loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && pred.address % 16 == 0 &&
-                             (pred.stride[0] == N || C <= 1) && (pred.stride[1] == 1 || N <= 1) &&
-                             target.address % 16 == 0 && (target.stride[0] == N || C <= 1) &&
-                             (target.stride[1] == 1 || N <= 1) && loss.address % 16 == 0 &&
-                             (loss.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 &&
-                             pred.span < 2147483647 && target.span < 2147483647 && loss.span < 2147483647;
 
-    // one_image
-    if (may_be_fast && C <= 128 && N <= 33600 && N <= 67200 && C >= 32 && N >= 8) {
-      launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred, target, loss, C, N);
-      return;
-    }
+    if (all_are(CODEGEN_FLOAT32, {&pred, &target, &loss}) && pred.address % 16 == 0 &&
+        (pred.stride[0] == N || C <= 1) && (pred.stride[1] == 1 || N <= 1) && target.address % 16 == 0 &&
+        (target.stride[0] == N || C <= 1) && (target.stride[1] == 1 || N <= 1) && loss.address % 16 == 0 &&
+        (loss.stride[0] == 1 || N <= 1) && N % 4 == 0 && C <= 1073741824 && N <= 1073741824 && pred.span < 2147483647 &&
+        target.span < 2147483647 && loss.span < 2147483647) {
+      // one_image
+      if (C <= 128 && N <= 33600 && N <= 67200 && C >= 32 && N >= 8) {
+        launch(plan, yolo_bce_forward_one_image, (N + 31) / 32, 256, pred, target, loss, C, N);
+        return;
+      }
 
-    // batch16
-    if (may_be_fast && N <= 268800 && C >= 2 && N >= 8) {
-      launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred, target, loss, C, N);
-      return;
-    }
+      // batch16
+      if (N <= 268800 && C >= 2 && N >= 8) {
+        launch(plan, yolo_bce_forward_batch16, (N + 31) / 32, 32, pred, target, loss, C, N);
+        return;
+      }
 
-    // batch64
-    if (may_be_fast && C >= 2 && N >= 16) {
-      launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred, target, loss, C, N);
-      return;
+      // batch64
+      if (C >= 2 && N >= 16) {
+        launch(plan, yolo_bce_forward_batch64, (N + 63) / 64, 128, pred, target, loss, C, N);
+        return;
+      }
     }
 
     // any call
@@ -1149,7 +1158,7 @@ struct Call {
             BLOCK_PART = 0;
     Buffer loss_sum_parts2;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, N), vector_of(pred, 1)), vector_of(target, 1)), vector_of(loss, 0));
+    VECTOR_ = gcd({8, N, vector_of(pred, 1), vector_of(target, 1), vector_of(loss, 0)});
     BLOCK_C = fit(C, floor_quotient(256, fit(cdiv(N, 8), floor_quotient(multiprocessors(plan) * 1024, most(cdiv(N, 8),
               1)) <= 1 ? int64_t(256) : 32, 16)), 16);
     BLOCK_N = floor_quotient(256, BLOCK_C) * 8;
@@ -1160,11 +1169,10 @@ struct Call {
     }
     launch_instance(plan, CODEGEN_TEMPLATE(yolo_bce_forward), shared_dtype({&pred, &target, &loss}), VECTOR_, INDEX,
                     cdiv(N, BLOCK_N) * loss_sum_parts, 256, pred, target, loss, loss_sum_parts2, BLOCK_C, BLOCK_N, C, N,
-                    cdiv(C, BLOCK_C), loss.stride[0], loss_sum_parts,
-                    floor_quotient(4611686018427387904, loss_sum_parts) + 1, pred.stride[0], pred.stride[1],
-                    target.stride[0], target.stride[1]);
+                    cdiv(C, BLOCK_C), loss.stride[0], loss_sum_parts, inverse_of(loss_sum_parts), pred.stride[0],
+                    pred.stride[1], target.stride[0], target.stride[1]);
     if (loss_sum_parts > 1) {
-      VECTOR_ = gcd(gcd(8, N), vector_of(loss, 0));
+      VECTOR_ = gcd({8, N, vector_of(loss, 0)});
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1185,44 +1193,42 @@ struct Call {
     lay_out(d_loss, pred.view.dtype, {N});
     take_like(plan, d_loss, call.d_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred, &d_target}) &&
-                             pred.address % 16 == 0 && (pred.stride[0] == N || C <= 1) &&
-                             (pred.stride[1] == 1 || N <= 1) && target.address % 16 == 0 &&
-                             (target.stride[0] == N || C <= 1) && (target.stride[1] == 1 || N <= 1) &&
-                             d_loss.address % 16 == 0 && (d_loss.stride[0] == 1 || N <= 1) &&
-                             (!d_pred.present || d_pred.address % 16 == 0) &&
-                             (!d_pred.present || (d_pred.stride[0] == N || C <= 1)) &&
-                             (!d_pred.present || (d_pred.stride[1] == 1 || N <= 1)) &&
-                             (!d_target.present || d_target.address % 16 == 0) &&
-                             (!d_target.present || (d_target.stride[0] == N || C <= 1)) &&
-                             (!d_target.present || (d_target.stride[1] == 1 || N <= 1)) && N % 4 == 0 &&
-                             C <= 1073741824 && N <= 1073741824 && pred.span < 2147483647 && target.span < 2147483647 &&
-                             d_loss.span < 2147483647 && (!d_pred.present || d_pred.span < 2147483647) &&
-                             (!d_target.present || d_target.span < 2147483647) && N >= 128;
 
-    // one_image
-    if (may_be_fast && N <= 33600 && N <= 67200) {
-      if (d_pred.present || d_target.present) {
-        launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred, target, d_loss, d_pred, d_target,
-               d_pred.present, d_target.present, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
+    if (all_are(CODEGEN_FLOAT32, {&pred, &target, &d_loss, &d_pred, &d_target}) && pred.address % 16 == 0 &&
+        (pred.stride[0] == N || C <= 1) && (pred.stride[1] == 1 || N <= 1) && target.address % 16 == 0 &&
+        (target.stride[0] == N || C <= 1) && (target.stride[1] == 1 || N <= 1) && d_loss.address % 16 == 0 &&
+        (d_loss.stride[0] == 1 || N <= 1) && (!d_pred.present || d_pred.address % 16 == 0) &&
+        (!d_pred.present || (d_pred.stride[0] == N || C <= 1)) &&
+        (!d_pred.present || (d_pred.stride[1] == 1 || N <= 1)) && (!d_target.present || d_target.address % 16 == 0) &&
+        (!d_target.present || (d_target.stride[0] == N || C <= 1)) &&
+        (!d_target.present || (d_target.stride[1] == 1 || N <= 1)) && N % 4 == 0 && C <= 1073741824 &&
+        N <= 1073741824 && pred.span < 2147483647 && target.span < 2147483647 && d_loss.span < 2147483647 &&
+        (!d_pred.present || d_pred.span < 2147483647) && (!d_target.present || d_target.span < 2147483647) &&
+        N >= 128) {
+      // one_image
+      if (N <= 33600 && N <= 67200) {
+        if (d_pred.present || d_target.present) {
+          launch(plan, yolo_bce_backward_one_image, C * ((N + 511) / 512), 128, pred, target, d_loss, d_pred, d_target,
+                 d_pred.present, d_target.present, N, inverse_of((N + 511) / 512));
+        }
+        return;
       }
-      return;
-    }
 
-    // batch64
-    if (may_be_fast) {
-      if (d_pred.present || d_target.present) {
-        launch(plan, yolo_bce_backward_batch64, C * ((N + 511) / 512), 256, pred, target, d_loss, d_pred, d_target,
-               d_pred.present, d_target.present, N, floor_quotient(4611686018427387904, (N + 511) / 512) + 1);
+      // batch64
+      if (true) {
+        if (d_pred.present || d_target.present) {
+          launch(plan, yolo_bce_backward_batch64, C * ((N + 511) / 512), 256, pred, target, d_loss, d_pred, d_target,
+                 d_pred.present, d_target.present, N, inverse_of((N + 511) / 512));
+        }
+        return;
       }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, N_block = 0, BLOCK_C = 0, BLOCK_N = 0;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(gcd(8, N), vector_of(d_loss, 0)), vector_of(pred, 1)), vector_of(target, 1)),
-              vector_of(d_pred, 1)), vector_of(d_target, 1));
+    VECTOR_ = gcd({8, N, vector_of(d_loss, 0), vector_of(pred, 1), vector_of(target, 1), vector_of(d_pred, 1),
+              vector_of(d_target, 1)});
     N_block = fit(cdiv(N, 8), 256, 16);
     BLOCK_C = floor_quotient(256, N_block);
     BLOCK_N = N_block * 8;
@@ -1230,9 +1236,8 @@ struct Call {
                     shared_dtype({&pred, &target, &d_loss, &d_pred, &d_target}), VECTOR_, INDEX,
                     cdiv(C, BLOCK_C) * cdiv(N, BLOCK_N), 256, pred, target, d_loss, d_pred, d_target, d_pred.present,
                     d_target.present, BLOCK_C, BLOCK_N, C, N, d_loss.stride[0], d_pred.stride[0], d_pred.stride[1],
-                    d_target.stride[0], d_target.stride[1], cdiv(N, BLOCK_N),
-                    floor_quotient(4611686018427387904, cdiv(N, BLOCK_N)) + 1, pred.stride[0], pred.stride[1],
-                    target.stride[0], target.stride[1]);
+                    d_target.stride[0], d_target.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)),
+                    pred.stride[0], pred.stride[1], target.stride[0], target.stride[1]);
   }
 };
 

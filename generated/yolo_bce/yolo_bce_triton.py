@@ -159,32 +159,35 @@ def check_params(params):
     return {}
 
 
-def plan_forward(call):
-    N, pred, target, C, loss = call["N pred target C loss"]
-    INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    VECTOR = math.gcd(8, N, pred.strides[0], target.strides[0])
+def loss_sum_tiles(card, vector, C, N):
     BLOCK_C = 16
     BLOCK_N = 32
     is_small = C * N < 1048576
     test = is_small and cdiv(C, 16) > 1
-    vector = min(VECTOR, 16 // itemsize(pred)) if pred.strides[1] == 1 else 1
     warps = min(power_above(512 // ((4 if test else 2 if is_small else vector) * 32)), 8)
     STAGES = min(cdiv(C, 16), 5) if test else 1
-    test2 = N >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-    is_short = C <= 16 and test2
-    wide = (128 if test2 else 32) * max(vector, 2)
-    wide2 = max(vector, 2) * 8 if N <= wide * 15 or (C >= 128 and (C <= 1024 and wide <= max(vector, 2) * 32)) else wide
-    fewer = max(N // (call.card.multiprocessors * 2), 512 // max(C, 1), 4)
-    elements = max(vector, 4) * 128 if is_short else wide2 if C > 1024 else min(wide2, power_below(fewer))
+    run = max(vector, 2)
+    is_roomy = N >= card.multiprocessors * (run * 128) * 4
+    is_short = C <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if N <= wide * 15 or (C >= 128 and C <= 1024 and wide <= run * 32) else wide
+    fewer = max(N // (card.multiprocessors * 2), 512 // max(C, 1), 4)
+    elements = max(vector, 4) * 128 if is_short else across if C > 1024 else min(across, power_below(fewer))
     n_block = fit(N, elements)
     count = cdiv(N, n_block) * 4
     elements2 = 1 if is_short else max(vector, 4) * 256 // n_block
-    count2 = cdiv(C, fit(C, elements2))
-    is_shared = (
-        (count < call.card.multiprocessors * 8 or (count < call.card.multiprocessors * 16 and count2 > 64)) and count2 >
-        16
-    )
-    programs = call.card.multiprocessors * 8 if is_shared else 0
+    turns = cdiv(C, fit(C, elements2))
+    is_shared = (count < card.multiprocessors * 8 or (count < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_C, BLOCK_N, warps, STAGES, programs
+
+
+def plan_forward(call):
+    N, pred, target, C, loss = call["N pred target C loss"]
+    INDEX = "int32" if call.reach <= 1073741824 else "int64"
+    VECTOR = math.gcd(8, N, pred.strides[0], target.strides[0])
+    vector = min(VECTOR, 16 // itemsize(pred)) if pred.strides[1] == 1 else 1
+    BLOCK_C, BLOCK_N, warps, STAGES, programs = loss_sum_tiles(call.card, vector, C, N)
     if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(pred)), (C, N)):
         BLOCK_C, BLOCK_N, warps, STAGES, programs = found
     loss_sum_parts = max(min(cdiv(C, BLOCK_C), max(programs // max(cdiv(N, BLOCK_N), 1), 1)), 1)
@@ -197,13 +200,14 @@ def plan_forward(call):
     )
     if loss_sum_parts > 1:
         VECTOR = math.gcd(8, N)
-        count = max(min(VECTOR, 4), 2)
-        test = N >= call.card.multiprocessors * (count * 128) * 4
-        is_short = loss_sum_parts <= 16 and test
-        wide = (128 if test else 32) * count
-        wide2 = count * 8 if loss_sum_parts >= 128 and (loss_sum_parts <= 1024 and wide <= count * 32) else wide
+        vector = min(VECTOR, 4)
+        run = max(vector, 2)
+        is_roomy = N >= call.card.multiprocessors * (run * 128) * 4
+        is_short = loss_sum_parts <= 16 and is_roomy
+        wide = (128 if is_roomy else 32) * run
+        across = run * 8 if loss_sum_parts >= 128 and loss_sum_parts <= 1024 and wide <= run * 32 else wide
         fewer = max(N // (call.card.multiprocessors * 2), 512 // loss_sum_parts, 4)
-        BLOCK_N = fit(N, 512 if is_short else min(wide2, power_below(fewer)))
+        BLOCK_N = fit(N, 512 if is_short else min(across, power_below(fewer)))
         BLOCK_PART = fit(loss_sum_parts, 1 if is_short else 1024 // BLOCK_N)
         call.launch(
             yolo_bce_forward_finish, cdiv(N, BLOCK_N), "loss loss_sum_parts", N, loss.strides[0], loss_sum_parts,
@@ -227,8 +231,8 @@ def plan_backward(call):
         yolo_bce_backward, cdiv(C, BLOCK_C) * cdiv(N, BLOCK_N), "pred target d_loss d_pred d_target", C, N,
         known(d_loss.strides[0]), d_pred.strides[0], d_pred.strides[1], d_target.strides[0], d_target.strides[1],
         pred.strides[0], pred.strides[1], target.strides[0], target.strides[1], d_pred.present, d_target.present,
-        BLOCK_C, BLOCK_N, VECTOR, INDEX, call.wide,
-        call.wide == "float32" and (not d_pred.present or itemsize(d_pred) <= 2) and (not d_target.present or itemsize(d_target) <= 2),
+        BLOCK_C, BLOCK_N, VECTOR, INDEX, call.wide, call.wide == "float32"
+        and (not d_pred.present or itemsize(d_pred) <= 2) and (not d_target.present or itemsize(d_target) <= 2),
         num_warps=warps,
     )
 
@@ -648,7 +652,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "d81eed2bdc7f",
+    "9ad64f711823",
     Planner(check_params, bind),
     name="yolo_bce_8925782dd11a",
     inputs=("pred", "target"),

@@ -519,12 +519,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   const int a_outer_index = a_outer * 32;
   const int a_inner = program / by_g_tiles % 8 * 4 + a_inner_lane;
   const int g = program % by_g_tiles * 64 + g_lane * 2;
-  const int index = a_outer_index + a_inner;
-  const bool test2 = index < A;
+  const int pick_positions = a_outer_index + a_inner;
+  const bool test = pick_positions < A;
   long long count;
   load<1>(&count, count_ptr + b);
   float points[2];
-  load<2>(&points[0], points_ptr + index * 2, test2);
+  load<2>(&points[0], points_ptr + pick_positions * 2, test);
   float truth[2][4];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
@@ -534,139 +534,139 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_pick_runs(
   load<2>(&labels[0], labels_ptr + (b * G + g), g < G);
   float product[2];
   float product2[2];
-  bool test9[2];
+  bool test3[2];
   float true_box[2];
   float true_box2[2];
   float true_box3[2];
   float true_box4[2];
-  float product17[2];
+  float product3[2];
   float atan_value[2];
-  bool test6[2];
+  bool test4[2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
     product[g_slot] = exact_product(maximum(truth[g_slot][2], least_size), 0.5f);
     product2[g_slot] = exact_product(maximum(truth[g_slot][3], least_size), 0.5f);
-    test9[g_slot] = labels[g_slot] >= 0 && labels[g_slot] < static_cast<long long>(C);
+    test3[g_slot] = labels[g_slot] >= 0 && labels[g_slot] < static_cast<long long>(C);
     true_box[g_slot] = truth[g_slot][0] + exact_product(truth[g_slot][2], 0.5f);
     true_box2[g_slot] = truth[g_slot][0] + exact_product(exact_product(-1.0f, truth[g_slot][2]), 0.5f);
     true_box3[g_slot] = truth[g_slot][1] + exact_product(truth[g_slot][3], 0.5f);
     true_box4[g_slot] = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
-    const float difference7 = true_box[g_slot] - true_box2[g_slot];
-    const float difference8 = true_box3[g_slot] - true_box4[g_slot];
-    product17[g_slot] = exact_product(difference7, difference8);
-    atan_value[g_slot] = atanf(sparse_divide(difference7, difference8 + 1e-07f));
-    test6[g_slot] = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[1] - truth[g_slot][1]) < product2[g_slot]);
+    const float difference = true_box[g_slot] - true_box2[g_slot];
+    const float difference2 = true_box3[g_slot] - true_box4[g_slot];
+    product3[g_slot] = exact_product(difference, difference2);
+    atan_value[g_slot] = atanf(sparse_divide(difference, difference2 + 1e-07f));
+    test4[g_slot] = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points[1] - truth[g_slot][1]) < product2[g_slot]);
   }
-  float chosen2[2] = {};
+  float chosen[2] = {};
   bool is_taken = false;
   #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) is_taken = is_taken || test6[g_slot];
+  for (int g_slot = 0; g_slot < 2; ++g_slot) is_taken = is_taken || test4[g_slot];
   if (is_taken) {
     float strides;
-    load<1>(&strides, strides_ptr + index, test2);
+    load<1>(&strides, strides_ptr + pick_positions, test);
     float reach_sum[4];
-    load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + index * 4), test2);
+    load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + pick_positions * 4), test);
     float classes[2];
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      load_halves<1>(&classes[g_slot], classes_ptr + (b * (A * C) + index * C + labels[g_slot]), g < G && test9[g_slot] && test2);
+      load_halves<1>(&classes[g_slot], classes_ptr + (b * (A * C) + pick_positions * C + labels[g_slot]), g < G && test3[g_slot] && test);
     }
-    const float total2 = points[0] + exact_product(strides, reach_sum[2]);
-    const float total3 = points[0] + exact_product(-1.0f, exact_product(strides, reach_sum[0]));
-    const float total4 = points[1] + exact_product(strides, reach_sum[3]);
-    const float total5 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
-    const float difference5 = total2 - total3;
-    const float difference6 = total4 - total5;
+    const float total = points[0] + exact_product(strides, reach_sum[2]);
+    const float total2 = points[0] + exact_product(-1.0f, exact_product(strides, reach_sum[0]));
+    const float total3 = points[1] + exact_product(strides, reach_sum[3]);
+    const float total4 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
+    const float difference3 = total - total2;
+    const float difference4 = total3 - total4;
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      const float product15 = exact_product(maximum(minimum(total2, true_box[g_slot]) - maximum(total3, true_box2[g_slot]), 0.0f), maximum(minimum(total4, true_box3[g_slot]) - maximum(total5, true_box4[g_slot]), 0.0f));
-      const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17[g_slot] - product15 + 1e-07f);
-      const float difference11 = total3 + total2 - true_box2[g_slot] - true_box[g_slot];
-      const float difference13 = total5 + total4 - true_box4[g_slot] - true_box3[g_slot];
-      const float difference14 = maximum(total2, true_box[g_slot]) - minimum(total3, true_box2[g_slot]);
-      const float difference15 = maximum(total4, true_box3[g_slot]) - minimum(total5, true_box4[g_slot]);
-      const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-      const float product23 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference5 / (difference6 + 1e-07f)));
-      const float product24 = exact_product(product23, product23);
-      const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
-      const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test9[g_slot] ? classes[g_slot] : -infinity()))), alpha), param_power(max_value9, beta));
-      chosen2[g_slot] = test6[g_slot] ? product26 : chosen2[g_slot];
+      const float product4 = exact_product(maximum(minimum(total, true_box[g_slot]) - maximum(total2, true_box2[g_slot]), 0.0f), maximum(minimum(total3, true_box3[g_slot]) - maximum(total4, true_box4[g_slot]), 0.0f));
+      const float quotient = sparse_divide(product4, exact_product(difference3, difference4) + product3[g_slot] - product4 + 1e-07f);
+      const float difference5 = total2 + total - true_box2[g_slot] - true_box[g_slot];
+      const float difference6 = total4 + total3 - true_box4[g_slot] - true_box3[g_slot];
+      const float difference7 = maximum(total, true_box[g_slot]) - minimum(total2, true_box2[g_slot]);
+      const float difference8 = maximum(total3, true_box3[g_slot]) - minimum(total4, true_box4[g_slot]);
+      const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+      const float product5 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference3 / (difference4 + 1e-07f)));
+      const float product6 = exact_product(product5, product5);
+      const float max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, 1.0f - quotient + product6 + 1e-07f)), 0.0f);
+      const float product7 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes[g_slot] : -infinity()))), alpha), param_power(max_value, beta));
+      chosen[g_slot] = test4[g_slot] ? product7 : chosen[g_slot];
     }
   }
-  const int A_count3 = minimum(a_outer_tiles * 10, A);
-  int index4[2];
+  const int A_count = minimum(a_outer_tiles * 10, A);
+  int pick_keys[2];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 2; ++g_slot) index4[g_slot] = -ordinal(chosen2[g_slot]) - 1;
+  for (int g_slot = 0; g_slot < 2; ++g_slot) pick_keys[g_slot] = -ordinal(chosen[g_slot]) - 1;
   long long sum_so_far[2] = {};
   for (int rival = 0; rival < 32; ++rival) {
-    const int index5 = a_outer_index + rival;
-    const bool test10 = index5 < A;
+    const int a = a_outer_index + rival;
+    const bool test5 = a < A;
     float points_0_2[2];
-    load<2>(&points_0_2[0], points_ptr + index5 * 2, test10);
-    bool test14[2];
+    load<2>(&points_0_2[0], points_ptr + a * 2, test5);
+    bool test6[2];
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      test14[g_slot] = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points_0_2[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points_0_2[1] - truth[g_slot][1]) < product2[g_slot]);
+      test6[g_slot] = ((static_cast<long long>(g + g_slot) < count) & (fabsf(points_0_2[0] - truth[g_slot][0]) < product[g_slot])) & (fabsf(points_0_2[1] - truth[g_slot][1]) < product2[g_slot]);
     }
-    float chosen4[2] = {};
+    float chosen2[2] = {};
     bool is_taken2 = false;
     #pragma unroll
-    for (int g_slot = 0; g_slot < 2; ++g_slot) is_taken2 = is_taken2 || test14[g_slot];
+    for (int g_slot = 0; g_slot < 2; ++g_slot) is_taken2 = is_taken2 || test6[g_slot];
     if (is_taken2) {
       float strides2;
-      load<1>(&strides2, strides_ptr + index5, test10);
+      load<1>(&strides2, strides_ptr + a, test5);
       float reach_sum_0_2[4];
-      load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), test10);
+      load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + a * 4), test5);
       float classes2[2];
       #pragma unroll
       for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + index5 * C + labels[g_slot]), test10 && g < G && test9[g_slot]);
+        load_halves<1>(&classes2[g_slot], classes_ptr + (b * (A * C) + a * C + labels[g_slot]), test5 && g < G && test3[g_slot]);
       }
-      const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
-      const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
-      const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
-      const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
-      const float difference24 = total18 - total19;
-      const float difference25 = total20 - total21;
+      const float total5 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
+      const float total6 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
+      const float total7 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
+      const float total8 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
+      const float difference9 = total5 - total6;
+      const float difference10 = total7 - total8;
       #pragma unroll
       for (int g_slot = 0; g_slot < 2; ++g_slot) {
-        const float product33 = exact_product(maximum(minimum(total18, true_box[g_slot]) - maximum(total19, true_box2[g_slot]), 0.0f), maximum(minimum(total20, true_box3[g_slot]) - maximum(total21, true_box4[g_slot]), 0.0f));
-        const float quotient8 = sparse_divide(product33, exact_product(difference24, difference25) + product17[g_slot] - product33 + 1e-07f);
-        const float difference28 = total19 + total18 - true_box2[g_slot] - true_box[g_slot];
-        const float difference30 = total21 + total20 - true_box4[g_slot] - true_box3[g_slot];
-        const float difference31 = maximum(total18, true_box[g_slot]) - minimum(total19, true_box2[g_slot]);
-        const float difference32 = maximum(total20, true_box3[g_slot]) - minimum(total21, true_box4[g_slot]);
-        const float quotient9 = sparse_divide(exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f), exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
-        const float product40 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference24 / (difference25 + 1e-07f)));
-        const float product41 = exact_product(product40, product40);
-        const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, sparse_divide(product41, 1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
-        const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test9[g_slot] ? classes2[g_slot] : -infinity()))), alpha), param_power(max_value16, beta));
-        chosen4[g_slot] = test14[g_slot] ? product43 : chosen4[g_slot];
+        const float product8 = exact_product(maximum(minimum(total5, true_box[g_slot]) - maximum(total6, true_box2[g_slot]), 0.0f), maximum(minimum(total7, true_box3[g_slot]) - maximum(total8, true_box4[g_slot]), 0.0f));
+        const float quotient3 = sparse_divide(product8, exact_product(difference9, difference10) + product3[g_slot] - product8 + 1e-07f);
+        const float difference11 = total6 + total5 - true_box2[g_slot] - true_box[g_slot];
+        const float difference12 = total8 + total7 - true_box4[g_slot] - true_box3[g_slot];
+        const float difference13 = maximum(total5, true_box[g_slot]) - minimum(total6, true_box2[g_slot]);
+        const float difference14 = maximum(total7, true_box3[g_slot]) - minimum(total8, true_box4[g_slot]);
+        const float quotient4 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference12, difference12), 0.25f), exact_product(difference13, difference13) + exact_product(difference14, difference14) + 1e-07f);
+        const float product9 = exact_product(0.63661975f, atan_value[g_slot] - atanf(difference9 / (difference10 + 1e-07f)));
+        const float product10 = exact_product(product9, product9);
+        const float max_value2 = maximum(quotient3 - quotient4 - exact_product(product10, sparse_divide(product10, 1.0f - quotient3 + product10 + 1e-07f)), 0.0f);
+        const float product11 = exact_product(param_power(1.0f / (1.0f + expf(-(test3[g_slot] ? classes2[g_slot] : -infinity()))), alpha), param_power(max_value2, beta));
+        chosen2[g_slot] = test6[g_slot] ? product11 : chosen2[g_slot];
       }
     }
     #pragma unroll
     for (int g_slot = 0; g_slot < 2; ++g_slot) {
-      const int index8 = -ordinal(chosen4[g_slot]) - 1;
-      sum_so_far[g_slot] += test10 && (index8 < index4[g_slot] || (index8 == index4[g_slot] && index5 < index)) ? 1 : 0;
+      const int index = -ordinal(chosen2[g_slot]) - 1;
+      sum_so_far[g_slot] += test5 && (index < pick_keys[g_slot] || (index == pick_keys[g_slot] && a < pick_positions)) ? 1 : 0;
     }
   }
-  const bool test20 = A > 32;
-  long long index9[2];
-  bool test24[2];
-  bool mask4[2];
+  const bool test7 = A > 32;
+  long long index2[2];
+  bool test10[2];
+  bool mask[2];
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    index9[g_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[g_slot];
-    test24[g_slot] = sum_so_far[g_slot] < 10;
-    mask4[g_slot] = int(test20) * 2 > 0 && test20 && g < G && test2 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot];
+    index2[g_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[g_slot];
+    test10[g_slot] = sum_so_far[g_slot] < 10;
+    mask[g_slot] = int(test7) * 2 > 0 && test7 && g < G && test && index2[g_slot] >= 0 && index2[g_slot] < static_cast<long long>(A_count) && test10[g_slot];
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (mask4[g_slot]) pick_keys_ptr[b * (A_count3 * G) + (g + g_slot) * A_count3 + index9[g_slot]] = convert<int>(index4[g_slot]);
+    if (mask[g_slot]) pick_keys_ptr[b * (A_count * G) + (g + g_slot) * A_count + index2[g_slot]] = convert<int>(pick_keys[g_slot]);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
-    if (g < G && test2 && index9[g_slot] >= 0 && index9[g_slot] < static_cast<long long>(A_count3) && test24[g_slot]) pick_positions_ptr[b * (A_count3 * G) + (g + g_slot) * A_count3 + index9[g_slot]] = convert<int>(static_cast<long long>(index));
+    if (g < G && test && index2[g_slot] >= 0 && index2[g_slot] < static_cast<long long>(A_count) && test10[g_slot]) pick_positions_ptr[b * (A_count * G) + (g + g_slot) * A_count + index2[g_slot]] = convert<int>(static_cast<long long>(pick_positions));
   }
 }
 
@@ -688,43 +688,43 @@ __global__ void __launch_bounds__(64) yolo_loss_forward_coco_pick_merge(
   const bool run_inside = run < count + 1;
   const bool place_inside = place < 10;
   int ahead_before = 0;
-  const int A_count5 = minimum(((A + 31) >> 5) * 10, A);
+  const int A_count = minimum(((A + 31) >> 5) * 10, A);
   const int pick_merge_count = pick_merge & 1;
   const bool test = A > 32;
-  const int A_count7 = int(test) * 2;
-  const bool test2 = pick_merge_count < A_count7;
-  const int A_count9 = minimum(factor + 1, 2);
-  const int run_index2 = run * 10;
-  const int index6 = run_index2 + place;
-  const bool test5 = index6 < A_count5;
+  const int A_count2 = int(test) * 2;
+  const bool test2 = pick_merge_count < A_count2;
+  const int A_count3 = minimum(factor + 1, 2);
+  const int run_index = run * 10;
+  const int index = run_index + place;
+  const bool test3 = index < A_count;
   int pick_keys2;
-  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index6), test2 && run_inside && place_inside && test5);
+  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * (A_count * B * G) + b * (A_count * G) + g * A_count + index), test2 && run_inside && place_inside && test3);
   int pick_positions;
-  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index6), pick_merge_count < A_count9 && run_inside && place_inside && test5);
+  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * (A_count * B * G) + b * (A_count * G) + g * A_count + index), pick_merge_count < A_count3 && run_inside && place_inside && test3);
   const int pick_merge_count2 = 1 - pick_merge_count;
-  const bool test12 = pick_merge_count2 < A_count7;
-  const bool test16 = pick_merge_count2 < A_count9;
-  const int run_index = run & 1;
-  const bool run_test = run_index == 1;
-  const int run_index6 = run * pick_run;
-  const int run_index10 = maximum(minimum(run_index * pick_run * 2 + A - run_index6 - pick_run, 10), 0);
-  const int run_index11 = run_index * 20;
-  const bool run_test2 = run_index != 1;
-  const int run_index13 = (run >> 1) * 10;
-  const bool test14 = run_index6 + place < A;
+  const bool test4 = pick_merge_count2 < A_count2;
+  const bool test5 = pick_merge_count2 < A_count3;
+  const int run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const int run_index3 = run * pick_run;
+  const int run_index4 = maximum(minimum(run_index2 * pick_run * 2 + A - run_index3 - pick_run, 10), 0);
+  const int run_index5 = run_index2 * 20;
+  const bool run_test2 = run_index2 != 1;
+  const int run_index6 = (run >> 1) * 10;
+  const bool test6 = run_index3 + place < A;
   for (int halving_start = 0; halving_start < 4; ++halving_start) {
-    const int index2 = minimum(ahead_before + shift_left(1, 3 - halving_start), run_index10);
-    const int index5 = run_index2 + index2 + 9 - run_index11;
+    const int index2 = minimum(ahead_before + shift_left(1, 3 - halving_start), run_index4);
+    const int index3 = run_index + index2 + 9 - run_index5;
     int pick_keys;
-    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index5), test2 && run_inside && place_inside && index5 >= 0 && index5 < A_count5);
+    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * (A_count * B * G) + b * (A_count * G) + g * A_count + index3), test2 && run_inside && place_inside && index3 >= 0 && index3 < A_count);
     const int ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index2 : ahead_before;
     if (halving_start == 3) {
-      const int index9 = run_index13 + ahead + place;
-      const bool test13 = index9 < A_count5;
-      const bool test15 = ahead + place < 10;
-      const bool mask4 = test12 && test && run_inside && place_inside && test13 && test14 && test15;
-      if (mask4) pick_keys_ptr[pick_merge_count2 * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index9] = convert<int>(static_cast<long long>(pick_keys2));
-      if (test16 && run_inside && place_inside && test13 && test14 && test15) pick_positions_ptr[pick_merge_count2 * (A_count5 * B * G) + b * (A_count5 * G) + g * A_count5 + index9] = convert<int>(static_cast<long long>(pick_positions));
+      const int index4 = run_index6 + ahead + place;
+      const bool test7 = index4 < A_count;
+      const bool test8 = ahead + place < 10;
+      const bool mask = test4 && test && run_inside && place_inside && test7 && test6 && test8;
+      if (mask) pick_keys_ptr[pick_merge_count2 * (A_count * B * G) + b * (A_count * G) + g * A_count + index4] = convert<int>(static_cast<long long>(pick_keys2));
+      if (test5 && run_inside && place_inside && test7 && test6 && test8) pick_positions_ptr[pick_merge_count2 * (A_count * B * G) + b * (A_count * G) + g * A_count + index4] = convert<int>(static_cast<long long>(pick_positions));
     }
     ahead_before = ahead;
   }
@@ -757,18 +757,18 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_pick(
   const int k_lane = thread % 5;
   const Divisor<int> by_g_tiles = {(G + 15) >> 4, g_tiles_inverse};
   const int b = program / by_g_tiles;
-  const int A_count4 = minimum(((A + 31) >> 5) * 10, A);
-  const int A_count5 = factor & 1;
+  const int A_count = minimum(((A + 31) >> 5) * 10, A);
+  const int A_count2 = factor & 1;
   const int g = program % by_g_tiles * 16 + g_lane;
   const bool g_inside = g < G;
   const int k = k_lane * 2;
   bool mask[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
-    mask[k_slot] = A_count5 < minimum(factor + 1, 2) && g_inside && k + k_slot < A_count4;
+    mask[k_slot] = A_count2 < minimum(factor + 1, 2) && g_inside && k + k_slot < A_count;
   }
   int pick_positions[2];
-  load<2>(&pick_positions[0], pick_positions_ptr + (A_count5 * (A_count4 * B * G) + b * (A_count4 * G) + g * A_count4 + k), mask[0]);
+  load<2>(&pick_positions[0], pick_positions_ptr + (A_count2 * (A_count * B * G) + b * (A_count * G) + g * A_count + k), mask[0]);
   if (g_inside) store<2>(pick_ptr + (b * (G * 10) + g * 10 + k), &pick_positions[0]);
 }
 
@@ -831,22 +831,22 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_closest(
   float box2[2];
   float box3[2];
   float box4[2];
-  float product16[2];
-  float total3[2];
-  float total4[2];
-  float atan_value2[2];
+  float product[2];
+  float total[2];
+  float total2[2];
+  float atan_value[2];
   #pragma unroll
   for (int k_slot = 0; k_slot < 2; ++k_slot) {
     box[k_slot] = points[k_slot][0] + exact_product(strides[k_slot], reach_sum[k_slot][2]);
     box2[k_slot] = points[k_slot][0] + exact_product(-1.0f, exact_product(strides[k_slot], reach_sum[k_slot][0]));
     box3[k_slot] = points[k_slot][1] + exact_product(strides[k_slot], reach_sum[k_slot][3]);
     box4[k_slot] = points[k_slot][1] + exact_product(-1.0f, exact_product(strides[k_slot], reach_sum[k_slot][1]));
-    const float difference5 = box[k_slot] - box2[k_slot];
-    const float difference6 = box3[k_slot] - box4[k_slot];
-    product16[k_slot] = exact_product(difference5, difference6);
-    total3[k_slot] = box2[k_slot] + box[k_slot];
-    total4[k_slot] = box4[k_slot] + box3[k_slot];
-    atan_value2[k_slot] = atanf(sparse_divide(difference5, difference6 + 1e-07f));
+    const float difference = box[k_slot] - box2[k_slot];
+    const float difference2 = box3[k_slot] - box4[k_slot];
+    product[k_slot] = exact_product(difference, difference2);
+    total[k_slot] = box2[k_slot] + box[k_slot];
+    total2[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value[k_slot] = atanf(sparse_divide(difference, difference2 + 1e-07f));
   }
   for (int h_start = 0; h_start < G; h_start += 16) {
     const int h = h_start + h_lane;
@@ -855,41 +855,41 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_closest(
     for (int h_slot = 0; h_slot < 4; ++h_slot) {
       load<4>(&truth[h_slot][0], truth_ptr + (b * (G * 4) + (h + h_slot * 4) * 4), h + h_slot * 4 < G);
     }
-    float product[4];
     float product2[4];
+    float product3[4];
     float true_box[4];
     float true_box2[4];
     float true_box3[4];
     float true_box4[4];
-    float difference7[4];
-    float difference8[4];
+    float difference3[4];
+    float difference4[4];
     #pragma unroll
     for (int h_slot = 0; h_slot < 4; ++h_slot) {
-      product[h_slot] = exact_product(maximum(truth[h_slot][2], least_size), 0.5f);
-      product2[h_slot] = exact_product(maximum(truth[h_slot][3], least_size), 0.5f);
+      product2[h_slot] = exact_product(maximum(truth[h_slot][2], least_size), 0.5f);
+      product3[h_slot] = exact_product(maximum(truth[h_slot][3], least_size), 0.5f);
       true_box[h_slot] = truth[h_slot][0] + exact_product(truth[h_slot][2], 0.5f);
       true_box2[h_slot] = truth[h_slot][0] + exact_product(exact_product(-1.0f, truth[h_slot][2]), 0.5f);
       true_box3[h_slot] = truth[h_slot][1] + exact_product(truth[h_slot][3], 0.5f);
       true_box4[h_slot] = truth[h_slot][1] + exact_product(exact_product(-1.0f, truth[h_slot][3]), 0.5f);
-      difference7[h_slot] = true_box[h_slot] - true_box2[h_slot];
-      difference8[h_slot] = true_box3[h_slot] - true_box4[h_slot];
+      difference3[h_slot] = true_box[h_slot] - true_box2[h_slot];
+      difference4[h_slot] = true_box3[h_slot] - true_box4[h_slot];
     }
     #pragma unroll
     for (int h_slot = 0; h_slot < 4; ++h_slot) {
       #pragma unroll
       for (int k_slot = 0; k_slot < 2; ++k_slot) {
-        const bool test7 = ((static_cast<long long>(h + h_slot * 4) < count) & (fabsf(points[k_slot][0] - truth[h_slot][0]) < product[h_slot])) & (fabsf(points[k_slot][1] - truth[h_slot][1]) < product2[h_slot]);
-        const float product15 = exact_product(maximum(minimum(box[k_slot], true_box[h_slot]) - maximum(box2[k_slot], true_box2[h_slot]), 0.0f), maximum(minimum(box3[k_slot], true_box3[h_slot]) - maximum(box4[k_slot], true_box4[h_slot]), 0.0f));
-        const float quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7[h_slot], difference8[h_slot]) - product15 + 1e-07f);
-        const float difference11 = total3[k_slot] - true_box2[h_slot] - true_box[h_slot];
-        const float difference13 = total4[k_slot] - true_box4[h_slot] - true_box3[h_slot];
-        const float difference14 = maximum(box[k_slot], true_box[h_slot]) - minimum(box2[k_slot], true_box2[h_slot]);
-        const float difference15 = maximum(box3[k_slot], true_box3[h_slot]) - minimum(box4[k_slot], true_box4[h_slot]);
-        const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-        const float product23 = exact_product(0.63661975f, atanf(difference7[h_slot] / (difference8[h_slot] + 1e-07f)) - atan_value2[k_slot]);
-        const float product24 = exact_product(product23, product23);
-        const float max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, 1.0f - quotient + product24 + 1e-07f)), 0.0f);
-        const float chosen = test7 ? max_value9 : 0.0f;
+        const bool test = ((static_cast<long long>(h + h_slot * 4) < count) & (fabsf(points[k_slot][0] - truth[h_slot][0]) < product2[h_slot])) & (fabsf(points[k_slot][1] - truth[h_slot][1]) < product3[h_slot]);
+        const float product4 = exact_product(maximum(minimum(box[k_slot], true_box[h_slot]) - maximum(box2[k_slot], true_box2[h_slot]), 0.0f), maximum(minimum(box3[k_slot], true_box3[h_slot]) - maximum(box4[k_slot], true_box4[h_slot]), 0.0f));
+        const float quotient = sparse_divide(product4, product[k_slot] + exact_product(difference3[h_slot], difference4[h_slot]) - product4 + 1e-07f);
+        const float difference5 = total[k_slot] - true_box2[h_slot] - true_box[h_slot];
+        const float difference6 = total2[k_slot] - true_box4[h_slot] - true_box3[h_slot];
+        const float difference7 = maximum(box[k_slot], true_box[h_slot]) - minimum(box2[k_slot], true_box2[h_slot]);
+        const float difference8 = maximum(box3[k_slot], true_box3[h_slot]) - minimum(box4[k_slot], true_box4[h_slot]);
+        const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+        const float product5 = exact_product(0.63661975f, atanf(difference3[h_slot] / (difference4[h_slot] + 1e-07f)) - atan_value[k_slot]);
+        const float product6 = exact_product(product5, product5);
+        const float max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, 1.0f - quotient + product6 + 1e-07f)), 0.0f);
+        const float chosen = test ? max_value : 0.0f;
         const bool wins = (h + h_slot * 4 < G) & (!(chosen <= closest_best[h_slot][k_slot]) & (closest_best[h_slot][k_slot] == closest_best[h_slot][k_slot]));
         closest_best[h_slot][k_slot] = wins ? chosen : closest_best[h_slot][k_slot];
         closest_at[h_slot][k_slot] = wins ? h + h_slot * 4 : closest_at[h_slot][k_slot];
@@ -1094,26 +1094,26 @@ __global__ void __launch_bounds__(80) yolo_loss_forward_coco_claims_scatter(
     const float true_box2 = truth[g_slot][0] + exact_product(exact_product(-1.0f, truth[g_slot][2]), 0.5f);
     const float true_box3 = truth[g_slot][1] + exact_product(truth[g_slot][3], 0.5f);
     const float true_box4 = truth[g_slot][1] + exact_product(exact_product(-1.0f, truth[g_slot][3]), 0.5f);
-    const float difference7 = true_box - true_box2;
-    const float difference8 = true_box3 - true_box4;
-    const bool test7 = ((static_cast<long long>(g + g_slot * 8) < count) & (fabsf(points[g_slot][0] - truth[g_slot][0]) < product)) & (fabsf(points[g_slot][1] - truth[g_slot][1]) < product2);
+    const float difference = true_box - true_box2;
+    const float difference2 = true_box3 - true_box4;
+    const bool test3 = ((static_cast<long long>(g + g_slot * 8) < count) & (fabsf(points[g_slot][0] - truth[g_slot][0]) < product)) & (fabsf(points[g_slot][1] - truth[g_slot][1]) < product2);
     const float box = points[g_slot][0] + exact_product(strides[g_slot], reach_sum[g_slot][2]);
     const float box2 = points[g_slot][0] + exact_product(-1.0f, exact_product(strides[g_slot], reach_sum[g_slot][0]));
     const float box3 = points[g_slot][1] + exact_product(strides[g_slot], reach_sum[g_slot][3]);
     const float box4 = points[g_slot][1] + exact_product(-1.0f, exact_product(strides[g_slot], reach_sum[g_slot][1]));
-    const float product15 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
-    const float difference5 = box - box2;
-    const float difference6 = box3 - box4;
-    const float quotient = sparse_divide(product15, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product15 + 1e-07f);
-    const float difference11 = box2 + box - true_box2 - true_box;
-    const float difference13 = box4 + box3 - true_box4 - true_box3;
-    const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-    const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-    const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product23 = exact_product(0.63661975f, atanf(difference7 / (difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-    const float product24 = exact_product(product23, product23);
-    const float max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, 1.0f - quotient + product24 + 1e-07f)), 0.0f);
-    mask2[g_slot] = (g + g_slot * 8 < G && test[g_slot] && test2[g_slot]) & ((test7 ? max_value9 : 0.0f) > 0.0f);
+    const float product3 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+    const float difference3 = box - box2;
+    const float difference4 = box3 - box4;
+    const float quotient = sparse_divide(product3, exact_product(difference3, difference4) + exact_product(difference, difference2) - product3 + 1e-07f);
+    const float difference5 = box2 + box - true_box2 - true_box;
+    const float difference6 = box4 + box3 - true_box4 - true_box3;
+    const float difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+    const float difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+    const float product4 = exact_product(0.63661975f, atanf(difference / (difference2 + 1e-07f)) - atanf(sparse_divide(difference3, difference4 + 1e-07f)));
+    const float product5 = exact_product(product4, product4);
+    const float max_value = maximum(quotient - quotient2 - exact_product(product5, sparse_divide(product5, 1.0f - quotient + product5 + 1e-07f)), 0.0f);
+    mask2[g_slot] = (g + g_slot * 8 < G && test[g_slot] && test2[g_slot]) & ((test3 ? max_value : 0.0f) > 0.0f);
   }
   #pragma unroll
   for (int g_slot = 0; g_slot < 2; ++g_slot) {
@@ -1184,11 +1184,11 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_overlap(
   load<1>(&strides, strides_ptr + a, a_inside);
   float reach_sum[4];
   load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + a * 4), a_inside);
-  const bool test3 = owner >= 0 && owner < static_cast<long long>(G);
-  const bool mask = a_inside && test3;
+  const bool test = owner >= 0 && owner < static_cast<long long>(G);
+  const bool mask = a_inside && test;
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask);
-  const bool test7 = (test3 && owner < count) & (fabsf(points[0] - truth[0]) < exact_product(maximum(truth[2], least_size), 0.5f));
+  const bool test2 = (test && owner < count) & (fabsf(points[0] - truth[0]) < exact_product(maximum(truth[2], least_size), 0.5f));
   const float box = points[0] + exact_product(strides, reach_sum[2]);
   const float true_box = truth[0] + exact_product(truth[2], 0.5f);
   const float reach = exact_product(strides, reach_sum[0]);
@@ -1198,21 +1198,21 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_overlap(
   const float true_box3 = truth[1] + exact_product(truth[3], 0.5f);
   const float box4 = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
   const float true_box4 = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
-  const float product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
-  const float difference5 = box - box2;
-  const float difference6 = box3 - box4;
-  const float difference7 = true_box - true_box2;
-  const float difference8 = true_box3 - true_box4;
-  const float quotient = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + 1e-07f);
-  const float difference11 = box2 + box - true_box2 - true_box;
-  const float difference13 = box4 + box3 - true_box4 - true_box3;
-  const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-  const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-  const float quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-  const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-  const float product23 = exact_product(product22, product22);
-  const float max_value9 = maximum(quotient - quotient2 - exact_product(product23, sparse_divide(product23, 1.0f - quotient + product23 + 1e-07f)), 0.0f);
-  const float own_overlap = test7 & (fabsf(points[1] - truth[1]) < exact_product(maximum(truth[3], least_size), 0.5f)) ? max_value9 : 0.0f;
+  const float product = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+  const float difference = box - box2;
+  const float difference2 = box3 - box4;
+  const float difference3 = true_box - true_box2;
+  const float difference4 = true_box3 - true_box4;
+  const float quotient = sparse_divide(product, exact_product(difference, difference2) + exact_product(difference3, difference4) - product + 1e-07f);
+  const float difference5 = box2 + box - true_box2 - true_box;
+  const float difference6 = box4 + box3 - true_box4 - true_box3;
+  const float difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+  const float difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+  const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+  const float product2 = exact_product(0.63661975f, atanf(sparse_divide(difference3, difference4 + 1e-07f)) - atanf(sparse_divide(difference, difference2 + 1e-07f)));
+  const float product3 = exact_product(product2, product2);
+  const float max_value = maximum(quotient - quotient2 - exact_product(product3, sparse_divide(product3, 1.0f - quotient + product3 + 1e-07f)), 0.0f);
+  const float own_overlap = test2 & (fabsf(points[1] - truth[1]) < exact_product(maximum(truth[3], least_size), 0.5f)) ? max_value : 0.0f;
   if (a_inside) own_overlap_ptr[b * A + a] = own_overlap;
 }
 
@@ -1239,32 +1239,32 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_own_alignment(
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
     load<4>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot)), a < A);
   }
-  bool test3[8];
+  bool test[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   long long labels[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test[a_slot]);
   }
   long long own_label[8];
-  bool test6[8];
+  bool test2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
+    test2[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
   }
   float classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test6[a_slot]);
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test2[a_slot]);
   }
   float own_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap[a_slot], beta));
+    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test2[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap[a_slot], beta));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -1364,9 +1364,9 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
   const int thread = threadIdx.x;
   float total_sum_so_far = 0.0f;
   float box_loss_sum_so_far = 0.0f;
-  const int A_count2 = (A + 1023) >> 10;
-  const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < B * A_count2; tile += parts) {
+  const int A_count = (A + 1023) >> 10;
+  const Divisor<int> by_A_count2 = {A_count, A_count2_inverse};
+  for (int tile = program; tile < B * A_count; tile += parts) {
     const int b = tile / by_A_count2;
     const int a = tile % by_A_count2 * 1024 + thread;
     float own_alignment[4];
@@ -1379,27 +1379,27 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
       load<1>(&owner[a_slot], owner_ptr + (b * A + (a + a_slot * 256)), a + a_slot * 256 < A);
     }
-    bool test3[4];
+    bool test[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+      test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
     }
     float best_overlap[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
+      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test[a_slot]);
     }
     float best_alignment[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
+      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test[a_slot]);
     }
     float target[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
-      total_sum_so_far = a + a_slot * 256 < A && test3[a_slot] ? total_sum_so_far + target[a_slot] : total_sum_so_far;
+      target[a_slot] = own_alignment[a_slot] * (test[a_slot] ? scale : 0.0f);
+      total_sum_so_far = a + a_slot * 256 < A && test[a_slot] ? total_sum_so_far + target[a_slot] : total_sum_so_far;
     }
     float points[4][2];
     #pragma unroll
@@ -1419,38 +1419,38 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_total_sum(
     float truth[4][4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 256 < A && test3[a_slot]);
+      load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 256 < A && test[a_slot]);
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float box = points[a_slot][0] + strides[a_slot] * reach_sum[a_slot][2];
       const float true_box = truth[a_slot][0] + truth[a_slot][2] * 0.5f;
-      const float own_box = test3[a_slot] ? true_box : 0.0f;
+      const float own_box = test[a_slot] ? true_box : 0.0f;
       const float reach = strides[a_slot] * reach_sum[a_slot][0];
       const float box2 = points[a_slot][0] + -1.0f * reach;
       const float true_box2 = truth[a_slot][0] + -1.0f * truth[a_slot][2] * 0.5f;
-      const float own_box2 = test3[a_slot] ? true_box2 : 0.0f;
+      const float own_box2 = test[a_slot] ? true_box2 : 0.0f;
       const float box3 = points[a_slot][1] + strides[a_slot] * reach_sum[a_slot][3];
       const float true_box3 = truth[a_slot][1] + truth[a_slot][3] * 0.5f;
-      const float own_box3 = test3[a_slot] ? true_box3 : 0.0f;
+      const float own_box3 = test[a_slot] ? true_box3 : 0.0f;
       const float box4 = points[a_slot][1] + -1.0f * (strides[a_slot] * reach_sum[a_slot][1]);
       const float true_box4 = truth[a_slot][1] + -1.0f * truth[a_slot][3] * 0.5f;
-      const float own_box4 = test3[a_slot] ? true_box4 : 0.0f;
-      const float product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0f) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0f);
-      const float difference3 = box - box2;
-      const float difference4 = box3 - box4;
-      const float difference5 = own_box - own_box2;
-      const float difference6 = own_box3 - own_box4;
-      const float quotient = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + 1e-07f);
-      const float difference9 = box2 + box - own_box2 - own_box;
-      const float difference11 = box4 + box3 - own_box4 - own_box3;
-      const float difference12 = maximum(box, own_box) - minimum(box2, own_box2);
-      const float difference13 = maximum(box3, own_box3) - minimum(box4, own_box4);
-      const float quotient2 = fast_divide((difference9 * difference9 + difference11 * difference11) * 0.25f, difference12 * difference12 + difference13 * difference13 + 1e-07f);
-      const float product20 = 0.63661975f * (atanf(fast_divide(difference5, difference6 + 1e-07f)) - atanf(fast_divide(difference3, difference4 + 1e-07f)));
-      const float product21 = product20 * product20;
-      const float box_error = 1.0f - (quotient - quotient2 - product21 * fast_divide(product21, 1.0f - quotient + product21 + 1e-07f));
-      box_loss_sum_so_far = a + a_slot * 256 < A && test3[a_slot] ? box_loss_sum_so_far + target[a_slot] * box_error : box_loss_sum_so_far;
+      const float own_box4 = test[a_slot] ? true_box4 : 0.0f;
+      const float product = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0f) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0f);
+      const float difference = box - box2;
+      const float difference2 = box3 - box4;
+      const float difference3 = own_box - own_box2;
+      const float difference4 = own_box3 - own_box4;
+      const float quotient = fast_divide(product, difference * difference2 + difference3 * difference4 - product + 1e-07f);
+      const float difference5 = box2 + box - own_box2 - own_box;
+      const float difference6 = box4 + box3 - own_box4 - own_box3;
+      const float difference7 = maximum(box, own_box) - minimum(box2, own_box2);
+      const float difference8 = maximum(box3, own_box3) - minimum(box4, own_box4);
+      const float quotient2 = fast_divide((difference5 * difference5 + difference6 * difference6) * 0.25f, difference7 * difference7 + difference8 * difference8 + 1e-07f);
+      const float product2 = 0.63661975f * (atanf(fast_divide(difference3, difference4 + 1e-07f)) - atanf(fast_divide(difference, difference2 + 1e-07f)));
+      const float product3 = product2 * product2;
+      const float box_error = 1.0f - (quotient - quotient2 - product3 * fast_divide(product3, 1.0f - quotient + product3 + 1e-07f));
+      box_loss_sum_so_far = a + a_slot * 256 < A && test[a_slot] ? box_loss_sum_so_far + target[a_slot] * box_error : box_loss_sum_so_far;
     }
   }
   float total_sum;
@@ -1538,27 +1538,27 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_side_error_sum(
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
     load_halves<8>(&sides[a_slot][0], sides_ptr + (b * (A * 64) + (a + a_slot * 16) * 64 + index * 16 + r), a + a_slot * 16 < A);
   }
-  bool test4[2];
+  bool test[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float truth[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a + a_slot * 16 < A && test4[a_slot]);
+    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a + a_slot * 16 < A && test[a_slot]);
   }
   float truth2[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a + a_slot * 16 < A && test4[a_slot]);
+    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a + a_slot * 16 < A && test[a_slot]);
   }
   const float chosen = index < 2 ? -1.0f : 1.0f;
   float min_value[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    const float product3 = chosen * ((test4[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
-    min_value[a_slot] = minimum(maximum(product3 / strides[a_slot], 0.0f), 14.99f);
+    const float product = chosen * ((test[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
+    min_value[a_slot] = minimum(maximum(product / strides[a_slot], 0.0f), 14.99f);
   }
   float side_error_sum[2] = {};
   #pragma unroll
@@ -1600,11 +1600,11 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_class_loss_sum(
   const int a_lane = thread / 16;
   const int c_lane = thread % 16;
   float class_loss_sum_so_far = 0.0f;
-  const int A_count2 = (A + 15) >> 4;
-  const int C_count2 = (C + 127) >> 7;
-  const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  const Divisor<int> by_C_count2 = {C_count2, C_count2_inverse};
-  for (int tile = program; tile < B * A_count2 * C_count2; tile += parts) {
+  const int A_count = (A + 15) >> 4;
+  const int C_count = (C + 127) >> 7;
+  const Divisor<int> by_A_count2 = {A_count, A_count2_inverse};
+  const Divisor<int> by_C_count2 = {C_count, C_count2_inverse};
+  for (int tile = program; tile < B * A_count * C_count; tile += parts) {
     const int b = tile / by_C_count2 / by_A_count2;
     const int a = tile / by_C_count2 % by_A_count2 * 16 + a_lane;
     const int c = tile % by_C_count2 * 128 + c_lane * 8;
@@ -1629,33 +1629,33 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_coco_class_loss_sum(
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
       load_halves<8>(&classes[a_slot][0], classes_ptr + (b * (A * C) + (a + a_slot * 8) * C + c), mask[a_slot][0]);
     }
-    bool test3[2];
+    bool test[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+      test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
     }
     long long labels[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test3[a_slot]);
+      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test[a_slot]);
     }
     float best_overlap[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test3[a_slot]);
+      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test[a_slot]);
     }
     float best_alignment[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test3[a_slot]);
+      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 8 < A && test[a_slot]);
     }
     long long own_label[2];
     float target[2];
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+      own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
       const float scale = best_overlap[a_slot] / (best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
+      target[a_slot] = own_alignment[a_slot] * (test[a_slot] ? scale : 0.0f);
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 2; ++a_slot) {
@@ -1717,9 +1717,9 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_side_loss_sum(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   float side_loss_sum_so_far = 0.0f;
-  const int A_count2 = (A + 1023) >> 10;
-  const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < B * A_count2; tile += parts) {
+  const int A_count = (A + 1023) >> 10;
+  const Divisor<int> by_A_count2 = {A_count, A_count2_inverse};
+  for (int tile = program; tile < B * A_count; tile += parts) {
     const int b = tile / by_A_count2;
     const int a = tile % by_A_count2 * 1024 + thread;
     long long owner[4];
@@ -1747,33 +1747,33 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_coco_side_loss_sum(
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
       load<4>(&side_error_sum[a_slot][0], side_error_sum_ptr + (b * (A * 4) + (a + a_slot * 256) * 4), a + a_slot * 256 < A);
     }
-    bool test3[4];
+    bool test[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+      test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
     }
     float best_overlap[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
+      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test[a_slot]);
     }
     float best_alignment[4];
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test3[a_slot]);
+      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a + a_slot * 256 < A && test[a_slot]);
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 4; ++a_slot) {
       const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      const float target = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
+      const float target = own_alignment[a_slot] * (test[a_slot] ? scale : 0.0f);
       const float normalizer = choose(fabsf(normalizer_max[a_slot][0]) == infinity(), normalizer_max[a_slot][0], normalizer_max[a_slot][0] + logf(normalizer_sum[a_slot][0]));
       const float side_error = normalizer - side_error_sum[a_slot][0];
       const float side_error2 = choose(fabsf(normalizer_max[a_slot][1]) == infinity(), normalizer_max[a_slot][1], normalizer_max[a_slot][1] + logf(normalizer_sum[a_slot][1])) - side_error_sum[a_slot][1];
-      const float total4 = (test3[a_slot] ? target * side_error * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error2 * 0.25f : 0.0f);
+      const float total = (test[a_slot] ? target * side_error * 0.25f : 0.0f) + (test[a_slot] ? target * side_error2 * 0.25f : 0.0f);
       const float side_error3 = choose(fabsf(normalizer_max[a_slot][2]) == infinity(), normalizer_max[a_slot][2], normalizer_max[a_slot][2] + logf(normalizer_sum[a_slot][2])) - side_error_sum[a_slot][2];
       const float side_error4 = choose(fabsf(normalizer_max[a_slot][3]) == infinity(), normalizer_max[a_slot][3], normalizer_max[a_slot][3] + logf(normalizer_sum[a_slot][3])) - side_error_sum[a_slot][3];
-      const float total8 = total4 + (test3[a_slot] ? target * side_error3 * 0.25f : 0.0f) + (test3[a_slot] ? target * side_error4 * 0.25f : 0.0f);
-      side_loss_sum_so_far = a + a_slot * 256 < A ? side_loss_sum_so_far + total8 : side_loss_sum_so_far;
+      const float total2 = total + (test[a_slot] ? target * side_error3 * 0.25f : 0.0f) + (test[a_slot] ? target * side_error4 * 0.25f : 0.0f);
+      side_loss_sum_so_far = a + a_slot * 256 < A ? side_loss_sum_so_far + total2 : side_loss_sum_so_far;
     }
   }
   float side_loss_sum;
@@ -1939,12 +1939,12 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   const int a_outer_lane = thread / 16;
   const int a_inner_lane = thread % 16;
   const Divisor<int> by_G = {G, G_inverse};
-  const int A_count2 = (A + 31) >> 5;
-  const Divisor<int> by_a_outer_tiles = {(A_count2 + 7) >> 3, a_outer_tiles_inverse};
+  const int A_count = (A + 31) >> 5;
+  const Divisor<int> by_a_outer_tiles = {(A_count + 7) >> 3, a_outer_tiles_inverse};
   const int b = program / by_a_outer_tiles / by_G;
   const int g = program / by_a_outer_tiles % by_G;
   const int a_outer = program % by_a_outer_tiles * 8 + a_outer_lane;
-  const bool a_outer_inside = a_outer < A_count2;
+  const bool a_outer_inside = a_outer < A_count;
   const int a_inner = a_inner_lane * 2;
   const int a_outer_index = a_outer * 32;
   long long count;
@@ -1958,30 +1958,30 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
     load<2>(&points[a_inner_slot][0], points_ptr + (a_outer_index + (a_inner + a_inner_slot)) * 2, a_outer_inside && a_outer_index + (a_inner + a_inner_slot) < A);
   }
-  const bool test = static_cast<long long>(g) < count;
+  const bool test2 = static_cast<long long>(g) < count;
   const float product = exact_product(maximum(truth[2], least_size), 0.5f);
   const float product2 = exact_product(maximum(truth[3], least_size), 0.5f);
-  const bool test9 = labels >= 0 && labels < static_cast<long long>(C);
+  const bool test3 = labels >= 0 && labels < static_cast<long long>(C);
   const float true_box = truth[0] + exact_product(truth[2], 0.5f);
   const float true_box2 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
   const float true_box3 = truth[1] + exact_product(truth[3], 0.5f);
   const float true_box4 = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
-  const float difference7 = true_box - true_box2;
-  const float difference8 = true_box3 - true_box4;
-  const float product17 = exact_product(difference7, difference8);
-  const float atan_value = atanf(difference7 / (difference8 + 1e-07f));
-  bool test6[2];
+  const float difference = true_box - true_box2;
+  const float difference2 = true_box3 - true_box4;
+  const float product3 = exact_product(difference, difference2);
+  const float atan_value = atanf(difference / (difference2 + 1e-07f));
+  bool test4[2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    test6[a_inner_slot] = (test & (fabsf(points[a_inner_slot][0] - truth[0]) < product)) & (fabsf(points[a_inner_slot][1] - truth[1]) < product2);
+    test4[a_inner_slot] = (test2 & (fabsf(points[a_inner_slot][0] - truth[0]) < product)) & (fabsf(points[a_inner_slot][1] - truth[1]) < product2);
   }
-  float chosen2[2] = {};
+  float chosen[2] = {};
   bool is_taken = false;
   #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) is_taken = is_taken || test6[a_inner_slot];
+  for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) is_taken = is_taken || test4[a_inner_slot];
   if (is_taken) {
     float classes[2];
-    load_halves<2>(&classes[0], classes_ptr + (b * (A * C) + (a_outer_index + a_inner) + labels * A), test9 && a_outer_inside && a_outer_index + a_inner < A);
+    load_halves<2>(&classes[0], classes_ptr + (b * (A * C) + (a_outer_index + a_inner) + labels * A), test3 && a_outer_inside && a_outer_index + a_inner < A);
     float strides[2];
     load<2>(&strides[0], strides_ptr + (a_outer_index + a_inner), a_outer_inside && a_outer_index + a_inner < A);
     float reach_sum[2][4];
@@ -1991,90 +1991,90 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_pick_runs(
     }
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-      const float total2 = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
-      const float total3 = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
-      const float total4 = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
-      const float total5 = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
-      const float product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), 0.0f), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), 0.0f));
-      const float difference5 = total2 - total3;
-      const float difference6 = total4 - total5;
-      const float quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + 1e-07f);
-      const float difference11 = total3 + total2 - true_box2 - true_box;
-      const float difference13 = total5 + total4 - true_box4 - true_box3;
-      const float difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
-      const float difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
-      const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-      const float product23 = exact_product(0.63661975f, atan_value - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-      const float product24 = exact_product(product23, product23);
-      const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, 1.0f - quotient2 + product24 + 1e-07f)), 0.0f);
-      const float product26 = exact_product(param_power(1.0f / (1.0f + expf(-(test9 ? classes[a_inner_slot] : -infinity()))), alpha), param_power(max_value9, beta));
-      chosen2[a_inner_slot] = test6[a_inner_slot] ? product26 : chosen2[a_inner_slot];
+      const float total = points[a_inner_slot][0] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][2]);
+      const float total2 = points[a_inner_slot][0] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][0]));
+      const float total3 = points[a_inner_slot][1] + exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][3]);
+      const float total4 = points[a_inner_slot][1] + exact_product(-1.0f, exact_product(strides[a_inner_slot], reach_sum[a_inner_slot][1]));
+      const float product4 = exact_product(maximum(minimum(total, true_box) - maximum(total2, true_box2), 0.0f), maximum(minimum(total3, true_box3) - maximum(total4, true_box4), 0.0f));
+      const float difference3 = total - total2;
+      const float difference4 = total3 - total4;
+      const float quotient = sparse_divide(product4, exact_product(difference3, difference4) + product3 - product4 + 1e-07f);
+      const float difference5 = total2 + total - true_box2 - true_box;
+      const float difference6 = total4 + total3 - true_box4 - true_box3;
+      const float difference7 = maximum(total, true_box) - minimum(total2, true_box2);
+      const float difference8 = maximum(total3, true_box3) - minimum(total4, true_box4);
+      const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+      const float product5 = exact_product(0.63661975f, atan_value - atanf(sparse_divide(difference3, difference4 + 1e-07f)));
+      const float product6 = exact_product(product5, product5);
+      const float max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, 1.0f - quotient + product6 + 1e-07f)), 0.0f);
+      const float product7 = exact_product(param_power(1.0f / (1.0f + expf(-(test3 ? classes[a_inner_slot] : -infinity()))), alpha), param_power(max_value, beta));
+      chosen[a_inner_slot] = test4[a_inner_slot] ? product7 : chosen[a_inner_slot];
     }
   }
-  const int A_count5 = minimum(A_count2 * 10, A);
-  int index4[2];
+  const int A_count2 = minimum(A_count * 10, A);
+  int pick_keys[2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    index4[a_inner_slot] = -ordinal(chosen2[a_inner_slot]) - 1;
+    pick_keys[a_inner_slot] = -ordinal(chosen[a_inner_slot]) - 1;
   }
   long long sum_so_far[2] = {};
   for (int rival = 0; rival < 32; ++rival) {
-    const int index5 = a_outer_index + rival;
-    const bool test10 = index5 < A;
-    const bool mask3 = a_outer_inside && test10;
+    const int a = a_outer_index + rival;
+    const bool test5 = a < A;
+    const bool mask2 = a_outer_inside && test5;
     float points_0_2[2];
-    load<2>(&points_0_2[0], points_ptr + index5 * 2, mask3);
-    const bool test14 = (test & (fabsf(points_0_2[0] - truth[0]) < product)) & (fabsf(points_0_2[1] - truth[1]) < product2);
-    float chosen4 = 0.0f;
-    if (test14) {
+    load<2>(&points_0_2[0], points_ptr + a * 2, mask2);
+    const bool test6 = (test2 & (fabsf(points_0_2[0] - truth[0]) < product)) & (fabsf(points_0_2[1] - truth[1]) < product2);
+    float chosen2 = 0.0f;
+    if (test6) {
       float classes2;
-      load_halves<1>(&classes2, classes_ptr + (b * (A * C) + index5 + labels * A), test9 && a_outer_inside && test10);
+      load_halves<1>(&classes2, classes_ptr + (b * (A * C) + a + labels * A), test3 && a_outer_inside && test5);
       float strides2;
-      load<1>(&strides2, strides_ptr + index5, mask3);
+      load<1>(&strides2, strides_ptr + a, mask2);
       float reach_sum_0_2[4];
-      load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + index5 * 4), mask3);
-      const float total18 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
-      const float total19 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
-      const float total20 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
-      const float total21 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
-      const float product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), 0.0f), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), 0.0f));
-      const float difference24 = total18 - total19;
-      const float difference25 = total20 - total21;
-      const float quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + 1e-07f);
-      const float difference28 = total19 + total18 - true_box2 - true_box;
-      const float difference30 = total21 + total20 - true_box4 - true_box3;
-      const float difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
-      const float difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
-      const float quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), 0.25f) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + 1e-07f);
-      const float product40 = exact_product(0.63661975f, atan_value - atanf(difference24 / (difference25 + 1e-07f)));
-      const float product41 = exact_product(product40, product40);
-      const float max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (1.0f - quotient8 + product41 + 1e-07f)), 0.0f);
-      const float product43 = exact_product(param_power(1.0f / (1.0f + expf(-(test9 ? classes2 : -infinity()))), alpha), param_power(max_value16, beta));
-      chosen4 = test14 ? product43 : chosen4;
+      load<4>(&reach_sum_0_2[0], reach_sum_ptr + (b * (A * 4) + a * 4), mask2);
+      const float total5 = points_0_2[0] + exact_product(strides2, reach_sum_0_2[2]);
+      const float total6 = points_0_2[0] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[0]));
+      const float total7 = points_0_2[1] + exact_product(strides2, reach_sum_0_2[3]);
+      const float total8 = points_0_2[1] + exact_product(-1.0f, exact_product(strides2, reach_sum_0_2[1]));
+      const float product8 = exact_product(maximum(minimum(total5, true_box) - maximum(total6, true_box2), 0.0f), maximum(minimum(total7, true_box3) - maximum(total8, true_box4), 0.0f));
+      const float difference9 = total5 - total6;
+      const float difference10 = total7 - total8;
+      const float quotient3 = product8 / (exact_product(difference9, difference10) + product3 - product8 + 1e-07f);
+      const float difference11 = total6 + total5 - true_box2 - true_box;
+      const float difference12 = total8 + total7 - true_box4 - true_box3;
+      const float difference13 = maximum(total5, true_box) - minimum(total6, true_box2);
+      const float difference14 = maximum(total7, true_box3) - minimum(total8, true_box4);
+      const float quotient4 = exact_product(exact_product(difference11, difference11) + exact_product(difference12, difference12), 0.25f) / (exact_product(difference13, difference13) + exact_product(difference14, difference14) + 1e-07f);
+      const float product9 = exact_product(0.63661975f, atan_value - atanf(difference9 / (difference10 + 1e-07f)));
+      const float product10 = exact_product(product9, product9);
+      const float max_value2 = maximum(quotient3 - quotient4 - exact_product(product10, product10 / (1.0f - quotient3 + product10 + 1e-07f)), 0.0f);
+      const float product11 = exact_product(param_power(1.0f / (1.0f + expf(-(test3 ? classes2 : -infinity()))), alpha), param_power(max_value2, beta));
+      chosen2 = test6 ? product11 : chosen2;
     }
-    const int index8 = -ordinal(chosen4) - 1;
+    const int index = -ordinal(chosen2) - 1;
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-      sum_so_far[a_inner_slot] += test10 && (index8 < index4[a_inner_slot] || (index8 == index4[a_inner_slot] && index5 < a_outer_index + (a_inner + a_inner_slot))) ? 1 : 0;
+      sum_so_far[a_inner_slot] += test5 && (index < pick_keys[a_inner_slot] || (index == pick_keys[a_inner_slot] && a < a_outer_index + (a_inner + a_inner_slot))) ? 1 : 0;
     }
   }
-  const bool test20 = A > 32;
-  long long index9[2];
-  bool test24[2];
-  bool mask6[2];
+  const bool test7 = A > 32;
+  long long index2[2];
+  bool test10[2];
+  bool mask3[2];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    index9[a_inner_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[a_inner_slot];
-    test24[a_inner_slot] = sum_so_far[a_inner_slot] < 10;
-    mask6[a_inner_slot] = int(test20) * 2 > 0 && test20 && a_outer_inside && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(A_count5) && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A;
+    index2[a_inner_slot] = static_cast<long long>(a_outer * 10) + sum_so_far[a_inner_slot];
+    test10[a_inner_slot] = sum_so_far[a_inner_slot] < 10;
+    mask3[a_inner_slot] = int(test7) * 2 > 0 && test7 && a_outer_inside && index2[a_inner_slot] >= 0 && index2[a_inner_slot] < static_cast<long long>(A_count2) && test10[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A;
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    if (mask6[a_inner_slot]) pick_keys_ptr[b * (A_count5 * G) + g * A_count5 + index9[a_inner_slot]] = convert<int>(index4[a_inner_slot]);
+    if (mask3[a_inner_slot]) pick_keys_ptr[b * (A_count2 * G) + g * A_count2 + index2[a_inner_slot]] = convert<int>(pick_keys[a_inner_slot]);
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 2; ++a_inner_slot) {
-    if (a_outer_inside && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(A_count5) && test24[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A) pick_positions_ptr[b * (A_count5 * G) + g * A_count5 + index9[a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
+    if (a_outer_inside && index2[a_inner_slot] >= 0 && index2[a_inner_slot] < static_cast<long long>(A_count2) && test10[a_inner_slot] && a_outer_index + (a_inner + a_inner_slot) < A) pick_positions_ptr[b * (A_count2 * G) + g * A_count2 + index2[a_inner_slot]] = convert<int>(static_cast<long long>(a_outer_index + (a_inner + a_inner_slot)));
   }
 }
 
@@ -2101,32 +2101,32 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_own_alignm
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
     load<4>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot)), a < A);
   }
-  bool test3[8];
+  bool test[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   long long labels[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test[a_slot]);
   }
   long long own_label[8];
-  bool test6[8];
+  bool test2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
+    test2[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
   }
   float classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test6[a_slot]);
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test2[a_slot]);
   }
   float own_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test6[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap[a_slot], beta));
+    own_alignment[a_slot] = exact_product(param_power(1.0f / (1.0f + expf(-(test2[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap[a_slot], beta));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -2165,28 +2165,28 @@ __global__ void __launch_bounds__(128) yolo_loss_forward_anchors_last_side_error
   float strides[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) load<4>(&strides[a_slot], strides_ptr + (a + a_slot), a < A);
-  bool test4[8];
+  bool test[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float truth[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a < A && test4[a_slot]);
+    load<1>(&truth[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + s_inner), a < A && test[a_slot]);
   }
   float truth2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a < A && test4[a_slot]);
+    load<1>(&truth2[a_slot], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + (s_inner + 2)), a < A && test[a_slot]);
   }
   const int index = program / by_a_tiles / 2 % 2 * 2 + s_inner;
   const float chosen = index < 2 ? -1.0f : 1.0f;
   float min_value[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const float product3 = chosen * ((test4[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
-    min_value[a_slot] = minimum(maximum(fast_divide(product3, strides[a_slot]), 0.0f), 14.99f);
+    const float product = chosen * ((test[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * 0.5f : 0.0f) - points[a_slot]);
+    min_value[a_slot] = minimum(maximum(fast_divide(product, strides[a_slot]), 0.0f), 14.99f);
   }
   for (int r_start = 0; r_start < 16; r_start += 2) {
     const int r = r_start;
@@ -2234,11 +2234,11 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss
   const int c_lane = thread / 128;
   const int a_lane = thread % 128;
   float class_loss_sum_so_far = 0.0f;
-  const int A_count2 = (A + 1023) >> 10;
-  const int C_count2 = (C + 3) >> 2;
-  const Divisor<int> by_C_count2 = {C_count2, C_count2_inverse};
-  const Divisor<int> by_A_count2 = {A_count2, A_count2_inverse};
-  for (int tile = program; tile < B * A_count2 * C_count2; tile += parts) {
+  const int A_count = (A + 1023) >> 10;
+  const int C_count = (C + 3) >> 2;
+  const Divisor<int> by_C_count2 = {C_count, C_count2_inverse};
+  const Divisor<int> by_A_count2 = {A_count, A_count2_inverse};
+  for (int tile = program; tile < B * A_count * C_count; tile += parts) {
     const int b = tile / by_A_count2 / by_C_count2;
     const int c = tile / by_A_count2 % by_C_count2 * 4 + c_lane;
     const int a = tile % by_A_count2 * 1024 + a_lane * 8;
@@ -2263,33 +2263,33 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_anchors_last_class_loss
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
       load_halves<8>(&classes[c_slot][0], classes_ptr + (b * (A * C) + a + (c + c_slot * 2) * A), mask[c_slot][0]);
     }
-    bool test3[8];
+    bool test[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+      test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
     }
     long long labels[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+      load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test[a_slot]);
     }
     float best_overlap[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+      load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test[a_slot]);
     }
     float best_alignment[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test3[a_slot]);
+      load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test[a_slot]);
     }
     long long own_label[8];
     float target[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
+      own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
       const float scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-      target[a_slot] = own_alignment[a_slot] * (test3[a_slot] ? scale : 0.0f);
+      target[a_slot] = own_alignment[a_slot] * (test[a_slot] ? scale : 0.0f);
     }
     #pragma unroll
     for (int c_slot = 0; c_slot < 2; ++c_slot) {
@@ -2392,22 +2392,22 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_max_anchors_
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     reach_sum[a_slot] = across_some_threads<Sum, 256>(reach_sum_so_far[a_slot], (BLOCK_R - 1) * (BLOCK_A / 8));
   }
-  bool mask3[8];
+  bool mask[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask3[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    store_one(normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max[a_slot], mask3[a_slot] && r_lane == 0);
+    store_one(normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max[a_slot], mask[a_slot] && r_lane == 0);
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    store_one(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum[a_slot], mask3[a_slot] && r_lane == 0);
+    store_one(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum[a_slot], mask[a_slot] && r_lane == 0);
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    store_one(reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum[a_slot], mask3[a_slot] && r_lane == 0);
+    store_one(reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum[a_slot], mask[a_slot] && r_lane == 0);
   }
 }
 
@@ -2489,10 +2489,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_max(
   }
   real reach_sum;
   reach_sum = across_some_threads<Sum, 256>(reach_sum_so_far, BLOCK_R / 8 - 1);
-  const bool mask3 = b_inside && a_inside && s_inside;
-  store_one(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask3 && r_lane == 0);
-  store_one(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask3 && r_lane == 0);
-  store_one(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask3 && r_lane == 0);
+  const bool mask = b_inside && a_inside && s_inside;
+  store_one(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask && r_lane == 0);
+  store_one(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask && r_lane == 0);
+  store_one(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask && r_lane == 0);
 }
 
 // reach[b, a, s] = strides[a] * reach_sum[b, a, s]
@@ -2563,32 +2563,32 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
   load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask2);
   long long labels;
   load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask2);
-  const bool test = static_cast<long long>(g) < count;
+  const bool test2 = static_cast<long long>(g) < count;
   const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
   const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
-  const bool test9 = labels >= 0 && labels < static_cast<long long>(C);
+  const bool test3 = labels >= 0 && labels < static_cast<long long>(C);
   const real true_box = truth_0 + exact_product(truth_2, real(0.5));
   const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
   const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
   const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
-  const real difference7 = true_box - true_box2;
-  const real difference8 = true_box3 - true_box4;
-  const real product17 = exact_product(difference7, difference8);
-  const real atan_value = atan(difference7 / (difference8 + real(1e-07)));
-  bool test6[8];
+  const real difference = true_box - true_box2;
+  const real difference2 = true_box3 - true_box4;
+  const real product3 = exact_product(difference, difference2);
+  const real atan_value = atan(difference / (difference2 + real(1e-07)));
+  bool test4[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    test6[a_inner_slot] = (test & (fabs(points_0[a_inner_slot] - truth_0) < product)) & (fabs(points_1[a_inner_slot] - truth_1) < product2);
+    test4[a_inner_slot] = (test2 & (fabs(points_0[a_inner_slot] - truth_0) < product)) & (fabs(points_1[a_inner_slot] - truth_1) < product2);
   }
-  real chosen2[8] = {};
+  real chosen[8] = {};
   bool is_taken = false;
   #pragma unroll
-  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) is_taken = is_taken || test6[a_inner_slot];
+  for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) is_taken = is_taken || test4[a_inner_slot];
   if (is_taken) {
-    bool mask4[8];
+    bool mask3[8];
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      mask4[a_inner_slot] = b_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A;
+      mask3[a_inner_slot] = b_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A;
     }
     real strides[8];
     #pragma unroll
@@ -2598,131 +2598,131 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
     real reach_sum_2[8];
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      load<1>(&reach_sum_2[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask4[a_inner_slot]);
+      load<1>(&reach_sum_2[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask3[a_inner_slot]);
     }
     real reach_sum_0[8];
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      load<1>(&reach_sum_0[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1), mask4[a_inner_slot]);
+      load<1>(&reach_sum_0[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1), mask3[a_inner_slot]);
     }
     real reach_sum_3[8];
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      load<1>(&reach_sum_3[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask4[a_inner_slot]);
+      load<1>(&reach_sum_3[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask3[a_inner_slot]);
     }
     real reach_sum_1[8];
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      load<1>(&reach_sum_1[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + reach_sum_stride_2), mask4[a_inner_slot]);
+      load<1>(&reach_sum_1[a_inner_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * reach_sum_stride_1 + reach_sum_stride_2), mask3[a_inner_slot]);
     }
     real classes[8];
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      load_data<1>(&classes[a_inner_slot], classes_ptr + (b * classes_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test9 && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
+      load_data<1>(&classes[a_inner_slot], classes_ptr + (b * classes_stride_0 + (a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR))) * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test3 && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A);
     }
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      const real total2 = points_0[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_2[a_inner_slot]);
-      const real total3 = points_0[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_0[a_inner_slot]));
-      const real total4 = points_1[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_3[a_inner_slot]);
-      const real total5 = points_1[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_1[a_inner_slot]));
-      const real difference5 = total2 - total3;
-      const real difference6 = total4 - total5;
-      const real product15 = exact_product(maximum(minimum(total2, true_box) - maximum(total3, true_box2), real(0.0)), maximum(minimum(total4, true_box3) - maximum(total5, true_box4), real(0.0)));
-      const real quotient2 = sparse_divide(product15, exact_product(difference5, difference6) + product17 - product15 + real(1e-07));
-      const real difference11 = total3 + total2 - true_box2 - true_box;
-      const real difference13 = total5 + total4 - true_box4 - true_box3;
-      const real difference14 = maximum(total2, true_box) - minimum(total3, true_box2);
-      const real difference15 = maximum(total4, true_box3) - minimum(total5, true_box4);
-      const real quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-      const real product23 = exact_product(real(0.6366197723675814), atan_value - atan(sparse_divide(difference5, difference6 + real(1e-07))));
-      const real product24 = exact_product(product23, product23);
-      const real max_value9 = maximum(quotient2 - quotient3 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient2 + product24 + real(1e-07))), real(0.0));
-      const real product26 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test9 ? classes[a_inner_slot] : real(-infinity())))), real(alpha)), param_power(max_value9, real(beta)));
-      chosen2[a_inner_slot] = test6[a_inner_slot] ? product26 : chosen2[a_inner_slot];
+      const real total = points_0[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_2[a_inner_slot]);
+      const real total2 = points_0[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_0[a_inner_slot]));
+      const real total3 = points_1[a_inner_slot] + exact_product(strides[a_inner_slot], reach_sum_3[a_inner_slot]);
+      const real total4 = points_1[a_inner_slot] + exact_product(real(-1.0), exact_product(strides[a_inner_slot], reach_sum_1[a_inner_slot]));
+      const real difference3 = total - total2;
+      const real difference4 = total3 - total4;
+      const real product4 = exact_product(maximum(minimum(total, true_box) - maximum(total2, true_box2), real(0.0)), maximum(minimum(total3, true_box3) - maximum(total4, true_box4), real(0.0)));
+      const real quotient = sparse_divide(product4, exact_product(difference3, difference4) + product3 - product4 + real(1e-07));
+      const real difference5 = total2 + total - true_box2 - true_box;
+      const real difference6 = total4 + total3 - true_box4 - true_box3;
+      const real difference7 = maximum(total, true_box) - minimum(total2, true_box2);
+      const real difference8 = maximum(total3, true_box3) - minimum(total4, true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+      const real product5 = exact_product(real(0.6366197723675814), atan_value - atan(sparse_divide(difference3, difference4 + real(1e-07))));
+      const real product6 = exact_product(product5, product5);
+      const real max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, real(1.0) - quotient + product6 + real(1e-07))), real(0.0));
+      const real product7 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test3 ? classes[a_inner_slot] : real(-infinity())))), real(alpha)), param_power(max_value, real(beta)));
+      chosen[a_inner_slot] = test4[a_inner_slot] ? product7 : chosen[a_inner_slot];
     }
   }
   const Index top_count = minimum(top, 32);
-  const Index count3 = minimum(top_count * A_count, A);
-  const Index pick_keys_stride = count3 * G;
-  const Index pick_keys_stride2 = count3;
-  long long index4[8];
+  const Index count2 = minimum(top_count * A_count, A);
+  const Index pick_keys_stride = count2 * G;
+  const Index pick_keys_stride2 = count2;
+  long long pick_keys[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    index4[a_inner_slot] = -ordinal(chosen2[a_inner_slot]) - 1;
+    pick_keys[a_inner_slot] = -ordinal(chosen[a_inner_slot]) - 1;
   }
   long long sum_so_far[8] = {};
   for (Index rival = 0; rival < 32; ++rival) {
-    const Index index5 = a_outer_index + rival;
-    const bool test10 = index5 < A;
-    const bool mask5 = a_outer_inside && test10;
+    const Index a = a_outer_index + rival;
+    const bool test5 = a < A;
+    const bool mask4 = a_outer_inside && test5;
     real points_0_2;
-    load<1>(&points_0_2, points_ptr + index5 * points_stride_0, mask5);
+    load<1>(&points_0_2, points_ptr + a * points_stride_0, mask4);
     real points_1_2;
-    load<1>(&points_1_2, points_ptr + (index5 * points_stride_0 + points_stride_1), mask5);
-    const bool test14 = (test & (fabs(points_0_2 - truth_0) < product)) & (fabs(points_1_2 - truth_1) < product2);
-    real chosen4 = real(0.0);
-    if (test14) {
-      const bool mask7 = b_inside && a_outer_inside && test10;
+    load<1>(&points_1_2, points_ptr + (a * points_stride_0 + points_stride_1), mask4);
+    const bool test6 = (test2 & (fabs(points_0_2 - truth_0) < product)) & (fabs(points_1_2 - truth_1) < product2);
+    real chosen2 = real(0.0);
+    if (test6) {
+      const bool mask5 = b_inside && a_outer_inside && test5;
       real strides2;
-      load<1>(&strides2, strides_ptr + index5 * unit_stride<VECTOR>(strides_stride_0), mask5);
+      load<1>(&strides2, strides_ptr + a * unit_stride<VECTOR>(strides_stride_0), mask4);
       real reach_sum_2_2;
-      load<1>(&reach_sum_2_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask7);
+      load<1>(&reach_sum_2_2, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask5);
       real reach_sum_0_2;
-      load<1>(&reach_sum_0_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1), mask7);
+      load<1>(&reach_sum_0_2, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask5);
       real reach_sum_3_2;
-      load<1>(&reach_sum_3_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask7);
+      load<1>(&reach_sum_3_2, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask5);
       real reach_sum_1_2;
-      load<1>(&reach_sum_1_2, reach_sum_ptr + (b * reach_sum_stride_0 + index5 * reach_sum_stride_1 + reach_sum_stride_2), mask7);
+      load<1>(&reach_sum_1_2, reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask5);
       real classes2;
-      load_data<1>(&classes2, classes_ptr + (b * classes_stride_0 + index5 * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test10 && test9);
-      const real total18 = points_0_2 + exact_product(strides2, reach_sum_2_2);
-      const real total19 = points_0_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_0_2));
-      const real total20 = points_1_2 + exact_product(strides2, reach_sum_3_2);
-      const real total21 = points_1_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_1_2));
-      const real difference24 = total18 - total19;
-      const real difference25 = total20 - total21;
-      const real product33 = exact_product(maximum(minimum(total18, true_box) - maximum(total19, true_box2), real(0.0)), maximum(minimum(total20, true_box3) - maximum(total21, true_box4), real(0.0)));
-      const real quotient8 = product33 / (exact_product(difference24, difference25) + product17 - product33 + real(1e-07));
-      const real difference28 = total19 + total18 - true_box2 - true_box;
-      const real difference30 = total21 + total20 - true_box4 - true_box3;
-      const real difference31 = maximum(total18, true_box) - minimum(total19, true_box2);
-      const real difference32 = maximum(total20, true_box3) - minimum(total21, true_box4);
-      const real quotient9 = exact_product(exact_product(difference28, difference28) + exact_product(difference30, difference30), real(0.25)) / (exact_product(difference31, difference31) + exact_product(difference32, difference32) + real(1e-07));
-      const real product40 = exact_product(real(0.6366197723675814), atan_value - atan(difference24 / (difference25 + real(1e-07))));
-      const real product41 = exact_product(product40, product40);
-      const real max_value16 = maximum(quotient8 - quotient9 - exact_product(product41, product41 / (real(1.0) - quotient8 + product41 + real(1e-07))), real(0.0));
-      const real product43 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test9 ? classes2 : real(-infinity())))), real(alpha)), param_power(max_value16, real(beta)));
-      chosen4 = test14 ? product43 : chosen4;
+      load_data<1>(&classes2, classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), b_inside && g_inside && a_outer_inside && test5 && test3);
+      const real total5 = points_0_2 + exact_product(strides2, reach_sum_2_2);
+      const real total6 = points_0_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_0_2));
+      const real total7 = points_1_2 + exact_product(strides2, reach_sum_3_2);
+      const real total8 = points_1_2 + exact_product(real(-1.0), exact_product(strides2, reach_sum_1_2));
+      const real difference9 = total5 - total6;
+      const real difference10 = total7 - total8;
+      const real product8 = exact_product(maximum(minimum(total5, true_box) - maximum(total6, true_box2), real(0.0)), maximum(minimum(total7, true_box3) - maximum(total8, true_box4), real(0.0)));
+      const real quotient3 = product8 / (exact_product(difference9, difference10) + product3 - product8 + real(1e-07));
+      const real difference11 = total6 + total5 - true_box2 - true_box;
+      const real difference12 = total8 + total7 - true_box4 - true_box3;
+      const real difference13 = maximum(total5, true_box) - minimum(total6, true_box2);
+      const real difference14 = maximum(total7, true_box3) - minimum(total8, true_box4);
+      const real quotient4 = exact_product(exact_product(difference11, difference11) + exact_product(difference12, difference12), real(0.25)) / (exact_product(difference13, difference13) + exact_product(difference14, difference14) + real(1e-07));
+      const real product9 = exact_product(real(0.6366197723675814), atan_value - atan(difference9 / (difference10 + real(1e-07))));
+      const real product10 = exact_product(product9, product9);
+      const real max_value2 = maximum(quotient3 - quotient4 - exact_product(product10, product10 / (real(1.0) - quotient3 + product10 + real(1e-07))), real(0.0));
+      const real product11 = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test3 ? classes2 : real(-infinity())))), real(alpha)), param_power(max_value2, real(beta)));
+      chosen2 = test6 ? product11 : chosen2;
     }
-    const long long index8 = -ordinal(chosen4) - 1;
+    const long long index = -ordinal(chosen2) - 1;
     #pragma unroll
     for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-      sum_so_far[a_inner_slot] += test10 && (index8 < index4[a_inner_slot] || (index8 == index4[a_inner_slot] && index5 < a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)))) ? 1 : 0;
+      sum_so_far[a_inner_slot] += test5 && (index < pick_keys[a_inner_slot] || (index == pick_keys[a_inner_slot] && a < a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)))) ? 1 : 0;
     }
   }
-  const bool test20 = A > 32;
-  long long index9[8];
-  bool test24[8];
-  bool mask9[8];
+  const bool test7 = A > 32;
+  long long index2[8];
+  bool test10[8];
+  bool mask6[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    index9[a_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(a_outer * top_count)) + (sum_so_far[a_inner_slot]));
-    test24[a_inner_slot] = sum_so_far[a_inner_slot] < static_cast<long long>(top);
-    mask9[a_inner_slot] = int(test20) * 2 > 0 && test20 && b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(count3) && test24[a_inner_slot];
+    index2[a_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(a_outer * top_count)) + (sum_so_far[a_inner_slot]));
+    test10[a_inner_slot] = sum_so_far[a_inner_slot] < static_cast<long long>(top);
+    mask6[a_inner_slot] = int(test7) * 2 > 0 && test7 && b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index2[a_inner_slot] >= 0 && index2[a_inner_slot] < static_cast<long long>(count2) && test10[a_inner_slot];
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    if (mask9[a_inner_slot]) pick_keys_ptr[b * pick_keys_stride + g * pick_keys_stride2 + index9[a_inner_slot]] = index4[a_inner_slot];
+    if (mask6[a_inner_slot]) pick_keys_ptr[b * pick_keys_stride + g * pick_keys_stride2 + index2[a_inner_slot]] = pick_keys[a_inner_slot];
   }
-  bool mask10[8];
+  bool mask7[8];
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    mask10[a_inner_slot] = b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index9[a_inner_slot] >= 0 && index9[a_inner_slot] < static_cast<long long>(count3) && test24[a_inner_slot];
+    mask7[a_inner_slot] = b_inside && g_inside && a_outer_inside && a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR)) < A && index2[a_inner_slot] >= 0 && index2[a_inner_slot] < static_cast<long long>(count2) && test10[a_inner_slot];
   }
   #pragma unroll
   for (int a_inner_slot = 0; a_inner_slot < 8; ++a_inner_slot) {
-    if (mask10[a_inner_slot]) pick_positions_ptr[b * pick_keys_stride + g * pick_keys_stride2 + index9[a_inner_slot]] = a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR));
+    if (mask7[a_inner_slot]) pick_positions_ptr[b * pick_keys_stride + g * pick_keys_stride2 + index2[a_inner_slot]] = a_outer_index + (a_inner + (a_inner_slot / VECTOR * (VECTOR * 4) + a_inner_slot % VECTOR));
   }
 }
 
@@ -2755,46 +2755,46 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
   const Index pick_keys_stride2 = count4 * G;
   const Index pick_keys_stride3 = count4;
   const bool test = A > 32;
-  const Index A_count2 = int(test) * 2;
-  const bool test2 = pick_merge_count < A_count2;
-  const Index A_count4 = minimum(factor2 + 1, 2);
-  const Index run_index2 = run * count3;
-  const Index index7 = run_index2 + place;
-  const bool test5 = index7 < count4;
-  const bool mask3 = pick_merge_count < A_count4 && b_inside && g_inside && run_inside && place_inside && test5;
+  const Index A_count = int(test) * 2;
+  const bool test2 = pick_merge_count < A_count;
+  const Index A_count2 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count3;
+  const Index index = run_index + place;
+  const bool test3 = index < count4;
+  const bool mask = pick_merge_count < A_count2 && b_inside && g_inside && run_inside && place_inside && test3;
   long long pick_keys2;
-  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), test2 && b_inside && g_inside && run_inside && place_inside && test5);
+  load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index), test2 && b_inside && g_inside && run_inside && place_inside && test3);
   long long pick_positions;
-  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), mask3);
+  load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index), mask);
   const Index pick_merge_count2 = 1 - pick_merge_count;
-  const bool test12 = pick_merge_count2 < A_count2;
-  const bool test16 = pick_merge_count2 < A_count4;
-  const Index count6 = factor - 1;
-  const Index run_index = run & 1;
-  const bool run_test = run_index == 1;
-  const Index run_index6 = run * pick_run;
-  const Index run_index10 = maximum(minimum(count3, run_index * pick_run * 2 + A - run_index6 - pick_run), 0);
-  const Index run_index12 = run_index * count3 * 2;
-  const bool run_test2 = run_index != 1;
-  const Index run_index14 = (run >> 1) * minimum(pick_run * 2, top);
-  const bool test14 = run_index6 + place < A;
+  const bool test4 = pick_merge_count2 < A_count;
+  const bool test5 = pick_merge_count2 < A_count2;
+  const Index count2 = factor - 1;
+  const Index run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const Index run_index3 = run * pick_run;
+  const Index run_index4 = maximum(minimum(count3, run_index2 * pick_run * 2 + A - run_index3 - pick_run), 0);
+  const Index run_index5 = run_index2 * count3 * 2;
+  const bool run_test2 = run_index2 != 1;
+  const Index run_index6 = (run >> 1) * minimum(pick_run * 2, top);
+  const bool test6 = run_index3 + place < A;
   for (Index halving_start = 0; halving_start < factor; ++halving_start) {
-    const Index halving_index2 = factor - halving_start - 1;
-    const long long index = (halving_index2 >= 0 && halving_index2 < 64 ? shift_left(static_cast<long long>(1), halving_index2 >= 0 && halving_index2 < 64 ? halving_index2 : 63) : 0) + ahead_before;
-    const long long index2 = minimum(index, static_cast<long long>(run_index10));
-    const long long index6 = static_cast<long long>(run_index2) + index2 + static_cast<long long>(count3) - static_cast<long long>(run_index12) - 1;
-    const bool mask = test2 && b_inside && g_inside && run_inside && place_inside && index6 >= 0 && index6 < static_cast<long long>(count4);
+    const Index halving_index = factor - halving_start - 1;
+    const long long index2 = (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0) + ahead_before;
+    const long long index3 = minimum(index2, static_cast<long long>(run_index4));
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count3) - static_cast<long long>(run_index5) - 1;
+    const bool mask2 = test2 && b_inside && g_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(count4);
     long long pick_keys;
-    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index6), mask);
-    const long long ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index2 : ahead_before;
-    if (halving_start == count6) {
-      const long long index10 = static_cast<long long>(run_index14) + ahead + static_cast<long long>(place);
-      const bool test13 = index10 < static_cast<long long>(count4);
-      const bool test15 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
-      const bool mask4 = test12 && test && b_inside && g_inside && run_inside && place_inside && test14 && test13 && test15;
-      if (mask4) pick_keys_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10] = pick_keys2;
-      const bool mask5 = test16 && b_inside && g_inside && run_inside && place_inside && test14 && test13 && test15;
-      if (mask5) pick_positions_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10] = pick_positions;
+    load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index4), mask2);
+    const long long ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index3 : ahead_before;
+    if (halving_start == count2) {
+      const long long index5 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place);
+      const bool test7 = index5 < static_cast<long long>(count4);
+      const bool test8 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
+      const bool mask3 = test4 && test && b_inside && g_inside && run_inside && place_inside && test6 && test7 && test8;
+      if (mask3) pick_keys_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index5] = pick_keys2;
+      const bool mask4 = test5 && b_inside && g_inside && run_inside && place_inside && test6 && test7 && test8;
+      if (mask4) pick_positions_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index5] = pick_positions;
     }
     ahead_before = ahead;
   }
@@ -2943,22 +2943,22 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_closest(
   real box2[8];
   real box3[8];
   real box4[8];
-  real product16[8];
-  real total3[8];
-  real total4[8];
-  real atan_value2[8];
+  real product[8];
+  real total[8];
+  real total2[8];
+  real atan_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     box[k_slot] = points_0[k_slot] + exact_product(strides[k_slot], reach_sum_2[k_slot]);
     box2[k_slot] = points_0[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_0[k_slot]));
     box3[k_slot] = points_1[k_slot] + exact_product(strides[k_slot], reach_sum_3[k_slot]);
     box4[k_slot] = points_1[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_1[k_slot]));
-    const real difference5 = box[k_slot] - box2[k_slot];
-    const real difference6 = box3[k_slot] - box4[k_slot];
-    product16[k_slot] = exact_product(difference5, difference6);
-    total3[k_slot] = box2[k_slot] + box[k_slot];
-    total4[k_slot] = box4[k_slot] + box3[k_slot];
-    atan_value2[k_slot] = atan(sparse_divide(difference5, difference6 + real(1e-07)));
+    const real difference = box[k_slot] - box2[k_slot];
+    const real difference2 = box3[k_slot] - box4[k_slot];
+    product[k_slot] = exact_product(difference, difference2);
+    total[k_slot] = box2[k_slot] + box[k_slot];
+    total2[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value[k_slot] = atan(sparse_divide(difference, difference2 + real(1e-07)));
   }
   for (Index h_start = 0; h_start < G; h_start += BLOCK_H) {
     const Index h = h_start + h_lane;
@@ -2972,28 +2972,28 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_closest(
     load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask3);
     real truth_3;
     load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask3);
-    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
-    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+    const real product2 = exact_product(maximum(truth_2, real(least_size)), real(0.5));
+    const real product3 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
     const real true_box = truth_0 + exact_product(truth_2, real(0.5));
     const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
     const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
     const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
-    const real difference7 = true_box - true_box2;
-    const real difference8 = true_box3 - true_box4;
+    const real difference3 = true_box - true_box2;
+    const real difference4 = true_box3 - true_box4;
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test7 = ((static_cast<long long>(h) < count) & (fabs(points_0[k_slot] - truth_0) < product)) & (fabs(points_1[k_slot] - truth_1) < product2);
-      const real product15 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
-      const real quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7, difference8) - product15 + real(1e-07));
-      const real difference11 = total3[k_slot] - true_box2 - true_box;
-      const real difference13 = total4[k_slot] - true_box4 - true_box3;
-      const real difference14 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
-      const real difference15 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
-      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-      const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan_value2[k_slot]);
-      const real product24 = exact_product(product23, product23);
-      const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
-      const real chosen = test7 ? max_value9 : real(0.0);
+      const bool test = ((static_cast<long long>(h) < count) & (fabs(points_0[k_slot] - truth_0) < product2)) & (fabs(points_1[k_slot] - truth_1) < product3);
+      const real product4 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
+      const real quotient = sparse_divide(product4, product[k_slot] + exact_product(difference3, difference4) - product4 + real(1e-07));
+      const real difference5 = total[k_slot] - true_box2 - true_box;
+      const real difference6 = total2[k_slot] - true_box4 - true_box3;
+      const real difference7 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
+      const real difference8 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+      const real product5 = exact_product(real(0.6366197723675814), atan(difference3 / (difference4 + real(1e-07))) - atan_value[k_slot]);
+      const real product6 = exact_product(product5, product5);
+      const real max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, real(1.0) - quotient + product6 + real(1e-07))), real(0.0));
+      const real chosen = test ? max_value : real(0.0);
       const bool wins = h_inside & (!(chosen <= closest_best[k_slot]) & (closest_best[k_slot] == closest_best[k_slot]));
       closest_best[k_slot] = wins ? chosen : closest_best[k_slot];
       closest_at[k_slot] = wins ? h : closest_at[k_slot];
@@ -3168,65 +3168,65 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims_total_scatter(
   const bool g_inside = g < G;
   const Index k = program % by_k_tiles * BLOCK_K + k_lane;
   const bool k_inside = k < top;
-  const bool mask3 = b_inside && g_inside;
-  const bool mask = b_inside && g_inside && k_inside;
+  const bool mask = b_inside && g_inside;
+  const bool mask2 = b_inside && g_inside && k_inside;
   long long count;
   load_integers<1>(&count, count_ptr + b * count_stride_0, b_inside);
   real truth_0;
-  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask3);
+  load<1>(&truth_0, truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask);
   real truth_2;
-  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask3);
+  load<1>(&truth_2, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask);
   real truth_1;
-  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask3);
+  load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask);
   real truth_3;
-  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask3);
+  load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask);
   long long closest;
-  load<1>(&closest, closest_ptr + (b * (G * top) + g * top + k), mask);
+  load<1>(&closest, closest_ptr + (b * (G * top) + g * top + k), mask2);
   long long pick;
-  load<1>(&pick, pick_ptr + (b * (G * top) + g * top + k), mask);
+  load<1>(&pick, pick_ptr + (b * (G * top) + g * top + k), mask2);
   const bool test = pick >= 0;
   const bool test2 = pick < static_cast<long long>(A);
-  const bool mask2 = b_inside && g_inside && k_inside && test && test2;
+  const bool mask3 = b_inside && g_inside && k_inside && test && test2;
   real points_0;
-  load<1>(&points_0, points_ptr + pick * points_stride_0, mask2);
+  load<1>(&points_0, points_ptr + pick * points_stride_0, mask3);
   real points_1;
-  load<1>(&points_1, points_ptr + (pick * points_stride_0 + points_stride_1), mask2);
+  load<1>(&points_1, points_ptr + (pick * points_stride_0 + points_stride_1), mask3);
   real strides;
-  load<1>(&strides, strides_ptr + pick * strides_stride_0, mask2);
+  load<1>(&strides, strides_ptr + pick * strides_stride_0, mask3);
   real reach_sum_2;
-  load<1>(&reach_sum_2, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2);
+  load<1>(&reach_sum_2, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask3);
   real reach_sum_0;
-  load<1>(&reach_sum_0, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2);
+  load<1>(&reach_sum_0, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask3);
   real reach_sum_3;
-  load<1>(&reach_sum_3, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2);
+  load<1>(&reach_sum_3, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask3);
   real reach_sum_1;
-  load<1>(&reach_sum_1, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2);
+  load<1>(&reach_sum_1, reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask3);
   const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
   const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
   const real true_box = truth_0 + exact_product(truth_2, real(0.5));
   const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
   const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
   const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
-  const real difference7 = true_box - true_box2;
-  const real difference8 = true_box3 - true_box4;
-  const bool test7 = ((static_cast<long long>(g) < count) & (fabs(points_0 - truth_0) < product)) & (fabs(points_1 - truth_1) < product2);
+  const real difference = true_box - true_box2;
+  const real difference2 = true_box3 - true_box4;
+  const bool test3 = ((static_cast<long long>(g) < count) & (fabs(points_0 - truth_0) < product)) & (fabs(points_1 - truth_1) < product2);
   const real box = points_0 + exact_product(strides, reach_sum_2);
   const real box2 = points_0 + exact_product(real(-1.0), exact_product(strides, reach_sum_0));
   const real box3 = points_1 + exact_product(strides, reach_sum_3);
   const real box4 = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1));
-  const real product15 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
-  const real difference5 = box - box2;
-  const real difference6 = box3 - box4;
-  const real quotient = sparse_divide(product15, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product15 + real(1e-07));
-  const real difference11 = box2 + box - true_box2 - true_box;
-  const real difference13 = box4 + box3 - true_box4 - true_box3;
-  const real difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-  const real difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-  const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-  const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan(sparse_divide(difference5, difference6 + real(1e-07))));
-  const real product24 = exact_product(product23, product23);
-  const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
-  const bool mask4 = (b_inside && g_inside && k_inside && test && test2) & ((test7 ? max_value9 : real(0.0)) > real(0.0));
+  const real product3 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
+  const real difference3 = box - box2;
+  const real difference4 = box3 - box4;
+  const real quotient = sparse_divide(product3, exact_product(difference3, difference4) + exact_product(difference, difference2) - product3 + real(1e-07));
+  const real difference5 = box2 + box - true_box2 - true_box;
+  const real difference6 = box4 + box3 - true_box4 - true_box3;
+  const real difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+  const real difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+  const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+  const real product4 = exact_product(real(0.6366197723675814), atan(difference / (difference2 + real(1e-07))) - atan(sparse_divide(difference3, difference4 + real(1e-07))));
+  const real product5 = exact_product(product4, product4);
+  const real max_value = maximum(quotient - quotient2 - exact_product(product5, sparse_divide(product5, real(1.0) - quotient + product5 + real(1e-07))), real(0.0));
+  const bool mask4 = (b_inside && g_inside && k_inside && test && test2) & ((test3 ? max_value : real(0.0)) > real(0.0));
   if (mask4) add_atomically(claims_total_ptr + (b * A + pick), 1);
   if (mask4) add_atomically(claimants_total_ptr + (b * A + pick), g + 1);
   if (mask4) add_atomically(votes_total_ptr + (b * A + pick), closest);
@@ -3338,12 +3338,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_overlap(
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     load<1>(&reach_sum_1[b_slot], reach_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
-  bool test3[4];
+  bool test[4];
   bool mask2[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    test3[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
-    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot];
+    test[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test[b_slot];
   }
   real truth_0[4];
   #pragma unroll
@@ -3368,7 +3368,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_overlap(
   real own_overlap[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    const bool test7 = (test3[b_slot] && owner[b_slot] < count[b_slot]) & (fabs(points_0 - truth_0[b_slot]) < exact_product(maximum(truth_2[b_slot], real(least_size)), real(0.5)));
+    const bool test2 = (test[b_slot] && owner[b_slot] < count[b_slot]) & (fabs(points_0 - truth_0[b_slot]) < exact_product(maximum(truth_2[b_slot], real(least_size)), real(0.5)));
     const real box = points_0 + exact_product(strides, reach_sum_2[b_slot]);
     const real true_box = truth_0[b_slot] + exact_product(truth_2[b_slot], real(0.5));
     const real reach = exact_product(strides, reach_sum_0[b_slot]);
@@ -3378,21 +3378,21 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_overlap(
     const real true_box3 = truth_1[b_slot] + exact_product(truth_3[b_slot], real(0.5));
     const real box4 = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1[b_slot]));
     const real true_box4 = truth_1[b_slot] + exact_product(exact_product(real(-1.0), truth_3[b_slot]), real(0.5));
-    const real product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
-    const real difference5 = box - box2;
-    const real difference6 = box3 - box4;
-    const real difference7 = true_box - true_box2;
-    const real difference8 = true_box3 - true_box4;
-    const real quotient = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + real(1e-07));
-    const real difference11 = box2 + box - true_box2 - true_box;
-    const real difference13 = box4 + box3 - true_box4 - true_box3;
-    const real difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-    const real difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-    const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-    const real product22 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference7, difference8 + real(1e-07))) - atan(sparse_divide(difference5, difference6 + real(1e-07))));
-    const real product23 = exact_product(product22, product22);
-    const real max_value9 = maximum(quotient - quotient2 - exact_product(product23, sparse_divide(product23, real(1.0) - quotient + product23 + real(1e-07))), real(0.0));
-    own_overlap[b_slot] = test7 & (fabs(points_1 - truth_1[b_slot]) < exact_product(maximum(truth_3[b_slot], real(least_size)), real(0.5))) ? max_value9 : real(0.0);
+    const real product = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
+    const real difference = box - box2;
+    const real difference2 = box3 - box4;
+    const real difference3 = true_box - true_box2;
+    const real difference4 = true_box3 - true_box4;
+    const real quotient = sparse_divide(product, exact_product(difference, difference2) + exact_product(difference3, difference4) - product + real(1e-07));
+    const real difference5 = box2 + box - true_box2 - true_box;
+    const real difference6 = box4 + box3 - true_box4 - true_box3;
+    const real difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+    const real difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+    const real product2 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference3, difference4 + real(1e-07))) - atan(sparse_divide(difference, difference2 + real(1e-07))));
+    const real product3 = exact_product(product2, product2);
+    const real max_value = maximum(quotient - quotient2 - exact_product(product3, sparse_divide(product3, real(1.0) - quotient + product3 + real(1e-07))), real(0.0));
+    own_overlap[b_slot] = test2 & (fabs(points_1 - truth_1[b_slot]) < exact_product(maximum(truth_3[b_slot], real(least_size)), real(0.5))) ? max_value : real(0.0);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
@@ -3428,32 +3428,32 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_own_alignment(
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     load<VECTOR>(&own_overlap[a_slot], own_overlap_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  bool test3[8];
+  bool test[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   long long labels[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot]);
+    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test[a_slot]);
   }
   long long own_label[8];
-  bool test6[8];
+  bool test2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_label[a_slot] = test3[a_slot] ? labels[a_slot] : -1;
-    test6[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
+    test2[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
   }
   real classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test6[a_slot]);
+    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test2[a_slot]);
   }
   real own_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    own_alignment[a_slot] = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test6[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap[a_slot], real(beta)));
+    own_alignment[a_slot] = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test2[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap[a_slot], real(beta)));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
@@ -3626,12 +3626,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * A + a), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    bool test3[4];
+    bool test[4];
     bool mask2[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      test3[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
-      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot];
+      test[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test[b_slot];
     }
     real best_overlap[4];
     #pragma unroll
@@ -3647,7 +3647,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real scale = fast_divide(best_overlap[b_slot], best_alignment[b_slot] + real(1e-09));
-      target[b_slot] = own_alignment[b_slot] * (test3[b_slot] ? scale : real(0.0));
+      target[b_slot] = own_alignment[b_slot] * (test[b_slot] ? scale : real(0.0));
       total_sum_so_far = mask2[b_slot] ? total_sum_so_far + target[b_slot] : total_sum_so_far;
     }
     real points_0;
@@ -3700,31 +3700,31 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real box = points_0 + strides * reach_sum_2[b_slot];
       const real true_box = truth_0[b_slot] + truth_2[b_slot] * real(0.5);
-      const real own_box = test3[b_slot] ? true_box : real(0.0);
+      const real own_box = test[b_slot] ? true_box : real(0.0);
       const real reach = strides * reach_sum_0[b_slot];
       const real box2 = points_0 + real(-1.0) * reach;
       const real true_box2 = truth_0[b_slot] + real(-1.0) * truth_2[b_slot] * real(0.5);
-      const real own_box2 = test3[b_slot] ? true_box2 : real(0.0);
+      const real own_box2 = test[b_slot] ? true_box2 : real(0.0);
       const real box3 = points_1 + strides * reach_sum_3[b_slot];
       const real true_box3 = truth_1[b_slot] + truth_3[b_slot] * real(0.5);
-      const real own_box3 = test3[b_slot] ? true_box3 : real(0.0);
+      const real own_box3 = test[b_slot] ? true_box3 : real(0.0);
       const real box4 = points_1 + real(-1.0) * (strides * reach_sum_1[b_slot]);
       const real true_box4 = truth_1[b_slot] + real(-1.0) * truth_3[b_slot] * real(0.5);
-      const real own_box4 = test3[b_slot] ? true_box4 : real(0.0);
-      const real product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), real(0.0)) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), real(0.0));
-      const real difference3 = box - box2;
-      const real difference4 = box3 - box4;
-      const real difference5 = own_box - own_box2;
-      const real difference6 = own_box3 - own_box4;
-      const real quotient = fast_divide(product12, difference3 * difference4 + difference5 * difference6 - product12 + real(1e-07));
-      const real difference9 = box2 + box - own_box2 - own_box;
-      const real difference11 = box4 + box3 - own_box4 - own_box3;
-      const real difference12 = maximum(box, own_box) - minimum(box2, own_box2);
-      const real difference13 = maximum(box3, own_box3) - minimum(box4, own_box4);
-      const real quotient2 = fast_divide((difference9 * difference9 + difference11 * difference11) * real(0.25), difference12 * difference12 + difference13 * difference13 + real(1e-07));
-      const real product20 = real(0.6366197723675814) * (atan(fast_divide(difference5, difference6 + real(1e-07))) - atan(fast_divide(difference3, difference4 + real(1e-07))));
-      const real product21 = product20 * product20;
-      const real box_error = real(1.0) - (quotient - quotient2 - product21 * fast_divide(product21, real(1.0) - quotient + product21 + real(1e-07)));
+      const real own_box4 = test[b_slot] ? true_box4 : real(0.0);
+      const real product = maximum(minimum(box, own_box) - maximum(box2, own_box2), real(0.0)) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), real(0.0));
+      const real difference = box - box2;
+      const real difference2 = box3 - box4;
+      const real difference3 = own_box - own_box2;
+      const real difference4 = own_box3 - own_box4;
+      const real quotient = fast_divide(product, difference * difference2 + difference3 * difference4 - product + real(1e-07));
+      const real difference5 = box2 + box - own_box2 - own_box;
+      const real difference6 = box4 + box3 - own_box4 - own_box3;
+      const real difference7 = maximum(box, own_box) - minimum(box2, own_box2);
+      const real difference8 = maximum(box3, own_box3) - minimum(box4, own_box4);
+      const real quotient2 = fast_divide((difference5 * difference5 + difference6 * difference6) * real(0.25), difference7 * difference7 + difference8 * difference8 + real(1e-07));
+      const real product2 = real(0.6366197723675814) * (atan(fast_divide(difference3, difference4 + real(1e-07))) - atan(fast_divide(difference, difference2 + real(1e-07))));
+      const real product3 = product2 * product2;
+      const real box_error = real(1.0) - (quotient - quotient2 - product3 * fast_divide(product3, real(1.0) - quotient + product3 + real(1e-07)));
       box_loss_sum_so_far = mask2[b_slot] ? box_loss_sum_so_far + target[b_slot] * box_error : box_loss_sum_so_far;
     }
   }
@@ -3734,12 +3734,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_total_sum(
   box_loss_sum = across_some_threads<Sum, 256>(box_loss_sum_so_far, BLOCK_A - 1 + (BLOCK_B / 4 - 1) * BLOCK_A);
   const real total13 = maximum(total_sum, real(1.0));
   const real box_loss = real(box_gain) / total13 * box_loss_sum;
-  const bool test4 = parts > 1;
-  store_one(total_sum_parts_ptr + program, total_sum, test4 && b_lane == 0 && a_lane == 0);
-  store_one(box_loss_sum_parts_ptr + program, box_loss_sum, test4 && b_lane == 0 && a_lane == 0);
-  const bool test5 = parts == 1;
-  store_one(total_sum_ptr, total_sum, test5 && b_lane == 0 && a_lane == 0);
-  store_one(box_loss_ptr, box_loss, test5 && b_lane == 0 && a_lane == 0);
+  const bool test2 = parts > 1;
+  store_one(total_sum_parts_ptr + program, total_sum, test2 && b_lane == 0 && a_lane == 0);
+  store_one(box_loss_sum_parts_ptr + program, box_loss_sum, test2 && b_lane == 0 && a_lane == 0);
+  const bool test3 = parts == 1;
+  store_one(total_sum_ptr, total_sum, test3 && b_lane == 0 && a_lane == 0);
+  store_one(box_loss_ptr, box_loss, test3 && b_lane == 0 && a_lane == 0);
 }
 
 // Combines the partial results in a fixed order.
@@ -3822,30 +3822,30 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum_anchors_
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<1>(&points[a_slot], points_ptr + ((a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * points_stride_0 + s_inner * points_stride_1), s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  bool test4[8];
-  bool mask2[8];
+  bool test[8];
+  bool mask[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-    mask2[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test4[a_slot];
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    mask[a_slot] = b_inside && s_inner_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test[a_slot];
   }
   real truth[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask2[a_slot]);
+    load<1>(&truth[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + s_inner * truth_stride_2), mask[a_slot]);
   }
   real truth2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2[a_slot]);
+    load<1>(&truth2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask[a_slot]);
   }
   const Index index = s_outer * 2 + s_inner;
   const real chosen = index < 2 ? real(-1.0) : real(1.0);
   real min_value[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const real product3 = chosen * ((test4[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
-    min_value[a_slot] = minimum(maximum(fast_divide(product3, strides[a_slot]), real(0.0)), real(R_minus_11));
+    const real product = chosen * ((test[a_slot] ? truth[a_slot] + chosen * truth2[a_slot] * real(0.5) : real(0.0)) - points[a_slot]);
+    min_value[a_slot] = minimum(maximum(fast_divide(product, strides[a_slot]), real(0.0)), real(R_minus_11));
   }
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane;
@@ -3957,16 +3957,16 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
   load<1>(&owner, owner_ptr + (b * A + a), b_inside && a_inside);
   real points;
   load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside && s_inner_inside);
-  const bool test4 = owner >= 0 && owner < static_cast<long long>(G);
-  const bool mask2 = b_inside && a_inside && s_inner_inside && test4;
+  const bool test = owner >= 0 && owner < static_cast<long long>(G);
+  const bool mask = b_inside && a_inside && s_inner_inside && test;
   real truth;
-  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2);
+  load<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask);
   real truth2;
-  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2);
+  load<1>(&truth2, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask);
   const Index index = s_outer * 2 + s_inner;
   const real chosen = index < 2 ? real(-1.0) : real(1.0);
-  const real product3 = chosen * ((test4 ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
-  const real min_value = minimum(maximum(product3 / strides, real(0.0)), real(R_minus_11));
+  const real product = chosen * ((test ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
+  const real min_value = minimum(maximum(product / strides, real(0.0)), real(R_minus_11));
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane * VECTOR;
     real sides[8];
@@ -4018,10 +4018,10 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
     const bool b_inside = b < B;
     const Index c = tile / by_count2 % by_count4 * BLOCK_C + c_lane;
     const Index a = tile % by_count2 * BLOCK_A + a_lane * VECTOR;
-    bool mask[8];
+    bool mask2[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      mask[a_slot] = b_inside && c < C && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+      mask2[a_slot] = b_inside && c < C && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
     }
     long long owner[8];
     #pragma unroll
@@ -4036,14 +4036,14 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
     real classes[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
-      load_data<VECTOR>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + c * classes_stride_2), mask[a_slot]);
+      load_data<VECTOR>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_1) + c * classes_stride_2), mask2[a_slot]);
     }
-    bool test3[8];
+    bool test[8];
     bool mask3[8];
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      test3[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-      mask3[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot];
+      test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+      mask3[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test[a_slot];
     }
     long long labels[8];
     #pragma unroll
@@ -4062,12 +4062,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum_anchors_
     }
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const long long own_label = test3[a_slot] ? labels[a_slot] : -1;
+      const long long own_label = test[a_slot] ? labels[a_slot] : -1;
       const real scale = fast_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-      const real target = own_alignment[a_slot] * (test3[a_slot] ? scale : real(0.0));
+      const real target = own_alignment[a_slot] * (test[a_slot] ? scale : real(0.0));
       const real wanted = static_cast<long long>(c) == own_label ? target : real(0.0);
       const real class_error = maximum(classes[a_slot], real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(classes[a_slot]))) - wanted * classes[a_slot];
-      class_loss_sum_so_far = mask[a_slot] ? class_loss_sum_so_far + class_error : class_loss_sum_so_far;
+      class_loss_sum_so_far = mask2[a_slot] ? class_loss_sum_so_far + class_error : class_loss_sum_so_far;
     }
   }
   real class_loss_sum;
@@ -4136,37 +4136,37 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_class_loss_sum(
     const Index a = tile / by_count4 % by_count2 * BLOCK_A + a_lane;
     const bool a_inside = a < A;
     const Index c = tile % by_count4 * BLOCK_C + c_lane * VECTOR;
-    const bool mask2 = b_inside && a_inside;
-    bool mask[8];
+    const bool mask = b_inside && a_inside;
+    bool mask2[8];
     #pragma unroll
     for (int c_slot = 0; c_slot < 8; ++c_slot) {
-      mask[c_slot] = b_inside && a_inside && c + (c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) + c_slot % VECTOR) < C;
+      mask2[c_slot] = b_inside && a_inside && c + (c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) + c_slot % VECTOR) < C;
     }
     long long owner;
-    load<1>(&owner, owner_ptr + (b * A + a), mask2);
+    load<1>(&owner, owner_ptr + (b * A + a), mask);
     real own_alignment;
-    load<1>(&own_alignment, own_alignment_ptr + (b * A + a), mask2);
+    load<1>(&own_alignment, own_alignment_ptr + (b * A + a), mask);
     real classes[8];
     #pragma unroll
     for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
-      load_data<VECTOR>(&classes[c_slot], classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_2)), mask[c_slot]);
+      load_data<VECTOR>(&classes[c_slot], classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(classes_stride_2)), mask2[c_slot]);
     }
-    const bool test3 = owner >= 0 && owner < static_cast<long long>(G);
-    const bool mask3 = b_inside && a_inside && test3;
+    const bool test = owner >= 0 && owner < static_cast<long long>(G);
+    const bool mask3 = b_inside && a_inside && test;
     long long labels;
     load_integers<1>(&labels, labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask3);
     real best_overlap;
     load<1>(&best_overlap, best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask3);
     real best_alignment;
     load<1>(&best_alignment, best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3);
-    const long long own_label = test3 ? labels : -1;
+    const long long own_label = test ? labels : -1;
     const real scale = best_overlap / (best_alignment + real(1e-09));
-    const real target = own_alignment * (test3 ? scale : real(0.0));
+    const real target = own_alignment * (test ? scale : real(0.0));
     #pragma unroll
     for (int c_slot = 0; c_slot < 8; ++c_slot) {
       const real wanted = static_cast<long long>(c + (c_slot / VECTOR * (BLOCK_C / 8 * VECTOR) + c_slot % VECTOR)) == own_label ? target : real(0.0);
       const real class_error = maximum(classes[c_slot], real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(classes[c_slot]))) - wanted * classes[c_slot];
-      class_loss_sum_so_far = mask[c_slot] ? class_loss_sum_so_far + class_error : class_loss_sum_so_far;
+      class_loss_sum_so_far = mask2[c_slot] ? class_loss_sum_so_far + class_error : class_loss_sum_so_far;
     }
   }
   real class_loss_sum;
@@ -4281,12 +4281,12 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_loss_sum(
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       load<1>(&side_error_sum_3[b_slot], side_error_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + 3), b + b_slot * (BLOCK_B / 4) < B && a_inside);
     }
-    bool test3[4];
+    bool test[4];
     bool mask2[4];
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      test3[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
-      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test3[b_slot];
+      test[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test[b_slot];
     }
     real best_overlap[4];
     #pragma unroll
@@ -4301,15 +4301,15 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_loss_sum(
     #pragma unroll
     for (int b_slot = 0; b_slot < 4; ++b_slot) {
       const real scale = fast_divide(best_overlap[b_slot], best_alignment[b_slot] + real(1e-09));
-      const real target = own_alignment[b_slot] * (test3[b_slot] ? scale : real(0.0));
+      const real target = own_alignment[b_slot] * (test[b_slot] ? scale : real(0.0));
       const real normalizer = choose(fabs(normalizer_max_0[b_slot]) == real(infinity()), normalizer_max_0[b_slot], normalizer_max_0[b_slot] + log(normalizer_sum_0[b_slot]));
       const real side_error = normalizer - side_error_sum_0[b_slot];
       const real side_error2 = choose(fabs(normalizer_max_1[b_slot]) == real(infinity()), normalizer_max_1[b_slot], normalizer_max_1[b_slot] + log(normalizer_sum_1[b_slot])) - side_error_sum_1[b_slot];
-      const real total4 = (test3[b_slot] ? target * side_error * real(0.25) : real(0.0)) + (test3[b_slot] ? target * side_error2 * real(0.25) : real(0.0));
+      const real total = (test[b_slot] ? target * side_error * real(0.25) : real(0.0)) + (test[b_slot] ? target * side_error2 * real(0.25) : real(0.0));
       const real side_error3 = choose(fabs(normalizer_max_2[b_slot]) == real(infinity()), normalizer_max_2[b_slot], normalizer_max_2[b_slot] + log(normalizer_sum_2[b_slot])) - side_error_sum_2[b_slot];
       const real side_error4 = choose(fabs(normalizer_max_3[b_slot]) == real(infinity()), normalizer_max_3[b_slot], normalizer_max_3[b_slot] + log(normalizer_sum_3[b_slot])) - side_error_sum_3[b_slot];
-      const real total8 = total4 + (test3[b_slot] ? target * side_error3 * real(0.25) : real(0.0)) + (test3[b_slot] ? target * side_error4 * real(0.25) : real(0.0));
-      side_loss_sum_so_far = b + b_slot * (BLOCK_B / 4) < B && a_inside ? side_loss_sum_so_far + total8 : side_loss_sum_so_far;
+      const real total2 = total + (test[b_slot] ? target * side_error3 * real(0.25) : real(0.0)) + (test[b_slot] ? target * side_error4 * real(0.25) : real(0.0));
+      side_loss_sum_so_far = b + b_slot * (BLOCK_B / 4) < B && a_inside ? side_loss_sum_so_far + total2 : side_loss_sum_so_far;
     }
   }
   real side_loss_sum;
@@ -4583,15 +4583,15 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_sum_anchors_
   const bool b_inside = b < B;
   const bool s_inside = s < 4;
   real normalizer_sum_so_far[8] = {};
-  bool mask2[8];
+  bool mask[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask2[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
   real normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask2[a_slot]);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask[a_slot]);
   }
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane;
@@ -4613,7 +4613,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_sum_anchors_
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    store_one(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), normalizer_sum[a_slot], mask2[a_slot] && r_lane == 0);
+    store_one(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), normalizer_sum[a_slot], mask[a_slot] && r_lane == 0);
   }
 }
 
@@ -4677,9 +4677,9 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_sum(
   const bool a_inside = a < A;
   const bool s_inside = s < 4;
   real normalizer_sum_so_far = real(0.0);
-  const bool mask2 = b_inside && a_inside && s_inside;
+  const bool mask = b_inside && a_inside && s_inside;
   real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask2);
+  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask);
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane * VECTOR;
     real sides[8];
@@ -4694,7 +4694,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_sum(
   }
   real normalizer_sum;
   normalizer_sum = across_some_threads<Sum, 256>(normalizer_sum_so_far, BLOCK_R / 8 - 1);
-  store_one(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), normalizer_sum, mask2 && r_lane == 0);
+  store_one(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), normalizer_sum, mask && r_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4726,20 +4726,20 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum_anchors_last(
   const bool b_inside = b < B;
   const bool s_inside = s < 4;
   real reach_sum_so_far[8] = {};
-  bool mask2[8];
+  bool mask[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask2[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
   real normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask2[a_slot]);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask[a_slot]);
   }
   real normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask2[a_slot]);
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask[a_slot]);
   }
   real normalizer[8];
   #pragma unroll
@@ -4766,7 +4766,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum_anchors_last(
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    store_one(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), reach_sum[a_slot], mask2[a_slot] && r_lane == 0);
+    store_one(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * 4 + s), reach_sum[a_slot], mask[a_slot] && r_lane == 0);
   }
 }
 
@@ -4833,11 +4833,11 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum(
   const bool a_inside = a < A;
   const bool s_inside = s < 4;
   real reach_sum_so_far = real(0.0);
-  const bool mask2 = b_inside && a_inside && s_inside;
+  const bool mask = b_inside && a_inside && s_inside;
   real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask2);
+  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask);
   real normalizer_sum;
-  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask2);
+  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask);
   const real normalizer = choose(fabs(normalizer_max) == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum));
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane * VECTOR;
@@ -4853,7 +4853,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum(
   }
   real reach_sum;
   reach_sum = across_some_threads<Sum, 256>(reach_sum_so_far, BLOCK_R / 8 - 1);
-  store_one(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask2 && r_lane == 0);
+  store_one(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask && r_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4942,22 +4942,22 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_closest_top(
   real box2[8];
   real box3[8];
   real box4[8];
-  real product16[8];
-  real total3[8];
-  real total4[8];
-  real atan_value2[8];
+  real product[8];
+  real total[8];
+  real total2[8];
+  real atan_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     box[k_slot] = points_0[k_slot] + exact_product(strides[k_slot], reach_sum_2[k_slot]);
     box2[k_slot] = points_0[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_0[k_slot]));
     box3[k_slot] = points_1[k_slot] + exact_product(strides[k_slot], reach_sum_3[k_slot]);
     box4[k_slot] = points_1[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_1[k_slot]));
-    const real difference5 = box[k_slot] - box2[k_slot];
-    const real difference6 = box3[k_slot] - box4[k_slot];
-    product16[k_slot] = exact_product(difference5, difference6);
-    total3[k_slot] = box2[k_slot] + box[k_slot];
-    total4[k_slot] = box4[k_slot] + box3[k_slot];
-    atan_value2[k_slot] = atan(sparse_divide(difference5, difference6 + real(1e-07)));
+    const real difference = box[k_slot] - box2[k_slot];
+    const real difference2 = box3[k_slot] - box4[k_slot];
+    product[k_slot] = exact_product(difference, difference2);
+    total[k_slot] = box2[k_slot] + box[k_slot];
+    total2[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value[k_slot] = atan(sparse_divide(difference, difference2 + real(1e-07)));
   }
   for (Index tile = part; tile < count; tile += parts) {
     const Index h = tile * BLOCK_H + h_lane;
@@ -4971,28 +4971,28 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_closest_top(
     load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask3);
     real truth_3;
     load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask3);
-    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
-    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+    const real product2 = exact_product(maximum(truth_2, real(least_size)), real(0.5));
+    const real product3 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
     const real true_box = truth_0 + exact_product(truth_2, real(0.5));
     const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
     const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
     const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
-    const real difference7 = true_box - true_box2;
-    const real difference8 = true_box3 - true_box4;
+    const real difference3 = true_box - true_box2;
+    const real difference4 = true_box3 - true_box4;
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test7 = ((static_cast<long long>(h) < count2) & (fabs(points_0[k_slot] - truth_0) < product)) & (fabs(points_1[k_slot] - truth_1) < product2);
-      const real product15 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
-      const real quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7, difference8) - product15 + real(1e-07));
-      const real difference11 = total3[k_slot] - true_box2 - true_box;
-      const real difference13 = total4[k_slot] - true_box4 - true_box3;
-      const real difference14 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
-      const real difference15 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
-      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-      const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan_value2[k_slot]);
-      const real product24 = exact_product(product23, product23);
-      const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
-      closest_top_so_far[k_slot] = maximum(closest_top_so_far[k_slot], h_inside ? (test7 ? max_value9 : real(0.0)) : real(-infinity()));
+      const bool test = ((static_cast<long long>(h) < count2) & (fabs(points_0[k_slot] - truth_0) < product2)) & (fabs(points_1[k_slot] - truth_1) < product3);
+      const real product4 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
+      const real quotient = sparse_divide(product4, product[k_slot] + exact_product(difference3, difference4) - product4 + real(1e-07));
+      const real difference5 = total[k_slot] - true_box2 - true_box;
+      const real difference6 = total2[k_slot] - true_box4 - true_box3;
+      const real difference7 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
+      const real difference8 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+      const real product5 = exact_product(real(0.6366197723675814), atan(difference3 / (difference4 + real(1e-07))) - atan_value[k_slot]);
+      const real product6 = exact_product(product5, product5);
+      const real max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, real(1.0) - quotient + product6 + real(1e-07))), real(0.0));
+      closest_top_so_far[k_slot] = maximum(closest_top_so_far[k_slot], h_inside ? (test ? max_value : real(0.0)) : real(-infinity()));
     }
   }
   real closest_top[8];
@@ -5140,22 +5140,22 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_closest2(
   real box2[8];
   real box3[8];
   real box4[8];
-  real product16[8];
-  real total3[8];
-  real total4[8];
-  real atan_value2[8];
+  real product[8];
+  real total[8];
+  real total2[8];
+  real atan_value[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
     box[k_slot] = points_0[k_slot] + exact_product(strides[k_slot], reach_sum_2[k_slot]);
     box2[k_slot] = points_0[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_0[k_slot]));
     box3[k_slot] = points_1[k_slot] + exact_product(strides[k_slot], reach_sum_3[k_slot]);
     box4[k_slot] = points_1[k_slot] + exact_product(real(-1.0), exact_product(strides[k_slot], reach_sum_1[k_slot]));
-    const real difference5 = box[k_slot] - box2[k_slot];
-    const real difference6 = box3[k_slot] - box4[k_slot];
-    product16[k_slot] = exact_product(difference5, difference6);
-    total3[k_slot] = box2[k_slot] + box[k_slot];
-    total4[k_slot] = box4[k_slot] + box3[k_slot];
-    atan_value2[k_slot] = atan(sparse_divide(difference5, difference6 + real(1e-07)));
+    const real difference = box[k_slot] - box2[k_slot];
+    const real difference2 = box3[k_slot] - box4[k_slot];
+    product[k_slot] = exact_product(difference, difference2);
+    total[k_slot] = box2[k_slot] + box[k_slot];
+    total2[k_slot] = box4[k_slot] + box3[k_slot];
+    atan_value[k_slot] = atan(sparse_divide(difference, difference2 + real(1e-07)));
   }
   for (Index tile = part; tile < count; tile += parts) {
     const Index h = tile * BLOCK_H + h_lane;
@@ -5169,28 +5169,28 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_closest2(
     load<1>(&truth_1, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask3);
     real truth_3;
     load<1>(&truth_3, truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask3);
-    const real product = exact_product(maximum(truth_2, real(least_size)), real(0.5));
-    const real product2 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
+    const real product2 = exact_product(maximum(truth_2, real(least_size)), real(0.5));
+    const real product3 = exact_product(maximum(truth_3, real(least_size)), real(0.5));
     const real true_box = truth_0 + exact_product(truth_2, real(0.5));
     const real true_box2 = truth_0 + exact_product(exact_product(real(-1.0), truth_2), real(0.5));
     const real true_box3 = truth_1 + exact_product(truth_3, real(0.5));
     const real true_box4 = truth_1 + exact_product(exact_product(real(-1.0), truth_3), real(0.5));
-    const real difference7 = true_box - true_box2;
-    const real difference8 = true_box3 - true_box4;
+    const real difference3 = true_box - true_box2;
+    const real difference4 = true_box3 - true_box4;
     #pragma unroll
     for (int k_slot = 0; k_slot < 8; ++k_slot) {
-      const bool test7 = ((static_cast<long long>(h) < count2) & (fabs(points_0[k_slot] - truth_0) < product)) & (fabs(points_1[k_slot] - truth_1) < product2);
-      const real product15 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
-      const real quotient = sparse_divide(product15, product16[k_slot] + exact_product(difference7, difference8) - product15 + real(1e-07));
-      const real difference11 = total3[k_slot] - true_box2 - true_box;
-      const real difference13 = total4[k_slot] - true_box4 - true_box3;
-      const real difference14 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
-      const real difference15 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
-      const real quotient2 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-      const real product23 = exact_product(real(0.6366197723675814), atan(difference7 / (difference8 + real(1e-07))) - atan_value2[k_slot]);
-      const real product24 = exact_product(product23, product23);
-      const real max_value9 = maximum(quotient - quotient2 - exact_product(product24, sparse_divide(product24, real(1.0) - quotient + product24 + real(1e-07))), real(0.0));
-      const real chosen = test7 ? max_value9 : real(0.0);
+      const bool test = ((static_cast<long long>(h) < count2) & (fabs(points_0[k_slot] - truth_0) < product2)) & (fabs(points_1[k_slot] - truth_1) < product3);
+      const real product4 = exact_product(maximum(minimum(box[k_slot], true_box) - maximum(box2[k_slot], true_box2), real(0.0)), maximum(minimum(box3[k_slot], true_box3) - maximum(box4[k_slot], true_box4), real(0.0)));
+      const real quotient = sparse_divide(product4, product[k_slot] + exact_product(difference3, difference4) - product4 + real(1e-07));
+      const real difference5 = total[k_slot] - true_box2 - true_box;
+      const real difference6 = total2[k_slot] - true_box4 - true_box3;
+      const real difference7 = maximum(box[k_slot], true_box) - minimum(box2[k_slot], true_box2);
+      const real difference8 = maximum(box3[k_slot], true_box3) - minimum(box4[k_slot], true_box4);
+      const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+      const real product5 = exact_product(real(0.6366197723675814), atan(difference3 / (difference4 + real(1e-07))) - atan_value[k_slot]);
+      const real product6 = exact_product(product5, product5);
+      const real max_value = maximum(quotient - quotient2 - exact_product(product6, sparse_divide(product6, real(1.0) - quotient + product6 + real(1e-07))), real(0.0));
+      const real chosen = test ? max_value : real(0.0);
       closest_so_far[k_slot] = minimum(closest_so_far[k_slot], h_inside & ((chosen == closest_top[k_slot]) | (chosen != chosen)) ? static_cast<long long>(h) : 9223372036854775806LL);
     }
   }
@@ -5256,20 +5256,20 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_own_label(
   long long claimants[2];
   load<2>(&claimants[0], claimants_ptr + (b * A + a), a < A);
   long long owner[2];
-  bool test4[2];
+  bool test[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
     owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
-    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   long long labels[2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 2; ++a_slot) {
-    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test4[a_slot]);
+    load<1>(&labels[a_slot], labels_ptr + (b * G + owner[a_slot]), a < A && test[a_slot]);
   }
   long long own_label[2];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 2; ++a_slot) own_label[a_slot] = test4[a_slot] ? labels[a_slot] : -1;
+  for (int a_slot = 0; a_slot < 2; ++a_slot) own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
   if (a < A) store<2>(own_label_ptr + (b * A + a), &own_label[0]);
 }
 
@@ -5336,39 +5336,39 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_target(
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), a < A);
   }
-  bool test3[8];
+  bool test[8];
   long long owner[8];
-  bool test7[8];
+  bool test2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    test[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
     owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
-    test7[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test2[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test3[a_slot]);
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) * C + own_label[a_slot]), a < A && test[a_slot]);
   }
   float truth[8][4];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test7[a_slot]);
+    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test2[a_slot]);
   }
   float best_overlap[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test2[a_slot]);
   }
   float best_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test2[a_slot]);
   }
   float target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const bool test11 = (test7[a_slot] && owner[a_slot] < count) & (fabsf(points[a_slot][0] - truth[a_slot][0]) < exact_product(maximum(truth[a_slot][2], least_size), 0.5f));
+    const bool test3 = (test2[a_slot] && owner[a_slot] < count) & (fabsf(points[a_slot][0] - truth[a_slot][0]) < exact_product(maximum(truth[a_slot][2], least_size), 0.5f));
     const float box = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
     const float true_box = truth[a_slot][0] + exact_product(truth[a_slot][2], 0.5f);
     const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
@@ -5378,24 +5378,24 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_target(
     const float true_box3 = truth[a_slot][1] + exact_product(truth[a_slot][3], 0.5f);
     const float box4 = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
     const float true_box4 = truth[a_slot][1] + exact_product(exact_product(-1.0f, truth[a_slot][3]), 0.5f);
-    const float product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
-    const float difference5 = box - box2;
-    const float difference6 = box3 - box4;
-    const float difference7 = true_box - true_box2;
-    const float difference8 = true_box3 - true_box4;
-    const float quotient2 = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + 1e-07f);
-    const float difference11 = box2 + box - true_box2 - true_box;
-    const float difference13 = box4 + box3 - true_box4 - true_box3;
-    const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-    const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-    const float product23 = exact_product(product22, product22);
-    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product23, sparse_divide(product23, 1.0f - quotient2 + product23 + 1e-07f)), 0.0f);
-    const float own_overlap = test11 & (fabsf(points[a_slot][1] - truth[a_slot][1]) < exact_product(maximum(truth[a_slot][3], least_size), 0.5f)) ? max_value9 : 0.0f;
-    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test3[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    const float product = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+    const float difference = box - box2;
+    const float difference2 = box3 - box4;
+    const float difference3 = true_box - true_box2;
+    const float difference4 = true_box3 - true_box4;
+    const float quotient = sparse_divide(product, exact_product(difference, difference2) + exact_product(difference3, difference4) - product + 1e-07f);
+    const float difference5 = box2 + box - true_box2 - true_box;
+    const float difference6 = box4 + box3 - true_box4 - true_box3;
+    const float difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+    const float difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+    const float product2 = exact_product(0.63661975f, atanf(sparse_divide(difference3, difference4 + 1e-07f)) - atanf(sparse_divide(difference, difference2 + 1e-07f)));
+    const float product3 = exact_product(product2, product2);
+    const float max_value = maximum(quotient - quotient2 - exact_product(product3, sparse_divide(product3, 1.0f - quotient + product3 + 1e-07f)), 0.0f);
+    const float own_overlap = test3 & (fabsf(points[a_slot][1] - truth[a_slot][1]) < exact_product(maximum(truth[a_slot][3], least_size), 0.5f)) ? max_value : 0.0f;
+    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
     const float scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = exact_product(own_alignment, test7[a_slot] ? scale : 0.0f);
+    target[a_slot] = exact_product(own_alignment, test2[a_slot] ? scale : 0.0f);
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -5447,21 +5447,21 @@ __global__ void __launch_bounds__(64) yolo_loss_backward_coco_goal(
     load<2>(&points[a_slot][0], points_ptr + (a + a_slot * 32) * 2, a + a_slot * 32 < A);
   }
   long long owner[4];
-  bool test5[4];
+  bool test[4];
   #pragma unroll
   for (int a_slot = 0; a_slot < 4; ++a_slot) {
     owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
-    test5[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float truth[4][2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<2>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 32 < A && test5[a_slot]);
+    load<2>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a + a_slot * 32 < A && test[a_slot]);
   }
   float truth2[4][2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 4; ++a_slot) {
-    load<2>(&truth2[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + 2), a + a_slot * 32 < A && test5[a_slot]);
+    load<2>(&truth2[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4 + 2), a + a_slot * 32 < A && test[a_slot]);
   }
   int index[2];
   float chosen[2];
@@ -5470,12 +5470,12 @@ __global__ void __launch_bounds__(64) yolo_loss_backward_coco_goal(
     index[s_inner_slot] = s_outer * 2 + s_inner_slot;
     chosen[s_inner_slot] = index[s_inner_slot] < 2 ? -1.0f : 1.0f;
   }
-  float product3[4][2];
+  float product[4][2];
   #pragma unroll
   for (int a_slot = 0; a_slot < 4; ++a_slot) {
     #pragma unroll
     for (int s_inner_slot = 0; s_inner_slot < 2; ++s_inner_slot) {
-      product3[a_slot][s_inner_slot] = exact_product(chosen[s_inner_slot], choose(test5[a_slot], truth[a_slot][s_inner_slot] + exact_product(exact_product(chosen[s_inner_slot], truth2[a_slot][s_inner_slot]), 0.5f), 0.0f) - points[a_slot][s_inner_slot]);
+      product[a_slot][s_inner_slot] = exact_product(chosen[s_inner_slot], choose(test[a_slot], truth[a_slot][s_inner_slot] + exact_product(exact_product(chosen[s_inner_slot], truth2[a_slot][s_inner_slot]), 0.5f), 0.0f) - points[a_slot][s_inner_slot]);
     }
   }
   float goal_out[4][2];
@@ -5483,7 +5483,7 @@ __global__ void __launch_bounds__(64) yolo_loss_backward_coco_goal(
   for (int a_slot = 0; a_slot < 4; ++a_slot) {
     #pragma unroll
     for (int s_inner_slot = 0; s_inner_slot < 2; ++s_inner_slot) {
-      goal_out[a_slot][s_inner_slot] = minimum(maximum(sparse_divide(product3[a_slot][s_inner_slot], strides[a_slot]), 0.0f), 14.99f);
+      goal_out[a_slot][s_inner_slot] = minimum(maximum(sparse_divide(product[a_slot][s_inner_slot], strides[a_slot]), 0.0f), 14.99f);
     }
   }
   #pragma unroll
@@ -5541,20 +5541,20 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_side_error_sum(
 // d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
 //     a] < G else 0.0
-// part[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
+// passes[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
 //     own_box[b, a, 1]) <= 0.0
-// part2[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
+// part[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
 //     own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) + (max(box[b, a, 3], own_box[b, a, 3]) -
 //     min(box[b, a, 1], own_box[b, a, 1])) * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
 //     a, 1])) + 1e-07
-// part3[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
+// part2[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
 //     (box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) + (box[b, a, 1] + box[b, a, 3] -
 //     own_box[b, a, 1] - own_box[b, a, 3]) * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a,
-//     3])) * 0.25 / part2[b, a]) / part2[b, a]
-// part4[b, a] = 0.5 * (part3[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+//     3])) * 0.25 / part[b, a]) / part[b, a]
+// part3[b, a] = 0.5 * (part2[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
 //     a, 1]))))
-// part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
-//     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
+// part4[b, a] = d_box_error[b, a] / part[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] -
+//     own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
 // ...
 template <typename Half>
 __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
@@ -5589,93 +5589,93 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_reach_sum(
   float reach_sum[4];
   load<4>(&reach_sum[0], reach_sum_ptr + (b * (A * 4) + a * 4), a_inside);
   const long long owner = claims > 1 ? floor_divide(votes, claims) : claimants - 1;
-  const bool test4 = owner >= 0;
-  const bool test6 = owner < static_cast<long long>(G);
-  const bool test9 = test4 && test6;
-  const bool mask = a_inside && test9;
+  const bool test = owner >= 0;
+  const bool test2 = owner < static_cast<long long>(G);
+  const bool test3 = test && test2;
+  const bool mask = a_inside && test3;
   float truth[4];
   load<4>(&truth[0], truth_ptr + (b * (G * 4) + owner * 4), mask);
   const float total = maximum(total_sum, 1.0f);
   const float d_box_loss_sum = choose(d_box_loss != 0.0f, exact_product(d_box_loss, box_gain / total), 0.0f);
-  const float d_box_error = choose(d_box_loss_sum != 0.0f && test4 && test6, exact_product(d_box_loss_sum, target), 0.0f);
-  const bool test8 = d_box_error != 0.0f;
+  const float d_box_error = choose(d_box_loss_sum != 0.0f && test && test2, exact_product(d_box_loss_sum, target), 0.0f);
+  const bool test4 = d_box_error != 0.0f;
   const float box = points[1] + exact_product(-1.0f, exact_product(strides, reach_sum[1]));
   const float true_box = truth[1] + exact_product(exact_product(-1.0f, truth[3]), 0.5f);
-  const float own_box = test9 ? true_box : 0.0f;
-  const bool test12 = test8 & !(box > own_box);
+  const float own_box = test3 ? true_box : 0.0f;
+  const bool test5 = test4 & !(box > own_box);
   const float box2 = points[1] + exact_product(strides, reach_sum[3]);
   const float true_box2 = truth[1] + exact_product(truth[3], 0.5f);
-  const float own_box2 = test9 ? true_box2 : 0.0f;
+  const float own_box2 = test3 ? true_box2 : 0.0f;
   const float difference = minimum(box2, own_box2) - maximum(box, own_box);
-  const bool test16 = test8 & !(difference <= 0.0f);
-  const bool test19 = test16 & !(box < own_box);
-  const bool test22 = box == own_box;
+  const bool test6 = test4 & !(difference <= 0.0f);
+  const bool test7 = test6 & !(box < own_box);
+  const bool test8 = box == own_box;
   const float reach = exact_product(strides, reach_sum[0]);
   const float box3 = points[0] + exact_product(-1.0f, reach);
   const float box4 = points[0] + exact_product(strides, reach_sum[2]);
   const float true_box3 = truth[0] + exact_product(exact_product(-1.0f, truth[2]), 0.5f);
-  const float own_box3 = test9 ? true_box3 : 0.0f;
+  const float own_box3 = test3 ? true_box3 : 0.0f;
   const float true_box4 = truth[0] + exact_product(truth[2], 0.5f);
-  const float own_box4 = test9 ? true_box4 : 0.0f;
-  const float difference3 = box3 + box4 - own_box3 - own_box4;
-  const float difference5 = box + box2 - own_box - own_box2;
-  const float difference6 = maximum(box4, own_box4) - minimum(box3, own_box3);
-  const float difference7 = maximum(box2, own_box2) - minimum(box, own_box);
-  const float total6 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + 1e-07f;
-  const float quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), 0.25f), total6)), total6);
-  const float product21 = exact_product(quotient3, exact_product(2.0f, difference7));
-  const float product22 = exact_product(0.5f, product21);
-  const float product23 = exact_product(sparse_divide(d_box_error, total6), 0.25f);
-  const float chosen3 = choose(test8, exact_product(product23, exact_product(2.0f, difference5)), 0.0f);
-  const float difference8 = own_box4 - own_box3;
-  const float difference9 = own_box2 - own_box;
-  const float difference10 = box4 - box3;
-  const float difference11 = box2 - box;
-  const float total9 = difference11 + 1e-07f;
-  const float quotient6 = sparse_divide(difference10, total9);
-  const float product26 = exact_product(0.63661975f, atanf(sparse_divide(difference8, difference9 + 1e-07f)) - atanf(quotient6));
-  const float product27 = exact_product(product26, product26);
-  const float difference13 = minimum(box4, own_box4) - maximum(box3, own_box3);
-  const float max_value5 = maximum(difference13, 0.0f);
-  const float max_value6 = maximum(difference, 0.0f);
-  const float product28 = exact_product(max_value5, max_value6);
-  const float total11 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + 1e-07f;
-  const float quotient7 = sparse_divide(product28, total11);
-  const float product33 = exact_product(exact_product(d_box_error, sparse_divide(product27, 1.0f - quotient7 + product27 + 1e-07f)), exact_product(2.0f, product26));
-  const float quotient9 = sparse_divide(exact_product(product33, 0.63661975f), 1.0f + exact_product(quotient6, quotient6));
-  const float quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total11);
-  const float total15 = sparse_divide(exact_product(quotient9, quotient6), total9) + exact_product(quotient11, difference10);
-  const float total16 = (test12 ? (test22 ? product22 : product21) : 0.0f) + chosen3 + (test8 ? -total15 : 0.0f);
-  const float difference16 = -sparse_divide(d_box_error, total11) - quotient11;
-  const float product39 = exact_product(difference16, max_value5);
-  const float product40 = exact_product(0.5f, product39);
-  const bool test25 = test8 & !(box2 < own_box2);
-  const bool test29 = test16 & !(box2 > own_box2);
-  const bool test32 = box2 == own_box2;
-  const float total19 = (test25 ? (test32 ? -product22 : -product21) : 0.0f) + chosen3 + (test8 ? total15 : 0.0f);
-  const bool test35 = test8 & !(box3 > own_box3);
-  const bool test39 = test8 & !(difference13 <= 0.0f);
-  const bool test42 = test39 & !(box3 < own_box3);
-  const bool test45 = box3 == own_box3;
-  const float product42 = exact_product(quotient3, exact_product(2.0f, difference6));
-  const float product43 = exact_product(0.5f, product42);
-  const float chosen16 = choose(test8, exact_product(product23, exact_product(2.0f, difference3)), 0.0f);
-  const float difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total9);
-  const float total23 = (test35 ? (test45 ? product43 : product42) : 0.0f) + chosen16 + (test8 ? -difference17 : 0.0f);
-  const float product47 = exact_product(difference16, max_value6);
-  const float product48 = exact_product(0.5f, product47);
-  const bool test48 = test8 & !(box4 < own_box4);
-  const bool test52 = test39 & !(box4 > own_box4);
-  const bool test55 = box4 == own_box4;
-  const float total27 = (test48 ? (test55 ? -product43 : -product42) : 0.0f) + chosen16 + (test8 ? difference17 : 0.0f);
+  const float own_box4 = test3 ? true_box4 : 0.0f;
+  const float difference2 = box3 + box4 - own_box3 - own_box4;
+  const float difference3 = box + box2 - own_box - own_box2;
+  const float difference4 = maximum(box4, own_box4) - minimum(box3, own_box3);
+  const float difference5 = maximum(box2, own_box2) - minimum(box, own_box);
+  const float total2 = exact_product(difference4, difference4) + exact_product(difference5, difference5) + 1e-07f;
+  const float quotient = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference2, difference2) + exact_product(difference3, difference3), 0.25f), total2)), total2);
+  const float product = exact_product(quotient, exact_product(2.0f, difference5));
+  const float product2 = exact_product(0.5f, product);
+  const float product3 = exact_product(sparse_divide(d_box_error, total2), 0.25f);
+  const float chosen = choose(test4, exact_product(product3, exact_product(2.0f, difference3)), 0.0f);
+  const float difference6 = own_box4 - own_box3;
+  const float difference7 = own_box2 - own_box;
+  const float difference8 = box4 - box3;
+  const float difference9 = box2 - box;
+  const float total3 = difference9 + 1e-07f;
+  const float quotient2 = sparse_divide(difference8, total3);
+  const float product4 = exact_product(0.63661975f, atanf(sparse_divide(difference6, difference7 + 1e-07f)) - atanf(quotient2));
+  const float product5 = exact_product(product4, product4);
+  const float difference10 = minimum(box4, own_box4) - maximum(box3, own_box3);
+  const float max_value = maximum(difference10, 0.0f);
+  const float max_value2 = maximum(difference, 0.0f);
+  const float product6 = exact_product(max_value, max_value2);
+  const float total4 = exact_product(difference8, difference9) + exact_product(difference6, difference7) - product6 + 1e-07f;
+  const float quotient3 = sparse_divide(product6, total4);
+  const float product7 = exact_product(exact_product(d_box_error, sparse_divide(product5, 1.0f - quotient3 + product5 + 1e-07f)), exact_product(2.0f, product4));
+  const float quotient4 = sparse_divide(exact_product(product7, 0.63661975f), 1.0f + exact_product(quotient2, quotient2));
+  const float quotient5 = sparse_divide(exact_product(d_box_error, quotient3), total4);
+  const float total5 = sparse_divide(exact_product(quotient4, quotient2), total3) + exact_product(quotient5, difference8);
+  const float total6 = (test5 ? (test8 ? product2 : product) : 0.0f) + chosen + (test4 ? -total5 : 0.0f);
+  const float difference11 = -sparse_divide(d_box_error, total4) - quotient5;
+  const float product8 = exact_product(difference11, max_value);
+  const float product9 = exact_product(0.5f, product8);
+  const bool test9 = test4 & !(box2 < own_box2);
+  const bool test10 = test6 & !(box2 > own_box2);
+  const bool test11 = box2 == own_box2;
+  const float total7 = (test9 ? (test11 ? -product2 : -product) : 0.0f) + chosen + (test4 ? total5 : 0.0f);
+  const bool test12 = test4 & !(box3 > own_box3);
+  const bool test13 = test4 & !(difference10 <= 0.0f);
+  const bool test14 = test13 & !(box3 < own_box3);
+  const bool test15 = box3 == own_box3;
+  const float product10 = exact_product(quotient, exact_product(2.0f, difference4));
+  const float product11 = exact_product(0.5f, product10);
+  const float chosen2 = choose(test4, exact_product(product3, exact_product(2.0f, difference2)), 0.0f);
+  const float difference12 = exact_product(quotient5, difference9) - sparse_divide(quotient4, total3);
+  const float total8 = (test12 ? (test15 ? product11 : product10) : 0.0f) + chosen2 + (test4 ? -difference12 : 0.0f);
+  const float product12 = exact_product(difference11, max_value2);
+  const float product13 = exact_product(0.5f, product12);
+  const bool test16 = test4 & !(box4 < own_box4);
+  const bool test17 = test13 & !(box4 > own_box4);
+  const bool test18 = box4 == own_box4;
+  const float total9 = (test16 ? (test18 ? -product11 : -product10) : 0.0f) + chosen2 + (test4 ? difference12 : 0.0f);
   float d_reach_sum[4];
   #pragma unroll
   for (int s_slot = 0; s_slot < 4; ++s_slot) {
-    const float chosen7 = s_slot == 1 && ((test12 || test8) || test19) ? total16 + (test19 ? (test22 ? -product40 : -product39) : 0.0f) : 0.0f;
-    const float chosen13 = s_slot == 3 && ((test25 || test8) || test29) ? total19 + (test29 ? (test32 ? product40 : product39) : 0.0f) : 0.0f;
-    const float chosen20 = s_slot == 0 && ((test35 || test8) || test42) ? total23 + (test42 ? (test45 ? -product48 : -product47) : 0.0f) : 0.0f;
-    const float chosen26 = s_slot == 2 && ((test48 || test8) || test52) ? total27 + (test52 ? (test55 ? product48 : product47) : 0.0f) : 0.0f;
-    const float d_box = chosen7 + chosen13 + chosen20 + chosen26;
+    const float chosen3 = s_slot == 1 && ((test5 || test4) || test7) ? total6 + (test7 ? (test8 ? -product9 : -product8) : 0.0f) : 0.0f;
+    const float chosen4 = s_slot == 3 && ((test9 || test4) || test10) ? total7 + (test10 ? (test11 ? product9 : product8) : 0.0f) : 0.0f;
+    const float chosen5 = s_slot == 0 && ((test12 || test4) || test14) ? total8 + (test14 ? (test15 ? -product13 : -product12) : 0.0f) : 0.0f;
+    const float chosen6 = s_slot == 2 && ((test16 || test4) || test17) ? total9 + (test17 ? (test18 ? product13 : product12) : 0.0f) : 0.0f;
+    const float d_box = chosen3 + chosen4 + chosen5 + chosen6;
     const float d_reach = choose(d_box != 0.0f, exact_product(d_box, s_slot < 2 ? -1.0f : 1.0f), 0.0f);
     d_reach_sum[s_slot] = choose(d_reach != 0.0f, exact_product(d_reach, strides), 0.0f);
   }
@@ -5863,8 +5863,8 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_coco_d_sides(
   for (int b_a_s_slot = 0; b_a_s_slot < 2; ++b_a_s_slot) {
     #pragma unroll
     for (int r_slot = 0; r_slot < 8; ++r_slot) {
-      const float total2 = choose(d_side_error_sum[b_a_s_slot] != 0.0f, d_side_error_sum[b_a_s_slot] * maximum(1.0f - fabsf(r_float[r_slot] - goal[b_a_s_slot]), 0.0f), 0.0f) + choose(d_reach_sum[b_a_s_slot] != 0.0f, d_reach_sum[b_a_s_slot] * r_float[r_slot] * rough_exp(sides[b_a_s_slot][r_slot] - normalizer[b_a_s_slot]), 0.0f);
-      d_sides[b_a_s_slot][r_slot] = total2 + choose(d_normalizer_sum[b_a_s_slot] != 0.0f, d_normalizer_sum[b_a_s_slot] * rough_exp(sides[b_a_s_slot][r_slot] - normalizer_max[b_a_s_slot]), 0.0f);
+      const float total = choose(d_side_error_sum[b_a_s_slot] != 0.0f, d_side_error_sum[b_a_s_slot] * maximum(1.0f - fabsf(r_float[r_slot] - goal[b_a_s_slot]), 0.0f), 0.0f) + choose(d_reach_sum[b_a_s_slot] != 0.0f, d_reach_sum[b_a_s_slot] * r_float[r_slot] * rough_exp(sides[b_a_s_slot][r_slot] - normalizer[b_a_s_slot]), 0.0f);
+      d_sides[b_a_s_slot][r_slot] = total + choose(d_normalizer_sum[b_a_s_slot] != 0.0f, d_normalizer_sum[b_a_s_slot] * rough_exp(sides[b_a_s_slot][r_slot] - normalizer_max[b_a_s_slot]), 0.0f);
     }
   }
   #pragma unroll
@@ -5993,39 +5993,39 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_target(
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<4>(&reach_sum[a_slot][0], reach_sum_ptr + (b * (A * 4) + (a + a_slot) * 4), a < A);
   }
-  bool test3[8];
+  bool test[8];
   long long owner[8];
-  bool test7[8];
+  bool test2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    test[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
     owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
-    test7[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test2[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   float classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test3[a_slot]);
+    load_halves<1>(&classes[a_slot], classes_ptr + (b * (A * C) + (a + a_slot) + own_label[a_slot] * A), a < A && test[a_slot]);
   }
   float truth[8][4];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test7[a_slot]);
+    load<4>(&truth[a_slot][0], truth_ptr + (b * (G * 4) + owner[a_slot] * 4), a < A && test2[a_slot]);
   }
   float best_overlap[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * G + owner[a_slot]), a < A && test2[a_slot]);
   }
   float best_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test7[a_slot]);
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * G + owner[a_slot]), a < A && test2[a_slot]);
   }
   float target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const bool test11 = (test7[a_slot] && owner[a_slot] < count) & (fabsf(points[a_slot][0] - truth[a_slot][0]) < exact_product(maximum(truth[a_slot][2], least_size), 0.5f));
+    const bool test3 = (test2[a_slot] && owner[a_slot] < count) & (fabsf(points[a_slot][0] - truth[a_slot][0]) < exact_product(maximum(truth[a_slot][2], least_size), 0.5f));
     const float box = points[a_slot][0] + exact_product(strides[a_slot], reach_sum[a_slot][2]);
     const float true_box = truth[a_slot][0] + exact_product(truth[a_slot][2], 0.5f);
     const float reach = exact_product(strides[a_slot], reach_sum[a_slot][0]);
@@ -6035,24 +6035,24 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_target(
     const float true_box3 = truth[a_slot][1] + exact_product(truth[a_slot][3], 0.5f);
     const float box4 = points[a_slot][1] + exact_product(-1.0f, exact_product(strides[a_slot], reach_sum[a_slot][1]));
     const float true_box4 = truth[a_slot][1] + exact_product(exact_product(-1.0f, truth[a_slot][3]), 0.5f);
-    const float product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
-    const float difference5 = box - box2;
-    const float difference6 = box3 - box4;
-    const float difference7 = true_box - true_box2;
-    const float difference8 = true_box3 - true_box4;
-    const float quotient2 = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + 1e-07f);
-    const float difference11 = box2 + box - true_box2 - true_box;
-    const float difference13 = box4 + box3 - true_box4 - true_box3;
-    const float difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-    const float difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-    const float quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), 0.25f), exact_product(difference14, difference14) + exact_product(difference15, difference15) + 1e-07f);
-    const float product22 = exact_product(0.63661975f, atanf(sparse_divide(difference7, difference8 + 1e-07f)) - atanf(sparse_divide(difference5, difference6 + 1e-07f)));
-    const float product23 = exact_product(product22, product22);
-    const float max_value9 = maximum(quotient2 - quotient3 - exact_product(product23, sparse_divide(product23, 1.0f - quotient2 + product23 + 1e-07f)), 0.0f);
-    const float own_overlap = test11 & (fabsf(points[a_slot][1] - truth[a_slot][1]) < exact_product(maximum(truth[a_slot][3], least_size), 0.5f)) ? max_value9 : 0.0f;
-    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test3[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
+    const float product = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0f), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0f));
+    const float difference = box - box2;
+    const float difference2 = box3 - box4;
+    const float difference3 = true_box - true_box2;
+    const float difference4 = true_box3 - true_box4;
+    const float quotient = sparse_divide(product, exact_product(difference, difference2) + exact_product(difference3, difference4) - product + 1e-07f);
+    const float difference5 = box2 + box - true_box2 - true_box;
+    const float difference6 = box4 + box3 - true_box4 - true_box3;
+    const float difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+    const float difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const float quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), 0.25f), exact_product(difference7, difference7) + exact_product(difference8, difference8) + 1e-07f);
+    const float product2 = exact_product(0.63661975f, atanf(sparse_divide(difference3, difference4 + 1e-07f)) - atanf(sparse_divide(difference, difference2 + 1e-07f)));
+    const float product3 = exact_product(product2, product2);
+    const float max_value = maximum(quotient - quotient2 - exact_product(product3, sparse_divide(product3, 1.0f - quotient + product3 + 1e-07f)), 0.0f);
+    const float own_overlap = test3 & (fabsf(points[a_slot][1] - truth[a_slot][1]) < exact_product(maximum(truth[a_slot][3], least_size), 0.5f)) ? max_value : 0.0f;
+    const float own_alignment = exact_product(param_power(1.0f / (1.0f + expf(-(test[a_slot] ? classes[a_slot] : -infinity()))), alpha), param_power(own_overlap, beta));
     const float scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + 1e-09f);
-    target[a_slot] = exact_product(own_alignment, test7[a_slot] ? scale : 0.0f);
+    target[a_slot] = exact_product(own_alignment, test2[a_slot] ? scale : 0.0f);
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += 4) {
@@ -6181,8 +6181,8 @@ __global__ void __launch_bounds__(128) yolo_loss_backward_anchors_last_d_sides(
   for (int r_slot = 0; r_slot < 2; ++r_slot) {
     #pragma unroll
     for (int a_slot = 0; a_slot < 8; ++a_slot) {
-      const float total2 = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - goal[a_slot]), 0.0f), 0.0f) + choose(d_reach_sum[a_slot] != 0.0f, d_reach_sum[a_slot] * r_float[r_slot] * rough_exp(sides[r_slot][a_slot] - normalizer[a_slot]), 0.0f);
-      d_sides[r_slot][a_slot] = total2 + choose(d_normalizer_sum[a_slot] != 0.0f, d_normalizer_sum[a_slot] * rough_exp(sides[r_slot][a_slot] - normalizer_max[a_slot]), 0.0f);
+      const float total = choose(d_side_error_sum[a_slot] != 0.0f, d_side_error_sum[a_slot] * maximum(1.0f - fabsf(r_float[r_slot] - goal[a_slot]), 0.0f), 0.0f) + choose(d_reach_sum[a_slot] != 0.0f, d_reach_sum[a_slot] * r_float[r_slot] * rough_exp(sides[r_slot][a_slot] - normalizer[a_slot]), 0.0f);
+      d_sides[r_slot][a_slot] = total + choose(d_normalizer_sum[a_slot] != 0.0f, d_normalizer_sum[a_slot] * rough_exp(sides[r_slot][a_slot] - normalizer_max[a_slot]), 0.0f);
     }
   }
   #pragma unroll
@@ -6275,20 +6275,20 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_own_label(
     load<VECTOR>(&claimants[a_slot], claimants_ptr + (b * claimants_stride_0 + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR)) * unit_stride<VECTOR>(claimants_stride_1)), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
   long long owner[8];
-  bool test4[8];
+  bool test[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
-    test4[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    test[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
   }
   long long labels[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test4[a_slot]);
+    load_integers<1>(&labels[a_slot], labels_ptr + (b * labels_stride_0 + owner[a_slot] * labels_stride_1), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test[a_slot]);
   }
   long long own_label[8];
   #pragma unroll
-  for (int a_slot = 0; a_slot < 8; ++a_slot) own_label[a_slot] = test4[a_slot] ? labels[a_slot] : -1;
+  for (int a_slot = 0; a_slot < 8; ++a_slot) own_label[a_slot] = test[a_slot] ? labels[a_slot] : -1;
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
     if (b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A) store<VECTOR>(own_label_ptr + (b * A + (a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR))), &own_label[a_slot]);
@@ -6391,56 +6391,56 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_target(
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     load<1>(&reach_sum_1[a_slot], reach_sum_ptr + (b * reach_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * reach_sum_stride_1 + reach_sum_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A);
   }
-  bool test3[8];
+  bool test[8];
   long long owner[8];
-  bool test7[8];
-  bool mask3[8];
+  bool test2[8];
+  bool mask2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    test3[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
+    test[a_slot] = own_label[a_slot] >= 0 && own_label[a_slot] < static_cast<long long>(C);
     owner[a_slot] = claims[a_slot] > 1 ? floor_divide(votes[a_slot], claims[a_slot]) : claimants[a_slot] - 1;
-    test7[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
-    mask3[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test7[a_slot];
+    test2[a_slot] = owner[a_slot] >= 0 && owner[a_slot] < static_cast<long long>(G);
+    mask2[a_slot] = b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test2[a_slot];
   }
   real classes[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test3[a_slot]);
+    load_data<1>(&classes[a_slot], classes_ptr + (b * classes_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * classes_stride_1 + own_label[a_slot] * classes_stride_2), b_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A && test[a_slot]);
   }
   real truth_0[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_0[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1), mask3[a_slot]);
+    load<1>(&truth_0[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1), mask2[a_slot]);
   }
   real truth_2[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 2 * truth_stride_2), mask3[a_slot]);
+    load<1>(&truth_2[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 2 * truth_stride_2), mask2[a_slot]);
   }
   real truth_1[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_1[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + truth_stride_2), mask3[a_slot]);
+    load<1>(&truth_1[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + truth_stride_2), mask2[a_slot]);
   }
   real truth_3[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&truth_3[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 3 * truth_stride_2), mask3[a_slot]);
+    load<1>(&truth_3[a_slot], truth_ptr + (b * truth_stride_0 + owner[a_slot] * truth_stride_1 + 3 * truth_stride_2), mask2[a_slot]);
   }
   real best_overlap[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask3[a_slot]);
+    load<1>(&best_overlap[a_slot], best_overlap_ptr + (b * best_overlap_stride_0 + owner[a_slot] * best_overlap_stride_1), mask2[a_slot]);
   }
   real best_alignment[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask3[a_slot]);
+    load<1>(&best_alignment[a_slot], best_alignment_ptr + (b * best_alignment_stride_0 + owner[a_slot] * best_alignment_stride_1), mask2[a_slot]);
   }
   real target[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    const bool test11 = (test7[a_slot] && owner[a_slot] < count) & (fabs(points_0[a_slot] - truth_0[a_slot]) < exact_product(maximum(truth_2[a_slot], real(least_size)), real(0.5)));
+    const bool test3 = (test2[a_slot] && owner[a_slot] < count) & (fabs(points_0[a_slot] - truth_0[a_slot]) < exact_product(maximum(truth_2[a_slot], real(least_size)), real(0.5)));
     const real box = points_0[a_slot] + exact_product(strides[a_slot], reach_sum_2[a_slot]);
     const real true_box = truth_0[a_slot] + exact_product(truth_2[a_slot], real(0.5));
     const real reach = exact_product(strides[a_slot], reach_sum_0[a_slot]);
@@ -6450,24 +6450,24 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_target(
     const real true_box3 = truth_1[a_slot] + exact_product(truth_3[a_slot], real(0.5));
     const real box4 = points_1[a_slot] + exact_product(real(-1.0), exact_product(strides[a_slot], reach_sum_1[a_slot]));
     const real true_box4 = truth_1[a_slot] + exact_product(exact_product(real(-1.0), truth_3[a_slot]), real(0.5));
-    const real product14 = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
-    const real difference5 = box - box2;
-    const real difference6 = box3 - box4;
-    const real difference7 = true_box - true_box2;
-    const real difference8 = true_box3 - true_box4;
-    const real quotient2 = sparse_divide(product14, exact_product(difference5, difference6) + exact_product(difference7, difference8) - product14 + real(1e-07));
-    const real difference11 = box2 + box - true_box2 - true_box;
-    const real difference13 = box4 + box3 - true_box4 - true_box3;
-    const real difference14 = maximum(box, true_box) - minimum(box2, true_box2);
-    const real difference15 = maximum(box3, true_box3) - minimum(box4, true_box4);
-    const real quotient3 = sparse_divide(exact_product(exact_product(difference11, difference11) + exact_product(difference13, difference13), real(0.25)), exact_product(difference14, difference14) + exact_product(difference15, difference15) + real(1e-07));
-    const real product22 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference7, difference8 + real(1e-07))) - atan(sparse_divide(difference5, difference6 + real(1e-07))));
-    const real product23 = exact_product(product22, product22);
-    const real max_value9 = maximum(quotient2 - quotient3 - exact_product(product23, sparse_divide(product23, real(1.0) - quotient2 + product23 + real(1e-07))), real(0.0));
-    const real own_overlap = test11 & (fabs(points_1[a_slot] - truth_1[a_slot]) < exact_product(maximum(truth_3[a_slot], real(least_size)), real(0.5))) ? max_value9 : real(0.0);
-    const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test3[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
+    const real product = exact_product(maximum(minimum(box, true_box) - maximum(box2, true_box2), real(0.0)), maximum(minimum(box3, true_box3) - maximum(box4, true_box4), real(0.0)));
+    const real difference = box - box2;
+    const real difference2 = box3 - box4;
+    const real difference3 = true_box - true_box2;
+    const real difference4 = true_box3 - true_box4;
+    const real quotient = sparse_divide(product, exact_product(difference, difference2) + exact_product(difference3, difference4) - product + real(1e-07));
+    const real difference5 = box2 + box - true_box2 - true_box;
+    const real difference6 = box4 + box3 - true_box4 - true_box3;
+    const real difference7 = maximum(box, true_box) - minimum(box2, true_box2);
+    const real difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
+    const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
+    const real product2 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference3, difference4 + real(1e-07))) - atan(sparse_divide(difference, difference2 + real(1e-07))));
+    const real product3 = exact_product(product2, product2);
+    const real max_value = maximum(quotient - quotient2 - exact_product(product3, sparse_divide(product3, real(1.0) - quotient + product3 + real(1e-07))), real(0.0));
+    const real own_overlap = test3 & (fabs(points_1[a_slot] - truth_1[a_slot]) < exact_product(maximum(truth_3[a_slot], real(least_size)), real(0.5))) ? max_value : real(0.0);
+    const real own_alignment = exact_product(param_power(real(1.0) / (real(1.0) + exp(-(test[a_slot] ? classes[a_slot] : real(-infinity())))), real(alpha)), param_power(own_overlap, real(beta)));
     const real scale = sparse_divide(best_overlap[a_slot], best_alignment[a_slot] + real(1e-09));
-    target[a_slot] = exact_product(own_alignment, test7[a_slot] ? scale : real(0.0));
+    target[a_slot] = exact_product(own_alignment, test2[a_slot] ? scale : real(0.0));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
@@ -6522,13 +6522,13 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_goal(
   real points;
   load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * unit_stride<VECTOR>(points_stride_1)), a_inside);
   long long owner[4];
-  bool test5[4];
+  bool test[4];
   bool mask2[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     owner[b_slot] = claims[b_slot] > 1 ? floor_divide(votes[b_slot], claims[b_slot]) : claimants[b_slot] - 1;
-    test5[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
-    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test5[b_slot];
+    test[b_slot] = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G);
+    mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && a_inside && test[b_slot];
   }
   real truth[4];
   #pragma unroll
@@ -6542,14 +6542,14 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_goal(
   }
   const Index index = s_outer * 2 + s_inner;
   const real chosen = index < 2 ? real(-1.0) : real(1.0);
-  real product3[4];
+  real product[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    product3[b_slot] = exact_product(chosen, choose(test5[b_slot], truth[b_slot] + exact_product(exact_product(chosen, truth2[b_slot]), real(0.5)), real(0.0)) - points);
+    product[b_slot] = exact_product(chosen, choose(test[b_slot], truth[b_slot] + exact_product(exact_product(chosen, truth2[b_slot]), real(0.5)), real(0.0)) - points);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(goal_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + index), minimum(maximum(sparse_divide(product3[b_slot], strides), real(0.0)), real(R_minus_11)), b + b_slot * (BLOCK_B / 4) < B && a_inside);
+    store_one(goal_ptr + ((b + b_slot * (BLOCK_B / 4)) * (A * 4) + a * 4 + index), minimum(maximum(sparse_divide(product[b_slot], strides), real(0.0)), real(R_minus_11)), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
 }
 
@@ -6628,20 +6628,20 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_side_error_sum(
 // d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
 // d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
 //     a] < G else 0.0
-// part[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
+// passes[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
 //     own_box[b, a, 1]) <= 0.0
-// part2[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
+// part[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
 //     own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) + (max(box[b, a, 3], own_box[b, a, 3]) -
 //     min(box[b, a, 1], own_box[b, a, 1])) * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
 //     a, 1])) + 1e-07
-// part3[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
+// part2[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
 //     (box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) + (box[b, a, 1] + box[b, a, 3] -
 //     own_box[b, a, 1] - own_box[b, a, 3]) * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a,
-//     3])) * 0.25 / part2[b, a]) / part2[b, a]
-// part4[b, a] = 0.5 * (part3[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+//     3])) * 0.25 / part[b, a]) / part[b, a]
+// part3[b, a] = 0.5 * (part2[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
 //     a, 1]))))
-// part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
-//     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
+// part4[b, a] = d_box_error[b, a] / part[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] -
+//     own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
 // ...
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
@@ -6747,18 +6747,18 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     const real d_box_error = choose(d_box_loss_sum != real(0.0) && owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G), exact_product(d_box_loss_sum, target[b_slot]), real(0.0));
-    const bool test8 = d_box_error != real(0.0);
+    const bool test4 = d_box_error != real(0.0);
     const real box = points_1 + exact_product(real(-1.0), exact_product(strides, reach_sum_1[b_slot]));
     const real true_box = truth_1[b_slot] + exact_product(exact_product(real(-1.0), truth_3[b_slot]), real(0.5));
     const real own_box = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box : real(0.0);
-    const bool test12 = test8 & !(box > own_box);
+    const bool test5 = test4 & !(box > own_box);
     const real box2 = points_1 + exact_product(strides, reach_sum_3[b_slot]);
     const real true_box2 = truth_1[b_slot] + exact_product(truth_3[b_slot], real(0.5));
     const real own_box2 = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box2 : real(0.0);
     const real difference = minimum(box2, own_box2) - maximum(box, own_box);
-    const bool test16 = test8 & !(difference <= real(0.0));
-    const bool test19 = test16 & !(box < own_box);
-    const bool test22 = box == own_box;
+    const bool test6 = test4 & !(difference <= real(0.0));
+    const bool test7 = test6 & !(box < own_box);
+    const bool test8 = box == own_box;
     const real reach = exact_product(strides, reach_sum_0[b_slot]);
     const real box3 = points_0 + exact_product(real(-1.0), reach);
     const real box4 = points_0 + exact_product(strides, reach_sum_2[b_slot]);
@@ -6766,62 +6766,62 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_reach_sum(
     const real own_box3 = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box3 : real(0.0);
     const real true_box4 = truth_0[b_slot] + exact_product(truth_2[b_slot], real(0.5));
     const real own_box4 = owner[b_slot] >= 0 && owner[b_slot] < static_cast<long long>(G) ? true_box4 : real(0.0);
-    const real difference3 = box3 + box4 - own_box3 - own_box4;
-    const real difference5 = box + box2 - own_box - own_box2;
-    const real difference6 = maximum(box4, own_box4) - minimum(box3, own_box3);
-    const real difference7 = maximum(box2, own_box2) - minimum(box, own_box);
-    const real total6 = exact_product(difference6, difference6) + exact_product(difference7, difference7) + real(1e-07);
-    const real quotient3 = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference3, difference3) + exact_product(difference5, difference5), real(0.25)), total6)), total6);
-    const real product21 = exact_product(quotient3, exact_product(real(2.0), difference7));
-    const real product22 = exact_product(real(0.5), product21);
-    const real product23 = exact_product(sparse_divide(d_box_error, total6), real(0.25));
-    const real chosen3 = choose(test8, exact_product(product23, exact_product(real(2.0), difference5)), real(0.0));
-    const real difference8 = own_box4 - own_box3;
-    const real difference9 = own_box2 - own_box;
-    const real difference10 = box4 - box3;
-    const real difference11 = box2 - box;
-    const real total9 = difference11 + real(1e-07);
-    const real quotient6 = sparse_divide(difference10, total9);
-    const real product26 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference8, difference9 + real(1e-07))) - atan(quotient6));
-    const real product27 = exact_product(product26, product26);
-    const real difference13 = minimum(box4, own_box4) - maximum(box3, own_box3);
-    const real max_value5 = maximum(difference13, real(0.0));
-    const real max_value6 = maximum(difference, real(0.0));
-    const real product28 = exact_product(max_value5, max_value6);
-    const real total11 = exact_product(difference10, difference11) + exact_product(difference8, difference9) - product28 + real(1e-07);
-    const real quotient7 = sparse_divide(product28, total11);
-    const real product33 = exact_product(exact_product(d_box_error, sparse_divide(product27, real(1.0) - quotient7 + product27 + real(1e-07))), exact_product(real(2.0), product26));
-    const real quotient9 = sparse_divide(exact_product(product33, real(0.6366197723675814)), real(1.0) + exact_product(quotient6, quotient6));
-    const real quotient11 = sparse_divide(exact_product(d_box_error, quotient7), total11);
-    const real total15 = sparse_divide(exact_product(quotient9, quotient6), total9) + exact_product(quotient11, difference10);
-    const real total16 = (test12 ? (test22 ? product22 : product21) : real(0.0)) + chosen3 + (test8 ? -total15 : real(0.0));
-    const real difference16 = -sparse_divide(d_box_error, total11) - quotient11;
-    const real product39 = exact_product(difference16, max_value5);
-    const real product40 = exact_product(real(0.5), product39);
-    const bool test25 = test8 & !(box2 < own_box2);
-    const bool test29 = test16 & !(box2 > own_box2);
-    const bool test32 = box2 == own_box2;
-    const real total19 = (test25 ? (test32 ? -product22 : -product21) : real(0.0)) + chosen3 + (test8 ? total15 : real(0.0));
-    const bool test35 = test8 & !(box3 > own_box3);
-    const bool test39 = test8 & !(difference13 <= real(0.0));
-    const bool test42 = test39 & !(box3 < own_box3);
-    const bool test45 = box3 == own_box3;
-    const real product42 = exact_product(quotient3, exact_product(real(2.0), difference6));
-    const real product43 = exact_product(real(0.5), product42);
-    const real chosen16 = choose(test8, exact_product(product23, exact_product(real(2.0), difference3)), real(0.0));
-    const real difference17 = exact_product(quotient11, difference11) - sparse_divide(quotient9, total9);
-    const real total23 = (test35 ? (test45 ? product43 : product42) : real(0.0)) + chosen16 + (test8 ? -difference17 : real(0.0));
-    const real product47 = exact_product(difference16, max_value6);
-    const real product48 = exact_product(real(0.5), product47);
-    const bool test48 = test8 & !(box4 < own_box4);
-    const bool test52 = test39 & !(box4 > own_box4);
-    const bool test55 = box4 == own_box4;
-    const real total27 = (test48 ? (test55 ? -product43 : -product42) : real(0.0)) + chosen16 + (test8 ? difference17 : real(0.0));
-    const real chosen7 = s == 1 && ((test12 || test8) || test19) ? total16 + (test19 ? (test22 ? -product40 : -product39) : real(0.0)) : real(0.0);
-    const real chosen13 = s == 3 && ((test25 || test8) || test29) ? total19 + (test29 ? (test32 ? product40 : product39) : real(0.0)) : real(0.0);
-    const real chosen20 = s == 0 && ((test35 || test8) || test42) ? total23 + (test42 ? (test45 ? -product48 : -product47) : real(0.0)) : real(0.0);
-    const real chosen26 = s == 2 && ((test48 || test8) || test52) ? total27 + (test52 ? (test55 ? product48 : product47) : real(0.0)) : real(0.0);
-    const real d_box = chosen7 + chosen13 + chosen20 + chosen26;
+    const real difference2 = box3 + box4 - own_box3 - own_box4;
+    const real difference3 = box + box2 - own_box - own_box2;
+    const real difference4 = maximum(box4, own_box4) - minimum(box3, own_box3);
+    const real difference5 = maximum(box2, own_box2) - minimum(box, own_box);
+    const real total2 = exact_product(difference4, difference4) + exact_product(difference5, difference5) + real(1e-07);
+    const real quotient = sparse_divide(exact_product(d_box_error, sparse_divide(exact_product(exact_product(difference2, difference2) + exact_product(difference3, difference3), real(0.25)), total2)), total2);
+    const real product = exact_product(quotient, exact_product(real(2.0), difference5));
+    const real product2 = exact_product(real(0.5), product);
+    const real product3 = exact_product(sparse_divide(d_box_error, total2), real(0.25));
+    const real chosen = choose(test4, exact_product(product3, exact_product(real(2.0), difference3)), real(0.0));
+    const real difference6 = own_box4 - own_box3;
+    const real difference7 = own_box2 - own_box;
+    const real difference8 = box4 - box3;
+    const real difference9 = box2 - box;
+    const real total3 = difference9 + real(1e-07);
+    const real quotient2 = sparse_divide(difference8, total3);
+    const real product4 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference6, difference7 + real(1e-07))) - atan(quotient2));
+    const real product5 = exact_product(product4, product4);
+    const real difference10 = minimum(box4, own_box4) - maximum(box3, own_box3);
+    const real max_value = maximum(difference10, real(0.0));
+    const real max_value2 = maximum(difference, real(0.0));
+    const real product6 = exact_product(max_value, max_value2);
+    const real total4 = exact_product(difference8, difference9) + exact_product(difference6, difference7) - product6 + real(1e-07);
+    const real quotient3 = sparse_divide(product6, total4);
+    const real product7 = exact_product(exact_product(d_box_error, sparse_divide(product5, real(1.0) - quotient3 + product5 + real(1e-07))), exact_product(real(2.0), product4));
+    const real quotient4 = sparse_divide(exact_product(product7, real(0.6366197723675814)), real(1.0) + exact_product(quotient2, quotient2));
+    const real quotient5 = sparse_divide(exact_product(d_box_error, quotient3), total4);
+    const real total5 = sparse_divide(exact_product(quotient4, quotient2), total3) + exact_product(quotient5, difference8);
+    const real total6 = (test5 ? (test8 ? product2 : product) : real(0.0)) + chosen + (test4 ? -total5 : real(0.0));
+    const real difference11 = -sparse_divide(d_box_error, total4) - quotient5;
+    const real product8 = exact_product(difference11, max_value);
+    const real product9 = exact_product(real(0.5), product8);
+    const bool test9 = test4 & !(box2 < own_box2);
+    const bool test10 = test6 & !(box2 > own_box2);
+    const bool test11 = box2 == own_box2;
+    const real total7 = (test9 ? (test11 ? -product2 : -product) : real(0.0)) + chosen + (test4 ? total5 : real(0.0));
+    const bool test12 = test4 & !(box3 > own_box3);
+    const bool test13 = test4 & !(difference10 <= real(0.0));
+    const bool test14 = test13 & !(box3 < own_box3);
+    const bool test15 = box3 == own_box3;
+    const real product10 = exact_product(quotient, exact_product(real(2.0), difference4));
+    const real product11 = exact_product(real(0.5), product10);
+    const real chosen2 = choose(test4, exact_product(product3, exact_product(real(2.0), difference2)), real(0.0));
+    const real difference12 = exact_product(quotient5, difference9) - sparse_divide(quotient4, total3);
+    const real total8 = (test12 ? (test15 ? product11 : product10) : real(0.0)) + chosen2 + (test4 ? -difference12 : real(0.0));
+    const real product12 = exact_product(difference11, max_value2);
+    const real product13 = exact_product(real(0.5), product12);
+    const bool test16 = test4 & !(box4 < own_box4);
+    const bool test17 = test13 & !(box4 > own_box4);
+    const bool test18 = box4 == own_box4;
+    const real total9 = (test16 ? (test18 ? -product11 : -product10) : real(0.0)) + chosen2 + (test4 ? difference12 : real(0.0));
+    const real chosen3 = s == 1 && ((test5 || test4) || test7) ? total6 + (test7 ? (test8 ? -product9 : -product8) : real(0.0)) : real(0.0);
+    const real chosen4 = s == 3 && ((test9 || test4) || test10) ? total7 + (test10 ? (test11 ? product9 : product8) : real(0.0)) : real(0.0);
+    const real chosen5 = s == 0 && ((test12 || test4) || test14) ? total8 + (test14 ? (test15 ? -product13 : -product12) : real(0.0)) : real(0.0);
+    const real chosen6 = s == 2 && ((test16 || test4) || test17) ? total9 + (test17 ? (test18 ? product13 : product12) : real(0.0)) : real(0.0);
+    const real d_box = chosen3 + chosen4 + chosen5 + chosen6;
     const real d_reach = choose(d_box != real(0.0), exact_product(d_box, s < 2 ? real(-1.0) : real(1.0)), real(0.0));
     d_reach_sum[b_slot] = choose(d_reach != real(0.0), exact_product(d_reach, strides), real(0.0));
   }
@@ -6861,20 +6861,20 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2_anch
   const bool b_inside = b < B;
   const bool s_inside = s < 4;
   real d_normalizer_sum2_so_far[8] = {};
-  bool mask2[8];
+  bool mask[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    mask2[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
+    mask[a_slot] = b_inside && s_inside && a + a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) < A;
   }
   real normalizer_max[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask2[a_slot]);
+    load<1>(&normalizer_max[a_slot], normalizer_max_ptr + (b * normalizer_max_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask[a_slot]);
   }
   real normalizer_sum[8];
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
-    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask2[a_slot]);
+    load<1>(&normalizer_sum[a_slot], normalizer_sum_ptr + (b * normalizer_sum_stride_0 + (a + (a_slot / VECTOR * (BLOCK_A / 8 * VECTOR) + a_slot % VECTOR)) * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask[a_slot]);
   }
   real normalizer[8];
   #pragma unroll
@@ -6972,11 +6972,11 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum2(
   const bool a_inside = a < A;
   const bool s_inside = s < 4;
   real d_normalizer_sum2_so_far = real(0.0);
-  const bool mask2 = b_inside && a_inside && s_inside;
+  const bool mask = b_inside && a_inside && s_inside;
   real normalizer_max;
-  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask2);
+  load<1>(&normalizer_max, normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask);
   real normalizer_sum;
-  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask2);
+  load<1>(&normalizer_sum, normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask);
   const real normalizer = choose(fabs(normalizer_max) == real(infinity()), normalizer_max, normalizer_max + log(normalizer_sum));
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane * VECTOR;
@@ -7167,8 +7167,8 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides_anchors_last(
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; ++a_slot) {
     const real normalizer = choose(fabs(normalizer_max[a_slot]) == real(infinity()), normalizer_max[a_slot], normalizer_max[a_slot] + log(normalizer_sum[a_slot]));
-    const real total2 = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - goal[a_slot]), real(0.0)), real(0.0)) + choose(d_reach_sum[a_slot] != real(0.0), d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - normalizer), real(0.0));
-    d_sides[a_slot] = total2 + choose(d_normalizer_sum[a_slot] != real(0.0), d_normalizer_sum[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
+    const real total = choose(d_side_error_sum[a_slot] != real(0.0), d_side_error_sum[a_slot] * maximum(real(1.0) - fabs(r_float - goal[a_slot]), real(0.0)), real(0.0)) + choose(d_reach_sum[a_slot] != real(0.0), d_reach_sum[a_slot] * r_float * maybe_rough_exp<Float>(sides[a_slot] - normalizer), real(0.0));
+    d_sides[a_slot] = total + choose(d_normalizer_sum[a_slot] != real(0.0), d_normalizer_sum[a_slot] * maybe_rough_exp<Float>(sides[a_slot] - normalizer_max[a_slot]), real(0.0));
   }
   #pragma unroll
   for (int a_slot = 0; a_slot < 8; a_slot += VECTOR) {
@@ -7236,8 +7236,8 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_sides(
   real d_sides[8];
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; ++r_slot) {
-    const real total2 = choose(d_side_error_sum != real(0.0), d_side_error_sum * maximum(real(1.0) - fabs(r_float[r_slot] - goal), real(0.0)), real(0.0)) + choose(d_reach_sum != real(0.0), d_reach_sum * r_float[r_slot] * maybe_rough_exp<Float>(sides[r_slot] - normalizer), real(0.0));
-    d_sides[r_slot] = total2 + choose(d_normalizer_sum != real(0.0), d_normalizer_sum * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
+    const real total = choose(d_side_error_sum != real(0.0), d_side_error_sum * maximum(real(1.0) - fabs(r_float[r_slot] - goal), real(0.0)), real(0.0)) + choose(d_reach_sum != real(0.0), d_reach_sum * r_float[r_slot] * maybe_rough_exp<Float>(sides[r_slot] - normalizer), real(0.0));
+    d_sides[r_slot] = total + choose(d_normalizer_sum != real(0.0), d_normalizer_sum * maybe_rough_exp<Float>(sides[r_slot] - normalizer_max), real(0.0));
   }
   #pragma unroll
   for (int r_slot = 0; r_slot < 8; r_slot += VECTOR) {
@@ -7328,15 +7328,15 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_classes(
   const Index a = program / by_c_tiles % by_a_tiles * BLOCK_A + a_lane;
   const bool a_inside = a < A;
   const Index c = program % by_c_tiles * BLOCK_C + c_lane * VECTOR;
-  const bool mask2 = b_inside && a_inside;
+  const bool mask = b_inside && a_inside;
   real d_class_loss;
   load_data<1>(&d_class_loss, d_class_loss_ptr, d_class_loss_present);
   real total_sum;
   load<1>(&total_sum, total_sum_ptr);
   long long own_label;
-  load<1>(&own_label, own_label_ptr + (b * A + a), mask2);
+  load<1>(&own_label, own_label_ptr + (b * A + a), mask);
   real target;
-  load<1>(&target, target_ptr + (b * A + a), mask2);
+  load<1>(&target, target_ptr + (b * A + a), mask);
   real classes[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
@@ -7725,7 +7725,13 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : magnitude(a); }
+inline int64_t gcd(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) {
+    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
+  }
+  return magnitude(found);
+}
 
 // How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
 inline int64_t vector_of(const Tensor& tensor, int axis) {
@@ -7733,8 +7739,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
   const Parts& parts = tensor.group_stride;
   const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
   int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd(length, other == axis ? 0 : tensor.stride[other]);
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd(length, parts[part]);
+  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
+  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
   return length;
 }
 
@@ -7773,6 +7779,9 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return int64_t(uint64_t(a) * uint64_t(b));
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
+
+// With it, a kernel divides a 32-bit position by the size in one multiplication.
+inline int64_t inverse_of(int64_t size) { return floor_quotient(int64_t(1) << 62, size) + 1; }
 
 inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
@@ -7999,207 +8008,191 @@ struct Call {
     take_result(plan, side_loss, call.side_loss);
     if (!ready(plan)) return;
     const auto term = floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) * shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 6;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&sides, &classes, &box_loss, &class_loss, &side_loss}) &&
-                             all_are(CODEGEN_INT64, {&labels, &count}) && R == 16 && params.top == 10 &&
-                             sides.address % 16 == 0 && (sides.stride[0] == A * 64 || B <= 1) &&
-                             classes.address % 16 == 0 && (classes.stride[0] == A * C || B <= 1) &&
-                             points.address % 16 == 0 && (points.stride[0] == 2 || A <= 1) && points.stride[1] == 1 &&
-                             strides.address % 16 == 0 && (strides.stride[0] == 1 || A <= 1) &&
-                             truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
-                             (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && labels.address % 16 == 0 &&
-                             (labels.stride[0] == G || B <= 1) && (labels.stride[1] == 1 || G <= 1) &&
-                             count.address % 16 == 0 && (count.stride[0] == 1 || B <= 1) &&
-                             box_loss.address % 16 == 0 && class_loss.address % 16 == 0 &&
-                             side_loss.address % 16 == 0 && normalizer_max.address % 16 == 0 &&
-                             (normalizer_max.stride[0] == A * 4 || B <= 1) &&
-                             (normalizer_max.stride[1] == 4 || A <= 1) && normalizer_max.stride[2] == 1 &&
-                             normalizer_sum.address % 16 == 0 && (normalizer_sum.stride[0] == A * 4 || B <= 1) &&
-                             (normalizer_sum.stride[1] == 4 || A <= 1) && normalizer_sum.stride[2] == 1 &&
-                             reach_sum.address % 16 == 0 && (reach_sum.stride[0] == A * 4 || B <= 1) &&
-                             (reach_sum.stride[1] == 4 || A <= 1) && reach_sum.stride[2] == 1 &&
-                             claims.address % 16 == 0 && (claims.stride[0] == A || B <= 1) &&
-                             (claims.stride[1] == 1 || A <= 1) && claimants.address % 16 == 0 &&
-                             (claimants.stride[0] == A || B <= 1) && (claimants.stride[1] == 1 || A <= 1) &&
-                             votes.address % 16 == 0 && (votes.stride[0] == A || B <= 1) &&
-                             (votes.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
-                             (best_overlap.stride[0] == G || B <= 1) && (best_overlap.stride[1] == 1 || G <= 1) &&
-                             best_alignment.address % 16 == 0 && (best_alignment.stride[0] == G || B <= 1) &&
-                             (best_alignment.stride[1] == 1 || G <= 1) && total_sum.address % 16 == 0 && A % 8 == 0 &&
-                             G % 8 == 0 && B <= 1073741824 && A <= 1073741824 && C <= 1073741824 && G <= 1073741824 &&
-                             sides.span < 2147483647 && classes.span < 2147483647 && points.span < 2147483647 &&
-                             strides.span < 2147483647 && truth.span < 2147483647 && labels.span < 2147483647 &&
-                             count.span < 2147483647 && box_loss.span < 2147483647 && class_loss.span < 2147483647 &&
-                             side_loss.span < 2147483647 && normalizer_max.span < 2147483647 &&
-                             normalizer_sum.span < 2147483647 && reach_sum.span < 2147483647 &&
-                             claims.span < 2147483647 && claimants.span < 2147483647 && votes.span < 2147483647 &&
-                             best_overlap.span < 2147483647 && best_alignment.span < 2147483647 &&
-                             total_sum.span < 2147483647 && B * G * 10 <= 1073741824 && term + A <= 1073741824 &&
-                             A * B * 4 <= 1073741824 &&
-                             least((A + 31) / 32 * 10, A) * int64_t(A > 32) * B * G * 2 <= 1073741824 &&
-                             least((A + 31) / 32 * 10, A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G <= 1073741824 &&
-                             (A + 1023) / 1024 * B <= 1073741824 && A * B >= 64 && A >= 256;
 
-    // coco
-    if (may_be_fast && (sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
-        (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) && C % 8 == 0 && C <= 128 &&
-        (A + 15) / 16 * ((C + 127) / 128) * B <= 1073741824 && (A + 15) / 16 * B <= 1073741824 && A * B * 4 >= 32 &&
-        G >= 16 && C >= 32) {
-      Buffer pick_keys, pick_positions, pick, closest, owner, own_overlap, own_alignment, total_sum_parts2,
-             box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
-      int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
-      launch(plan, yolo_loss_forward_coco_normalizer_max<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
-             normalizer_max, normalizer_sum, reach_sum, A, B);
-      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least((A + 31) / 32 * 10, A), CODEGEN_INT32);
-      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least((A + 31) / 32 * 10, A),
-                                           CODEGEN_INT32);
-      launch(plan, yolo_loss_forward_coco_pick_runs<__nv_bfloat16>, B * ((G + 63) / 64) * ((A + 31) / 32) * 8, 128,
-             classes, points, strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, C, G,
-             floor_quotient(4611686018427387904, (A + 31) / 32) + 1,
-             floor_quotient(4611686018427387904, (G + 63) / 64) + 1, params.alpha, params.beta, params.least_size);
-      for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
-        pick_run = shifted_left(32, turn_);
-        launch(plan, yolo_loss_forward_coco_pick_merge, B * G * (floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1),
-               64, pick_keys, pick_positions, A, B, G, floor_quotient(4611686018427387904, G) + 1,
-               bit_length(most((A + 31) / 32, 1) - 1), turn_, pick_run,
-               floor_quotient(4611686018427387904, floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1) + 1);
+    if (all_are(CODEGEN_BFLOAT16, {&sides, &classes, &box_loss, &class_loss, &side_loss}) &&
+        all_are(CODEGEN_INT64, {&labels, &count}) && R == 16 && params.top == 10 && sides.address % 16 == 0 &&
+        (sides.stride[0] == A * 64 || B <= 1) && classes.address % 16 == 0 && (classes.stride[0] == A * C || B <= 1) &&
+        points.address % 16 == 0 && (points.stride[0] == 2 || A <= 1) && points.stride[1] == 1 &&
+        strides.address % 16 == 0 && (strides.stride[0] == 1 || A <= 1) && truth.address % 16 == 0 &&
+        (truth.stride[0] == G * 4 || B <= 1) && (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 &&
+        labels.address % 16 == 0 && (labels.stride[0] == G || B <= 1) && (labels.stride[1] == 1 || G <= 1) &&
+        count.address % 16 == 0 && (count.stride[0] == 1 || B <= 1) && box_loss.address % 16 == 0 &&
+        class_loss.address % 16 == 0 && side_loss.address % 16 == 0 && normalizer_max.address % 16 == 0 &&
+        (normalizer_max.stride[0] == A * 4 || B <= 1) && (normalizer_max.stride[1] == 4 || A <= 1) &&
+        normalizer_max.stride[2] == 1 && normalizer_sum.address % 16 == 0 &&
+        (normalizer_sum.stride[0] == A * 4 || B <= 1) && (normalizer_sum.stride[1] == 4 || A <= 1) &&
+        normalizer_sum.stride[2] == 1 && reach_sum.address % 16 == 0 && (reach_sum.stride[0] == A * 4 || B <= 1) &&
+        (reach_sum.stride[1] == 4 || A <= 1) && reach_sum.stride[2] == 1 && claims.address % 16 == 0 &&
+        (claims.stride[0] == A || B <= 1) && (claims.stride[1] == 1 || A <= 1) && claimants.address % 16 == 0 &&
+        (claimants.stride[0] == A || B <= 1) && (claimants.stride[1] == 1 || A <= 1) && votes.address % 16 == 0 &&
+        (votes.stride[0] == A || B <= 1) && (votes.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
+        (best_overlap.stride[0] == G || B <= 1) && (best_overlap.stride[1] == 1 || G <= 1) &&
+        best_alignment.address % 16 == 0 && (best_alignment.stride[0] == G || B <= 1) &&
+        (best_alignment.stride[1] == 1 || G <= 1) && total_sum.address % 16 == 0 && A % 8 == 0 && G % 8 == 0 &&
+        B <= 1073741824 && A <= 1073741824 && C <= 1073741824 && G <= 1073741824 && sides.span < 2147483647 &&
+        classes.span < 2147483647 && points.span < 2147483647 && strides.span < 2147483647 && truth.span < 2147483647 &&
+        labels.span < 2147483647 && count.span < 2147483647 && box_loss.span < 2147483647 &&
+        class_loss.span < 2147483647 && side_loss.span < 2147483647 && normalizer_max.span < 2147483647 &&
+        normalizer_sum.span < 2147483647 && reach_sum.span < 2147483647 && claims.span < 2147483647 &&
+        claimants.span < 2147483647 && votes.span < 2147483647 && best_overlap.span < 2147483647 &&
+        best_alignment.span < 2147483647 && total_sum.span < 2147483647 && B * G * 10 <= 1073741824 &&
+        term + A <= 1073741824 && A * B * 4 <= 1073741824 &&
+        least((A + 31) / 32 * 10, A) * int64_t(A > 32) * B * G * 2 <= 1073741824 &&
+        least((A + 31) / 32 * 10, A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G <= 1073741824 &&
+        (A + 1023) / 1024 * B <= 1073741824 && A * B >= 64 && A >= 256) {
+      // coco
+      if ((sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
+          (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) && C % 8 == 0 && C <= 128 &&
+          (A + 15) / 16 * ((C + 127) / 128) * B <= 1073741824 && (A + 15) / 16 * B <= 1073741824 && A * B * 4 >= 32 &&
+          G >= 16 && C >= 32) {
+        Buffer pick_keys, pick_positions, pick, closest, owner, own_overlap, own_alignment, total_sum_parts2,
+               box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
+        int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
+        launch(plan, yolo_loss_forward_coco_normalizer_max<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
+               normalizer_max, normalizer_sum, reach_sum, A, B);
+        pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least((A + 31) / 32 * 10, A), CODEGEN_INT32);
+        pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least((A + 31) / 32 * 10, A),
+                                             CODEGEN_INT32);
+        launch(plan, yolo_loss_forward_coco_pick_runs<__nv_bfloat16>, B * ((G + 63) / 64) * ((A + 31) / 32) * 8, 128,
+               classes, points, strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, C, G,
+               inverse_of((A + 31) / 32), inverse_of((G + 63) / 64), params.alpha, params.beta, params.least_size);
+        for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
+          pick_run = shifted_left(32, turn_);
+          launch(plan, yolo_loss_forward_coco_pick_merge,
+                 B * G * (floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1), 64, pick_keys, pick_positions, A, B,
+                 G, inverse_of(G), bit_length(most((A + 31) / 32, 1) - 1), turn_, pick_run,
+                 inverse_of(floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1));
+        }
+        pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
+        launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
+               bit_length(most((A + 31) / 32, 1) - 1), inverse_of((G + 15) / 16));
+        closest = plan.workspace.take(B * G * 10, CODEGEN_INT32);
+        launch(plan, yolo_loss_forward_coco_closest, B * ((G + 3) / 4), 128, points, strides, truth, count, reach_sum,
+               pick, closest, A, G, inverse_of((G + 3) / 4), params.least_size);
+        launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
+        launch(plan, yolo_loss_forward_coco_claimants, (A * B + 255) / 256, 128, claimants, A, B);
+        launch(plan, yolo_loss_forward_coco_votes, (A * B + 255) / 256, 128, votes, A, B);
+        launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
+               reach_sum, claims, claimants, votes, pick, closest, A, G, inverse_of((G + 15) / 16), params.least_size);
+        owner = plan.workspace.take(B * A, CODEGEN_INT64);
+        launch(plan, yolo_loss_forward_coco_owner, (A * B + 255) / 256, 128, claims, claimants, votes, owner, A, B);
+        own_overlap = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_own_overlap, B * ((A + 127) / 128), 128, points, strides, truth, count,
+               reach_sum, owner, own_overlap, A, G, inverse_of((A + 127) / 128), params.least_size);
+        own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels,
+               owner, own_overlap, own_alignment, A, C, G, inverse_of((A + 1023) / 1024), params.alpha, params.beta);
+        launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, best_overlap, best_alignment, owner,
+               own_overlap, own_alignment, A, G, inverse_of((G + 3) / 4));
+        total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+        total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
+        box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum,
+               best_overlap, best_alignment, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
+               inverse_of((A + 1023) / 1024), B, G, total_sum_parts);
+        launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum,
+               total_sum_parts2, box_loss_sum_parts, total_sum_parts, params.box_gain);
+        side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_side_error_sum<__nv_bfloat16>, B * ((A + 31) / 32), 128, sides, points,
+               strides, truth, owner, side_error_sum, A, G, inverse_of((A + 31) / 32));
+        class_loss_sum_parts = most(least(B * ((A + 15) / 16) * ((C + 127) / 128), multiprocessors(plan) * 8), 1);
+        class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 128, classes, labels,
+               best_overlap, best_alignment, owner, own_alignment, class_loss_sum_parts2, A, inverse_of((A + 15) / 16),
+               B, C, inverse_of((C + 127) / 128), G, class_loss_sum_parts);
+        launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
+               class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
+        side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+        side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum,
+               best_overlap, best_alignment, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A,
+               inverse_of((A + 1023) / 1024), B, G, side_loss_sum_parts);
+        launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
+               side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
+        return;
       }
-      pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
-             bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
-      closest = plan.workspace.take(B * G * 10, CODEGEN_INT32);
-      launch(plan, yolo_loss_forward_coco_closest, B * ((G + 3) / 4), 128, points, strides, truth, count, reach_sum, pick,
-             closest, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.least_size);
-      launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
-      launch(plan, yolo_loss_forward_coco_claimants, (A * B + 255) / 256, 128, claimants, A, B);
-      launch(plan, yolo_loss_forward_coco_votes, (A * B + 255) / 256, 128, votes, A, B);
-      launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, claims, claimants, votes, pick, closest, A, G,
-             floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
-      owner = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_owner, (A * B + 255) / 256, 128, claims, claimants, votes, owner, A, B);
-      own_overlap = plan.workspace.take(B * A, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_own_overlap, B * ((A + 127) / 128), 128, points, strides, truth, count,
-             reach_sum, owner, own_overlap, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1,
-             params.least_size);
-      own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, labels,
-             owner, own_overlap, own_alignment, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1,
-             params.alpha, params.beta);
-      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, best_overlap, best_alignment, owner,
-             own_overlap, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
-      total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum,
-             best_overlap, best_alignment, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, total_sum_parts);
-      launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum, total_sum_parts2,
-             box_loss_sum_parts, total_sum_parts, params.box_gain);
-      side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_side_error_sum<__nv_bfloat16>, B * ((A + 31) / 32), 128, sides, points, strides,
-             truth, owner, side_error_sum, A, G, floor_quotient(4611686018427387904, (A + 31) / 32) + 1);
-      class_loss_sum_parts = most(least(B * ((A + 15) / 16) * ((C + 127) / 128), multiprocessors(plan) * 8), 1);
-      class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 128, classes, labels,
-             best_overlap, best_alignment, owner, own_alignment, class_loss_sum_parts2, A,
-             floor_quotient(4611686018427387904, (A + 15) / 16) + 1, B, C,
-             floor_quotient(4611686018427387904, (C + 127) / 128) + 1, G, class_loss_sum_parts);
-      launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
-             class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
-      side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
-      side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum,
-             best_overlap, best_alignment, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, side_loss_sum_parts);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
-             side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
-      return;
-    }
 
-    // anchors_last
-    if (may_be_fast && (sides.stride[1] == 1 || A <= 1) && sides.stride[2] == A * 16 && sides.stride[3] == A &&
-        (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
-        (C + 3) / 4 * ((A + 1023) / 1024) * B <= 1073741824 && (A + 31) / 32 >= 2 && G >= 4) {
-      Buffer pick_keys, pick_positions, pick, closest, owner, own_overlap, own_alignment, total_sum_parts2,
-             box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
-      int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
-      launch(plan, yolo_loss_forward_anchors_last_normalizer_max<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4, 128, sides,
-             normalizer_max, normalizer_sum, reach_sum, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
-      pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least((A + 31) / 32 * 10, A), CODEGEN_INT32);
-      pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least((A + 31) / 32 * 10, A),
-                                           CODEGEN_INT32);
-      launch(plan, yolo_loss_forward_anchors_last_pick_runs<__nv_bfloat16>, B * G * (((A + 31) / 32 + 7) / 8), 128,
-             classes, points, strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, C, G,
-             floor_quotient(4611686018427387904, G) + 1, floor_quotient(4611686018427387904, ((A + 31) / 32 + 7) / 8) + 1,
-             params.alpha, params.beta, params.least_size);
-      for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
-        pick_run = shifted_left(32, turn_);
-        launch(plan, yolo_loss_forward_coco_pick_merge, B * G * (floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1),
-               64, pick_keys, pick_positions, A, B, G, floor_quotient(4611686018427387904, G) + 1,
-               bit_length(most((A + 31) / 32, 1) - 1), turn_, pick_run,
-               floor_quotient(4611686018427387904, floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1) + 1);
+      // anchors_last
+      if ((sides.stride[1] == 1 || A <= 1) && sides.stride[2] == A * 16 && sides.stride[3] == A &&
+          (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
+          (C + 3) / 4 * ((A + 1023) / 1024) * B <= 1073741824 && (A + 31) / 32 >= 2 && G >= 4) {
+        Buffer pick_keys, pick_positions, pick, closest, owner, own_overlap, own_alignment, total_sum_parts2,
+               box_loss_sum_parts, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2;
+        int64_t pick_run = 0, total_sum_parts = 0, class_loss_sum_parts = 0, side_loss_sum_parts = 0;
+        launch(plan, yolo_loss_forward_anchors_last_normalizer_max<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4, 128,
+               sides, normalizer_max, normalizer_sum, reach_sum, A, inverse_of((A + 1023) / 1024));
+        pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least((A + 31) / 32 * 10, A), CODEGEN_INT32);
+        pick_positions = plan.workspace.take(least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G * least((A + 31) / 32 * 10, A),
+                                             CODEGEN_INT32);
+        launch(plan, yolo_loss_forward_anchors_last_pick_runs<__nv_bfloat16>, B * G * (((A + 31) / 32 + 7) / 8), 128,
+               classes, points, strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, C, G,
+               inverse_of(G), inverse_of(((A + 31) / 32 + 7) / 8), params.alpha, params.beta, params.least_size);
+        for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
+          pick_run = shifted_left(32, turn_);
+          launch(plan, yolo_loss_forward_coco_pick_merge,
+                 B * G * (floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1), 64, pick_keys, pick_positions, A, B,
+                 G, inverse_of(G), bit_length(most((A + 31) / 32, 1) - 1), turn_, pick_run,
+                 inverse_of(floor_quotient(floor_quotient(A - 1, pick_run), 4) + 1));
+        }
+        pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
+        launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
+               bit_length(most((A + 31) / 32, 1) - 1), inverse_of((G + 15) / 16));
+        closest = plan.workspace.take(B * G * 10, CODEGEN_INT32);
+        launch(plan, yolo_loss_forward_coco_closest, B * ((G + 3) / 4), 128, points, strides, truth, count, reach_sum,
+               pick, closest, A, G, inverse_of((G + 3) / 4), params.least_size);
+        launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
+        launch(plan, yolo_loss_forward_coco_claimants, (A * B + 255) / 256, 128, claimants, A, B);
+        launch(plan, yolo_loss_forward_coco_votes, (A * B + 255) / 256, 128, votes, A, B);
+        launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
+               reach_sum, claims, claimants, votes, pick, closest, A, G, inverse_of((G + 15) / 16), params.least_size);
+        owner = plan.workspace.take(B * A, CODEGEN_INT64);
+        launch(plan, yolo_loss_forward_coco_owner, (A * B + 255) / 256, 128, claims, claimants, votes, owner, A, B);
+        own_overlap = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_own_overlap, B * ((A + 127) / 128), 128, points, strides, truth, count,
+               reach_sum, owner, own_overlap, A, G, inverse_of((A + 127) / 128), params.least_size);
+        own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_anchors_last_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes,
+               labels, owner, own_overlap, own_alignment, A, C, G, inverse_of((A + 1023) / 1024), params.alpha,
+               params.beta);
+        launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, best_overlap, best_alignment, owner,
+               own_overlap, own_alignment, A, G, inverse_of((G + 3) / 4));
+        total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+        total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
+        box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum,
+               best_overlap, best_alignment, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
+               inverse_of((A + 1023) / 1024), B, G, total_sum_parts);
+        launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum,
+               total_sum_parts2, box_loss_sum_parts, total_sum_parts, params.box_gain);
+        side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_anchors_last_side_error_sum<__nv_bfloat16>, B * ((A + 1023) / 1024) * 2 * 2, 128,
+               sides, points, strides, truth, owner, side_error_sum, A, G, inverse_of((A + 1023) / 1024));
+        class_loss_sum_parts = most(least(B * ((A + 1023) / 1024) * ((C + 3) / 4), multiprocessors(plan) * 4), 1);
+        class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_anchors_last_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 256, classes,
+               labels, best_overlap, best_alignment, owner, own_alignment, class_loss_sum_parts2, A,
+               inverse_of((A + 1023) / 1024), B, C, inverse_of((C + 3) / 4), G, class_loss_sum_parts);
+        launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
+               class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
+        side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
+        side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
+        launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum,
+               best_overlap, best_alignment, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A,
+               inverse_of((A + 1023) / 1024), B, G, side_loss_sum_parts);
+        launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
+               side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
+        return;
       }
-      pick = plan.workspace.take(B * G * 10, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_pick, B * ((G + 15) / 16), 80, pick, pick_positions, A, B, G,
-             bit_length(most((A + 31) / 32, 1) - 1), floor_quotient(4611686018427387904, (G + 15) / 16) + 1);
-      closest = plan.workspace.take(B * G * 10, CODEGEN_INT32);
-      launch(plan, yolo_loss_forward_coco_closest, B * ((G + 3) / 4), 128, points, strides, truth, count, reach_sum, pick,
-             closest, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1, params.least_size);
-      launch(plan, yolo_loss_forward_coco_claims, (A * B + 255) / 256, 128, claims, A, B);
-      launch(plan, yolo_loss_forward_coco_claimants, (A * B + 255) / 256, 128, claimants, A, B);
-      launch(plan, yolo_loss_forward_coco_votes, (A * B + 255) / 256, 128, votes, A, B);
-      launch(plan, yolo_loss_forward_coco_claims_scatter, B * ((G + 15) / 16), 80, points, strides, truth, count,
-             reach_sum, claims, claimants, votes, pick, closest, A, G,
-             floor_quotient(4611686018427387904, (G + 15) / 16) + 1, params.least_size);
-      owner = plan.workspace.take(B * A, CODEGEN_INT64);
-      launch(plan, yolo_loss_forward_coco_owner, (A * B + 255) / 256, 128, claims, claimants, votes, owner, A, B);
-      own_overlap = plan.workspace.take(B * A, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_own_overlap, B * ((A + 127) / 128), 128, points, strides, truth, count,
-             reach_sum, owner, own_overlap, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1,
-             params.least_size);
-      own_alignment = plan.workspace.take(B * A, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_anchors_last_own_alignment<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes,
-             labels, owner, own_overlap, own_alignment, A, C, G,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta);
-      launch(plan, yolo_loss_forward_coco_best_overlap, B * ((G + 3) / 4), 256, best_overlap, best_alignment, owner,
-             own_overlap, own_alignment, A, G, floor_quotient(4611686018427387904, (G + 3) / 4) + 1);
-      total_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
-      total_sum_parts2 = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      box_loss_sum_parts = plan.workspace.take(total_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_total_sum, total_sum_parts, 256, points, strides, truth, reach_sum,
-             best_overlap, best_alignment, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, total_sum_parts);
-      launch(plan, yolo_loss_forward_coco_total_sum_finish<__nv_bfloat16>, 1, 256, box_loss, total_sum, total_sum_parts2,
-             box_loss_sum_parts, total_sum_parts, params.box_gain);
-      side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_anchors_last_side_error_sum<__nv_bfloat16>, B * ((A + 1023) / 1024) * 2 * 2, 128,
-             sides, points, strides, truth, owner, side_error_sum, A, G,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
-      class_loss_sum_parts = most(least(B * ((A + 1023) / 1024) * ((C + 3) / 4), multiprocessors(plan) * 4), 1);
-      class_loss_sum_parts2 = plan.workspace.take(class_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_anchors_last_class_loss_sum<__nv_bfloat16>, class_loss_sum_parts, 256, classes,
-             labels, best_overlap, best_alignment, owner, own_alignment, class_loss_sum_parts2, A,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, C,
-             floor_quotient(4611686018427387904, (C + 3) / 4) + 1, G, class_loss_sum_parts);
-      launch(plan, yolo_loss_forward_coco_class_loss_sum_finish<__nv_bfloat16>, 1, 256, class_loss, total_sum,
-             class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
-      side_loss_sum_parts = most(least(B * ((A + 1023) / 1024), multiprocessors(plan) * 4), 1);
-      side_loss_sum_parts2 = plan.workspace.take(side_loss_sum_parts, CODEGEN_FLOAT32);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum, side_loss_sum_parts, 256, normalizer_max, normalizer_sum,
-             best_overlap, best_alignment, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A,
-             floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, B, G, side_loss_sum_parts);
-      launch(plan, yolo_loss_forward_coco_side_loss_sum_finish<__nv_bfloat16>, 1, 256, side_loss, total_sum,
-             side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, A_block = 0, BLOCK_S = 0, BLOCK_R = 0, BLOCK_B = 0, BLOCK_A = 0,
-            R_block = 0, BLOCK_A_OUTER = 0, BLOCK_G = 0, pick_run = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0, top_block = 0,
-            BLOCK_K = 0, BLOCK_H = 0, programs = 0, best_overlap_parts = 0, count2 = 0, BLOCK_PART = 0,
-            total_sum_parts = 0, BLOCK_S_INNER = 0, BLOCK_S_OUTER = 0, side_error_sum_parts = 0, count3 = 0,
-            BLOCK_C = 0, class_loss_sum_parts = 0, C_block = 0, side_loss_sum_parts = 0, normalizer_max_parts = 0,
-            normalizer_sum_parts = 0, reach_sum_parts = 0, closest_top_parts = 0, closest_parts = 0;
+            R_block = 0, a_outer_count = 0, BLOCK_A_OUTER = 0, BLOCK_G = 0, pick_run = 0, run_count = 0,
+            place_count = 0, BLOCK_PLACE = 0, BLOCK_RUN = 0, top_block = 0, BLOCK_K = 0, BLOCK_H = 0, programs = 0,
+            tiles_ = 0, best_overlap_parts = 0, count2 = 0, BLOCK_PART = 0, total_sum_parts = 0, BLOCK_S_INNER = 0,
+            BLOCK_S_OUTER = 0, side_error_sum_parts = 0, count3 = 0, BLOCK_C = 0, class_loss_sum_parts = 0, C_block = 0,
+            side_loss_sum_parts = 0, normalizer_max_parts = 0, normalizer_sum_parts = 0, reach_sum_parts = 0,
+            closest_top_parts = 0, closest_parts = 0;
     Buffer pick_keys, pick_positions, pick, closest, claims_total, claimants_total, votes_total, owner, own_overlap,
            own_alignment, best_overlap_parts2, best_alignment_parts, total_sum_parts2, box_loss_sum_parts,
            side_error_sum_parts2, side_error_sum, class_loss_sum_parts2, side_loss_sum_parts2, normalizer_max_parts2,
@@ -8210,11 +8203,12 @@ struct Call {
     const auto term5 = floor_quotient(floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))) + 1, 2) * least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 2, params.top) + least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)) * 2, params.top);
     const auto term6 = largest({plan.reach, (A + 31) / 32 * 32, term2 + A, term3 + shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), least(least(params.top, 32) * ((A + 31) / 32), A) * int64_t(A > 32) * B * G * 2, term4, least(least(params.top, 32) * ((A + 31) / 32), A) * least(bit_length(most((A + 31) / 32, 1) - 1) + 1, 2) * B * G, term5, least(shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1)), params.top) * 4, B * G * params.top, least(params.top, 32) * ((A + 31) / 32), least(least(params.top, 32) * ((A + 31) / 32), A), floor_quotient(A + 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), floor_quotient(A - 1, shifted_left(32, bit_length(most((A + 31) / 32, 1) - 1))), params.top}) <= 1073741824;
     INDEX = term6 ? CODEGEN_INT32 : CODEGEN_INT64;
-    const auto term7 = (follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && (!(R > 4096 && B * A * 4 * 11 < multiprocessors(plan) * 256) && !(G > 4096 && B * G * params.top * 11 < multiprocessors(plan) * 256));
-    const auto term8 = (follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && (!(R > 131072 && B * A * 4 * 11 < multiprocessors(plan) * 8) && !(G > 4096 && B * G * params.top * 11 < multiprocessors(plan) * 256));
-    if (term7 || term8) {
+    if (((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1 && (!(R > 4096 && B * A * 4 * 11 <
+        multiprocessors(plan) * 256) && !(G > 4096 && B * G * params.top * 11 < multiprocessors(plan) * 256))) ||
+        ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) != 1 && (!(R > 131072 && B * A * 4 * 11 <
+        multiprocessors(plan) * 8) && !(G > 4096 && B * G * params.top * 11 < multiprocessors(plan) * 256)))) {
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
@@ -8226,14 +8220,13 @@ struct Call {
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, sides, normalizer_max,
                         normalizer_sum, reach_sum, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
-                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                        normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum.stride[0], reach_sum.stride[1],
-                        reach_sum.stride[2], cdiv(4, BLOCK_S),
-                        floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
+                        inverse_of(cdiv(A, BLOCK_A)), normalizer_max.stride[0], normalizer_max.stride[1],
+                        normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
+                        normalizer_sum.stride[2], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                        cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0], sides.stride[1],
                         sides.stride[2], sides.stride[3]);
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
@@ -8244,15 +8237,15 @@ struct Call {
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, sides, normalizer_max,
                         normalizer_sum, reach_sum, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
-                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                        normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum.stride[0], reach_sum.stride[1],
-                        reach_sum.stride[2], cdiv(4, BLOCK_S),
-                        floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
+                        inverse_of(cdiv(A, BLOCK_A)), normalizer_max.stride[0], normalizer_max.stride[1],
+                        normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
+                        normalizer_sum.stride[2], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
+                        cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0], sides.stride[1],
                         sides.stride[2], sides.stride[3]);
       }
-      VECTOR_ = gcd(gcd(8, A), vector_of(strides, 0));
-      BLOCK_A_OUTER = fit((A + 31) / 32, 64, 16);
+      VECTOR_ = gcd({8, A, vector_of(strides, 0)});
+      a_outer_count = (A + 31) / 32;
+      BLOCK_A_OUTER = fit(a_outer_count, 64, 16);
       BLOCK_G = fit(G, floor_quotient(64, BLOCK_A_OUTER), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_A_OUTER * 4);
       pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least(least(params.top, 32) * ((A + 31) / 32), A),
@@ -8264,17 +8257,18 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A + 31) / 32, BLOCK_A_OUTER), 256, classes, points,
                       strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, (A + 31) / 32, B,
                       BLOCK_A_OUTER, BLOCK_B, BLOCK_G, C, G, cdiv((A + 31) / 32, BLOCK_A_OUTER),
-                      floor_quotient(4611686018427387904, cdiv((A + 31) / 32, BLOCK_A_OUTER)) + 1, classes.stride[0],
-                      classes.stride[1], classes.stride[2], count.stride[0], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, labels.stride[0], labels.stride[1],
-                      points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2], params.alpha,
-                      params.beta, params.least_size);
+                      inverse_of(cdiv((A + 31) / 32, BLOCK_A_OUTER)), classes.stride[0], classes.stride[1],
+                      classes.stride[2], count.stride[0], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      labels.stride[0], labels.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0],
+                      reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
+                      truth.stride[1], truth.stride[2], params.alpha, params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), least(pick_run, params.top));
-        BLOCK_PLACE = fit(least(pick_run, params.top), 256, 16);
-        BLOCK_RUN = fit(floor_quotient(A - 1, pick_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
+        VECTOR_ = gcd({8, least(least(params.top, 32) * ((A + 31) / 32), A), least(pick_run, params.top)});
+        run_count = floor_quotient(A - 1, pick_run) + 1;
+        place_count = least(pick_run, params.top);
+        BLOCK_PLACE = fit(place_count, 256, 16);
+        BLOCK_RUN = fit(run_count, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_G = fit(G, floor_quotient(floor_quotient(256, BLOCK_PLACE), BLOCK_RUN), 16);
         BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_RUN * BLOCK_PLACE);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick_merge),
@@ -8283,15 +8277,13 @@ struct Call {
                         256, pick_keys, pick_positions, A, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, G,
                         floor_quotient(A - 1, pick_run), least(pick_run, params.top),
                         least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(least(pick_run, params.top)),
-                        bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G),
-                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, turn_ % 2, pick_run,
-                        cdiv(least(pick_run, params.top), BLOCK_PLACE),
-                        floor_quotient(4611686018427387904, cdiv(least(pick_run, params.top), BLOCK_PLACE)) + 1,
+                        bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                        turn_ % 2, pick_run, cdiv(least(pick_run, params.top), BLOCK_PLACE),
+                        inverse_of(cdiv(least(pick_run, params.top), BLOCK_PLACE)),
                         cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN)) + 1,
-                        params.top);
+                        inverse_of(cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN)), params.top);
       }
-      VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), params.top);
+      VECTOR_ = gcd({8, least(least(params.top, 32) * ((A + 31) / 32), A), params.top});
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, top_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * top_block);
@@ -8302,10 +8294,9 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, pick, pick_positions,
                       bit_length(most((A + 31) / 32, 1) - 1) % 2, B, BLOCK_B, BLOCK_G, BLOCK_K, G,
                       least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(most((A + 31) / 32, 1) - 1),
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      params.top);
-      VECTOR_ = gcd(8, params.top);
+                      cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(params.top, BLOCK_K),
+                      inverse_of(cdiv(params.top, BLOCK_K)), params.top);
+      VECTOR_ = gcd({8, params.top});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * cdiv(params.top, 8), 1)) <= 1 ? int64_t(256) :
                32;
       top_block = fit(cdiv(params.top, 8), count_, 16);
@@ -8319,12 +8310,11 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
                       count, reach_sum, pick, closest, A, B, BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K, G, count.stride[0],
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
-                      params.least_size);
-      VECTOR_ = gcd(8, A);
+                      cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(params.top, BLOCK_K),
+                      inverse_of(cdiv(params.top, BLOCK_K)), points.stride[0], points.stride[1], reach_sum.stride[0],
+                      reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
+                      truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -8332,8 +8322,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, A);
+                      inverse_of(cdiv(A, BLOCK_A)));
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -8341,8 +8331,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, A);
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)));
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -8350,8 +8340,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, params.top);
+                      inverse_of(cdiv(A, BLOCK_A)));
+      VECTOR_ = gcd({8, params.top});
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
@@ -8359,13 +8349,12 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
                       count, reach_sum, pick, closest, claims_total, claimants_total, votes_total, A, B, BLOCK_B,
-                      BLOCK_G, BLOCK_K, G, count.stride[0], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, points.stride[0],
+                      BLOCK_G, BLOCK_K, G, count.stride[0], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), points.stride[0],
                       points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
                       strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
                       params.least_size);
-      VECTOR_ = gcd(8, A);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -8373,7 +8362,7 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_owner),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, claimants_total, votes_total, owner, A, B,
-                      BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+                      BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)));
       VECTOR_ = 8;
       BLOCK_A = fit(A, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
@@ -8381,11 +8370,11 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_overlap),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, count, reach_sum, owner,
-                      own_overlap, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, count.stride[0], points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd(8, A);
+                      own_overlap, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      count.stride[0], points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                      params.least_size);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -8393,10 +8382,10 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_alignment),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap, own_alignment, A,
-                      B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, classes.stride[0], classes.stride[1],
-                      classes.stride[2], labels.stride[0], labels.stride[1], params.alpha, params.beta);
-      VECTOR_ = gcd(8, A);
+                      B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), classes.stride[0],
+                      classes.stride[1], classes.stride[2], labels.stride[0], labels.stride[1], params.alpha,
+                      params.beta);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * G, 1)))), 4), 256), 16);
       BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
@@ -8404,22 +8393,21 @@ struct Call {
       BLOCK_A = A_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                           BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G);
+      best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (best_overlap_parts > 1) {
         best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
         best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, best_overlap, best_alignment,
-                      owner, own_overlap, own_alignment, best_overlap_parts2, best_alignment_parts, A, B, BLOCK_A,
-                      BLOCK_B, BLOCK_G, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts,
-                      floor_quotient(4611686018427387904, best_overlap_parts) + 1);
+                      tiles_ * best_overlap_parts, 256, best_overlap, best_alignment, owner, own_overlap, own_alignment,
+                      best_overlap_parts2, best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      best_overlap_parts, inverse_of(best_overlap_parts));
       if (best_overlap_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
+        VECTOR_ = gcd({8, G, vector_of(best_overlap, 1), vector_of(best_alignment, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_G = fit(G, count2, 16);
@@ -8430,7 +8418,7 @@ struct Call {
                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
                      best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
-                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
+                     inverse_of(cdiv(G, BLOCK_G)), best_overlap_parts);
       }
       VECTOR_ = 8;
       BLOCK_A = fit(A, 256, 16);
@@ -8446,17 +8434,17 @@ struct Call {
                       total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, best_overlap, best_alignment,
                       total_sum, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A, BLOCK_B, G,
                       best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, total_sum_parts, points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.box_gain);
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      total_sum_parts, points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                      params.box_gain);
       if (total_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum_finish), VECTOR_, 1, 256, box_loss, total_sum,
                      total_sum_parts2, box_loss_sum_parts, total_sum_parts, params.box_gain);
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(strides, 0)), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(strides, 0), vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S_INNER = fit(2, floor_quotient(count_, A_block), 16);
@@ -8468,26 +8456,23 @@ struct Call {
         BLOCK_A = A_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) <
                    multiprocessors(plan) * 4 && cdiv(R, BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
-        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER);
+        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (side_error_sum_parts > 1) {
           side_error_sum_parts2 = plan.workspace.take(side_error_sum_parts * B * A * 2 * 2, plan.real);
         }
         side_error_sum = plan.workspace.take(B * A * 4, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum_anchors_last),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                        256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
-                        BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
-                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                        sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                        truth.stride[1], truth.stride[2], double(R) - 1.01);
+                        tiles_ * side_error_sum_parts, 256, sides, points, strides, truth, owner, side_error_sum,
+                        side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R,
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), side_error_sum_parts,
+                        inverse_of(side_error_sum_parts), points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER), inverse_of(cdiv(2, BLOCK_S_OUTER)),
+                        sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
+                        truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4);
+          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -8500,13 +8485,12 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
                        side_error_sum, side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S_INNER,
-                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                       side_error_sum_parts, cdiv(2, BLOCK_S_INNER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1);
+                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), side_error_sum_parts,
+                       cdiv(2, BLOCK_S_INNER), inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER),
+                       inverse_of(cdiv(2, BLOCK_S_OUTER)));
         }
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S_INNER = fit(2, floor_quotient(256, R_block), 16);
@@ -8517,26 +8501,23 @@ struct Call {
         BLOCK_R = R_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) <
                    multiprocessors(plan) * 4 && cdiv(R, BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
-        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER);
+        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (side_error_sum_parts > 1) {
           side_error_sum_parts2 = plan.workspace.take(side_error_sum_parts * B * A * 2 * 2, plan.real);
         }
         side_error_sum = plan.workspace.take(B * A * 4, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                        256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
-                        BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
-                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                        sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                        truth.stride[1], truth.stride[2], double(R) - 1.01);
+                        tiles_ * side_error_sum_parts, 256, sides, points, strides, truth, owner, side_error_sum,
+                        side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R,
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), side_error_sum_parts,
+                        inverse_of(side_error_sum_parts), points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER), inverse_of(cdiv(2, BLOCK_S_OUTER)),
+                        sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
+                        truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4);
+          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -8549,14 +8530,13 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
                        side_error_sum, side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S_INNER,
-                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                       side_error_sum_parts, cdiv(2, BLOCK_S_INNER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1);
+                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), side_error_sum_parts,
+                       cdiv(2, BLOCK_S_INNER), inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER),
+                       inverse_of(cdiv(2, BLOCK_S_OUTER)));
         }
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(classes, 1));
+        VECTOR_ = gcd({8, A, vector_of(classes, 1)});
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -8572,16 +8552,16 @@ struct Call {
                         owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
-                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                        cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], class_loss_sum_parts, params.class_gain);
+                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(C, BLOCK_C),
+                        inverse_of(cdiv(C, BLOCK_C)), labels.stride[0], labels.stride[1], class_loss_sum_parts,
+                        params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
                        class_loss, total_sum, class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
         }
       } else {
-        VECTOR_ = gcd(gcd(8, C), vector_of(classes, 2));
+        VECTOR_ = gcd({8, C, vector_of(classes, 2)});
         C_block = fit(cdiv(C, 8), 256, 16);
         BLOCK_A = fit(A, floor_quotient(256, C_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_A * C_block);
@@ -8597,9 +8577,9 @@ struct Call {
                         owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
-                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                        cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], class_loss_sum_parts, params.class_gain);
+                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(C, BLOCK_C),
+                        inverse_of(cdiv(C, BLOCK_C)), labels.stride[0], labels.stride[1], class_loss_sum_parts,
+                        params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -8619,45 +8599,42 @@ struct Call {
                       side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, best_overlap, best_alignment,
                       total_sum, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, G,
                       best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
-                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                      normalizer_sum.stride[1], normalizer_sum.stride[2], side_loss_sum_parts, params.side_gain);
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
+                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], side_loss_sum_parts,
+                      params.side_gain);
       if (side_loss_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum_finish), VECTOR_, 1, 256, side_loss,
                      total_sum, side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
       }
-      VECTOR_ = gcd(gcd(8, A), vector_of(claims, 1));
+      VECTOR_ = gcd({8, A, vector_of(claims, 1)});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, claims_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claims.stride[0],
-                      claims.stride[1]);
-      VECTOR_ = gcd(gcd(8, A), vector_of(claimants, 1));
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claims.stride[0], claims.stride[1]);
+      VECTOR_ = gcd({8, A, vector_of(claimants, 1)});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants, claimants_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
-                      claimants.stride[1]);
-      VECTOR_ = gcd(gcd(8, A), vector_of(votes, 1));
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claimants.stride[0], claimants.stride[1]);
+      VECTOR_ = gcd({8, A, vector_of(votes, 1)});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes, votes_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, votes.stride[0],
-                      votes.stride[1]);
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), votes.stride[0], votes.stride[1]);
     } else {
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
@@ -8666,17 +8643,15 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_S * BLOCK_R * A_block);
         BLOCK_A = A_block * 8;
         programs = multiprocessors(plan) * 8;
-        normalizer_max_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        normalizer_max_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         normalizer_max_parts2 = plan.workspace.take(normalizer_max_parts * B * A * 4, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_max_anchors_last2), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_max_parts, 256, sides,
-                     normalizer_max_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R), normalizer_max_parts,
-                     floor_quotient(4611686018427387904, normalizer_max_parts) + 1, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                     sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(normalizer_max, 2));
+                     tiles_ * normalizer_max_parts, 256, sides, normalizer_max_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R,
+                     BLOCK_S, R, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max_parts,
+                     inverse_of(normalizer_max_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
+                     sides.stride[1], sides.stride[2], sides.stride[3]);
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_max, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8686,12 +8661,11 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_max_anchors_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, normalizer_max, normalizer_max_parts2,
-                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
-                     normalizer_max.stride[1], normalizer_max.stride[2], normalizer_max_parts, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2], normalizer_max_parts,
+                     cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)));
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
@@ -8699,17 +8673,15 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S * R_block);
         BLOCK_R = R_block * 8;
         programs = multiprocessors(plan) * 8;
-        normalizer_max_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        normalizer_max_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         normalizer_max_parts2 = plan.workspace.take(normalizer_max_parts * B * A * 4, plan.real);
-        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_max2), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_max_parts, 256, sides,
-                     normalizer_max_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R), normalizer_max_parts,
-                     floor_quotient(4611686018427387904, normalizer_max_parts) + 1, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                     sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(normalizer_max, 2));
+        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_max2), VECTOR_, tiles_ * normalizer_max_parts,
+                     256, sides, normalizer_max_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
+                     inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max_parts,
+                     inverse_of(normalizer_max_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
+                     sides.stride[1], sides.stride[2], sides.stride[3]);
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_max, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8719,13 +8691,12 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_max_anchors_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, normalizer_max, normalizer_max_parts2,
-                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
-                     normalizer_max.stride[1], normalizer_max.stride[2], normalizer_max_parts, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2], normalizer_max_parts,
+                     cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)));
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
@@ -8734,18 +8705,16 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_S * BLOCK_R * A_block);
         BLOCK_A = A_block * 8;
         programs = multiprocessors(plan) * 8;
-        normalizer_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        normalizer_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         normalizer_sum_parts2 = plan.workspace.take(normalizer_sum_parts * B * A * 4, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_sum_anchors_last), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_sum_parts, 256, sides,
-                     normalizer_max, normalizer_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
-                     cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
+                     tiles_ * normalizer_sum_parts, 256, sides, normalizer_max, normalizer_sum_parts2, A, B, BLOCK_A,
+                     BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R),
                      normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum_parts,
-                     floor_quotient(4611686018427387904, normalizer_sum_parts) + 1, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                     sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(normalizer_sum, 2));
+                     inverse_of(normalizer_sum_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
+                     sides.stride[1], sides.stride[2], sides.stride[3]);
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_sum, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8755,12 +8724,11 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_sum_anchors_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, normalizer_sum, normalizer_sum_parts2,
-                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_sum.stride[0],
-                     normalizer_sum.stride[1], normalizer_sum.stride[2], normalizer_sum_parts, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], normalizer_sum_parts,
+                     cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)));
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
@@ -8768,18 +8736,16 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S * R_block);
         BLOCK_R = R_block * 8;
         programs = multiprocessors(plan) * 8;
-        normalizer_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        normalizer_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         normalizer_sum_parts2 = plan.workspace.take(normalizer_sum_parts * B * A * 4, plan.real);
-        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_sum), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_sum_parts, 256, sides,
-                     normalizer_max, normalizer_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
-                     cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                     normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum_parts,
-                     floor_quotient(4611686018427387904, normalizer_sum_parts) + 1, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                     sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(normalizer_sum, 2));
+        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_sum), VECTOR_, tiles_ * normalizer_sum_parts,
+                     256, sides, normalizer_max, normalizer_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                     cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max.stride[0],
+                     normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum_parts,
+                     inverse_of(normalizer_sum_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
+                     sides.stride[1], sides.stride[2], sides.stride[3]);
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_sum, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8789,13 +8755,12 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_normalizer_sum_anchors_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, normalizer_sum, normalizer_sum_parts2,
-                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_sum.stride[0],
-                     normalizer_sum.stride[1], normalizer_sum.stride[2], normalizer_sum_parts, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                     A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], normalizer_sum_parts,
+                     cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)));
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
@@ -8804,19 +8769,17 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_S * BLOCK_R * A_block);
         BLOCK_A = A_block * 8;
         programs = multiprocessors(plan) * 8;
-        reach_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(A,
-                          BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        reach_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         reach_sum_parts2 = plan.workspace.take(reach_sum_parts * B * A * 4, plan.real);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_reach_sum_anchors_last), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * reach_sum_parts, 256, sides,
-                     normalizer_max, normalizer_sum, reach_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
-                     cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                     normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
+                     tiles_ * reach_sum_parts, 256, sides, normalizer_max, normalizer_sum, reach_sum_parts2, A, B,
+                     BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     cdiv(R, BLOCK_R), normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum_parts,
-                     floor_quotient(4611686018427387904, reach_sum_parts) + 1, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                     sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(reach_sum, 2));
+                     inverse_of(reach_sum_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
+                     sides.stride[1], sides.stride[2], sides.stride[3]);
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(reach_sum, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8826,12 +8789,11 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_reach_sum_anchors_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, reach_sum, reach_sum_parts2, A, B,
-                     BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, reach_sum_parts, reach_sum.stride[0],
-                     reach_sum.stride[1], reach_sum.stride[2], cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                     BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     reach_sum_parts, reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], cdiv(4, BLOCK_S),
+                     inverse_of(cdiv(4, BLOCK_S)));
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
@@ -8839,19 +8801,17 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_A * BLOCK_S * R_block);
         BLOCK_R = R_block * 8;
         programs = multiprocessors(plan) * 8;
-        reach_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(A,
-                          BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        reach_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         reach_sum_parts2 = plan.workspace.take(reach_sum_parts * B * A * 4, plan.real);
-        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_reach_sum), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * reach_sum_parts, 256, sides,
+        launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_reach_sum), VECTOR_, tiles_ * reach_sum_parts, 256, sides,
                      normalizer_max, normalizer_sum, reach_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
-                     cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                     normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                     normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum_parts,
-                     floor_quotient(4611686018427387904, reach_sum_parts) + 1, cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                     sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd(gcd(8, int64_t(1) * 4), vector_of(reach_sum, 2));
+                     cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max.stride[0],
+                     normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                     normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum_parts, inverse_of(reach_sum_parts),
+                     cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0], sides.stride[1], sides.stride[2],
+                     sides.stride[3]);
+        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(reach_sum, 2)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8861,13 +8821,13 @@ struct Call {
         BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_A * BLOCK_S);
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_reach_sum_anchors_last_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, reach_sum, reach_sum_parts2, A, B,
-                     BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                     floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, reach_sum_parts, reach_sum.stride[0],
-                     reach_sum.stride[1], reach_sum.stride[2], cdiv(4, BLOCK_S),
-                     floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                     BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                     reach_sum_parts, reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], cdiv(4, BLOCK_S),
+                     inverse_of(cdiv(4, BLOCK_S)));
       }
-      VECTOR_ = gcd(gcd(8, A), vector_of(strides, 0));
-      BLOCK_A_OUTER = fit((A + 31) / 32, 64, 16);
+      VECTOR_ = gcd({8, A, vector_of(strides, 0)});
+      a_outer_count = (A + 31) / 32;
+      BLOCK_A_OUTER = fit(a_outer_count, 64, 16);
       BLOCK_G = fit(G, floor_quotient(64, BLOCK_A_OUTER), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_A_OUTER * 4);
       pick_keys = plan.workspace.take(int64_t(A > 32) * 2 * B * G * least(least(params.top, 32) * ((A + 31) / 32), A),
@@ -8879,17 +8839,18 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A + 31) / 32, BLOCK_A_OUTER), 256, classes, points,
                       strides, truth, labels, count, reach_sum, pick_keys, pick_positions, A, (A + 31) / 32, B,
                       BLOCK_A_OUTER, BLOCK_B, BLOCK_G, C, G, cdiv((A + 31) / 32, BLOCK_A_OUTER),
-                      floor_quotient(4611686018427387904, cdiv((A + 31) / 32, BLOCK_A_OUTER)) + 1, classes.stride[0],
-                      classes.stride[1], classes.stride[2], count.stride[0], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, labels.stride[0], labels.stride[1],
-                      points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2], params.alpha,
-                      params.beta, params.least_size);
+                      inverse_of(cdiv((A + 31) / 32, BLOCK_A_OUTER)), classes.stride[0], classes.stride[1],
+                      classes.stride[2], count.stride[0], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      labels.stride[0], labels.stride[1], points.stride[0], points.stride[1], reach_sum.stride[0],
+                      reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
+                      truth.stride[1], truth.stride[2], params.alpha, params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
-        VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), least(pick_run, params.top));
-        BLOCK_PLACE = fit(least(pick_run, params.top), 256, 16);
-        BLOCK_RUN = fit(floor_quotient(A - 1, pick_run) + 1, floor_quotient(256, BLOCK_PLACE), 16);
+        VECTOR_ = gcd({8, least(least(params.top, 32) * ((A + 31) / 32), A), least(pick_run, params.top)});
+        run_count = floor_quotient(A - 1, pick_run) + 1;
+        place_count = least(pick_run, params.top);
+        BLOCK_PLACE = fit(place_count, 256, 16);
+        BLOCK_RUN = fit(run_count, floor_quotient(256, BLOCK_PLACE), 16);
         BLOCK_G = fit(G, floor_quotient(floor_quotient(256, BLOCK_PLACE), BLOCK_RUN), 16);
         BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_RUN * BLOCK_PLACE);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick_merge),
@@ -8898,15 +8859,13 @@ struct Call {
                         256, pick_keys, pick_positions, A, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, G,
                         floor_quotient(A - 1, pick_run), least(pick_run, params.top),
                         least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(least(pick_run, params.top)),
-                        bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G),
-                        floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, turn_ % 2, pick_run,
-                        cdiv(least(pick_run, params.top), BLOCK_PLACE),
-                        floor_quotient(4611686018427387904, cdiv(least(pick_run, params.top), BLOCK_PLACE)) + 1,
+                        bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                        turn_ % 2, pick_run, cdiv(least(pick_run, params.top), BLOCK_PLACE),
+                        inverse_of(cdiv(least(pick_run, params.top), BLOCK_PLACE)),
                         cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN),
-                        floor_quotient(4611686018427387904, cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN)) + 1,
-                        params.top);
+                        inverse_of(cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN)), params.top);
       }
-      VECTOR_ = gcd(gcd(8, least(least(params.top, 32) * ((A + 31) / 32), A)), params.top);
+      VECTOR_ = gcd({8, least(least(params.top, 32) * ((A + 31) / 32), A), params.top});
       top_block = fit(cdiv(params.top, 8), 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, top_block), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * top_block);
@@ -8917,10 +8876,9 @@ struct Call {
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, pick, pick_positions,
                       bit_length(most((A + 31) / 32, 1) - 1) % 2, B, BLOCK_B, BLOCK_G, BLOCK_K, G,
                       least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(most((A + 31) / 32, 1) - 1),
-                      cdiv(G, BLOCK_G), floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1,
-                      cdiv(params.top, BLOCK_K), floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1,
-                      params.top);
-      VECTOR_ = gcd(8, params.top);
+                      cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(params.top, BLOCK_K),
+                      inverse_of(cdiv(params.top, BLOCK_K)), params.top);
+      VECTOR_ = gcd({8, params.top});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * cdiv(params.top, 8), 1)) <= 1 ? int64_t(256) :
                32;
       top_block = fit(cdiv(params.top, 8), count_, 16);
@@ -8930,19 +8888,17 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_H * BLOCK_G * top_block);
       BLOCK_K = top_block * 8;
       programs = multiprocessors(plan) * 8;
-      closest_top_parts = most(least(cdiv(G, BLOCK_H), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                          BLOCK_G) * cdiv(params.top, BLOCK_K), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K);
+      closest_top_parts = most(least(cdiv(G, BLOCK_H), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       closest_top_parts2 = plan.workspace.take(closest_top_parts * B * G * params.top, plan.real);
-      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_top), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K) * closest_top_parts, 256, points,
-                   strides, truth, count, reach_sum, pick, closest_top_parts2, A, B, BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K,
-                   G, cdiv(G, BLOCK_H), count.stride[0], cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_top_parts,
-                   floor_quotient(4611686018427387904, closest_top_parts) + 1, points.stride[0], points.stride[1],
-                   reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top,
-                   truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd(8, params.top);
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_top), VECTOR_, tiles_ * closest_top_parts, 256,
+                   points, strides, truth, count, reach_sum, pick, closest_top_parts2, A, B, BLOCK_B, BLOCK_G, BLOCK_H,
+                   BLOCK_K, G, cdiv(G, BLOCK_H), count.stride[0], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                   cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), closest_top_parts,
+                   inverse_of(closest_top_parts), points.stride[0], points.stride[1], reach_sum.stride[0],
+                   reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
+                   truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd({8, params.top});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * params.top, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_K = fit(params.top, count2, 16);
@@ -8954,9 +8910,9 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_top_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, closest_top,
                    closest_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_top_parts, params.top);
-      VECTOR_ = gcd(8, params.top);
+                   inverse_of(cdiv(G, BLOCK_G)), cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)),
+                   closest_top_parts, params.top);
+      VECTOR_ = gcd({8, params.top});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * cdiv(params.top, 8), 1)) <= 1 ? int64_t(256) :
                32;
       top_block = fit(cdiv(params.top, 8), count_, 16);
@@ -8966,19 +8922,17 @@ struct Call {
       BLOCK_B = floor_quotient(256, BLOCK_H * BLOCK_G * top_block);
       BLOCK_K = top_block * 8;
       programs = multiprocessors(plan) * 8;
-      closest_parts = most(least(cdiv(G, BLOCK_H), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                      BLOCK_G) * cdiv(params.top, BLOCK_K), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K);
+      closest_parts = most(least(cdiv(G, BLOCK_H), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       closest_parts2 = plan.workspace.take(closest_parts * B * G * params.top, CODEGEN_INT64);
-      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest2), VECTOR_,
-                   cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K) * closest_parts, 256, points,
+      launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest2), VECTOR_, tiles_ * closest_parts, 256, points,
                    strides, truth, count, reach_sum, pick, closest_top, closest_parts2, A, B, BLOCK_B, BLOCK_G, BLOCK_H,
-                   BLOCK_K, G, cdiv(G, BLOCK_H), count.stride[0], cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_parts,
-                   floor_quotient(4611686018427387904, closest_parts) + 1, points.stride[0], points.stride[1],
-                   reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top,
-                   truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd(8, params.top);
+                   BLOCK_K, G, cdiv(G, BLOCK_H), count.stride[0], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                   cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), closest_parts,
+                   inverse_of(closest_parts), points.stride[0], points.stride[1], reach_sum.stride[0],
+                   reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
+                   truth.stride[1], truth.stride[2], params.least_size);
+      VECTOR_ = gcd({8, params.top});
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * params.top, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_K = fit(params.top, count2, 16);
@@ -8989,10 +8943,9 @@ struct Call {
       closest = plan.workspace.take(B * G * params.top, CODEGEN_INT64);
       launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_closest_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, closest, closest_parts2, B,
-                   BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, cdiv(G, BLOCK_G),
-                   floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                   floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, closest_parts, params.top);
-      VECTOR_ = gcd(8, A);
+                   BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                   cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), closest_parts, params.top);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -9000,8 +8953,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, A);
+                      inverse_of(cdiv(A, BLOCK_A)));
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -9009,8 +8962,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, A);
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)));
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -9018,8 +8971,8 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes_total),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
-      VECTOR_ = gcd(8, params.top);
+                      inverse_of(cdiv(A, BLOCK_A)));
+      VECTOR_ = gcd({8, params.top});
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
@@ -9027,13 +8980,12 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(params.top, BLOCK_K), 256, points, strides, truth,
                       count, reach_sum, pick, closest, claims_total, claimants_total, votes_total, A, B, BLOCK_B,
-                      BLOCK_G, BLOCK_K, G, count.stride[0], cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, cdiv(params.top, BLOCK_K),
-                      floor_quotient(4611686018427387904, cdiv(params.top, BLOCK_K)) + 1, points.stride[0],
+                      BLOCK_G, BLOCK_K, G, count.stride[0], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      cdiv(params.top, BLOCK_K), inverse_of(cdiv(params.top, BLOCK_K)), points.stride[0],
                       points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
                       strides.stride[0], params.top, truth.stride[0], truth.stride[1], truth.stride[2],
                       params.least_size);
-      VECTOR_ = gcd(8, A);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -9041,7 +8993,7 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_owner),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims_total, claimants_total, votes_total, owner, A, B,
-                      BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1);
+                      BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)));
       VECTOR_ = 8;
       BLOCK_A = fit(A, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A) * 4;
@@ -9049,11 +9001,11 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_overlap),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, count, reach_sum, owner,
-                      own_overlap, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, count.stride[0], points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd(8, A);
+                      own_overlap, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      count.stride[0], points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                      params.least_size);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
@@ -9061,10 +9013,10 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_own_alignment),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, labels, owner, own_overlap, own_alignment, A,
-                      B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, classes.stride[0], classes.stride[1],
-                      classes.stride[2], labels.stride[0], labels.stride[1], params.alpha, params.beta);
-      VECTOR_ = gcd(8, A);
+                      B, BLOCK_A, BLOCK_B, C, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), classes.stride[0],
+                      classes.stride[1], classes.stride[2], labels.stride[0], labels.stride[1], params.alpha,
+                      params.beta);
+      VECTOR_ = gcd({8, A});
       A_block = fit(cdiv(A, 8), least(most(power_below(most(cdiv(A, 8) / 4, floor_quotient(multiprocessors(plan) * 1024,
                 most(B * G, 1)))), 4), 256), 16);
       BLOCK_G = fit(G, floor_quotient(256, A_block), 16);
@@ -9072,22 +9024,21 @@ struct Call {
       BLOCK_A = A_block * 8;
       programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) < multiprocessors(plan) * 4 && cdiv(A, BLOCK_A) > 4 ?
                  multiprocessors(plan) * 8 : 0;
-      best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) * cdiv(G,
-                           BLOCK_G), 1)), 1)), 1);
+      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G);
+      best_overlap_parts = most(least(cdiv(A, BLOCK_A), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
       if (best_overlap_parts > 1) {
         best_overlap_parts2 = plan.workspace.take(best_overlap_parts * B * G, plan.real);
         best_alignment_parts = plan.workspace.take(best_overlap_parts * B * G, plan.real);
       }
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_best_overlap),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts, 256, best_overlap, best_alignment,
-                      owner, own_overlap, own_alignment, best_overlap_parts2, best_alignment_parts, A, B, BLOCK_A,
-                      BLOCK_B, BLOCK_G, G, best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G),
-                      floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts,
-                      floor_quotient(4611686018427387904, best_overlap_parts) + 1);
+                      tiles_ * best_overlap_parts, 256, best_overlap, best_alignment, owner, own_overlap, own_alignment,
+                      best_overlap_parts2, best_alignment_parts, A, B, BLOCK_A, BLOCK_B, BLOCK_G, G,
+                      best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
+                      best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                      best_overlap_parts, inverse_of(best_overlap_parts));
       if (best_overlap_parts > 1) {
-        VECTOR_ = gcd(gcd(gcd(8, G), vector_of(best_overlap, 1)), vector_of(best_alignment, 1));
+        VECTOR_ = gcd({8, G, vector_of(best_overlap, 1), vector_of(best_alignment, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_G = fit(G, count2, 16);
@@ -9098,7 +9049,7 @@ struct Call {
                      cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, best_overlap, best_alignment, best_overlap_parts2,
                      best_alignment_parts, B, BLOCK_B, BLOCK_G, BLOCK_PART, G, best_alignment.stride[0],
                      best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], cdiv(G, BLOCK_G),
-                     floor_quotient(4611686018427387904, cdiv(G, BLOCK_G)) + 1, best_overlap_parts);
+                     inverse_of(cdiv(G, BLOCK_G)), best_overlap_parts);
       }
       VECTOR_ = 8;
       BLOCK_A = fit(A, 256, 16);
@@ -9114,17 +9065,17 @@ struct Call {
                       total_sum_parts, 256, points, strides, truth, box_loss, reach_sum, best_overlap, best_alignment,
                       total_sum, owner, own_alignment, total_sum_parts2, box_loss_sum_parts, A, B, BLOCK_A, BLOCK_B, G,
                       best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, total_sum_parts, points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], params.box_gain);
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      total_sum_parts, points.stride[0], points.stride[1], reach_sum.stride[0], reach_sum.stride[1],
+                      reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                      params.box_gain);
       if (total_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_total_sum_finish), VECTOR_, 1, 256, box_loss, total_sum,
                      total_sum_parts2, box_loss_sum_parts, total_sum_parts, params.box_gain);
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(strides, 0)), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(strides, 0), vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S_INNER = fit(2, floor_quotient(count_, A_block), 16);
@@ -9136,26 +9087,23 @@ struct Call {
         BLOCK_A = A_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) <
                    multiprocessors(plan) * 4 && cdiv(R, BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
-        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER);
+        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (side_error_sum_parts > 1) {
           side_error_sum_parts2 = plan.workspace.take(side_error_sum_parts * B * A * 2 * 2, plan.real);
         }
         side_error_sum = plan.workspace.take(B * A * 4, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum_anchors_last),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                        256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
-                        BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
-                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                        sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                        truth.stride[1], truth.stride[2], double(R) - 1.01);
+                        tiles_ * side_error_sum_parts, 256, sides, points, strides, truth, owner, side_error_sum,
+                        side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R,
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), side_error_sum_parts,
+                        inverse_of(side_error_sum_parts), points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER), inverse_of(cdiv(2, BLOCK_S_OUTER)),
+                        sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
+                        truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4);
+          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -9168,13 +9116,12 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
                        side_error_sum, side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S_INNER,
-                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                       side_error_sum_parts, cdiv(2, BLOCK_S_INNER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1);
+                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), side_error_sum_parts,
+                       cdiv(2, BLOCK_S_INNER), inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER),
+                       inverse_of(cdiv(2, BLOCK_S_OUTER)));
         }
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S_INNER = fit(2, floor_quotient(256, R_block), 16);
@@ -9185,26 +9132,23 @@ struct Call {
         BLOCK_R = R_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) <
                    multiprocessors(plan) * 4 && cdiv(R, BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
-        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                               cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER);
+        side_error_sum_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (side_error_sum_parts > 1) {
           side_error_sum_parts2 = plan.workspace.take(side_error_sum_parts * B * A * 2 * 2, plan.real);
         }
         side_error_sum = plan.workspace.take(B * A * 4, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
-                        256, sides, points, strides, truth, owner, side_error_sum, side_error_sum_parts2, A, B, BLOCK_A,
-                        BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                        side_error_sum_parts, floor_quotient(4611686018427387904, side_error_sum_parts) + 1,
-                        points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                        floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1, sides.stride[0],
-                        sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0], truth.stride[0],
-                        truth.stride[1], truth.stride[2], double(R) - 1.01);
+                        tiles_ * side_error_sum_parts, 256, sides, points, strides, truth, owner, side_error_sum,
+                        side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S_INNER, BLOCK_S_OUTER, G, R,
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), side_error_sum_parts,
+                        inverse_of(side_error_sum_parts), points.stride[0], points.stride[1], cdiv(2, BLOCK_S_INNER),
+                        inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER), inverse_of(cdiv(2, BLOCK_S_OUTER)),
+                        sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
+                        truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd(gcd(8, int64_t(1) * 2), int64_t(1) * 4);
+          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -9217,14 +9161,13 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_error_sum_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 256,
                        side_error_sum, side_error_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S_INNER,
-                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                       side_error_sum_parts, cdiv(2, BLOCK_S_INNER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_INNER)) + 1, cdiv(2, BLOCK_S_OUTER),
-                       floor_quotient(4611686018427387904, cdiv(2, BLOCK_S_OUTER)) + 1);
+                       BLOCK_S_OUTER, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), side_error_sum_parts,
+                       cdiv(2, BLOCK_S_INNER), inverse_of(cdiv(2, BLOCK_S_INNER)), cdiv(2, BLOCK_S_OUTER),
+                       inverse_of(cdiv(2, BLOCK_S_OUTER)));
         }
       }
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(classes, 1));
+        VECTOR_ = gcd({8, A, vector_of(classes, 1)});
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -9240,16 +9183,16 @@ struct Call {
                         owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
-                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                        cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], class_loss_sum_parts, params.class_gain);
+                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(C, BLOCK_C),
+                        inverse_of(cdiv(C, BLOCK_C)), labels.stride[0], labels.stride[1], class_loss_sum_parts,
+                        params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
                        class_loss, total_sum, class_loss_sum_parts2, class_loss_sum_parts, params.class_gain);
         }
       } else {
-        VECTOR_ = gcd(gcd(8, C), vector_of(classes, 2));
+        VECTOR_ = gcd({8, C, vector_of(classes, 2)});
         C_block = fit(cdiv(C, 8), 256, 16);
         BLOCK_A = fit(A, floor_quotient(256, C_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_A * C_block);
@@ -9265,9 +9208,9 @@ struct Call {
                         owner, own_alignment, class_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, G,
                         best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
                         best_overlap.stride[1], classes.stride[0], classes.stride[1], classes.stride[2],
-                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                        cdiv(C, BLOCK_C), floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, labels.stride[0],
-                        labels.stride[1], class_loss_sum_parts, params.class_gain);
+                        cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(C, BLOCK_C),
+                        inverse_of(cdiv(C, BLOCK_C)), labels.stride[0], labels.stride[1], class_loss_sum_parts,
+                        params.class_gain);
         if (class_loss_sum_parts > 1) {
           VECTOR_ = 8;
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_class_loss_sum_anchors_last_finish), VECTOR_, 1, 256,
@@ -9287,42 +9230,39 @@ struct Call {
                       side_loss_sum_parts, 256, side_loss, normalizer_max, normalizer_sum, best_overlap, best_alignment,
                       total_sum, owner, own_alignment, side_error_sum, side_loss_sum_parts2, A, B, BLOCK_A, BLOCK_B, G,
                       best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0],
-                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, normalizer_max.stride[0],
-                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                      normalizer_sum.stride[1], normalizer_sum.stride[2], side_loss_sum_parts, params.side_gain);
+                      best_overlap.stride[1], cdiv(B, BLOCK_B), cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
+                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], side_loss_sum_parts,
+                      params.side_gain);
       if (side_loss_sum_parts > 1) {
         VECTOR_ = 8;
         launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_forward_side_loss_sum_finish), VECTOR_, 1, 256, side_loss,
                      total_sum, side_loss_sum_parts2, side_loss_sum_parts, params.side_gain);
       }
-      VECTOR_ = gcd(gcd(8, A), vector_of(claims, 1));
+      VECTOR_ = gcd({8, A, vector_of(claims, 1)});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claims),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claims, claims_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claims.stride[0],
-                      claims.stride[1]);
-      VECTOR_ = gcd(gcd(8, A), vector_of(claimants, 1));
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claims.stride[0], claims.stride[1]);
+      VECTOR_ = gcd({8, A, vector_of(claimants, 1)});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_claimants),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, claimants, claimants_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
-                      claimants.stride[1]);
-      VECTOR_ = gcd(gcd(8, A), vector_of(votes, 1));
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claimants.stride[0], claimants.stride[1]);
+      VECTOR_ = gcd({8, A, vector_of(votes, 1)});
       A_block = fit(cdiv(A, 8), 256, 16);
       BLOCK_B = floor_quotient(256, A_block);
       BLOCK_A = A_block * 8;
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_votes),
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes, votes_total, A, B, BLOCK_A, BLOCK_B,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, votes.stride[0],
-                      votes.stride[1]);
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), votes.stride[0], votes.stride[1]);
     }
   }
 
@@ -9340,177 +9280,170 @@ struct Call {
     lay_out(d_side_loss, sides.view.dtype, {});
     take_like(plan, d_side_loss, call.d_side_loss);
     if (!ready(plan)) return;
-    const bool may_be_fast = all_are(CODEGEN_BFLOAT16, {&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}) &&
-                             all_are(CODEGEN_INT64, {&labels, &count}) && R == 16 && params.top == 10 &&
-                             sides.address % 16 == 0 && (sides.stride[0] == A * 64 || B <= 1) &&
-                             classes.address % 16 == 0 && (classes.stride[0] == A * C || B <= 1) &&
-                             points.address % 16 == 0 && (points.stride[0] == 2 || A <= 1) && points.stride[1] == 1 &&
-                             strides.address % 16 == 0 && (strides.stride[0] == 1 || A <= 1) &&
-                             truth.address % 16 == 0 && (truth.stride[0] == G * 4 || B <= 1) &&
-                             (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 && labels.address % 16 == 0 &&
-                             (labels.stride[0] == G || B <= 1) && (labels.stride[1] == 1 || G <= 1) &&
-                             count.address % 16 == 0 && (count.stride[0] == 1 || B <= 1) &&
-                             (!d_box_loss.present || d_box_loss.address % 16 == 0) &&
-                             (!d_class_loss.present || d_class_loss.address % 16 == 0) &&
-                             (!d_side_loss.present || d_side_loss.address % 16 == 0) &&
-                             normalizer_max.address % 16 == 0 && (normalizer_max.stride[0] == A * 4 || B <= 1) &&
-                             (normalizer_max.stride[1] == 4 || A <= 1) && normalizer_max.stride[2] == 1 &&
-                             normalizer_sum.address % 16 == 0 && (normalizer_sum.stride[0] == A * 4 || B <= 1) &&
-                             (normalizer_sum.stride[1] == 4 || A <= 1) && normalizer_sum.stride[2] == 1 &&
-                             reach_sum.address % 16 == 0 && (reach_sum.stride[0] == A * 4 || B <= 1) &&
-                             (reach_sum.stride[1] == 4 || A <= 1) && reach_sum.stride[2] == 1 &&
-                             claims.address % 16 == 0 && (claims.stride[0] == A || B <= 1) &&
-                             (claims.stride[1] == 1 || A <= 1) && claimants.address % 16 == 0 &&
-                             (claimants.stride[0] == A || B <= 1) && (claimants.stride[1] == 1 || A <= 1) &&
-                             votes.address % 16 == 0 && (votes.stride[0] == A || B <= 1) &&
-                             (votes.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
-                             (best_overlap.stride[0] == G || B <= 1) && (best_overlap.stride[1] == 1 || G <= 1) &&
-                             best_alignment.address % 16 == 0 && (best_alignment.stride[0] == G || B <= 1) &&
-                             (best_alignment.stride[1] == 1 || G <= 1) && total_sum.address % 16 == 0 &&
-                             (!d_sides.present || d_sides.address % 16 == 0) &&
-                             (!d_sides.present || (d_sides.stride[0] == A * 64 || B <= 1)) &&
-                             (!d_classes.present || d_classes.address % 16 == 0) &&
-                             (!d_classes.present || (d_classes.stride[0] == A * C || B <= 1)) && A % 8 == 0 &&
-                             G % 8 == 0 && B <= 1073741824 && A <= 1073741824 && C <= 1073741824 && G <= 1073741824 &&
-                             sides.span < 2147483647 && classes.span < 2147483647 && points.span < 2147483647 &&
-                             strides.span < 2147483647 && truth.span < 2147483647 && labels.span < 2147483647 &&
-                             count.span < 2147483647 && (!d_box_loss.present || d_box_loss.span < 2147483647) &&
-                             (!d_class_loss.present || d_class_loss.span < 2147483647) &&
-                             (!d_side_loss.present || d_side_loss.span < 2147483647) &&
-                             normalizer_max.span < 2147483647 && normalizer_sum.span < 2147483647 &&
-                             reach_sum.span < 2147483647 && claims.span < 2147483647 && claimants.span < 2147483647 &&
-                             votes.span < 2147483647 && best_overlap.span < 2147483647 &&
-                             best_alignment.span < 2147483647 && total_sum.span < 2147483647 &&
-                             (!d_sides.present || d_sides.span < 2147483647) &&
-                             (!d_classes.present || d_classes.span < 2147483647) && A * B * 4 <= 1073741824 &&
-                             A * B >= 32;
 
-    // coco
-    if (may_be_fast && (sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
-        (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) &&
-        (!d_sides.present || (d_sides.stride[1] == 64 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == 16) &&
-        (!d_sides.present || d_sides.stride[3] == 1) && (!d_classes.present || (d_classes.stride[1] == C || A <= 1)) &&
-        (!d_classes.present || (d_classes.stride[2] == 1 || C <= 1)) && C % 8 == 0 && A >= 256 && A * B * 4 >= 32 &&
-        C >= 8) {
-      Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2, d_normalizer_sum;
-      own_label = plan.workspace.take(B * A, CODEGEN_INT64);
-      if (d_classes.present || d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_own_label, B * ((A + 255) / 256), 128, labels, claims, claimants, votes,
-               own_label, A, G, floor_quotient(4611686018427387904, (A + 255) / 256) + 1);
+    if (all_are(CODEGEN_BFLOAT16, {&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}) &&
+        all_are(CODEGEN_INT64, {&labels, &count}) && R == 16 && params.top == 10 && sides.address % 16 == 0 &&
+        (sides.stride[0] == A * 64 || B <= 1) && classes.address % 16 == 0 && (classes.stride[0] == A * C || B <= 1) &&
+        points.address % 16 == 0 && (points.stride[0] == 2 || A <= 1) && points.stride[1] == 1 &&
+        strides.address % 16 == 0 && (strides.stride[0] == 1 || A <= 1) && truth.address % 16 == 0 &&
+        (truth.stride[0] == G * 4 || B <= 1) && (truth.stride[1] == 4 || G <= 1) && truth.stride[2] == 1 &&
+        labels.address % 16 == 0 && (labels.stride[0] == G || B <= 1) && (labels.stride[1] == 1 || G <= 1) &&
+        count.address % 16 == 0 && (count.stride[0] == 1 || B <= 1) &&
+        (!d_box_loss.present || d_box_loss.address % 16 == 0) &&
+        (!d_class_loss.present || d_class_loss.address % 16 == 0) &&
+        (!d_side_loss.present || d_side_loss.address % 16 == 0) && normalizer_max.address % 16 == 0 &&
+        (normalizer_max.stride[0] == A * 4 || B <= 1) && (normalizer_max.stride[1] == 4 || A <= 1) &&
+        normalizer_max.stride[2] == 1 && normalizer_sum.address % 16 == 0 &&
+        (normalizer_sum.stride[0] == A * 4 || B <= 1) && (normalizer_sum.stride[1] == 4 || A <= 1) &&
+        normalizer_sum.stride[2] == 1 && reach_sum.address % 16 == 0 && (reach_sum.stride[0] == A * 4 || B <= 1) &&
+        (reach_sum.stride[1] == 4 || A <= 1) && reach_sum.stride[2] == 1 && claims.address % 16 == 0 &&
+        (claims.stride[0] == A || B <= 1) && (claims.stride[1] == 1 || A <= 1) && claimants.address % 16 == 0 &&
+        (claimants.stride[0] == A || B <= 1) && (claimants.stride[1] == 1 || A <= 1) && votes.address % 16 == 0 &&
+        (votes.stride[0] == A || B <= 1) && (votes.stride[1] == 1 || A <= 1) && best_overlap.address % 16 == 0 &&
+        (best_overlap.stride[0] == G || B <= 1) && (best_overlap.stride[1] == 1 || G <= 1) &&
+        best_alignment.address % 16 == 0 && (best_alignment.stride[0] == G || B <= 1) &&
+        (best_alignment.stride[1] == 1 || G <= 1) && total_sum.address % 16 == 0 &&
+        (!d_sides.present || d_sides.address % 16 == 0) &&
+        (!d_sides.present || (d_sides.stride[0] == A * 64 || B <= 1)) &&
+        (!d_classes.present || d_classes.address % 16 == 0) &&
+        (!d_classes.present || (d_classes.stride[0] == A * C || B <= 1)) && A % 8 == 0 && G % 8 == 0 &&
+        B <= 1073741824 && A <= 1073741824 && C <= 1073741824 && G <= 1073741824 && sides.span < 2147483647 &&
+        classes.span < 2147483647 && points.span < 2147483647 && strides.span < 2147483647 && truth.span < 2147483647 &&
+        labels.span < 2147483647 && count.span < 2147483647 && (!d_box_loss.present || d_box_loss.span < 2147483647) &&
+        (!d_class_loss.present || d_class_loss.span < 2147483647) &&
+        (!d_side_loss.present || d_side_loss.span < 2147483647) && normalizer_max.span < 2147483647 &&
+        normalizer_sum.span < 2147483647 && reach_sum.span < 2147483647 && claims.span < 2147483647 &&
+        claimants.span < 2147483647 && votes.span < 2147483647 && best_overlap.span < 2147483647 &&
+        best_alignment.span < 2147483647 && total_sum.span < 2147483647 &&
+        (!d_sides.present || d_sides.span < 2147483647) && (!d_classes.present || d_classes.span < 2147483647) &&
+        A * B * 4 <= 1073741824 && A * B >= 32) {
+      // coco
+      if ((sides.stride[1] == 64 || A <= 1) && sides.stride[2] == 16 && sides.stride[3] == 1 &&
+          (classes.stride[1] == C || A <= 1) && (classes.stride[2] == 1 || C <= 1) &&
+          (!d_sides.present || (d_sides.stride[1] == 64 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == 16) &&
+          (!d_sides.present || d_sides.stride[3] == 1) &&
+          (!d_classes.present || (d_classes.stride[1] == C || A <= 1)) &&
+          (!d_classes.present || (d_classes.stride[2] == 1 || C <= 1)) && C % 8 == 0 && A >= 256 && A * B * 4 >= 32 &&
+          C >= 8) {
+        Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2, d_normalizer_sum;
+        own_label = plan.workspace.take(B * A, CODEGEN_INT64);
+        if (d_classes.present || d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_own_label, B * ((A + 255) / 256), 128, labels, claims, claimants, votes,
+                 own_label, A, G, inverse_of((A + 255) / 256));
+        }
+        target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+        if (d_classes.present || d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, points,
+                 strides, truth, count, reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label,
+                 target, A, C, G, inverse_of((A + 1023) / 1024), params.alpha, params.beta, params.least_size);
+        }
+        goal = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_goal, B * ((A + 127) / 128), 64, points, strides, truth, claims,
+                 claimants, votes, goal, A, G, inverse_of((A + 127) / 128));
+        }
+        d_side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_side_error_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+                 claims, claimants, votes, total_sum, target, d_side_error_sum, d_side_loss.present, A, B, G,
+                 params.side_gain);
+        }
+        d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
+                 truth, d_box_loss, reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
+                 d_box_loss.present, A, G, inverse_of((A + 127) / 128), params.box_gain);
+        }
+        d_normalizer_sum2 = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_normalizer_sum2<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
+                 normalizer_max, normalizer_sum, d_normalizer_sum2, A, B);
+        }
+        d_normalizer_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_normalizer_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+                 normalizer_max, normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
+                 d_normalizer_sum2, d_normalizer_sum, d_side_loss.present, A, B, G, params.side_gain);
+          launch(plan, yolo_loss_backward_coco_d_sides<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
+                 normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum,
+                 d_sides.present, A, B);
+        }
+        if (d_classes.present) {
+          launch(plan, yolo_loss_backward_coco_d_classes<__nv_bfloat16>, (A * B + 63) / 64 * ((C + 31) / 32), 128,
+                 classes, d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present,
+                 d_classes.present, A, B, C, inverse_of((C + 31) / 32), params.class_gain);
+        }
+        return;
       }
-      target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
-      if (d_classes.present || d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, points,
-               strides, truth, count, reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label,
-               target, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta,
-               params.least_size);
-      }
-      goal = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_goal, B * ((A + 127) / 128), 64, points, strides, truth, claims, claimants,
-               votes, goal, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1);
-      }
-      d_side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_side_error_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
-               claims, claimants, votes, total_sum, target, d_side_error_sum, d_side_loss.present, A, B, G,
-               params.side_gain);
-      }
-      d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
-               truth, d_box_loss, reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_box_loss.present,
-               A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
-      }
-      d_normalizer_sum2 = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_normalizer_sum2<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides,
-               normalizer_max, normalizer_sum, d_normalizer_sum2, A, B);
-      }
-      d_normalizer_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_normalizer_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
-               normalizer_max, normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
-               d_normalizer_sum2, d_normalizer_sum, d_side_loss.present, A, B, G, params.side_gain);
-        launch(plan, yolo_loss_backward_coco_d_sides<__nv_bfloat16>, (A * B * 4 + 127) / 128, 128, sides, normalizer_max,
-               normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum, d_sides.present, A, B);
-      }
-      if (d_classes.present) {
-        launch(plan, yolo_loss_backward_coco_d_classes<__nv_bfloat16>, (A * B + 63) / 64 * ((C + 31) / 32), 128, classes,
-               d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present, A, B, C,
-               floor_quotient(4611686018427387904, (C + 31) / 32) + 1, params.class_gain);
-      }
-      return;
-    }
 
-    // anchors_last
-    if (may_be_fast && (sides.stride[1] == 1 || A <= 1) && sides.stride[2] == A * 16 && sides.stride[3] == A &&
-        (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
-        (!d_sides.present || (d_sides.stride[1] == 1 || A <= 1)) && (!d_sides.present || d_sides.stride[2] == A * 16) &&
-        (!d_sides.present || d_sides.stride[3] == A) && (!d_classes.present || (d_classes.stride[1] == 1 || A <= 1)) &&
-        (!d_classes.present || (d_classes.stride[2] == A || C <= 1)) && A >= 512) {
-      Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2, d_normalizer_sum;
-      own_label = plan.workspace.take(B * A, CODEGEN_INT64);
-      if (d_classes.present || d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_own_label, B * ((A + 255) / 256), 128, labels, claims, claimants, votes,
-               own_label, A, G, floor_quotient(4611686018427387904, (A + 255) / 256) + 1);
+      // anchors_last
+      if ((sides.stride[1] == 1 || A <= 1) && sides.stride[2] == A * 16 && sides.stride[3] == A &&
+          (classes.stride[1] == 1 || A <= 1) && (classes.stride[2] == A || C <= 1) &&
+          (!d_sides.present || (d_sides.stride[1] == 1 || A <= 1)) &&
+          (!d_sides.present || d_sides.stride[2] == A * 16) && (!d_sides.present || d_sides.stride[3] == A) &&
+          (!d_classes.present || (d_classes.stride[1] == 1 || A <= 1)) &&
+          (!d_classes.present || (d_classes.stride[2] == A || C <= 1)) && A >= 512) {
+        Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2, d_normalizer_sum;
+        own_label = plan.workspace.take(B * A, CODEGEN_INT64);
+        if (d_classes.present || d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_own_label, B * ((A + 255) / 256), 128, labels, claims, claimants, votes,
+                 own_label, A, G, inverse_of((A + 255) / 256));
+        }
+        target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
+        if (d_classes.present || d_sides.present) {
+          launch(plan, yolo_loss_backward_anchors_last_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes,
+                 points, strides, truth, count, reach_sum, claims, claimants, votes, best_overlap, best_alignment,
+                 own_label, target, A, C, G, inverse_of((A + 1023) / 1024), params.alpha, params.beta,
+                 params.least_size);
+        }
+        goal = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_goal, B * ((A + 127) / 128), 64, points, strides, truth, claims,
+                 claimants, votes, goal, A, G, inverse_of((A + 127) / 128));
+        }
+        d_side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_side_error_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+                 claims, claimants, votes, total_sum, target, d_side_error_sum, d_side_loss.present, A, B, G,
+                 params.side_gain);
+        }
+        d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
+                 truth, d_box_loss, reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
+                 d_box_loss.present, A, G, inverse_of((A + 127) / 128), params.box_gain);
+        }
+        d_normalizer_sum2 = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_anchors_last_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4,
+                 128, sides, normalizer_max, normalizer_sum, d_normalizer_sum2, A, inverse_of((A + 1023) / 1024));
+        }
+        d_normalizer_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
+        if (d_sides.present) {
+          launch(plan, yolo_loss_backward_coco_d_normalizer_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
+                 normalizer_max, normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
+                 d_normalizer_sum2, d_normalizer_sum, d_side_loss.present, A, B, G, params.side_gain);
+          launch(plan, yolo_loss_backward_anchors_last_d_sides<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4 * 8, 128,
+                 sides, normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum,
+                 d_sides.present, A, inverse_of((A + 1023) / 1024));
+        }
+        if (d_classes.present) {
+          launch(plan, yolo_loss_backward_anchors_last_d_classes<__nv_bfloat16>, B * ((A + 2047) / 2048) * C, 128,
+                 classes, d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present,
+                 d_classes.present, A, C, inverse_of(C), inverse_of((A + 2047) / 2048), params.class_gain);
+        }
+        return;
       }
-      target = plan.workspace.take(B * A, CODEGEN_FLOAT32);
-      if (d_classes.present || d_sides.present) {
-        launch(plan, yolo_loss_backward_anchors_last_target<__nv_bfloat16>, B * ((A + 1023) / 1024), 128, classes, points,
-               strides, truth, count, reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label,
-               target, A, C, G, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1, params.alpha, params.beta,
-               params.least_size);
-      }
-      goal = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_goal, B * ((A + 127) / 128), 64, points, strides, truth, claims, claimants,
-               votes, goal, A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1);
-      }
-      d_side_error_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_side_error_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
-               claims, claimants, votes, total_sum, target, d_side_error_sum, d_side_loss.present, A, B, G,
-               params.side_gain);
-      }
-      d_reach_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_reach_sum<__nv_bfloat16>, B * ((A + 127) / 128), 128, points, strides,
-               truth, d_box_loss, reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_box_loss.present,
-               A, G, floor_quotient(4611686018427387904, (A + 127) / 128) + 1, params.box_gain);
-      }
-      d_normalizer_sum2 = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_anchors_last_d_normalizer_sum2<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4, 128,
-               sides, normalizer_max, normalizer_sum, d_normalizer_sum2, A,
-               floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
-      }
-      d_normalizer_sum = plan.workspace.take(B * A * 4, CODEGEN_FLOAT32);
-      if (d_sides.present) {
-        launch(plan, yolo_loss_backward_coco_d_normalizer_sum<__nv_bfloat16>, (A * B + 127) / 128, 128, d_side_loss,
-               normalizer_max, normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum,
-               d_normalizer_sum2, d_normalizer_sum, d_side_loss.present, A, B, G, params.side_gain);
-        launch(plan, yolo_loss_backward_anchors_last_d_sides<__nv_bfloat16>, B * ((A + 1023) / 1024) * 4 * 8, 128, sides,
-               normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum,
-               d_sides.present, A, floor_quotient(4611686018427387904, (A + 1023) / 1024) + 1);
-      }
-      if (d_classes.present) {
-        launch(plan, yolo_loss_backward_anchors_last_d_classes<__nv_bfloat16>, B * ((A + 2047) / 2048) * C, 128, classes,
-               d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present, A, C,
-               floor_quotient(4611686018427387904, C) + 1, floor_quotient(4611686018427387904, (A + 2047) / 2048) + 1,
-               params.class_gain);
-      }
-      return;
     }
 
     // any call
     int64_t INDEX = 0, VECTOR_ = 0, A_block = 0, BLOCK_B = 0, BLOCK_A = 0, count_ = 0, BLOCK_S = 0, BLOCK_R = 0,
-            programs = 0, d_normalizer_sum2_parts = 0, count2 = 0, BLOCK_PART = 0, R_block = 0, BLOCK_C = 0,
+            programs = 0, tiles_ = 0, d_normalizer_sum2_parts = 0, count2 = 0, BLOCK_PART = 0, R_block = 0, BLOCK_C = 0,
             C_block = 0;
     Buffer own_label, target, goal, d_side_error_sum, d_reach_sum, d_normalizer_sum2_parts2, d_normalizer_sum2,
            d_normalizer_sum;
     INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    VECTOR_ = gcd(gcd(gcd(gcd(8, A), vector_of(claims, 1)), vector_of(votes, 1)), vector_of(claimants, 1));
+    VECTOR_ = gcd({8, A, vector_of(claims, 1), vector_of(votes, 1), vector_of(claimants, 1)});
     A_block = fit(cdiv(A, 8), 256, 16);
     BLOCK_B = floor_quotient(256, A_block);
     BLOCK_A = A_block * 8;
@@ -9518,12 +9451,10 @@ struct Call {
     launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_own_label),
                     shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                     VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, labels, claims, claimants, votes,
-                    own_label, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
-                    floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0], claimants.stride[1],
-                    claims.stride[0], claims.stride[1], labels.stride[0], labels.stride[1], votes.stride[0],
-                    votes.stride[1]);
-    VECTOR_ = gcd(gcd(gcd(gcd(gcd(8, A), vector_of(claims, 1)), vector_of(votes, 1)), vector_of(claimants, 1)),
-              vector_of(strides, 0));
+                    own_label, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                    claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], labels.stride[0],
+                    labels.stride[1], votes.stride[0], votes.stride[1]);
+    VECTOR_ = gcd({8, A, vector_of(claims, 1), vector_of(votes, 1), vector_of(claimants, 1), vector_of(strides, 0)});
     A_block = fit(cdiv(A, 8), 256, 16);
     BLOCK_B = floor_quotient(256, A_block);
     BLOCK_A = A_block * 8;
@@ -9532,27 +9463,25 @@ struct Call {
                     shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                     VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, classes, points, strides, truth, count,
                     reach_sum, claims, claimants, votes, best_overlap, best_alignment, own_label, target, A, B, BLOCK_A,
-                    BLOCK_B, C, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                    best_alignment.stride[0], best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1],
-                    claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], classes.stride[0],
-                    classes.stride[1], classes.stride[2], count.stride[0], points.stride[0], points.stride[1],
-                    reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
-                    truth.stride[1], truth.stride[2], votes.stride[0], votes.stride[1], params.alpha, params.beta,
-                    params.least_size);
+                    BLOCK_B, C, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), best_alignment.stride[0],
+                    best_alignment.stride[1], best_overlap.stride[0], best_overlap.stride[1], claimants.stride[0],
+                    claimants.stride[1], claims.stride[0], claims.stride[1], classes.stride[0], classes.stride[1],
+                    classes.stride[2], count.stride[0], points.stride[0], points.stride[1], reach_sum.stride[0],
+                    reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1],
+                    truth.stride[2], votes.stride[0], votes.stride[1], params.alpha, params.beta, params.least_size);
     if (d_sides.present) {
-      VECTOR_ = gcd(gcd(gcd(gcd(8, int64_t(1) * 4), int64_t(1) * 2), vector_of(truth, 2)), vector_of(points, 1));
+      VECTOR_ = gcd({8, int64_t(1) * 4, int64_t(1) * 2, vector_of(truth, 2), vector_of(points, 1)});
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       goal = plan.workspace.take(B * A * 4, plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_goal),
                       shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                       VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, claims,
-                      claimants, votes, goal, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
-                      claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0], points.stride[1],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], votes.stride[0],
-                      votes.stride[1], double(R) - 1.01);
-      VECTOR_ = gcd(8, int64_t(1) * 4);
+                      claimants, votes, goal, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                      claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0],
+                      points.stride[1], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
+                      votes.stride[0], votes.stride[1], double(R) - 1.01);
+      VECTOR_ = gcd({8, int64_t(1) * 4});
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       d_side_error_sum = plan.workspace.take(B * A * 4, plan.real);
@@ -9560,10 +9489,9 @@ struct Call {
                       shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                       VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, d_side_loss, claims, claimants, votes,
                       total_sum, target, d_side_error_sum, d_side_loss.present, A, B, BLOCK_A, BLOCK_B, G,
-                      cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
-                      claimants.stride[1], claims.stride[0], claims.stride[1], votes.stride[0], votes.stride[1],
-                      params.side_gain);
-      VECTOR_ = gcd(8, int64_t(1) * 4);
+                      cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claimants.stride[0], claimants.stride[1],
+                      claims.stride[0], claims.stride[1], votes.stride[0], votes.stride[1], params.side_gain);
+      VECTOR_ = gcd({8, int64_t(1) * 4});
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
@@ -9571,13 +9499,12 @@ struct Call {
                       shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                       VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, points, strides, truth, d_box_loss,
                       reach_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_box_loss.present, A, B,
-                      BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1,
-                      claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0],
-                      points.stride[1], reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2],
-                      strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2], votes.stride[0],
-                      votes.stride[1], params.box_gain);
+                      BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claimants.stride[0],
+                      claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0], points.stride[1],
+                      reach_sum.stride[0], reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0],
+                      truth.stride[1], truth.stride[2], votes.stride[0], votes.stride[1], params.box_gain);
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(8, A), vector_of(sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(sides, 1)});
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(A, 8) * 4, 1)) <= 1 ? int64_t(256) : 32;
         A_block = fit(cdiv(A, 8), count_, 16);
         BLOCK_S = fit(4, floor_quotient(count_, A_block), 16);
@@ -9587,26 +9514,23 @@ struct Call {
         BLOCK_A = A_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(4, BLOCK_S) * cdiv(A, BLOCK_A) < multiprocessors(plan) * 4 && cdiv(R,
                    BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
-        d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                                  cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_normalizer_sum2_parts > 1) {
           d_normalizer_sum2_parts2 = plan.workspace.take(d_normalizer_sum2_parts * B * A * 4, plan.real);
         }
         d_normalizer_sum2 = plan.workspace.take(B * A * 4, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last),
                         shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                        VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts, 256, sides,
-                        normalizer_max, normalizer_sum, d_normalizer_sum2, d_normalizer_sum2_parts2, A, B, BLOCK_A,
-                        BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                        normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                        normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
-                        d_normalizer_sum2_parts, floor_quotient(4611686018427387904, d_normalizer_sum2_parts) + 1,
-                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0],
-                        sides.stride[1], sides.stride[2], sides.stride[3]);
+                        VECTOR_, INDEX, tiles_ * d_normalizer_sum2_parts, 256, sides, normalizer_max, normalizer_sum,
+                        d_normalizer_sum2, d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max.stride[0],
+                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                        normalizer_sum.stride[1], normalizer_sum.stride[2], d_normalizer_sum2_parts,
+                        inverse_of(d_normalizer_sum2_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)),
+                        sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3]);
         if (d_normalizer_sum2_parts > 1) {
-          VECTOR_ = gcd(8, int64_t(1) * 4);
+          VECTOR_ = gcd({8, int64_t(1) * 4});
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S = fit(4, count2, 16);
@@ -9617,11 +9541,11 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, d_normalizer_sum2,
                        d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_normalizer_sum2_parts,
-                       cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                       inverse_of(cdiv(A, BLOCK_A)), d_normalizer_sum2_parts, cdiv(4, BLOCK_S),
+                       inverse_of(cdiv(4, BLOCK_S)));
         }
       } else {
-        VECTOR_ = gcd(gcd(8, R), vector_of(sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3)});
         R_block = fit(cdiv(R, 8), least(most(power_below(most(cdiv(R, 8) / 4, floor_quotient(multiprocessors(plan) *
                   1024, most(B * A * 4, 1)))), 4), 256), 16);
         BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
@@ -9630,26 +9554,23 @@ struct Call {
         BLOCK_R = R_block * 8;
         programs = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) < multiprocessors(plan) * 4 && cdiv(R,
                    BLOCK_R) > 4 ? multiprocessors(plan) * 8 : 0;
-        d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(cdiv(B, BLOCK_B) *
-                                  cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 1)), 1)), 1);
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S);
+        d_normalizer_sum2_parts = most(least(cdiv(R, BLOCK_R), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
         if (d_normalizer_sum2_parts > 1) {
           d_normalizer_sum2_parts2 = plan.workspace.take(d_normalizer_sum2_parts * B * A * 4, plan.real);
         }
         d_normalizer_sum2 = plan.workspace.take(B * A * 4, plan.real);
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2),
                         shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
-                        VECTOR_, INDEX,
-                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts, 256, sides,
-                        normalizer_max, normalizer_sum, d_normalizer_sum2, d_normalizer_sum2_parts2, A, B, BLOCK_A,
-                        BLOCK_B, BLOCK_R, BLOCK_S, R, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(R, BLOCK_R),
-                        normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
-                        normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2],
-                        d_normalizer_sum2_parts, floor_quotient(4611686018427387904, d_normalizer_sum2_parts) + 1,
-                        cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0],
-                        sides.stride[1], sides.stride[2], sides.stride[3]);
+                        VECTOR_, INDEX, tiles_ * d_normalizer_sum2_parts, 256, sides, normalizer_max, normalizer_sum,
+                        d_normalizer_sum2, d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max.stride[0],
+                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
+                        normalizer_sum.stride[1], normalizer_sum.stride[2], d_normalizer_sum2_parts,
+                        inverse_of(d_normalizer_sum2_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)),
+                        sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3]);
         if (d_normalizer_sum2_parts > 1) {
-          VECTOR_ = gcd(8, int64_t(1) * 4);
+          VECTOR_ = gcd({8, int64_t(1) * 4});
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S = fit(4, count2, 16);
@@ -9660,11 +9581,11 @@ struct Call {
           launch_plain(plan, CODEGEN_TEMPLATE(yolo_loss_backward_d_normalizer_sum2_anchors_last_finish), VECTOR_,
                        cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), 256, d_normalizer_sum2,
                        d_normalizer_sum2_parts2, A, B, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, cdiv(A, BLOCK_A),
-                       floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_normalizer_sum2_parts,
-                       cdiv(4, BLOCK_S), floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1);
+                       inverse_of(cdiv(A, BLOCK_A)), d_normalizer_sum2_parts, cdiv(4, BLOCK_S),
+                       inverse_of(cdiv(4, BLOCK_S)));
         }
       }
-      VECTOR_ = gcd(gcd(gcd(8, int64_t(1) * 4), vector_of(normalizer_max, 2)), vector_of(normalizer_sum, 2));
+      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_max, 2), vector_of(normalizer_sum, 2)});
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       d_normalizer_sum = plan.workspace.take(B * A * 4, plan.real);
@@ -9673,13 +9594,12 @@ struct Call {
                       VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, d_side_loss, normalizer_max,
                       normalizer_sum, claims, claimants, votes, total_sum, target, d_reach_sum, d_normalizer_sum2,
                       d_normalizer_sum, d_side_loss.present, A, B, BLOCK_A, BLOCK_B, G, cdiv(A, BLOCK_A),
-                      floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, claimants.stride[0],
-                      claimants.stride[1], claims.stride[0], claims.stride[1], normalizer_max.stride[0],
-                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                      normalizer_sum.stride[1], normalizer_sum.stride[2], votes.stride[0], votes.stride[1],
-                      params.side_gain);
+                      inverse_of(cdiv(A, BLOCK_A)), claimants.stride[0], claimants.stride[1], claims.stride[0],
+                      claims.stride[1], normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2],
+                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], votes.stride[0],
+                      votes.stride[1], params.side_gain);
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(sides, 1)), vector_of(d_sides, 1));
+        VECTOR_ = gcd({8, A, vector_of(sides, 1), vector_of(d_sides, 1)});
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_R = fit(R, floor_quotient(256, A_block), 16);
         BLOCK_S = fit(4, floor_quotient(floor_quotient(256, A_block), BLOCK_R), 16);
@@ -9690,15 +9610,14 @@ struct Call {
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R), 256,
                         sides, normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum,
                         d_normalizer_sum, d_sides.present, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
-                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
-                        d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
-                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                        normalizer_sum.stride[1], normalizer_sum.stride[2], cdiv(R, BLOCK_R),
-                        floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1, cdiv(4, BLOCK_S),
-                        floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                        sides.stride[2], sides.stride[3]);
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), d_sides.stride[0], d_sides.stride[1],
+                        d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0], normalizer_max.stride[1],
+                        normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
+                        normalizer_sum.stride[2], cdiv(R, BLOCK_R), inverse_of(cdiv(R, BLOCK_R)), cdiv(4, BLOCK_S),
+                        inverse_of(cdiv(4, BLOCK_S)), sides.stride[0], sides.stride[1], sides.stride[2],
+                        sides.stride[3]);
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, R), vector_of(sides, 3)), vector_of(d_sides, 3));
+        VECTOR_ = gcd({8, R, vector_of(sides, 3), vector_of(d_sides, 3)});
         R_block = fit(cdiv(R, 8), 256, 16);
         BLOCK_S = fit(4, floor_quotient(256, R_block), 16);
         BLOCK_A = fit(A, floor_quotient(floor_quotient(256, R_block), BLOCK_S), 16);
@@ -9709,18 +9628,17 @@ struct Call {
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R), 256,
                         sides, normalizer_max, normalizer_sum, d_sides, goal, d_side_error_sum, d_reach_sum,
                         d_normalizer_sum, d_sides.present, A, B, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
-                        cdiv(A, BLOCK_A), floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, d_sides.stride[0],
-                        d_sides.stride[1], d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0],
-                        normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum.stride[0],
-                        normalizer_sum.stride[1], normalizer_sum.stride[2], cdiv(R, BLOCK_R),
-                        floor_quotient(4611686018427387904, cdiv(R, BLOCK_R)) + 1, cdiv(4, BLOCK_S),
-                        floor_quotient(4611686018427387904, cdiv(4, BLOCK_S)) + 1, sides.stride[0], sides.stride[1],
-                        sides.stride[2], sides.stride[3]);
+                        cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), d_sides.stride[0], d_sides.stride[1],
+                        d_sides.stride[2], d_sides.stride[3], normalizer_max.stride[0], normalizer_max.stride[1],
+                        normalizer_max.stride[2], normalizer_sum.stride[0], normalizer_sum.stride[1],
+                        normalizer_sum.stride[2], cdiv(R, BLOCK_R), inverse_of(cdiv(R, BLOCK_R)), cdiv(4, BLOCK_S),
+                        inverse_of(cdiv(4, BLOCK_S)), sides.stride[0], sides.stride[1], sides.stride[2],
+                        sides.stride[3]);
       }
     }
     if (d_classes.present) {
       if ((follows({{sides, {0, 2, 3, 1}}, {classes, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd(gcd(gcd(8, A), vector_of(classes, 1)), vector_of(d_classes, 1));
+        VECTOR_ = gcd({8, A, vector_of(classes, 1), vector_of(d_classes, 1)});
         A_block = fit(cdiv(A, 8), 256, 16);
         BLOCK_C = fit(C, floor_quotient(256, A_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_C * A_block);
@@ -9729,13 +9647,12 @@ struct Call {
                         shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes,
                         d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present,
-                        A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0], classes.stride[1],
+                        A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                        cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), classes.stride[0], classes.stride[1],
                         classes.stride[2], d_classes.stride[0], d_classes.stride[1], d_classes.stride[2],
                         params.class_gain);
       } else {
-        VECTOR_ = gcd(gcd(gcd(8, C), vector_of(classes, 2)), vector_of(d_classes, 2));
+        VECTOR_ = gcd({8, C, vector_of(classes, 2), vector_of(d_classes, 2)});
         C_block = fit(cdiv(C, 8), 256, 16);
         BLOCK_A = fit(A, floor_quotient(256, C_block), 16);
         BLOCK_B = floor_quotient(256, BLOCK_A * C_block);
@@ -9744,9 +9661,8 @@ struct Call {
                         shared_dtype({&sides, &classes, &d_box_loss, &d_class_loss, &d_side_loss, &d_sides, &d_classes}),
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), 256, classes,
                         d_class_loss, total_sum, d_classes, own_label, target, d_class_loss.present, d_classes.present,
-                        A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, cdiv(A, BLOCK_A),
-                        floor_quotient(4611686018427387904, cdiv(A, BLOCK_A)) + 1, cdiv(C, BLOCK_C),
-                        floor_quotient(4611686018427387904, cdiv(C, BLOCK_C)) + 1, classes.stride[0], classes.stride[1],
+                        A, B, BLOCK_A, BLOCK_B, BLOCK_C, C, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)),
+                        cdiv(C, BLOCK_C), inverse_of(cdiv(C, BLOCK_C)), classes.stride[0], classes.stride[1],
                         classes.stride[2], d_classes.stride[0], d_classes.stride[1], d_classes.stride[2],
                         params.class_gain);
       }

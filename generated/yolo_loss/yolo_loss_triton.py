@@ -296,10 +296,10 @@ def yolo_loss_forward_normalizer_max_anchors_last(
     normalizer_sum = tl.sum(tl.where(r_inside, maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), 2, keep_dims=True)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     reach_sum = tl.sum(tl.where(r_inside, r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), 0.0), 2, keep_dims=True)
-    mask2 = b_inside & s_inside & a_inside
-    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask2)
-    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask2)
-    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask2)
+    mask = b_inside & s_inside & a_inside
+    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask)
+    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask)
+    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask)
 
 
 @triton.jit
@@ -349,10 +349,10 @@ def yolo_loss_forward_normalizer_max_anchors_last_looped(
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside2, other=0, eviction_policy="evict_first").to(real)
         reach_sum_so_far = tl.where(r_inside2, reach_sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 2, keep_dims=True)
-    mask3 = b_inside & s_inside & a_inside
-    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask3)
-    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask3)
-    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask3)
+    mask = b_inside & s_inside & a_inside
+    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask)
+    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask)
+    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask)
 
 
 @triton.jit
@@ -388,10 +388,10 @@ def yolo_loss_forward_normalizer_max(
     normalizer_sum = tl.sum(tl.where(r_inside, maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0), 3, keep_dims=True)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     reach_sum = tl.sum(tl.where(r_inside, r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), 0.0), 3, keep_dims=True)
-    mask2 = b_inside & a_inside & s_inside
-    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask2)
-    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask2)
-    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask2)
+    mask = b_inside & a_inside & s_inside
+    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask)
+    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask)
+    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask)
 
 
 @triton.jit
@@ -441,10 +441,10 @@ def yolo_loss_forward_normalizer_max_looped(
         sides2 = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r2 * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside2, other=0, eviction_policy="evict_first").to(real)
         reach_sum_so_far = tl.where(r_inside2, reach_sum_so_far + r2.to(real) * maybe_rough_exp(sides2 - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 3, keep_dims=True)
-    mask3 = b_inside & a_inside & s_inside
-    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask3)
-    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask3)
-    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask3)
+    mask = b_inside & a_inside & s_inside
+    tl.store(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, mask=mask)
+    tl.store(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, mask=mask)
+    tl.store(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, mask=mask)
 
 
 @triton.jit
@@ -502,18 +502,18 @@ def yolo_loss_forward_pick_runs(
     truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
     product = maximum(truth_2, least_size) * 0.5
     product2 = maximum(truth_3, least_size) * 0.5
-    test5 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-    chosen2 = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], real)
-    if tl.max(test5.to(tl.int32)):
-        mask3 = b_inside & a_inside
+    test = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+    chosen = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], real)
+    if tl.max(test.to(tl.int32)):
+        mask2 = b_inside & a_inside
         strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
         labels = tl.load(labels_ptr + (b * labels_stride_0 + g * labels_stride_1), mask=mask, other=0).to(tl.int64)
-        reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask3, other=0)
-        reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask3, other=0)
-        reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask3, other=0)
-        reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask3, other=0)
-        test8 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test8, other=0).to(real)
+        reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask2, other=0)
+        reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask2, other=0)
+        reach_sum_3 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask=mask2, other=0)
+        reach_sum_1 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask=mask2, other=0)
+        test2 = (labels >= 0) & (labels < tl.cast(C, tl.int64))
+        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + labels * classes_stride_2), mask=b_inside & g_inside & a_inside & test2, other=0).to(real)
         box = points_0 + strides * reach_sum_2
         true_box = truth_0 + truth_2 * 0.5
         reach = strides * reach_sum_0
@@ -523,33 +523,33 @@ def yolo_loss_forward_pick_runs(
         true_box3 = truth_1 + truth_3 * 0.5
         box4 = points_1 + -1.0 * (strides * reach_sum_1)
         true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-        difference5 = box - box2
-        difference6 = box3 - box4
-        difference7 = true_box - true_box2
-        difference8 = true_box3 - true_box4
-        product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-        quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
-        difference11 = box2 + box - true_box2 - true_box
-        difference13 = box4 + box3 - true_box4 - true_box3
-        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-        quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-        product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-        product23 = product22 * product22
-        max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
-        product25 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test8, classes, float("-inf")))), alpha) * param_power(max_value9, beta)
-        chosen2 = tl.where(test5, product25, chosen2)
+        difference = box - box2
+        difference2 = box3 - box4
+        difference3 = true_box - true_box2
+        difference4 = true_box3 - true_box4
+        product3 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product3, difference * difference2 + difference3 * difference4 - product3 + tl.full((), 1e-07, real))
+        difference5 = box2 + box - true_box2 - true_box
+        difference6 = box4 + box3 - true_box4 - true_box3
+        difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+        product4 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference3, difference4 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real))))
+        product5 = product4 * product4
+        max_value = maximum(quotient - quotient2 - product5 * sparse_divide(product5, 1.0 - quotient + product5 + tl.full((), 1e-07, real)), 0.0)
+        product6 = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test2, classes, float("-inf")))), alpha) * param_power(max_value, beta)
+        chosen = tl.where(test, product6, chosen)
     top_count = tl.minimum(top, 256)
-    keys, positions = sort_pairs(-ordinal(chosen2) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
-    count3 = tl.minimum(((A + 255) >> 8) * top_count, A)
-    test9 = A > 256
-    a_index3 = a & 255
-    a_index4 = (a >> 8) * top_count + a_index3
-    a_test = a_index4 < count3
-    a_test2 = a_index3 < top
-    mask4 = (test9.to(tl.int32) * 2 > 0) & test9 & b_inside & g_inside & a_inside & a_test & a_test2
-    tl.store(pick_keys_ptr + (b * (count3 * G) + g * count3 + a_index4), keys, mask=mask4)
-    tl.store(pick_positions_ptr + (b * (count3 * G) + g * count3 + a_index4), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
+    keys, positions = sort_pairs(-ordinal(chosen) - 1, tl.zeros([BLOCK_B, BLOCK_G, BLOCK_A], INDEX) + a, b_inside & g_inside & a_inside, top_count)
+    count2 = tl.minimum(((A + 255) >> 8) * top_count, A)
+    test3 = A > 256
+    a_index = a & 255
+    a_index2 = (a >> 8) * top_count + a_index
+    a_test = a_index2 < count2
+    a_test2 = a_index < top
+    mask3 = (test3.to(tl.int32) * 2 > 0) & test3 & b_inside & g_inside & a_inside & a_test & a_test2
+    tl.store(pick_keys_ptr + (b * (count2 * G) + g * count2 + a_index2), keys, mask=mask3)
+    tl.store(pick_positions_ptr + (b * (count2 * G) + g * count2 + a_index2), positions, mask=b_inside & g_inside & a_inside & a_test & a_test2)
 
 
 @triton.jit
@@ -565,8 +565,8 @@ def yolo_loss_forward_pick_merge(
     pick_run = pick_run // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     g_tiles = tl.cdiv(G, BLOCK_G)
-    count2 = floor_divide(A - 1, pick_run) + 1
-    run_tiles = tl.cdiv(count2, BLOCK_RUN)
+    count = floor_divide(A - 1, pick_run) + 1
+    run_tiles = tl.cdiv(count, BLOCK_RUN)
     place_tiles = tl.cdiv(count3, BLOCK_PLACE)
     b = program // place_tiles // run_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None, None]
     g = program // place_tiles // run_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None, None]
@@ -574,7 +574,7 @@ def yolo_loss_forward_pick_merge(
     place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
     g_inside = (g < G) | (BLOCK_G == 1)
-    run_inside = (run < count2) | (BLOCK_RUN == 1)
+    run_inside = (run < count) | (BLOCK_RUN == 1)
     place_inside = (place < count3) | (BLOCK_PLACE == 1)
     ahead_before = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE], tl.int64)
     pick_keys_stride = count4 * B * G
@@ -582,43 +582,43 @@ def yolo_loss_forward_pick_merge(
     pick_keys_stride2 = count4 * G
     pick_keys_stride3 = count4
     test = A > 256
-    A_count3 = test.to(tl.int32) * 2
-    test2 = pick_merge_count < A_count3
-    A_count5 = tl.minimum(factor2 + 1, 2)
-    run_index2 = run * count3
-    index7 = run_index2 + place
-    test5 = index7 < count4
-    mask3 = (pick_merge_count < A_count5) & b_inside & g_inside & run_inside & place_inside & test5
-    pick_keys2 = tl.load(pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), mask=test2 & b_inside & g_inside & run_inside & place_inside & test5, other=0)
-    pick_positions = tl.load(pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index7), mask=mask3, other=0)
+    A_count = test.to(tl.int32) * 2
+    test2 = pick_merge_count < A_count
+    A_count2 = tl.minimum(factor2 + 1, 2)
+    run_index = run * count3
+    index = run_index + place
+    test3 = index < count4
+    mask = (pick_merge_count < A_count2) & b_inside & g_inside & run_inside & place_inside & test3
+    pick_keys2 = tl.load(pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index), mask=test2 & b_inside & g_inside & run_inside & place_inside & test3, other=0)
+    pick_positions = tl.load(pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index), mask=mask, other=0)
     pick_merge_count2 = 1 - pick_merge_count
-    test12 = pick_merge_count2 < A_count3
-    test16 = pick_merge_count2 < A_count5
-    count6 = factor - 1
-    run_index = run & 1
-    run_test = run_index == 1
-    run_index6 = run * pick_run
-    run_index10 = tl.maximum(tl.minimum(count3, run_index * pick_run * 2 + A - run_index6 - pick_run), 0)
-    run_index12 = run_index * count3 * 2
-    run_test2 = run_index != 1
-    run_index14 = (run >> 1) * tl.minimum(pick_run * 2, top)
-    test14 = run_index6 + place < A
+    test4 = pick_merge_count2 < A_count
+    test5 = pick_merge_count2 < A_count2
+    count2 = factor - 1
+    run_index2 = run & 1
+    run_test = run_index2 == 1
+    run_index3 = run * pick_run
+    run_index4 = tl.maximum(tl.minimum(count3, run_index2 * pick_run * 2 + A - run_index3 - pick_run), 0)
+    run_index5 = run_index2 * count3 * 2
+    run_test2 = run_index2 != 1
+    run_index6 = (run >> 1) * tl.minimum(pick_run * 2, top)
+    test6 = run_index3 + place < A
     for halving_start in range(0, factor):
-        halving_index2 = factor - halving_start - 1
-        index = ahead_before + tl.where((halving_index2 >= 0) & (halving_index2 < 64), tl.cast(1, tl.int64) << tl.where((halving_index2 >= 0) & (halving_index2 < 64), halving_index2, 63), 0)
-        index2 = tl.minimum(index, tl.cast(run_index10, tl.int64))
-        index6 = tl.cast(run_index2, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index12, tl.int64) - 1
-        mask = test2 & b_inside & g_inside & run_inside & place_inside & (index6 >= 0) & (index6 < tl.cast(count4, tl.int64))
-        pick_keys = tl.load(pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index6), mask=mask, other=0)
-        ahead = tl.where((run_test & (pick_keys <= pick_keys2)) | (run_test2 & (pick_keys < pick_keys2)), index2, ahead_before)
-        if halving_start == count6:
-            index10 = tl.cast(run_index14, tl.int64) + ahead + tl.cast(place, tl.int64)
-            test13 = index10 < tl.cast(count4, tl.int64)
-            test15 = ahead + tl.cast(place, tl.int64) < tl.cast(top, tl.int64)
-            mask4 = test12 & test & b_inside & g_inside & run_inside & place_inside & test14 & test13 & test15
-            tl.store(pick_keys_ptr + (pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10), pick_keys2, mask=mask4)
-            mask5 = test16 & b_inside & g_inside & run_inside & place_inside & test14 & test13 & test15
-            tl.store(pick_positions_ptr + (pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index10), pick_positions, mask=mask5)
+        halving_index = factor - halving_start - 1
+        index2 = ahead_before + tl.where((halving_index >= 0) & (halving_index < 64), tl.cast(1, tl.int64) << tl.where((halving_index >= 0) & (halving_index < 64), halving_index, 63), 0)
+        index3 = tl.minimum(index2, tl.cast(run_index4, tl.int64))
+        index4 = tl.cast(run_index, tl.int64) + index3 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
+        mask2 = test2 & b_inside & g_inside & run_inside & place_inside & (index4 >= 0) & (index4 < tl.cast(count4, tl.int64))
+        pick_keys = tl.load(pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index4), mask=mask2, other=0)
+        ahead = tl.where((run_test & (pick_keys <= pick_keys2)) | (run_test2 & (pick_keys < pick_keys2)), index3, ahead_before)
+        if halving_start == count2:
+            index5 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place, tl.int64)
+            test7 = index5 < tl.cast(count4, tl.int64)
+            test8 = ahead + tl.cast(place, tl.int64) < tl.cast(top, tl.int64)
+            mask3 = test4 & test & b_inside & g_inside & run_inside & place_inside & test6 & test7 & test8
+            tl.store(pick_keys_ptr + (pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index5), pick_keys2, mask=mask3)
+            mask4 = test5 & b_inside & g_inside & run_inside & place_inside & test6 & test7 & test8
+            tl.store(pick_positions_ptr + (pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index5), pick_positions, mask=mask4)
         ahead_before = ahead
 
 
@@ -710,12 +710,12 @@ def yolo_loss_forward_closest(
     box2 = points_0 + -1.0 * (strides * reach_sum_0)
     box3 = points_1 + strides * reach_sum_3
     box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    product16 = difference5 * difference6
-    total3 = box2 + box
-    total4 = box4 + box3
-    atan_value2 = libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real)))
+    difference = box - box2
+    difference2 = box3 - box4
+    product = difference * difference2
+    total = box2 + box
+    total2 = box4 + box3
+    atan_value = libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real)))
     for h_start in range(0, G, BLOCK_H):
         h = h_start + tl.arange(0, BLOCK_H)[:, None, None, None]
         h_inside = (h < G) | (BLOCK_H == 1)
@@ -724,26 +724,26 @@ def yolo_loss_forward_closest(
         truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
         truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
         truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
-        product = maximum(truth_2, least_size) * 0.5
-        product2 = maximum(truth_3, least_size) * 0.5
+        product2 = maximum(truth_2, least_size) * 0.5
+        product3 = maximum(truth_3, least_size) * 0.5
         true_box = truth_0 + truth_2 * 0.5
         true_box2 = truth_0 + -1.0 * truth_2 * 0.5
         true_box3 = truth_1 + truth_3 * 0.5
         true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-        difference7 = true_box - true_box2
-        difference8 = true_box3 - true_box4
-        test7 = (tl.cast(h, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-        product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-        quotient = sparse_divide(product15, product16 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
-        difference11 = total3 - true_box2 - true_box
-        difference13 = total4 - true_box4 - true_box3
-        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-        product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
-        product24 = product23 * product23
-        max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
-        chosen = tl.where(test7, max_value9, 0.0)
+        difference3 = true_box - true_box2
+        difference4 = true_box3 - true_box4
+        test = (tl.cast(h, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product2) & (tl.abs(points_1 - truth_1) < product3)
+        product4 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product4, product + difference3 * difference4 - product4 + tl.full((), 1e-07, real))
+        difference5 = total - true_box2 - true_box
+        difference6 = total2 - true_box4 - true_box3
+        difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+        product5 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference3, difference4 + tl.full((), 1e-07, real))) - atan_value)
+        product6 = product5 * product5
+        max_value = maximum(quotient - quotient2 - product6 * sparse_divide(product6, 1.0 - quotient + product6 + tl.full((), 1e-07, real)), 0.0)
+        chosen = tl.where(test, max_value, 0.0)
         wins = h_inside & ~(chosen <= closest_best) & (closest_best == closest_best)
         closest_best = tl.where(wins, chosen, closest_best)
         closest_at = tl.where(wins, h, closest_at)
@@ -982,51 +982,51 @@ def yolo_loss_forward_claims_total_scatter(
     g_inside = (g < G) | (BLOCK_G == 1)
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
     k_inside = (k < top) | (top % BLOCK_K == 0)
-    mask3 = b_inside & g_inside
-    mask = b_inside & g_inside & k_inside
+    mask = b_inside & g_inside
+    mask2 = b_inside & g_inside & k_inside
     count = tl.load(count_ptr + b * count_stride_0, mask=b_inside, other=0).to(tl.int64)
-    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask3, other=0).to(real)
-    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
-    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
-    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
-    closest = tl.load(closest_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
-    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=mask, other=0)
+    truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1), mask=mask, other=0).to(real)
+    truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 2 * truth_stride_2), mask=mask, other=0).to(real)
+    truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + truth_stride_2), mask=mask, other=0).to(real)
+    truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + g * truth_stride_1 + 3 * truth_stride_2), mask=mask, other=0).to(real)
+    closest = tl.load(closest_ptr + (b * (G * top) + g * top + k), mask=mask2, other=0)
+    pick = tl.load(pick_ptr + (b * (G * top) + g * top + k), mask=mask2, other=0)
     test = pick >= 0
     test2 = pick < tl.cast(A, tl.int64)
-    mask2 = b_inside & g_inside & k_inside & test & test2
-    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask2).to(real)
-    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask2).to(real)
-    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask2).to(real)
-    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask2)
-    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask2)
-    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask2)
-    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask2)
+    mask3 = b_inside & g_inside & k_inside & test & test2
+    points_0 = load_in_order(points_ptr + pick * points_stride_0, mask3).to(real)
+    points_1 = load_in_order(points_ptr + (pick * points_stride_0 + points_stride_1), mask3).to(real)
+    strides = load_in_order(strides_ptr + pick * strides_stride_0, mask3).to(real)
+    reach_sum_2 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask3)
+    reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1), mask3)
+    reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask3)
+    reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + pick * reach_sum_stride_1 + reach_sum_stride_2), mask3)
     product = maximum(truth_2, least_size) * 0.5
     product2 = maximum(truth_3, least_size) * 0.5
     true_box = truth_0 + truth_2 * 0.5
     true_box2 = truth_0 + -1.0 * truth_2 * 0.5
     true_box3 = truth_1 + truth_3 * 0.5
     true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-    difference7 = true_box - true_box2
-    difference8 = true_box3 - true_box4
-    test7 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
+    difference = true_box - true_box2
+    difference2 = true_box3 - true_box4
+    test3 = (tl.cast(g, tl.int64) < count) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
     box = points_0 + strides * reach_sum_2
     box2 = points_0 + -1.0 * (strides * reach_sum_0)
     box3 = points_1 + strides * reach_sum_3
     box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    quotient = sparse_divide(product15, difference5 * difference6 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
-    difference11 = box2 + box - true_box2 - true_box
-    difference13 = box4 + box3 - true_box4 - true_box3
-    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-    quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-    product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-    product24 = product23 * product23
-    max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
-    mask4 = b_inside & g_inside & k_inside & test & test2 & (tl.where(test7, max_value9, 0.0) > 0.0)
+    product3 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+    difference3 = box - box2
+    difference4 = box3 - box4
+    quotient = sparse_divide(product3, difference3 * difference4 + difference * difference2 - product3 + tl.full((), 1e-07, real))
+    difference5 = box2 + box - true_box2 - true_box
+    difference6 = box4 + box3 - true_box4 - true_box3
+    difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+    difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+    quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+    product4 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference, difference2 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference3, difference4 + tl.full((), 1e-07, real))))
+    product5 = product4 * product4
+    max_value = maximum(quotient - quotient2 - product5 * sparse_divide(product5, 1.0 - quotient + product5 + tl.full((), 1e-07, real)), 0.0)
+    mask4 = b_inside & g_inside & k_inside & test & test2 & (tl.where(test3, max_value, 0.0) > 0.0)
     tl.atomic_add(claims_total_ptr + (b * A + pick), 1, mask=mask4, sem="relaxed")
     tl.atomic_add(claimants_total_ptr + (b * A + pick), g + 1, mask=mask4, sem="relaxed")
     tl.atomic_add(votes_total_ptr + (b * A + pick), closest, mask=mask4, sem="relaxed")
@@ -1117,13 +1117,13 @@ def yolo_loss_forward_own_overlap(
     reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask)
     reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask)
     reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
-    test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask2 = b_inside & a_inside & test3
+    test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask2 = b_inside & a_inside & test
     truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2).to(real)
     truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2).to(real)
     truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2).to(real)
     truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
-    test7 = test3 & (owner < count) & (tl.abs(points_0 - truth_0) < maximum(truth_2, least_size) * 0.5)
+    test2 = test & (owner < count) & (tl.abs(points_0 - truth_0) < maximum(truth_2, least_size) * 0.5)
     box = points_0 + strides * reach_sum_2
     true_box = truth_0 + truth_2 * 0.5
     reach = strides * reach_sum_0
@@ -1133,21 +1133,21 @@ def yolo_loss_forward_own_overlap(
     true_box3 = truth_1 + truth_3 * 0.5
     box4 = points_1 + -1.0 * (strides * reach_sum_1)
     true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    difference7 = true_box - true_box2
-    difference8 = true_box3 - true_box4
-    quotient = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
-    difference11 = box2 + box - true_box2 - true_box
-    difference13 = box4 + box3 - true_box4 - true_box3
-    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-    quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-    product23 = product22 * product22
-    max_value9 = maximum(quotient - quotient2 - product23 * sparse_divide(product23, 1.0 - quotient + product23 + tl.full((), 1e-07, real)), 0.0)
-    own_overlap = tl.where(test7 & (tl.abs(points_1 - truth_1) < maximum(truth_3, least_size) * 0.5), max_value9, 0.0)
+    product = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+    difference = box - box2
+    difference2 = box3 - box4
+    difference3 = true_box - true_box2
+    difference4 = true_box3 - true_box4
+    quotient = sparse_divide(product, difference * difference2 + difference3 * difference4 - product + tl.full((), 1e-07, real))
+    difference5 = box2 + box - true_box2 - true_box
+    difference6 = box4 + box3 - true_box4 - true_box3
+    difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+    difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+    quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+    product2 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference3, difference4 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real))))
+    product3 = product2 * product2
+    max_value = maximum(quotient - quotient2 - product3 * sparse_divide(product3, 1.0 - quotient + product3 + tl.full((), 1e-07, real)), 0.0)
+    own_overlap = tl.where(test2 & (tl.abs(points_1 - truth_1) < maximum(truth_3, least_size) * 0.5), max_value, 0.0)
     tl.store(own_overlap_ptr + (b * A + a), own_overlap, mask=mask)
 
 
@@ -1175,12 +1175,12 @@ def yolo_loss_forward_own_alignment(
     mask = b_inside & a_inside
     owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
     own_overlap = tl.load(own_overlap_ptr + (b * A + a), mask=mask, other=0)
-    test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test3).to(tl.int64)
-    own_label = tl.where(test3, labels, -1)
-    test6 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
-    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test6).to(real)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test6, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
+    test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test).to(tl.int64)
+    own_label = tl.where(test, labels, -1)
+    test2 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
+    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test2).to(real)
+    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test2, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
     tl.store(own_alignment_ptr + (b * A + a), own_alignment, mask=mask)
 
 
@@ -1302,21 +1302,21 @@ def yolo_loss_forward_total_sum(
     program = tl.program_id(0).to(INDEX)
     total_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A], real)
     box_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A], real)
-    count2 = tl.cdiv(A, BLOCK_A)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
-        b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    count = tl.cdiv(A, BLOCK_A)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count, parts):
+        b = tile // count * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        a = tile % count2 * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+        a = tile % count * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
         own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
         owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
-        test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-        mask2 = b_inside & a_inside & test3
+        test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+        mask2 = b_inside & a_inside & test
         best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
         best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-        target = own_alignment * tl.where(test3, scale, 0.0)
+        target = own_alignment * tl.where(test, scale, 0.0)
         total_sum_so_far += tl.where(mask2, target, 0.0)
         points_0 = tl.load(points_ptr + a * points_stride_0, mask=a_inside, other=0).to(real)
         strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
@@ -1331,42 +1331,42 @@ def yolo_loss_forward_total_sum(
         reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
         box = points_0 + strides * reach_sum_2
         true_box = truth_0 + truth_2 * 0.5
-        own_box = tl.where(test3, true_box, 0.0)
+        own_box = tl.where(test, true_box, 0.0)
         reach = strides * reach_sum_0
         box2 = points_0 + -1.0 * reach
         true_box2 = truth_0 + -1.0 * truth_2 * 0.5
-        own_box2 = tl.where(test3, true_box2, 0.0)
+        own_box2 = tl.where(test, true_box2, 0.0)
         box3 = points_1 + strides * reach_sum_3
         true_box3 = truth_1 + truth_3 * 0.5
-        own_box3 = tl.where(test3, true_box3, 0.0)
+        own_box3 = tl.where(test, true_box3, 0.0)
         box4 = points_1 + -1.0 * (strides * reach_sum_1)
         true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-        own_box4 = tl.where(test3, true_box4, 0.0)
-        product12 = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0)
-        difference3 = box - box2
-        difference4 = box3 - box4
-        difference5 = own_box - own_box2
-        difference6 = own_box3 - own_box4
-        quotient = product12 / (difference3 * difference4 + difference5 * difference6 - product12 + tl.full((), 1e-07, real))
-        difference9 = box2 + box - own_box2 - own_box
-        difference11 = box4 + box3 - own_box4 - own_box3
-        difference12 = maximum(box, own_box) - minimum(box2, own_box2)
-        difference13 = maximum(box3, own_box3) - minimum(box4, own_box4)
-        quotient2 = (difference9 * difference9 + difference11 * difference11) * 0.25 / (difference12 * difference12 + difference13 * difference13 + tl.full((), 1e-07, real))
-        product20 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference5 / (difference6 + tl.full((), 1e-07, real))) - libdevice.atan(difference3 / (difference4 + tl.full((), 1e-07, real))))
-        product21 = product20 * product20
-        box_error = 1.0 - (quotient - quotient2 - product21 * (product21 / (1.0 - quotient + product21 + tl.full((), 1e-07, real))))
+        own_box4 = tl.where(test, true_box4, 0.0)
+        product = maximum(minimum(box, own_box) - maximum(box2, own_box2), 0.0) * maximum(minimum(box3, own_box3) - maximum(box4, own_box4), 0.0)
+        difference = box - box2
+        difference2 = box3 - box4
+        difference3 = own_box - own_box2
+        difference4 = own_box3 - own_box4
+        quotient = product / (difference * difference2 + difference3 * difference4 - product + tl.full((), 1e-07, real))
+        difference5 = box2 + box - own_box2 - own_box
+        difference6 = box4 + box3 - own_box4 - own_box3
+        difference7 = maximum(box, own_box) - minimum(box2, own_box2)
+        difference8 = maximum(box3, own_box3) - minimum(box4, own_box4)
+        quotient2 = (difference5 * difference5 + difference6 * difference6) * 0.25 / (difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+        product2 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(difference3 / (difference4 + tl.full((), 1e-07, real))) - libdevice.atan(difference / (difference2 + tl.full((), 1e-07, real))))
+        product3 = product2 * product2
+        box_error = 1.0 - (quotient - quotient2 - product3 * (product3 / (1.0 - quotient + product3 + tl.full((), 1e-07, real))))
         box_loss_sum_so_far = tl.where(mask2, box_loss_sum_so_far + target * box_error, box_loss_sum_so_far)
     total_sum = tl.sum(total_sum_so_far)
     box_loss_sum = tl.sum(box_loss_sum_so_far)
     total13 = maximum(total_sum, 1.0)
     box_loss = divide(box_gain, total13) * box_loss_sum
-    test4 = parts > 1
-    tl.store(total_sum_parts_ptr + program, total_sum, mask=test4)
-    tl.store(box_loss_sum_parts_ptr + program, box_loss_sum, mask=test4)
-    test5 = parts == 1
-    tl.store(total_sum_ptr, total_sum, mask=test5)
-    tl.store(box_loss_ptr, box_loss, mask=test5)
+    test2 = parts > 1
+    tl.store(total_sum_parts_ptr + program, total_sum, mask=test2)
+    tl.store(box_loss_sum_parts_ptr + program, box_loss_sum, mask=test2)
+    test3 = parts == 1
+    tl.store(total_sum_ptr, total_sum, mask=test3)
+    tl.store(box_loss_ptr, box_loss, mask=test3)
 
 
 @triton.jit
@@ -1430,14 +1430,14 @@ def yolo_loss_forward_side_error_sum_anchors_last(
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * A + a), mask=b_inside & a_inside, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=s_inner_inside & a_inside, other=0).to(real)
-    test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask2 = b_inside & s_inner_inside & a_inside & test4
-    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
-    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
+    test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask = b_inside & s_inner_inside & a_inside & test
+    truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask).to(real)
+    truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask).to(real)
     index = s_outer * 2 + s_inner
     chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product3 = chosen * (tl.where(test4, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(product3 / strides, 0.0), R_minus_11)
+    product = chosen * (tl.where(test, truth + chosen * truth2 * 0.5, 0.0) - points)
+    min_value = minimum(maximum(product / strides, 0.0), R_minus_11)
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :, None]
         r_inside = (r < R) | (R % BLOCK_R == 0)
@@ -1516,14 +1516,14 @@ def yolo_loss_forward_side_error_sum(
     strides = tl.load(strides_ptr + a * strides_stride_0, mask=a_inside, other=0).to(real)
     owner = tl.load(owner_ptr + (b * A + a), mask=b_inside & a_inside, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
-    test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask2 = b_inside & a_inside & s_inner_inside & test4
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask2, other=0).to(real)
-    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask2, other=0).to(real)
+    test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask = b_inside & a_inside & s_inner_inside & test
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask, other=0).to(real)
+    truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask, other=0).to(real)
     index = s_outer * 2 + s_inner
     chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product3 = chosen * (tl.where(test4, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(divide(product3, strides), 0.0), R_minus_11)
+    product = chosen * (tl.where(test, truth + chosen * truth2 * 0.5, 0.0) - points)
+    min_value = minimum(maximum(divide(product, strides), 0.0), R_minus_11)
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
@@ -1559,30 +1559,30 @@ def yolo_loss_forward_class_loss_sum_anchors_last(
     A, classes_stride_0, classes_stride_2 = [each // VECTOR * VECTOR for each in (A, classes_stride_0, classes_stride_2)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     class_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_C, BLOCK_A], real)
-    count2 = tl.cdiv(A, BLOCK_A)
-    count4 = tl.cdiv(C, BLOCK_C)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2 * count4, parts):
-        b = tile // count2 // count4 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    count = tl.cdiv(A, BLOCK_A)
+    count2 = tl.cdiv(C, BLOCK_C)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count * count2, parts):
+        b = tile // count // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        c = tile // count2 % count4 * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
-        a = tile % count2 * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
+        c = tile // count % count2 * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None]
+        a = tile % count * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
         a_inside = (a < A) | (BLOCK_A == 1)
-        mask2 = b_inside & a_inside
-        mask = b_inside & ((c < C) | (BLOCK_C == 1)) & a_inside
-        owner = tl.load(owner_ptr + (b * A + a), mask=mask2, other=0)
-        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask2, other=0)
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
-        test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-        mask3 = b_inside & a_inside & test3
+        mask = b_inside & a_inside
+        mask2 = b_inside & ((c < C) | (BLOCK_C == 1)) & a_inside
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
+        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask2, other=0).to(real)
+        test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+        mask3 = b_inside & a_inside & test
         labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask3).to(tl.int64)
         best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask3)
         best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3)
-        own_label = tl.where(test3, labels, -1)
+        own_label = tl.where(test, labels, -1)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-        target = own_alignment * tl.where(test3, scale, 0.0)
+        target = own_alignment * tl.where(test, scale, 0.0)
         wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
         class_error = maximum(classes, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(classes), ROUGH), ROUGH) - wanted * classes
-        class_loss_sum_so_far += tl.where(mask, class_error, 0.0)
+        class_loss_sum_so_far += tl.where(mask2, class_error, 0.0)
     class_loss_sum = tl.sum(class_loss_sum_so_far)
     total_sum = tl.load(total_sum_ptr)
     total3 = maximum(total_sum, 1.0)
@@ -1636,30 +1636,30 @@ def yolo_loss_forward_class_loss_sum(
     C, classes_stride_0, classes_stride_1 = [each // VECTOR * VECTOR for each in (C, classes_stride_0, classes_stride_1)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
     class_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_C], real)
-    count2 = tl.cdiv(A, BLOCK_A)
-    count4 = tl.cdiv(C, BLOCK_C)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2 * count4, parts):
-        b = tile // count4 // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    count = tl.cdiv(A, BLOCK_A)
+    count2 = tl.cdiv(C, BLOCK_C)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count * count2, parts):
+        b = tile // count2 // count * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        a = tile // count4 % count2 * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
+        a = tile // count2 % count * BLOCK_A + tl.arange(0, BLOCK_A)[None, :, None]
         a_inside = (a < A) | (BLOCK_A == 1)
-        c = tile % count4 * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :]
-        mask2 = b_inside & a_inside
-        mask = b_inside & a_inside & ((c < C) | (BLOCK_C == 1))
-        owner = tl.load(owner_ptr + (b * A + a), mask=mask2, other=0)
-        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask2, other=0)
-        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask, other=0).to(real)
-        test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-        mask3 = b_inside & a_inside & test3
+        c = tile % count2 * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :]
+        mask = b_inside & a_inside
+        mask2 = b_inside & a_inside & ((c < C) | (BLOCK_C == 1))
+        owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
+        own_alignment = tl.load(own_alignment_ptr + (b * A + a), mask=mask, other=0)
+        classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=mask2, other=0).to(real)
+        test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+        mask3 = b_inside & a_inside & test
         labels = tl.load(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), mask=mask3, other=0).to(tl.int64)
         best_overlap = tl.load(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask=mask3, other=0)
         best_alignment = tl.load(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask=mask3, other=0)
-        own_label = tl.where(test3, labels, -1)
+        own_label = tl.where(test, labels, -1)
         scale = divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-        target = own_alignment * tl.where(test3, scale, 0.0)
+        target = own_alignment * tl.where(test, scale, 0.0)
         wanted = tl.where(tl.cast(c, tl.int64) == own_label, target, 0.0)
         class_error = maximum(classes, 0.0) + maybe_rough_log1p_unit(maybe_rough_exp(-tl.abs(classes), ROUGH), ROUGH) - wanted * classes
-        class_loss_sum_so_far += tl.where(mask, class_error, 0.0)
+        class_loss_sum_so_far += tl.where(mask2, class_error, 0.0)
     class_loss_sum = tl.sum(class_loss_sum_so_far)
     total_sum = tl.load(total_sum_ptr)
     total3 = maximum(total_sum, 1.0)
@@ -1694,11 +1694,11 @@ def yolo_loss_forward_side_loss_sum(
     side_gain = tl.cast(side_gain, real)
     program = tl.program_id(0).to(INDEX)
     side_loss_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A], real)
-    count2 = tl.cdiv(A, BLOCK_A)
-    for tile in range(program, tl.cdiv(B, BLOCK_B) * count2, parts):
-        b = tile // count2 * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    count = tl.cdiv(A, BLOCK_A)
+    for tile in range(program, tl.cdiv(B, BLOCK_B) * count, parts):
+        b = tile // count * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
         b_inside = (b < B) | (BLOCK_B == 1)
-        a = tile % count2 * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
+        a = tile % count * BLOCK_A + tl.arange(0, BLOCK_A)[None, :]
         a_inside = (a < A) | (BLOCK_A == 1)
         mask = b_inside & a_inside
         owner = tl.load(owner_ptr + (b * A + a), mask=mask, other=0)
@@ -1715,20 +1715,20 @@ def yolo_loss_forward_side_loss_sum(
         normalizer_max_3 = load_in_order(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + 3 * normalizer_max_stride_2), mask)
         normalizer_sum_3 = load_in_order(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + 3 * normalizer_sum_stride_2), mask)
         side_error_sum_3 = load_in_order(side_error_sum_ptr + (b * (A * 4) + a * 4 + 3), mask)
-        test3 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-        mask2 = b_inside & a_inside & test3
+        test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+        mask2 = b_inside & a_inside & test
         best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
         best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
         scale = best_overlap / (best_alignment + tl.full((), 1e-09, real))
-        target = own_alignment * tl.where(test3, scale, 0.0)
+        target = own_alignment * tl.where(test, scale, 0.0)
         normalizer = tl.where(tl.abs(normalizer_max_0) == float("inf"), normalizer_max_0, normalizer_max_0 + libdevice.log(normalizer_sum_0))
         side_error = normalizer - side_error_sum_0
         side_error2 = tl.where(tl.abs(normalizer_max_1) == float("inf"), normalizer_max_1, normalizer_max_1 + libdevice.log(normalizer_sum_1)) - side_error_sum_1
-        total4 = tl.where(test3, target * side_error * 0.25, 0.0) + tl.where(test3, target * side_error2 * 0.25, 0.0)
+        total = tl.where(test, target * side_error * 0.25, 0.0) + tl.where(test, target * side_error2 * 0.25, 0.0)
         side_error3 = tl.where(tl.abs(normalizer_max_2) == float("inf"), normalizer_max_2, normalizer_max_2 + libdevice.log(normalizer_sum_2)) - side_error_sum_2
         side_error4 = tl.where(tl.abs(normalizer_max_3) == float("inf"), normalizer_max_3, normalizer_max_3 + libdevice.log(normalizer_sum_3)) - side_error_sum_3
-        total8 = total4 + tl.where(test3, target * side_error3 * 0.25, 0.0) + tl.where(test3, target * side_error4 * 0.25, 0.0)
-        side_loss_sum_so_far += tl.where(mask, total8, 0.0)
+        total2 = total + tl.where(test, target * side_error3 * 0.25, 0.0) + tl.where(test, target * side_error4 * 0.25, 0.0)
+        side_loss_sum_so_far += tl.where(mask, total2, 0.0)
     side_loss_sum = tl.sum(side_loss_sum_so_far)
     total_sum = tl.load(total_sum_ptr)
     total9 = maximum(total_sum, 1.0)
@@ -1988,15 +1988,15 @@ def yolo_loss_forward_normalizer_sum_anchors_last(
     s_inside = (s < 4) | (4 % BLOCK_S == 0)
     a_inside = (a < A) | (BLOCK_A == 1)
     normalizer_sum_so_far = tl.zeros([BLOCK_B, BLOCK_S, BLOCK_R, BLOCK_A], real)
-    mask2 = b_inside & s_inside & a_inside
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
+    mask = b_inside & s_inside & a_inside
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, :, None]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside, other=0).to(real)
         normalizer_sum_so_far += tl.where(r_inside, maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
     normalizer_sum = tl.sum(normalizer_sum_so_far, 2, keep_dims=True)
-    tl.store(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), normalizer_sum, mask=mask2)
+    tl.store(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), normalizer_sum, mask=mask)
 
 
 @triton.jit
@@ -2052,15 +2052,15 @@ def yolo_loss_forward_normalizer_sum(
     a_inside = (a < A) | (BLOCK_A == 1)
     s_inside = (s < 4) | (4 % BLOCK_S == 0)
     normalizer_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R], real)
-    mask2 = b_inside & a_inside & s_inside
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
+    mask = b_inside & a_inside & s_inside
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
         normalizer_sum_so_far += tl.where(r_inside, maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
     normalizer_sum = tl.sum(normalizer_sum_so_far, 3, keep_dims=True)
-    tl.store(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), normalizer_sum, mask=mask2)
+    tl.store(normalizer_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), normalizer_sum, mask=mask)
 
 
 @triton.jit
@@ -2090,9 +2090,9 @@ def yolo_loss_forward_reach_sum_anchors_last(
     s_inside = (s < 4) | (4 % BLOCK_S == 0)
     a_inside = (a < A) | (BLOCK_A == 1)
     reach_sum_so_far = tl.zeros([BLOCK_B, BLOCK_S, BLOCK_R, BLOCK_A], real)
-    mask2 = b_inside & s_inside & a_inside
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask2, other=0)
+    mask = b_inside & s_inside & a_inside
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask, other=0)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, :, None]
@@ -2100,7 +2100,7 @@ def yolo_loss_forward_reach_sum_anchors_last(
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & a_inside & r_inside, other=0).to(real)
         reach_sum_so_far = tl.where(r_inside, reach_sum_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 2, keep_dims=True)
-    tl.store(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask=mask2)
+    tl.store(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask=mask)
 
 
 @triton.jit
@@ -2159,9 +2159,9 @@ def yolo_loss_forward_reach_sum(
     a_inside = (a < A) | (BLOCK_A == 1)
     s_inside = (s < 4) | (4 % BLOCK_S == 0)
     reach_sum_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R], real)
-    mask2 = b_inside & a_inside & s_inside
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask2, other=0)
+    mask = b_inside & a_inside & s_inside
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask, other=0)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :]
@@ -2169,7 +2169,7 @@ def yolo_loss_forward_reach_sum(
         sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
         reach_sum_so_far = tl.where(r_inside, reach_sum_so_far + r.to(real) * maybe_rough_exp(sides - normalizer, ROUGH), reach_sum_so_far)
     reach_sum = tl.sum(reach_sum_so_far, 3, keep_dims=True)
-    tl.store(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask=mask2)
+    tl.store(reach_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s), reach_sum, mask=mask)
 
 
 @triton.jit
@@ -2214,12 +2214,12 @@ def yolo_loss_forward_closest_top(
     box2 = points_0 + -1.0 * (strides * reach_sum_0)
     box3 = points_1 + strides * reach_sum_3
     box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    product16 = difference5 * difference6
-    total3 = box2 + box
-    total4 = box4 + box3
-    atan_value2 = libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real)))
+    difference = box - box2
+    difference2 = box3 - box4
+    product = difference * difference2
+    total = box2 + box
+    total2 = box4 + box3
+    atan_value = libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real)))
     for tile in range(part, tl.cdiv(G, BLOCK_H), parts):
         h = tile * BLOCK_H + tl.arange(0, BLOCK_H)[:, None, None, None]
         h_inside = (h < G) | (BLOCK_H == 1)
@@ -2228,26 +2228,26 @@ def yolo_loss_forward_closest_top(
         truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
         truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
         truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
-        product = maximum(truth_2, least_size) * 0.5
-        product2 = maximum(truth_3, least_size) * 0.5
+        product2 = maximum(truth_2, least_size) * 0.5
+        product3 = maximum(truth_3, least_size) * 0.5
         true_box = truth_0 + truth_2 * 0.5
         true_box2 = truth_0 + -1.0 * truth_2 * 0.5
         true_box3 = truth_1 + truth_3 * 0.5
         true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-        difference7 = true_box - true_box2
-        difference8 = true_box3 - true_box4
-        test7 = (tl.cast(h, tl.int64) < count2) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-        product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-        quotient = sparse_divide(product15, product16 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
-        difference11 = total3 - true_box2 - true_box
-        difference13 = total4 - true_box4 - true_box3
-        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-        product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
-        product24 = product23 * product23
-        max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
-        closest_top_so_far = maximum(closest_top_so_far, tl.where(h_inside, tl.where(test7, max_value9, 0.0), float("-inf")))
+        difference3 = true_box - true_box2
+        difference4 = true_box3 - true_box4
+        test = (tl.cast(h, tl.int64) < count2) & (tl.abs(points_0 - truth_0) < product2) & (tl.abs(points_1 - truth_1) < product3)
+        product4 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product4, product + difference3 * difference4 - product4 + tl.full((), 1e-07, real))
+        difference5 = total - true_box2 - true_box
+        difference6 = total2 - true_box4 - true_box3
+        difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+        product5 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference3, difference4 + tl.full((), 1e-07, real))) - atan_value)
+        product6 = product5 * product5
+        max_value = maximum(quotient - quotient2 - product6 * sparse_divide(product6, 1.0 - quotient + product6 + tl.full((), 1e-07, real)), 0.0)
+        closest_top_so_far = maximum(closest_top_so_far, tl.where(h_inside, tl.where(test, max_value, 0.0), float("-inf")))
     closest_top = tl.reduce(closest_top_so_far, 0, maximum, keep_dims=True)
     tl.store(closest_top_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), closest_top, mask=mask)
 
@@ -2330,12 +2330,12 @@ def yolo_loss_forward_closest2(
     box2 = points_0 + -1.0 * (strides * reach_sum_0)
     box3 = points_1 + strides * reach_sum_3
     box4 = points_1 + -1.0 * (strides * reach_sum_1)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    product16 = difference5 * difference6
-    total3 = box2 + box
-    total4 = box4 + box3
-    atan_value2 = libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real)))
+    difference = box - box2
+    difference2 = box3 - box4
+    product = difference * difference2
+    total = box2 + box
+    total2 = box4 + box3
+    atan_value = libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real)))
     for tile in range(part, tl.cdiv(G, BLOCK_H), parts):
         h = tile * BLOCK_H + tl.arange(0, BLOCK_H)[:, None, None, None]
         h_inside = (h < G) | (BLOCK_H == 1)
@@ -2344,26 +2344,26 @@ def yolo_loss_forward_closest2(
         truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 2 * truth_stride_2), mask=mask3, other=0).to(real)
         truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + truth_stride_2), mask=mask3, other=0).to(real)
         truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + h * truth_stride_1 + 3 * truth_stride_2), mask=mask3, other=0).to(real)
-        product = maximum(truth_2, least_size) * 0.5
-        product2 = maximum(truth_3, least_size) * 0.5
+        product2 = maximum(truth_2, least_size) * 0.5
+        product3 = maximum(truth_3, least_size) * 0.5
         true_box = truth_0 + truth_2 * 0.5
         true_box2 = truth_0 + -1.0 * truth_2 * 0.5
         true_box3 = truth_1 + truth_3 * 0.5
         true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-        difference7 = true_box - true_box2
-        difference8 = true_box3 - true_box4
-        test7 = (tl.cast(h, tl.int64) < count2) & (tl.abs(points_0 - truth_0) < product) & (tl.abs(points_1 - truth_1) < product2)
-        product15 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-        quotient = sparse_divide(product15, product16 + difference7 * difference8 - product15 + tl.full((), 1e-07, real))
-        difference11 = total3 - true_box2 - true_box
-        difference13 = total4 - true_box4 - true_box3
-        difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-        difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-        quotient2 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-        product23 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference7, difference8 + tl.full((), 1e-07, real))) - atan_value2)
-        product24 = product23 * product23
-        max_value9 = maximum(quotient - quotient2 - product24 * sparse_divide(product24, 1.0 - quotient + product24 + tl.full((), 1e-07, real)), 0.0)
-        chosen = tl.where(test7, max_value9, 0.0)
+        difference3 = true_box - true_box2
+        difference4 = true_box3 - true_box4
+        test = (tl.cast(h, tl.int64) < count2) & (tl.abs(points_0 - truth_0) < product2) & (tl.abs(points_1 - truth_1) < product3)
+        product4 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+        quotient = sparse_divide(product4, product + difference3 * difference4 - product4 + tl.full((), 1e-07, real))
+        difference5 = total - true_box2 - true_box
+        difference6 = total2 - true_box4 - true_box3
+        difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+        difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+        quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+        product5 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference3, difference4 + tl.full((), 1e-07, real))) - atan_value)
+        product6 = product5 * product5
+        max_value = maximum(quotient - quotient2 - product6 * sparse_divide(product6, 1.0 - quotient + product6 + tl.full((), 1e-07, real)), 0.0)
+        chosen = tl.where(test, max_value, 0.0)
         closest_so_far = tl.minimum(closest_so_far, tl.where(h_inside & ((chosen == closest_top) | (chosen != chosen)), tl.cast(h, tl.int64), 9223372036854775806))
     closest = tl.min(closest_so_far, 0, keep_dims=True)
     tl.store(closest_parts_ptr + (part * (B * G * top) + b * (G * top) + g * top + k), closest, mask=mask)
@@ -2417,9 +2417,9 @@ def yolo_loss_backward_own_label(
     votes = tl.load(votes_ptr + (b * votes_stride_0 + a * votes_stride_1), mask=mask, other=0)
     claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
     owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
-    test4 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test4).to(tl.int64)
-    own_label = tl.where(test4, labels, -1)
+    test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    labels = load_in_order(labels_ptr + (b * labels_stride_0 + owner * labels_stride_1), b_inside & a_inside & test).to(tl.int64)
+    own_label = tl.where(test, labels, -1)
     tl.store(own_label_ptr + (b * A + a), own_label, mask=mask)
 
 
@@ -2478,18 +2478,18 @@ def yolo_loss_backward_target(
     reach_sum_0 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask)
     reach_sum_3 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 3 * reach_sum_stride_2), mask)
     reach_sum_1 = load_in_order(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + reach_sum_stride_2), mask)
-    test3 = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
+    test = (own_label >= 0) & (own_label < tl.cast(C, tl.int64))
     owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
-    test7 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask3 = b_inside & a_inside & test7
-    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test3).to(real)
-    truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask3).to(real)
-    truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask3).to(real)
-    truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask3).to(real)
-    truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask3).to(real)
-    best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask3)
-    best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask3)
-    test11 = test7 & (owner < count) & (tl.abs(points_0 - truth_0) < maximum(truth_2, least_size) * 0.5)
+    test2 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask2 = b_inside & a_inside & test2
+    classes = load_in_order(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + own_label * classes_stride_2), b_inside & a_inside & test).to(real)
+    truth_0 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask2).to(real)
+    truth_2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask2).to(real)
+    truth_1 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask2).to(real)
+    truth_3 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask2).to(real)
+    best_overlap = load_in_order(best_overlap_ptr + (b * best_overlap_stride_0 + owner * best_overlap_stride_1), mask2)
+    best_alignment = load_in_order(best_alignment_ptr + (b * best_alignment_stride_0 + owner * best_alignment_stride_1), mask2)
+    test3 = test2 & (owner < count) & (tl.abs(points_0 - truth_0) < maximum(truth_2, least_size) * 0.5)
     box = points_0 + strides * reach_sum_2
     true_box = truth_0 + truth_2 * 0.5
     reach = strides * reach_sum_0
@@ -2499,24 +2499,24 @@ def yolo_loss_backward_target(
     true_box3 = truth_1 + truth_3 * 0.5
     box4 = points_1 + -1.0 * (strides * reach_sum_1)
     true_box4 = truth_1 + -1.0 * truth_3 * 0.5
-    product14 = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
-    difference5 = box - box2
-    difference6 = box3 - box4
-    difference7 = true_box - true_box2
-    difference8 = true_box3 - true_box4
-    quotient2 = sparse_divide(product14, difference5 * difference6 + difference7 * difference8 - product14 + tl.full((), 1e-07, real))
-    difference11 = box2 + box - true_box2 - true_box
-    difference13 = box4 + box3 - true_box4 - true_box3
-    difference14 = maximum(box, true_box) - minimum(box2, true_box2)
-    difference15 = maximum(box3, true_box3) - minimum(box4, true_box4)
-    quotient3 = sparse_divide((difference11 * difference11 + difference13 * difference13) * 0.25, difference14 * difference14 + difference15 * difference15 + tl.full((), 1e-07, real))
-    product22 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference7, difference8 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference5, difference6 + tl.full((), 1e-07, real))))
-    product23 = product22 * product22
-    max_value9 = maximum(quotient2 - quotient3 - product23 * sparse_divide(product23, 1.0 - quotient2 + product23 + tl.full((), 1e-07, real)), 0.0)
-    own_overlap = tl.where(test11 & (tl.abs(points_1 - truth_1) < maximum(truth_3, least_size) * 0.5), max_value9, 0.0)
-    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test3, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
+    product = maximum(minimum(box, true_box) - maximum(box2, true_box2), 0.0) * maximum(minimum(box3, true_box3) - maximum(box4, true_box4), 0.0)
+    difference = box - box2
+    difference2 = box3 - box4
+    difference3 = true_box - true_box2
+    difference4 = true_box3 - true_box4
+    quotient = sparse_divide(product, difference * difference2 + difference3 * difference4 - product + tl.full((), 1e-07, real))
+    difference5 = box2 + box - true_box2 - true_box
+    difference6 = box4 + box3 - true_box4 - true_box3
+    difference7 = maximum(box, true_box) - minimum(box2, true_box2)
+    difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
+    quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
+    product2 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference3, difference4 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real))))
+    product3 = product2 * product2
+    max_value = maximum(quotient - quotient2 - product3 * sparse_divide(product3, 1.0 - quotient + product3 + tl.full((), 1e-07, real)), 0.0)
+    own_overlap = tl.where(test3 & (tl.abs(points_1 - truth_1) < maximum(truth_3, least_size) * 0.5), max_value, 0.0)
+    own_alignment = param_power(divide(tl.full((), 1.0, real), 1.0 + libdevice.exp(-tl.where(test, classes, float("-inf")))), alpha) * param_power(own_overlap, beta)
     scale = sparse_divide(best_overlap, best_alignment + tl.full((), 1e-09, real))
-    target = own_alignment * tl.where(test7, scale, 0.0)
+    target = own_alignment * tl.where(test2, scale, 0.0)
     tl.store(target_ptr + (b * A + a), target, mask=mask)
 
 
@@ -2555,15 +2555,15 @@ def yolo_loss_backward_goal(
     claimants = tl.load(claimants_ptr + (b * claimants_stride_0 + a * claimants_stride_1), mask=mask, other=0)
     points = tl.load(points_ptr + (a * points_stride_0 + s_inner * points_stride_1), mask=a_inside & s_inner_inside, other=0).to(real)
     owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
-    test5 = (owner >= 0) & (owner < tl.cast(G, tl.int64))
-    mask2 = b_inside & a_inside & s_inner_inside & test5
+    test = (owner >= 0) & (owner < tl.cast(G, tl.int64))
+    mask2 = b_inside & a_inside & s_inner_inside & test
     truth = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask2).to(real)
     truth2 = load_in_order(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2).to(real)
     index = s_outer * 2 + s_inner
     chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
-    product3 = chosen * (tl.where(test5, truth + chosen * truth2 * 0.5, 0.0) - points)
-    mask4 = b_inside & a_inside & ((s_outer < 2) | (2 % BLOCK_S_OUTER == 0)) & s_inner_inside
-    store_in_order(goal_ptr + (b * (A * 4) + a * 4 + index), minimum(maximum(sparse_divide(product3, strides), 0.0), R_minus_11), mask4)
+    product = chosen * (tl.where(test, truth + chosen * truth2 * 0.5, 0.0) - points)
+    mask3 = b_inside & a_inside & ((s_outer < 2) | (2 % BLOCK_S_OUTER == 0)) & s_inner_inside
+    store_in_order(goal_ptr + (b * (A * 4) + a * 4 + index), minimum(maximum(sparse_divide(product, strides), 0.0), R_minus_11), mask3)
 
 
 @triton.jit
@@ -2625,20 +2625,20 @@ def yolo_loss_backward_d_reach_sum(
     # d_box_loss_sum = d_box_loss * (box_gain / total) if d_box_loss != 0.0 else 0.0
     # d_box_error[b, a] = d_box_loss_sum * target[b, a] if d_box_loss_sum != 0.0 and owner[b, a] >= 0 and owner[b,
     #     a] < G else 0.0
-    # part[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
+    # passes[b, a] = d_box_error[b, a] != 0.0 and not min(box[b, a, 3], own_box[b, a, 3]) - max(box[b, a, 1],
     #     own_box[b, a, 1]) <= 0.0
-    # part2[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
+    # part[b, a] = (max(box[b, a, 2], own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) * (max(box[b, a, 2],
     #     own_box[b, a, 2]) - min(box[b, a, 0], own_box[b, a, 0])) + (max(box[b, a, 3], own_box[b, a, 3]) -
     #     min(box[b, a, 1], own_box[b, a, 1])) * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
     #     a, 1])) + 1e-07
-    # part3[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
+    # part2[b, a] = d_box_error[b, a] * (((box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) *
     #     (box[b, a, 0] + box[b, a, 2] - own_box[b, a, 0] - own_box[b, a, 2]) + (box[b, a, 1] + box[b, a, 3] -
     #     own_box[b, a, 1] - own_box[b, a, 3]) * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] - own_box[b, a,
-    #     3])) * 0.25 / part2[b, a]) / part2[b, a]
-    # part4[b, a] = 0.5 * (part3[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
+    #     3])) * 0.25 / part[b, a]) / part[b, a]
+    # part3[b, a] = 0.5 * (part2[b, a] * (2.0 * (max(box[b, a, 3], own_box[b, a, 3]) - min(box[b, a, 1], own_box[b,
     #     a, 1]))))
-    # part5[b, a] = d_box_error[b, a] / part2[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1]
-    #     - own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
+    # part4[b, a] = d_box_error[b, a] / part[b, a] * 0.25 * (2.0 * (box[b, a, 1] + box[b, a, 3] - own_box[b, a, 1] -
+    #     own_box[b, a, 3])) if d_box_error[b, a] != 0.0 else 0.0
     # ...
     A, B, G, reach_sum_stride_2 = [tl.cast(each, INDEX) for each in (A, B, G, reach_sum_stride_2)]
     truth_stride_2, points_stride_1 = [tl.cast(each, INDEX) for each in (truth_stride_2, points_stride_1)]
@@ -2667,92 +2667,92 @@ def yolo_loss_backward_d_reach_sum(
     reach_sum_0 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1), mask=mask, other=0)
     reach_sum_2 = tl.load(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + 2 * reach_sum_stride_2), mask=mask, other=0)
     owner = tl.where(claims > 1, floor_divide(votes, claims), claimants - 1)
-    test4 = owner >= 0
-    test6 = owner < tl.cast(G, tl.int64)
-    test9 = test4 & test6
-    mask2 = b_inside & a_inside & test9
+    test = owner >= 0
+    test2 = owner < tl.cast(G, tl.int64)
+    test3 = test & test2
+    mask2 = b_inside & a_inside & test3
     truth_1 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + truth_stride_2), mask=mask2, other=0).to(real)
     truth_3 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 3 * truth_stride_2), mask=mask2, other=0).to(real)
     truth_0 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1), mask=mask2, other=0).to(real)
     truth_2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + 2 * truth_stride_2), mask=mask2, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_box_loss_sum = tl.where(d_box_loss != 0.0, d_box_loss * divide(box_gain, total), 0.0)
-    d_box_error = tl.where((d_box_loss_sum != 0.0) & test4 & test6, d_box_loss_sum * target, 0.0)
-    test8 = d_box_error != 0.0
+    d_box_error = tl.where((d_box_loss_sum != 0.0) & test & test2, d_box_loss_sum * target, 0.0)
+    test4 = d_box_error != 0.0
     box = points_1 + -1.0 * (strides * reach_sum_1)
     true_box = truth_1 + -1.0 * truth_3 * 0.5
-    own_box = tl.where(test9, true_box, 0.0)
-    test12 = test8 & ~(box > own_box)
+    own_box = tl.where(test3, true_box, 0.0)
+    test5 = test4 & ~(box > own_box)
     box2 = points_1 + strides * reach_sum_3
     true_box2 = truth_1 + truth_3 * 0.5
-    own_box2 = tl.where(test9, true_box2, 0.0)
+    own_box2 = tl.where(test3, true_box2, 0.0)
     difference = minimum(box2, own_box2) - maximum(box, own_box)
-    test16 = test8 & ~(difference <= 0.0)
-    test19 = test16 & ~(box < own_box)
-    test22 = box == own_box
+    test6 = test4 & ~(difference <= 0.0)
+    test7 = test6 & ~(box < own_box)
+    test8 = box == own_box
     reach = strides * reach_sum_0
     box3 = points_0 + -1.0 * reach
     box4 = points_0 + strides * reach_sum_2
     true_box3 = truth_0 + -1.0 * truth_2 * 0.5
-    own_box3 = tl.where(test9, true_box3, 0.0)
+    own_box3 = tl.where(test3, true_box3, 0.0)
     true_box4 = truth_0 + truth_2 * 0.5
-    own_box4 = tl.where(test9, true_box4, 0.0)
-    difference3 = box3 + box4 - own_box3 - own_box4
-    difference5 = box + box2 - own_box - own_box2
-    difference6 = maximum(box4, own_box4) - minimum(box3, own_box3)
-    difference7 = maximum(box2, own_box2) - minimum(box, own_box)
-    total6 = difference6 * difference6 + difference7 * difference7 + tl.full((), 1e-07, real)
-    quotient3 = sparse_divide(d_box_error * sparse_divide((difference3 * difference3 + difference5 * difference5) * 0.25, total6), total6)
-    product21 = quotient3 * (2.0 * difference7)
-    product22 = 0.5 * product21
-    product23 = sparse_divide(d_box_error, total6) * 0.25
-    chosen3 = tl.where(test8, product23 * (2.0 * difference5), 0.0)
-    difference8 = own_box4 - own_box3
-    difference9 = own_box2 - own_box
-    difference10 = box4 - box3
-    difference11 = box2 - box
-    total9 = difference11 + tl.full((), 1e-07, real)
-    quotient6 = sparse_divide(difference10, total9)
-    product26 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference8, difference9 + tl.full((), 1e-07, real))) - libdevice.atan(quotient6))
-    product27 = product26 * product26
-    difference13 = minimum(box4, own_box4) - maximum(box3, own_box3)
-    max_value5 = maximum(difference13, 0.0)
-    max_value6 = maximum(difference, 0.0)
-    product28 = max_value5 * max_value6
-    total11 = difference10 * difference11 + difference8 * difference9 - product28 + tl.full((), 1e-07, real)
-    quotient7 = sparse_divide(product28, total11)
-    product33 = d_box_error * sparse_divide(product27, 1.0 - quotient7 + product27 + tl.full((), 1e-07, real)) * (2.0 * product26)
-    quotient9 = sparse_divide(product33 * tl.full((), 0.6366197723675814, real), 1.0 + quotient6 * quotient6)
-    quotient11 = sparse_divide(d_box_error * quotient7, total11)
-    total15 = sparse_divide(quotient9 * quotient6, total9) + quotient11 * difference10
-    total16 = tl.where(test12, tl.where(test22, product22, product21), 0.0) + chosen3 + tl.where(test8, -total15, 0.0)
-    difference16 = -sparse_divide(d_box_error, total11) - quotient11
-    product39 = difference16 * max_value5
-    product40 = 0.5 * product39
-    test25 = test8 & ~(box2 < own_box2)
-    test29 = test16 & ~(box2 > own_box2)
-    test32 = box2 == own_box2
-    total19 = tl.where(test25, tl.where(test32, -product22, -product21), 0.0) + chosen3 + tl.where(test8, total15, 0.0)
-    test35 = test8 & ~(box3 > own_box3)
-    test39 = test8 & ~(difference13 <= 0.0)
-    test42 = test39 & ~(box3 < own_box3)
-    test45 = box3 == own_box3
-    product42 = quotient3 * (2.0 * difference6)
-    product43 = 0.5 * product42
-    chosen16 = tl.where(test8, product23 * (2.0 * difference3), 0.0)
-    difference17 = quotient11 * difference11 - sparse_divide(quotient9, total9)
-    total23 = tl.where(test35, tl.where(test45, product43, product42), 0.0) + chosen16 + tl.where(test8, -difference17, 0.0)
-    product47 = difference16 * max_value6
-    product48 = 0.5 * product47
-    test48 = test8 & ~(box4 < own_box4)
-    test52 = test39 & ~(box4 > own_box4)
-    test55 = box4 == own_box4
-    total27 = tl.where(test48, tl.where(test55, -product43, -product42), 0.0) + chosen16 + tl.where(test8, difference17, 0.0)
-    chosen7 = tl.where((s == 1) & ((test12 | test8) | test19), total16 + tl.where(test19, tl.where(test22, -product40, -product39), 0.0), 0.0)
-    chosen13 = tl.where((s == 3) & ((test25 | test8) | test29), total19 + tl.where(test29, tl.where(test32, product40, product39), 0.0), 0.0)
-    chosen20 = tl.where((s == 0) & ((test35 | test8) | test42), total23 + tl.where(test42, tl.where(test45, -product48, -product47), 0.0), 0.0)
-    chosen26 = tl.where((s == 2) & ((test48 | test8) | test52), total27 + tl.where(test52, tl.where(test55, product48, product47), 0.0), 0.0)
-    d_box = chosen7 + chosen13 + chosen20 + chosen26
+    own_box4 = tl.where(test3, true_box4, 0.0)
+    difference2 = box3 + box4 - own_box3 - own_box4
+    difference3 = box + box2 - own_box - own_box2
+    difference4 = maximum(box4, own_box4) - minimum(box3, own_box3)
+    difference5 = maximum(box2, own_box2) - minimum(box, own_box)
+    total2 = difference4 * difference4 + difference5 * difference5 + tl.full((), 1e-07, real)
+    quotient = sparse_divide(d_box_error * sparse_divide((difference2 * difference2 + difference3 * difference3) * 0.25, total2), total2)
+    product = quotient * (2.0 * difference5)
+    product2 = 0.5 * product
+    product3 = sparse_divide(d_box_error, total2) * 0.25
+    chosen = tl.where(test4, product3 * (2.0 * difference3), 0.0)
+    difference6 = own_box4 - own_box3
+    difference7 = own_box2 - own_box
+    difference8 = box4 - box3
+    difference9 = box2 - box
+    total3 = difference9 + tl.full((), 1e-07, real)
+    quotient2 = sparse_divide(difference8, total3)
+    product4 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference6, difference7 + tl.full((), 1e-07, real))) - libdevice.atan(quotient2))
+    product5 = product4 * product4
+    difference10 = minimum(box4, own_box4) - maximum(box3, own_box3)
+    max_value = maximum(difference10, 0.0)
+    max_value2 = maximum(difference, 0.0)
+    product6 = max_value * max_value2
+    total4 = difference8 * difference9 + difference6 * difference7 - product6 + tl.full((), 1e-07, real)
+    quotient3 = sparse_divide(product6, total4)
+    product7 = d_box_error * sparse_divide(product5, 1.0 - quotient3 + product5 + tl.full((), 1e-07, real)) * (2.0 * product4)
+    quotient4 = sparse_divide(product7 * tl.full((), 0.6366197723675814, real), 1.0 + quotient2 * quotient2)
+    quotient5 = sparse_divide(d_box_error * quotient3, total4)
+    total5 = sparse_divide(quotient4 * quotient2, total3) + quotient5 * difference8
+    total6 = tl.where(test5, tl.where(test8, product2, product), 0.0) + chosen + tl.where(test4, -total5, 0.0)
+    difference11 = -sparse_divide(d_box_error, total4) - quotient5
+    product8 = difference11 * max_value
+    product9 = 0.5 * product8
+    test9 = test4 & ~(box2 < own_box2)
+    test10 = test6 & ~(box2 > own_box2)
+    test11 = box2 == own_box2
+    total7 = tl.where(test9, tl.where(test11, -product2, -product), 0.0) + chosen + tl.where(test4, total5, 0.0)
+    test12 = test4 & ~(box3 > own_box3)
+    test13 = test4 & ~(difference10 <= 0.0)
+    test14 = test13 & ~(box3 < own_box3)
+    test15 = box3 == own_box3
+    product10 = quotient * (2.0 * difference4)
+    product11 = 0.5 * product10
+    chosen2 = tl.where(test4, product3 * (2.0 * difference2), 0.0)
+    difference12 = quotient5 * difference9 - sparse_divide(quotient4, total3)
+    total8 = tl.where(test12, tl.where(test15, product11, product10), 0.0) + chosen2 + tl.where(test4, -difference12, 0.0)
+    product12 = difference11 * max_value2
+    product13 = 0.5 * product12
+    test16 = test4 & ~(box4 < own_box4)
+    test17 = test13 & ~(box4 > own_box4)
+    test18 = box4 == own_box4
+    total9 = tl.where(test16, tl.where(test18, -product11, -product10), 0.0) + chosen2 + tl.where(test4, difference12, 0.0)
+    chosen3 = tl.where((s == 1) & ((test5 | test4) | test7), total6 + tl.where(test7, tl.where(test8, -product9, -product8), 0.0), 0.0)
+    chosen4 = tl.where((s == 3) & ((test9 | test4) | test10), total7 + tl.where(test10, tl.where(test11, product9, product8), 0.0), 0.0)
+    chosen5 = tl.where((s == 0) & ((test12 | test4) | test14), total8 + tl.where(test14, tl.where(test15, -product13, -product12), 0.0), 0.0)
+    chosen6 = tl.where((s == 2) & ((test16 | test4) | test17), total9 + tl.where(test17, tl.where(test18, product13, product12), 0.0), 0.0)
+    d_box = chosen3 + chosen4 + chosen5 + chosen6
     d_reach = tl.where(d_box != 0.0, d_box * tl.where(s < 2, tl.full((), -1.0, real), tl.full((), 1.0, real)), 0.0)
     d_reach_sum = tl.where(d_reach != 0.0, d_reach * strides, 0.0)
     tl.store(d_reach_sum_ptr + (b * (A * 4) + a * 4 + s), d_reach_sum, mask=b_inside & a_inside & ((s < 4) | (4 % BLOCK_S == 0)))
@@ -2785,9 +2785,9 @@ def yolo_loss_backward_d_normalizer_sum2_anchors_last(
     s_inside = (s < 4) | (4 % BLOCK_S == 0)
     a_inside = (a < A) | (BLOCK_A == 1)
     d_normalizer_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_S, BLOCK_R, BLOCK_A], real)
-    mask2 = b_inside & s_inside & a_inside
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask2, other=0)
+    mask = b_inside & s_inside & a_inside
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask, other=0)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, :, None]
@@ -2852,9 +2852,9 @@ def yolo_loss_backward_d_normalizer_sum2(
     a_inside = (a < A) | (BLOCK_A == 1)
     s_inside = (s < 4) | (4 % BLOCK_S == 0)
     d_normalizer_sum2_so_far = tl.zeros([BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R], real)
-    mask2 = b_inside & a_inside & s_inside
-    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask2, other=0)
-    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask2, other=0)
+    mask = b_inside & a_inside & s_inside
+    normalizer_max = tl.load(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask=mask, other=0)
+    normalizer_sum = tl.load(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask=mask, other=0)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, :]
@@ -2964,8 +2964,8 @@ def yolo_loss_backward_d_sides_anchors_last(
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & s_inside & r_inside & a_inside, other=0).to(real)
     r_float = r.to(real)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
-    total2 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - goal), 0.0), 0.0) + tl.where(d_reach_sum != 0.0, d_reach_sum * r_float * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
-    d_sides = total2 + tl.where(d_normalizer_sum != 0.0, d_normalizer_sum * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
+    total = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - goal), 0.0), 0.0) + tl.where(d_reach_sum != 0.0, d_reach_sum * r_float * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+    d_sides = total + tl.where(d_normalizer_sum != 0.0, d_normalizer_sum * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
     tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + s * d_sides_stride_2 + r * d_sides_stride_3), d_sides, mask=d_sides_present & b_inside & s_inside & r_inside & a_inside)
 
 
@@ -3011,8 +3011,8 @@ def yolo_loss_backward_d_sides(
     sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + s * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_inside & r_inside, other=0).to(real)
     r_float = r.to(real)
     normalizer = tl.where(tl.abs(normalizer_max) == float("inf"), normalizer_max, normalizer_max + libdevice.log(normalizer_sum))
-    total2 = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - goal), 0.0), 0.0) + tl.where(d_reach_sum != 0.0, d_reach_sum * r_float * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
-    d_sides = total2 + tl.where(d_normalizer_sum != 0.0, d_normalizer_sum * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
+    total = tl.where(d_side_error_sum != 0.0, d_side_error_sum * maximum(1.0 - tl.abs(r_float - goal), 0.0), 0.0) + tl.where(d_reach_sum != 0.0, d_reach_sum * r_float * maybe_rough_exp(sides - normalizer, ROUGH), 0.0)
+    d_sides = total + tl.where(d_normalizer_sum != 0.0, d_normalizer_sum * maybe_rough_exp(sides - normalizer_max, ROUGH), 0.0)
     tl.store(d_sides_ptr + (b * d_sides_stride_0 + a * d_sides_stride_1 + s * d_sides_stride_2 + r * d_sides_stride_3), d_sides, mask=d_sides_present & b_inside & a_inside & s_inside & r_inside)
 
 
@@ -3044,11 +3044,11 @@ def yolo_loss_backward_d_classes_anchors_last(
     c_inside = (c < C) | (BLOCK_C == 1)
     a = program % a_tiles * BLOCK_A + tl.arange(0, BLOCK_A)[None, None, :]
     a_inside = (a < A) | (BLOCK_A == 1)
-    mask2 = b_inside & a_inside
+    mask = b_inside & a_inside
     d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask2, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
+    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & c_inside & a_inside, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
@@ -3085,11 +3085,11 @@ def yolo_loss_backward_d_classes(
     a_inside = (a < A) | (BLOCK_A == 1)
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :]
     c_inside = (c < C) | (BLOCK_C == 1)
-    mask2 = b_inside & a_inside
+    mask = b_inside & a_inside
     d_class_loss = tl.load(d_class_loss_ptr, mask=d_class_loss_present, other=0).to(real)
     total_sum = tl.load(total_sum_ptr)
-    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask2, other=0)
-    target = tl.load(target_ptr + (b * A + a), mask=mask2, other=0)
+    own_label = tl.load(own_label_ptr + (b * A + a), mask=mask, other=0)
+    target = tl.load(target_ptr + (b * A + a), mask=mask, other=0)
     classes = tl.load(classes_ptr + (b * classes_stride_0 + a * classes_stride_1 + c * classes_stride_2), mask=b_inside & a_inside & c_inside, other=0).to(real)
     total = maximum(total_sum, 1.0)
     d_class_loss_sum = tl.where(d_class_loss != 0.0, d_class_loss * divide(class_gain, total), 0.0)
@@ -3115,63 +3115,420 @@ def check_params(params):
     }
 
 
+def normalizer_max_tiles(card, vector, B, A, R):
+    count = B * A * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = R <= 16 and is_roomy
+    across = run * 8 if R >= 128 else (128 if is_roomy else 32) * run
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, R), 4)
+    elements = max(vector, 4) * 128 if is_short else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+    BLOCK_R = fit(R, elements2)
+    return BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R
+
+
+def pick_merge_tiles(card, B, G, run_count, place_count):
+    warps = 2 if B * G * run_count * place_count >= card.multiprocessors * 512 else 1
+    BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, run_count, place_count)
+    return warps, BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE
+
+
+def pick_tiles(card, vector, B, G, top):
+    is_small = B * G * top < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
+    return BLOCK_B, BLOCK_G, BLOCK_K
+
+
+def closest_tiles(card, B, G, top):
+    count = B * G * top
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = G <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if G >= 128 and G <= 1024 and wide <= 64 else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, G), 4)
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), B, G, top)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_H = fit(G, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_H
+
+
+def claims_total_tiles(card, vector, B, A):
+    is_small = B * A < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_A = fill(elements, B, A)
+    return BLOCK_B, BLOCK_A
+
+
+def claims_total_scatter_tiles(card, vector, top, B, G):
+    test = top > 1 and top <= 4
+    blocks = fill(512, B, G, top)
+    blocks2 = fill(vector * 128, B, G, top)
+    BLOCK_B = blocks[0] if test else blocks2[0]
+    BLOCK_G = blocks[1] if test else blocks2[1]
+    BLOCK_K = blocks[2] if test else blocks2[2]
+    warps = 2 if test else 4
+    return BLOCK_B, BLOCK_G, BLOCK_K, warps
+
+
+def best_overlap_tiles(card, vector, A, B, G):
+    width = power_above(A)
+    is_short = width > 16 and width <= 128 and B * G >= card.multiprocessors * 128
+    blocks = fill(32, B, G)
+    fits = width <= 2048
+    total = B * G * A
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    elements = row_warps * (2 if is_small else 8) * 32 // width
+    blocks2 = fill(elements, B, G)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
+    g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
+    BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
+    BLOCK_A = 16 if is_short else width if fits else fit(A, vector * 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(A, BLOCK_A) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_G, BLOCK_A, warps, programs
+
+
+def finish_tiles(card, parts, vector, B, G):
+    run = max(vector, 2)
+    is_roomy = B * G >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(B * G // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_G = fill(512 if is_short else min(across, power_below(fewer)), B, G)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_PART
+
+
+def total_sum_tiles(card, A, B):
+    width = power_above(A)
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    blocks = fill(1024, B, A)
+    BLOCK_B = power_below(row_warps * 64 // width) if fits else blocks[0]
+    BLOCK_A = width if fits else blocks[1]
+    chosen_warps = row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_A, warps, programs
+
+
+def side_error_sum_tiles(card, vector, B, A, R):
+    count = B * A * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = R <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count <= wide * 15 or (R >= 128 and R <= 1024 and wide <= run * 32) else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, R), 4)
+    elements = max(vector, 4) * 128 if is_short else across if R > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
+    BLOCK_R = fit(R, elements2)
+    tiles = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A)
+    turns = cdiv(R, BLOCK_R)
+    is_shared = (
+        (tiles * 4 < card.multiprocessors * 8 or (tiles * 4 < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A, BLOCK_R, programs
+
+
+def finish_tiles2(card, parts, vector, B, A):
+    count = B * A * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = fill(
+        512 if is_short else min(across, power_below(fewer)), B, A, 2, 2,
+    )
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_PART
+
+
+def side_error_sum_tiles2(card, vector, R, B, A):
+    width = power_above(R)
+    is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= card.multiprocessors * 128
+    blocks = fill(32, B, A, 2, 2)
+    fits = width <= 2048
+    total = B * A * R * 4
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, B, A, 2, 2, R)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_S_OUTER = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
+    BLOCK_S_INNER = blocks[3] if is_short else blocks2[3] if fits else blocks3[3]
+    BLOCK_R = 16 if is_short else width if fits else blocks3[4]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
+    turns = cdiv(R, BLOCK_R)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, warps, programs
+
+
+def class_loss_sum_tiles(card, vector, A, B, C):
+    width = power_above(A)
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    total = B * C * A
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks = fill(row_warps * per_thread * 32 // width, B, C)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements, B, C, A)
+    BLOCK_B = blocks[0] if fits else blocks2[0]
+    BLOCK_C = blocks[1] if fits else blocks2[1]
+    BLOCK_A = width if fits else blocks2[2]
+    chosen_warps = row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    turns = cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C) * cdiv(A, BLOCK_A)
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if turns > 4 else 0
+    return BLOCK_B, BLOCK_C, BLOCK_A, warps, programs
+
+
+def side_loss_sum_tiles(card, A, B):
+    width = power_above(A)
+    fits = width <= 2048
+    row_warps = max(min(width // 512, 32), 4)
+    per_thread = 2 if B * A < 1048576 else 8
+    b_block = power_below(row_warps * per_thread * 32 // width)
+    blocks = fill(1024, B, A)
+    BLOCK_B = b_block if fits else blocks[0]
+    BLOCK_A = width if fits else blocks[1]
+    chosen_warps = row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_A, warps, programs
+
+
+def normalizer_max_tiles2(card, vector, B, A, R):
+    count = B * A * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = R <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count <= wide * 15 or (R >= 128 and R <= 1024 and wide <= run * 32) else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, R), 4)
+    elements = max(vector, 4) * 128 if is_short else across if R > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+    BLOCK_R = fit(R, elements2)
+    programs = card.multiprocessors * 8
+    return BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs
+
+
+def finish_tiles3(card, parts, vector, B, A):
+    count = B * A * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(across, power_below(fewer)), B, A, 4)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART
+
+
+def normalizer_max_tiles3(card, vector, B, A, R):
+    BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(max(vector * 2, 4) * 256, B, A, 4, R)
+    programs = card.multiprocessors * 4
+    return BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs
+
+
+def closest_top_tiles(card, B, G, top):
+    count = B * G * top
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = G <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if count <= wide * 15 or (G >= 128 and G <= 1024 and wide <= 64) else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, G), 4)
+    elements = 512 if is_short else across if G > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
+    elements2 = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_H = fit(G, elements2)
+    programs = card.multiprocessors * 8
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_H, programs
+
+
+def finish_tiles4(card, parts, vector, B, G, top):
+    count = B * G * top
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if parts >= 128 and parts <= 1024 and wide <= run * 32 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), B, G, top)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART
+
+
+def finish_tiles5(card, parts, B, G, top):
+    count = B * G * top
+    is_roomy = count >= card.multiprocessors * 1024
+    is_short = parts <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * 2
+    across = 16 if parts >= 128 and parts <= 1024 and wide <= 64 else wide
+    fewer = max(count // (card.multiprocessors * 2), 512 // parts, 4)
+    BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(across, power_below(fewer)), B, G, top)
+    elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
+    BLOCK_PART = fit(parts, elements)
+    return BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART
+
+
+def d_normalizer_sum2_tiles(card, vector, B, A, R):
+    count = B * A * 4
+    run = max(vector, 2)
+    is_roomy = count >= card.multiprocessors * (run * 128) * 4
+    is_short = R <= 16 and is_roomy
+    wide = (128 if is_roomy else 32) * run
+    across = run * 8 if count <= wide * 15 or (R >= 128 and R <= 1024 and wide <= run * 32) else wide
+    fewer = max(count // (card.multiprocessors * 2), floordiv(512, R), 4)
+    elements = max(vector, 4) * 128 if is_short else across if R > 1024 else min(across, power_below(fewer))
+    BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
+    elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
+    BLOCK_R = fit(R, elements2)
+    tiles = cdiv(B, BLOCK_B) * cdiv(4, BLOCK_S) * cdiv(A, BLOCK_A)
+    turns = cdiv(R, BLOCK_R)
+    is_shared = (
+        (tiles * 4 < card.multiprocessors * 8 or (tiles * 4 < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * 8 if is_shared else 0
+    return BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs
+
+
+def d_normalizer_sum2_tiles2(card, vector, R, B, A):
+    width = power_above(R)
+    is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= card.multiprocessors * 128
+    blocks = fill(32, B, A, 4)
+    fits = width <= 2048
+    total = B * A * R * 4
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 4)
+    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements, B, A, 4, R)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
+    BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
+    BLOCK_S = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
+    BLOCK_R = 16 if is_short else width if fits else blocks3[3]
+    chosen_warps = 2 if is_short else row_warps if fits else 8
+    warps = min(chosen_warps, card.most_warps)
+    tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+    turns = cdiv(R, BLOCK_R)
+    is_shared = (
+        (tiles * min(chosen_warps, 4) < card.multiprocessors * 8
+        or (tiles * min(chosen_warps, 8) < card.multiprocessors * 16 and turns > 64)) and turns > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, warps, programs
+
+
+def d_classes_tiles(card, vector, B, C, A):
+    is_small = B * C * A < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_C, BLOCK_A = fill(elements, B, C, A)
+    return BLOCK_B, BLOCK_C, BLOCK_A
+
+
 def plan_forward(call):
-    A, top, B, G, R, sides, normalizer_max, normalizer_sum, reach_sum, box_loss, class_loss, side_loss, C, classes, count2, labels, strides, truth, alpha, beta, least_size, points, best_alignment, best_overlap, box_gain, class_gain, side_gain, claims, claimants, votes = call[
+    A, top, B, G, R, sides, normalizer_max, normalizer_sum, reach_sum, box_loss, class_loss, side_loss, C, classes, count, labels, strides, truth, alpha, beta, least_size, points, best_alignment, best_overlap, box_gain, class_gain, side_gain, claims, claimants, votes = call[
         "A top B G R sides normalizer_max normalizer_sum reach_sum box_loss class_loss side_loss C classes count labels strides truth alpha beta least_size points best_alignment best_overlap box_gain class_gain side_gain claims claimants votes"
     ]
-    part = shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 6 + shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + A
-    part2 = shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top)
-    part3 = min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * 2 + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)))
-    part4 = min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 2, top) * ((floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + 1) // 2) + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 2, top)
-    part5 = max(call.reach, part, part2, min((A + 255) // 256 * min(top, 256), A) * int(A > 256) * B * G * 2, part3, part4, min((A + 255) // 256 * min(top, 256), A) * min(bit_length(max((A + 255) // 256, 1) - 1) + 1, 2) * B * G, min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * 4, B * G * top, min((A + 255) // 256 * min(top, 256), A), floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))), top) <= 1073741824
+    part = (
+        shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 6
+        + shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))
+        * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + A
+    )
+    part2 = (
+        shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))
+        * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)))
+        + shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))
+        + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top)
+    )
+    part3 = (
+        min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * 2
+        + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top)
+        * floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)))
+    )
+    part4 = (
+        min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 2, top)
+        * ((floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))) + 1) // 2)
+        + min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)) * 2, top)
+    )
+    part5 = (
+        max(call.reach, part, part2, min((A + 255) // 256 * min(top, 256), A) * int(A > 256) * B * G * 2, part3, part4,
+        min((A + 255) // 256 * min(top, 256), A) * min(bit_length(max((A + 255) // 256, 1) - 1) + 1, 2) * B * G,
+        min(shift_left(256, bit_length(max((A + 255) // 256, 1) - 1)), top) * 4, B * G * top,
+        min((A + 255) // 256 * min(top, 256), A),
+        floordiv(A - 1, shift_left(256, bit_length(max((A + 255) // 256, 1) - 1))), top) <= 1073741824
+    )
     INDEX = "int32" if part5 else "int64"
     if (
-        (call.layout == 1 and (not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256) and not (G > 4096 and B * G * top * 11 < call.card.multiprocessors * 256)))
-        or (call.layout != 1 and (not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8) and not (G > 4096 and B * G * top * 11 < call.card.multiprocessors * 256)))
+        (call.layout == 1 and not (R > 4096 and B * A * 4 * 11 < call.card.multiprocessors * 256)
+        and not (G > 4096 and B * G * top * 11 < call.card.multiprocessors * 256)) or (call.layout != 1
+        and not (R > 131072 and B * A * 4 * 11 < call.card.multiprocessors * 8)
+        and not (G > 4096 and B * G * top * 11 < call.card.multiprocessors * 256))
     ):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = max(vector, 2) * 8 if R >= 128 else wide
-            fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R = normalizer_max_tiles(call.card, vector, B, A, R)
             if R <= BLOCK_R:
                 call.launch(
                     yolo_loss_forward_normalizer_max_anchors_last,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                    "sides normalizer_max normalizer_sum reach_sum", A, B, normalizer_max.strides[0],
-                    normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                    normalizer_sum.strides[1], normalizer_sum.strides[2], reach_sum.strides[0], reach_sum.strides[1],
-                    reach_sum.strides[2], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                    BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
+                    "sides normalizer_max normalizer_sum reach_sum", A, B, *normalizer_max.strides[:3],
+                    *normalizer_sum.strides[:3], *reach_sum.strides[:3], *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R,
+                    BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2
+                    and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 )
             else:
                 call.launch(
                     yolo_loss_forward_normalizer_max_anchors_last_looped,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                    "sides normalizer_max normalizer_sum reach_sum", A, B, normalizer_max.strides[0],
-                    normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                    normalizer_sum.strides[1], normalizer_sum.strides[2], reach_sum.strides[0], reach_sum.strides[1],
-                    reach_sum.strides[2], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                    BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
+                    "sides normalizer_max normalizer_sum reach_sum", A, B, *normalizer_max.strides[:3],
+                    *normalizer_sum.strides[:3], *reach_sum.strides[:3], *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R,
+                    BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2
+                    and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
                 )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
+            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
             width = power_above(R)
             fits = width <= 32768
-            count = B * A * R * 4
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+            total = B * A * R * 4
+            row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+            per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
             blocks = fill(row_warps * per_thread * 32 // width, B, A, 4)
             BLOCK_B = blocks[0] if fits else 1
             BLOCK_A = blocks[1] if fits else 1
@@ -3181,24 +3538,18 @@ def plan_forward(call):
             if R <= BLOCK_R:
                 call.launch(
                     yolo_loss_forward_normalizer_max, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                    "sides normalizer_max normalizer_sum reach_sum", A, B, normalizer_max.strides[0],
-                    normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                    normalizer_sum.strides[1], normalizer_sum.strides[2], reach_sum.strides[0], reach_sum.strides[1],
-                    reach_sum.strides[2], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                    BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                    num_warps=warps,
+                    "sides normalizer_max normalizer_sum reach_sum", A, B, *normalizer_max.strides[:3],
+                    *normalizer_sum.strides[:3], *reach_sum.strides[:3], *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R,
+                    BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2
+                    and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2, num_warps=warps,
                 )
             else:
                 call.launch(
                     yolo_loss_forward_normalizer_max_looped, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                    "sides normalizer_max normalizer_sum reach_sum", A, B, normalizer_max.strides[0],
-                    normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                    normalizer_sum.strides[1], normalizer_sum.strides[2], reach_sum.strides[0], reach_sum.strides[1],
-                    reach_sum.strides[2], sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                    BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                    call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                    num_warps=warps,
+                    "sides normalizer_max normalizer_sum reach_sum", A, B, *normalizer_max.strides[:3],
+                    *normalizer_sum.strides[:3], *reach_sum.strides[:3], *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R,
+                    BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2
+                    and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2, num_warps=warps,
                 )
         VECTOR = math.gcd(8, A)
         BLOCK_A = min(power_above(A), 256)
@@ -3213,133 +3564,106 @@ def plan_forward(call):
         call.launch(
             yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
             "classes points strides truth labels count reach_sum pick_keys pick_positions least_size alpha beta", A, B,
-            C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0], labels.strides[0],
-            labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
-            truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size, ("alpha" in call.views),
+            C, G, *classes.strides[:3], count.strides[0], labels.strides[0], labels.strides[1], *reach_sum.strides[:3],
+            strides.strides[0], *truth.strides[:3], alpha, beta, least_size, ("alpha" in call.views),
             ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0],
             points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         for pick_merge in range(0, bit_length(max((A + 255) // 256, 1) - 1), 1):
             pick_run = shift_left(256, pick_merge)
             VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), min(pick_run, top))
-            count = (A - 1) // pick_run + 1
-            warps = 2 if B * G * count * min(pick_run, top) >= call.card.multiprocessors * 512 else 1
-            BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, count, min(pick_run, top))
+            run_count = (A - 1) // pick_run + 1
+            place_count = min(pick_run, top)
+            warps, BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = pick_merge_tiles(call.card, B, G, run_count, place_count)
             call.launch(
                 yolo_loss_forward_pick_merge,
-                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A - 1) // pick_run + 1, BLOCK_RUN) * cdiv(min(pick_run, top), BLOCK_PLACE),
-                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 255) // 256 * min(top, 256), A),
-                bit_length(min(pick_run, top)), bit_length(max((A + 255) // 256, 1) - 1), pick_merge, pick_run, BLOCK_B,
+                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(run_count, BLOCK_RUN) * cdiv(place_count, BLOCK_PLACE),
+                "pick_keys pick_positions", A, B, G, place_count, min((A + 255) // 256 * min(top, 256), A),
+                bit_length(place_count), bit_length(max((A + 255) // 256, 1) - 1), pick_merge, pick_run, BLOCK_B,
                 BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
         VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), top)
         vector = min(VECTOR, 2)
-        is_small = B * G * top < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
+        BLOCK_B, BLOCK_G, BLOCK_K = pick_tiles(call.card, vector, B, G, top)
         call.allocate("pick", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
             G, min((A + 255) // 256 * min(top, 256), A), bit_length(max((A + 255) // 256, 1) - 1), BLOCK_B, BLOCK_G,
             BLOCK_K, top, VECTOR, INDEX, call.wide,
         )
-        count = B * G * top
-        test = count >= call.card.multiprocessors * 1024
-        is_short = G <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if G >= 128 and (G <= 1024 and wide <= 64) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, G), 4)
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, top)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_H = fit(G, elements)
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_H = closest_tiles(call.card, B, G, top)
         call.allocate("closest", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_closest, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
-            "points strides truth count reach_sum pick closest least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_H,
-            BLOCK_K, points.strides[0], points.strides[1], top, INDEX, call.wide, enable_fp_fusion=False,
+            "points strides truth count reach_sum pick closest least_size", A, B, G, count.strides[0],
+            *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size, ("least_size" in call.views),
+            BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K, points.strides[0], points.strides[1], top, INDEX, call.wide,
+            enable_fp_fusion=False,
         )
-        factor = 1 if A * B < 1048576 else 2
-        BLOCK_B_A = factor * 256
+        b_a_count = A * B
+        BLOCK_B_A = (1 if b_a_count < 1048576 else 2) * 256
         call.allocate("claims_total", B * A, "int64")
         call.launch(
-            yolo_loss_forward_claims_total, cdiv(A * B, BLOCK_B_A), "claims_total", A, B, BLOCK_B_A, INDEX, call.wide,
-        )
-        if False:
-            VECTOR = math.gcd(8, A)
-            vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
-            call.allocate("claims_total", B * A, "int64")
-            call.launch(
-                yolo_loss_forward_claims_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims_total", A, B, BLOCK_A,
-                BLOCK_B, VECTOR, INDEX, call.wide,
-            )
-        factor = 1 if A * B < 1048576 else 2
-        BLOCK_B_A = factor * 256
-        call.allocate("claimants_total", B * A, "int64")
-        call.launch(
-            yolo_loss_forward_claimants_total, cdiv(A * B, BLOCK_B_A), "claimants_total", A, B, BLOCK_B_A, INDEX,
+            yolo_loss_forward_claims_total, cdiv(b_a_count, BLOCK_B_A), "claims_total", A, B, BLOCK_B_A, INDEX,
             call.wide,
         )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
+            call.allocate("claims_total", B * A, "int64")
+            call.launch(
+                yolo_loss_forward_claims_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims_total", A, B, BLOCK_A,
+                BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        BLOCK_B_A = (1 if b_a_count < 1048576 else 2) * 256
+        call.allocate("claimants_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_claimants_total, cdiv(b_a_count, BLOCK_B_A), "claimants_total", A, B, BLOCK_B_A, INDEX,
+            call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, A)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.allocate("claimants_total", B * A, "int64")
             call.launch(
                 yolo_loss_forward_claimants_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants_total", A, B,
                 BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
             )
-        factor = 1 if A * B < 1048576 else 2
-        BLOCK_B_A = factor * 256
+        BLOCK_B_A = (1 if b_a_count < 1048576 else 2) * 256
         call.allocate("votes_total", B * A, "int64")
         call.launch(
-            yolo_loss_forward_votes_total, cdiv(A * B, BLOCK_B_A), "votes_total", A, B, BLOCK_B_A, INDEX, call.wide,
+            yolo_loss_forward_votes_total, cdiv(b_a_count, BLOCK_B_A), "votes_total", A, B, BLOCK_B_A, INDEX, call.wide,
         )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.allocate("votes_total", B * A, "int64")
             call.launch(
                 yolo_loss_forward_votes_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes_total", A, B, BLOCK_A,
                 BLOCK_B, VECTOR, INDEX, call.wide,
             )
         VECTOR = math.gcd(8, top)
-        test = top > 1 and top <= 4
-        blocks = fill(512, B, G, top)
-        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
-        BLOCK_B = blocks[0] if test else blocks2[0]
-        BLOCK_G = blocks[1] if test else blocks2[1]
-        BLOCK_K = blocks[2] if test else blocks2[2]
-        warps = 2 if test else 4
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_G, BLOCK_K, warps = claims_total_scatter_tiles(call.card, vector, top, B, G)
         call.launch(
             yolo_loss_forward_claims_total_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
             "points strides truth count reach_sum pick closest claims_total claimants_total votes_total least_size", A,
-            B, G, count2.strides[0], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
+            B, G, count.strides[0], *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size,
             ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, points.strides[0], points.strides[1], top, INDEX,
             call.wide, num_warps=warps, enable_fp_fusion=False, atomic=True,
         )
         call.allocate("owner", B * A, "int64")
         call.launch(
-            yolo_loss_forward_owner, (A * B + 255) // 256, "claims_total claimants_total votes_total owner", A, B,
+            yolo_loss_forward_owner, (b_a_count + 255) // 256, "claims_total claimants_total votes_total owner", A, B,
             INDEX, call.wide,
         )
         if False:
             VECTOR = math.gcd(8, A)
-            BLOCK_B, BLOCK_A = fill(min(VECTOR, 2) * 128, B, A)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
             call.allocate("owner", B * A, "int64")
             call.launch(
                 yolo_loss_forward_owner2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
@@ -3349,10 +3673,9 @@ def plan_forward(call):
         call.allocate("own_overlap", B * A, call.wide)
         call.launch(
             yolo_loss_forward_own_overlap, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "points strides truth count reach_sum owner own_overlap least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_A, BLOCK_B,
-            points.strides[0], points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+            "points strides truth count reach_sum owner own_overlap least_size", A, B, G, count.strides[0],
+            *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size, ("least_size" in call.views),
+            BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, A)
         vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
@@ -3360,75 +3683,34 @@ def plan_forward(call):
         call.allocate("own_alignment", B * A, call.wide)
         call.launch(
             yolo_loss_forward_own_alignment, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "classes labels owner own_overlap own_alignment alpha beta", A, B, C, G, classes.strides[0],
-            classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1], alpha, beta,
-            ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
-            enable_fp_fusion=False,
+            "classes labels owner own_overlap own_alignment alpha beta", A, B, C, G, *classes.strides[:3],
+            labels.strides[0], labels.strides[1], alpha, beta, ("alpha" in call.views), ("beta" in call.views), BLOCK_A,
+            BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, A)
-        width = power_above(A)
-        is_short = width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
-        blocks = fill(32, B, G)
-        fits = width <= 2048
-        count = B * G * A
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        elements = row_warps * (2 if is_small else 8) * 32 // width
-        blocks2 = fill(elements, B, G)
-        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
-        BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-        a_block = fit(A, min(VECTOR, 2) * 256)
-        BLOCK_A = 16 if is_short else width if fits else a_block
-        count2_2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2_2 if is_small else max(count2_2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        best_overlap_parts = (
-            max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
-        )
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_G, BLOCK_A, warps, programs = best_overlap_tiles(call.card, vector, A, B, G)
+        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G)
+        best_overlap_parts = max(min(cdiv(A, BLOCK_A), max(programs // max(tiles, 1), 1)), 1)
         if best_overlap_parts > 1:
             call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
             call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
         call.launch(
-            yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
+            yolo_loss_forward_best_overlap, tiles * best_overlap_parts,
             "best_overlap best_alignment owner own_overlap own_alignment best_overlap_parts best_alignment_parts", A, B,
             G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1],
             best_overlap_parts, BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if best_overlap_parts > 1:
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
-            count = max(min(VECTOR, 4), 2)
-            test = B * G >= call.card.multiprocessors * (count * 128) * 4
-            is_short = best_overlap_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = (
-                count * 8 if best_overlap_parts >= 128 and (best_overlap_parts <= 1024 and wide <= count * 32) else wide
-            )
-            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-            BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
-            BLOCK_PART = fit(best_overlap_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_G, BLOCK_PART = finish_tiles(call.card, best_overlap_parts, vector, B, G)
             call.launch(
                 yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                 "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G, best_alignment.strides[0],
                 best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1], best_overlap_parts,
                 BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
-        width = power_above(A)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        blocks = fill(1024, B, A)
-        BLOCK_B = power_below(row_warps * 64 // width) if fits else blocks[0]
-        BLOCK_A = width if fits else blocks[1]
-        count = row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        BLOCK_B, BLOCK_A, warps, programs = total_sum_tiles(call.card, A, B)
         total_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if total_sum_parts > 1:
             call.allocate("total_sum_parts", total_sum_parts, call.wide)
@@ -3437,73 +3719,41 @@ def plan_forward(call):
             yolo_loss_forward_total_sum, total_sum_parts,
             "points strides truth box_loss reach_sum best_overlap best_alignment total_sum owner own_alignment total_sum_parts box_loss_sum_parts box_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], total_sum_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
-            ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX, call.wide,
-            num_warps=warps,
+            best_overlap.strides[1], total_sum_parts, *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3],
+            box_gain, ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX,
+            call.wide, num_warps=warps,
         )
         if total_sum_parts > 1:
-            count = 32 if power_above(total_sum_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(total_sum_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_total_sum_finish, 1, "box_loss total_sum total_sum_parts box_loss_sum_parts box_gain",
                 total_sum_parts, box_gain, ("box_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
+            BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A, BLOCK_R, programs = side_error_sum_tiles(
+                call.card, vector, B, A, R,
             )
-            fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
-            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) * 4
-            is_shared = (
-                (count2_2 < call.card.multiprocessors * 8 or (count2_2 < call.card.multiprocessors * 16 and cdiv(R,
-                BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            side_error_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2,
-                BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1), 1)), 1)
-            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
+            side_error_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if side_error_sum_parts > 1:
                 call.allocate("side_error_sum_parts", side_error_sum_parts * B * A * 2 * 2, call.wide)
             call.allocate("side_error_sum", B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_side_error_sum_anchors_last,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
+                yolo_loss_forward_side_error_sum_anchors_last, tiles * side_error_sum_parts,
                 "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
-                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
-                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                *sides.strides[:4], strides.strides[0], *truth.strides[:3], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
                 BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
-                count = B * A * 4
-                count2_2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-                is_short = side_error_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2_2
-                wide2 = (
-                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
-                    32) else wide
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_PART = finish_tiles2(
+                    call.card, side_error_sum_parts, vector, B, A,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
-                BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
@@ -3511,64 +3761,29 @@ def plan_forward(call):
                     BLOCK_S_INNER, BLOCK_S_OUTER, INDEX, call.wide,
                 )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            width = power_above(R)
-            is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
-            blocks = fill(32, B, A, 2, 2)
-            fits = width <= 2048
-            count = B * A * R * 4
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks3 = fill(elements, B, A, 2, 2, R)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-            BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-            BLOCK_S_OUTER = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
-            BLOCK_S_INNER = blocks[3] if is_short else blocks2[3] if fits else blocks3[3]
-            BLOCK_R = 16 if is_short else width if fits else blocks3[4]
-            count2_2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
-            is_shared = (
-                (count3 * min(count2_2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2_2, 8) <
-                call.card.multiprocessors * 16 and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
+            BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, warps, programs = side_error_sum_tiles2(
+                call.card, vector, R, B, A,
             )
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
-            side_error_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2,
-                BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1), 1)), 1)
-            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
+            side_error_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if side_error_sum_parts > 1:
                 call.allocate("side_error_sum_parts", side_error_sum_parts * B * A * 2 * 2, call.wide)
             call.allocate("side_error_sum", B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_side_error_sum,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
+                yolo_loss_forward_side_error_sum, tiles * side_error_sum_parts,
                 "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
-                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
-                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                *sides.strides[:4], strides.strides[0], *truth.strides[:3], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
                 BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
                 num_warps=warps,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
-                count = B * A * 4
-                count2_2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-                is_short = side_error_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2_2
-                wide2 = (
-                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
-                    32) else wide
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_PART = finish_tiles2(
+                    call.card, side_error_sum_parts, vector, B, A,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
-                BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
@@ -3577,22 +3792,8 @@ def plan_forward(call):
                 )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
-            width = power_above(A)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = B * C * A
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, B, C)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, B, C, A)
-            BLOCK_B = blocks[0] if fits else blocks2[0]
-            BLOCK_C = blocks[1] if fits else blocks2[1]
-            BLOCK_A = width if fits else blocks2[2]
-            count2_2 = row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C) * cdiv(A, BLOCK_A) > 4
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+            BLOCK_B, BLOCK_C, BLOCK_A, warps, programs = class_loss_sum_tiles(call.card, vector, A, B, C)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -3600,16 +3801,15 @@ def plan_forward(call):
                 yolo_loss_forward_class_loss_sum_anchors_last, class_loss_sum_parts,
                 "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_C, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                num_warps=warps,
+                best_overlap.strides[1], *classes.strides[:3], labels.strides[0], labels.strides[1],
+                class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR,
+                INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2
+                and itemsize(side_loss) <= 2, num_warps=warps,
             )
             if class_loss_sum_parts > 1:
-                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
-                BLOCK_PART = count * 32 * 4
-                warps = min(count, call.card.most_warps)
+                chosen_warps = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = chosen_warps * 32 * 4
+                warps = min(chosen_warps, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
@@ -3617,22 +3817,8 @@ def plan_forward(call):
                 )
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1])
-            width = power_above(C)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = B * A * C
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, B, A)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, B, A, C)
-            BLOCK_B = blocks[0] if fits else blocks2[0]
-            BLOCK_A = blocks[1] if fits else blocks2[1]
-            BLOCK_C = width if fits else blocks2[2]
-            count2_2 = row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C) > 4
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+            BLOCK_B, BLOCK_A, BLOCK_C, warps, programs = class_loss_sum_tiles(call.card, vector, C, B, A)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -3640,33 +3826,21 @@ def plan_forward(call):
                 yolo_loss_forward_class_loss_sum, class_loss_sum_parts,
                 "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_C, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                num_warps=warps,
+                best_overlap.strides[1], *classes.strides[:3], labels.strides[0], labels.strides[1],
+                class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR,
+                INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2
+                and itemsize(side_loss) <= 2, num_warps=warps,
             )
             if class_loss_sum_parts > 1:
-                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
-                BLOCK_PART = count * 32 * 4
-                warps = min(count, call.card.most_warps)
+                chosen_warps = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = chosen_warps * 32 * 4
+                warps = min(chosen_warps, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
                     ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
-        width = power_above(A)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        per_thread = 2 if B * A < 1048576 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        blocks = fill(1024, B, A)
-        BLOCK_B = b_block if fits else blocks[0]
-        BLOCK_A = width if fits else blocks[1]
-        count = row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        BLOCK_B, BLOCK_A, warps, programs = side_loss_sum_tiles(call.card, A, B)
         side_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if side_loss_sum_parts > 1:
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
@@ -3674,14 +3848,13 @@ def plan_forward(call):
             yolo_loss_forward_side_loss_sum, side_loss_sum_parts,
             "side_loss normalizer_max normalizer_sum best_overlap best_alignment total_sum owner own_alignment side_error_sum side_loss_sum_parts side_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], side_loss_sum_parts,
+            best_overlap.strides[1], *normalizer_max.strides[:3], *normalizer_sum.strides[:3], side_loss_sum_parts,
             side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX, call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
-            count = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_side_loss_sum_finish, 1, "side_loss total_sum side_loss_sum_parts side_gain",
                 side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_PART, INDEX, call.wide,
@@ -3690,21 +3863,18 @@ def plan_forward(call):
         if claims.strides[0] == A * claims.strides[1]:
             VECTOR = math.gcd(8, claims.strides[0])
             vector = min(VECTOR, 2)
-            is_small = A * B < 1048576
+            is_small = b_a_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B_A = power_below(elements)
             call.launch(
-                yolo_loss_forward_claims, cdiv(A * B, BLOCK_B_A), "claims claims_total", A, B, claims.strides[1],
+                yolo_loss_forward_claims, cdiv(b_a_count, BLOCK_B_A), "claims claims_total", A, B, claims.strides[1],
                 BLOCK_B_A, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, A, claims.strides[0])
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.launch(
                 yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims claims_total", A, B,
                 claims.strides[0], claims.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
@@ -3712,21 +3882,18 @@ def plan_forward(call):
         if claimants.strides[0] == A * claimants.strides[1]:
             VECTOR = math.gcd(8, claimants.strides[0])
             vector = min(VECTOR, 2)
-            is_small = A * B < 1048576
+            is_small = b_a_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B_A = power_below(elements)
             call.launch(
-                yolo_loss_forward_claimants, cdiv(A * B, BLOCK_B_A), "claimants claimants_total", A, B,
+                yolo_loss_forward_claimants, cdiv(b_a_count, BLOCK_B_A), "claimants claimants_total", A, B,
                 claimants.strides[1], BLOCK_B_A, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, A, claimants.strides[0])
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.launch(
                 yolo_loss_forward_claimants2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants claimants_total", A, B,
                 claimants.strides[0], claimants.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
@@ -3734,21 +3901,18 @@ def plan_forward(call):
         if votes.strides[0] == A * votes.strides[1]:
             VECTOR = math.gcd(8, votes.strides[0])
             vector = min(VECTOR, 2)
-            is_small = A * B < 1048576
+            is_small = b_a_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B_A = power_below(elements)
             call.launch(
-                yolo_loss_forward_votes, cdiv(A * B, BLOCK_B_A), "votes votes_total", A, B, votes.strides[1], BLOCK_B_A,
-                INDEX, call.wide,
+                yolo_loss_forward_votes, cdiv(b_a_count, BLOCK_B_A), "votes votes_total", A, B, votes.strides[1],
+                BLOCK_B_A, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, A, votes.strides[0])
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.launch(
                 yolo_loss_forward_votes2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes votes_total", A, B,
                 votes.strides[0], votes.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
@@ -3756,265 +3920,135 @@ def plan_forward(call):
     else:
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
-            programs = call.card.multiprocessors * 8
-            normalizer_max_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles2(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            normalizer_max_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_max_parts", normalizer_max_parts * B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_normalizer_max_anchors_last2,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_max_parts,
-                "sides normalizer_max_parts", A, B, normalizer_max_parts, sides.strides[0], sides.strides[1],
-                sides.strides[2], sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
+                yolo_loss_forward_normalizer_max_anchors_last2, tiles * normalizer_max_parts,
+                "sides normalizer_max_parts", A, B, normalizer_max_parts, *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R,
+                BLOCK_S, R, VECTOR, INDEX, call.wide,
             )
             VECTOR = math.gcd(8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1])
-            count = B * A * 4
-            count2_2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-            is_short = normalizer_max_parts <= 16 and test
-            wide = (128 if test else 32) * count2_2
-            wide2 = (
-                count2_2 * 8 if normalizer_max_parts >= 128 and (normalizer_max_parts <= 1024 and wide <= count2_2 * 32)
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_max_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-            BLOCK_PART = fit(normalizer_max_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, normalizer_max_parts, vector, B, A)
             call.launch(
                 yolo_loss_forward_normalizer_max_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_max normalizer_max_parts", A, B,
-                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2], normalizer_max_parts,
-                BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+                *normalizer_max.strides[:3], normalizer_max_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX,
+                call.wide,
             )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(max(vector * 2, 4) * 256, B, A, 4, R)
-            programs = call.card.multiprocessors * 4
-            normalizer_max_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            normalizer_max_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_max_parts", normalizer_max_parts * B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_normalizer_max2,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_max_parts,
-                "sides normalizer_max_parts", A, B, normalizer_max_parts, sides.strides[0], sides.strides[1],
-                sides.strides[2], sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                num_warps=8,
+                yolo_loss_forward_normalizer_max2, tiles * normalizer_max_parts, "sides normalizer_max_parts", A, B,
+                normalizer_max_parts, *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX,
+                call.wide, num_warps=8,
             )
             VECTOR = math.gcd(8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1])
-            count = B * A * 4
-            count2_2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-            is_short = normalizer_max_parts <= 16 and test
-            wide = (128 if test else 32) * count2_2
-            wide2 = (
-                count2_2 * 8 if normalizer_max_parts >= 128 and (normalizer_max_parts <= 1024 and wide <= count2_2 * 32)
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_max_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-            BLOCK_PART = fit(normalizer_max_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, normalizer_max_parts, vector, B, A)
             call.launch(
                 yolo_loss_forward_normalizer_max_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_max normalizer_max_parts", A, B,
-                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2], normalizer_max_parts,
-                BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+                *normalizer_max.strides[:3], normalizer_max_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX,
+                call.wide,
             )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
-            programs = call.card.multiprocessors * 8
-            normalizer_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles2(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            normalizer_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_sum_parts", normalizer_sum_parts * B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_normalizer_sum_anchors_last,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_sum_parts,
-                "sides normalizer_max normalizer_sum_parts", A, B, normalizer_max.strides[0], normalizer_max.strides[1],
-                normalizer_max.strides[2], normalizer_sum_parts, sides.strides[0], sides.strides[1], sides.strides[2],
-                sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
+                yolo_loss_forward_normalizer_sum_anchors_last, tiles * normalizer_sum_parts,
+                "sides normalizer_max normalizer_sum_parts", A, B, *normalizer_max.strides[:3], normalizer_sum_parts,
+                *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2
+                and itemsize(side_loss) <= 2,
             )
             VECTOR = math.gcd(8, 1 * 4, normalizer_sum.strides[0], normalizer_sum.strides[1])
-            count = B * A * 4
-            count2_2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-            is_short = normalizer_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2_2
-            wide2 = (
-                count2_2 * 8 if normalizer_sum_parts >= 128 and (normalizer_sum_parts <= 1024 and wide <= count2_2 * 32)
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-            BLOCK_PART = fit(normalizer_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, normalizer_sum_parts, vector, B, A)
             call.launch(
                 yolo_loss_forward_normalizer_sum_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_sum normalizer_sum_parts", A, B,
-                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], normalizer_sum_parts,
-                BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+                *normalizer_sum.strides[:3], normalizer_sum_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX,
+                call.wide,
             )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(max(vector * 2, 4) * 256, B, A, 4, R)
-            programs = call.card.multiprocessors * 4
-            normalizer_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            normalizer_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_sum_parts", normalizer_sum_parts * B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_normalizer_sum,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * normalizer_sum_parts,
-                "sides normalizer_max normalizer_sum_parts", A, B, normalizer_max.strides[0], normalizer_max.strides[1],
-                normalizer_max.strides[2], normalizer_sum_parts, sides.strides[0], sides.strides[1], sides.strides[2],
-                sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                num_warps=8,
+                yolo_loss_forward_normalizer_sum, tiles * normalizer_sum_parts,
+                "sides normalizer_max normalizer_sum_parts", A, B, *normalizer_max.strides[:3], normalizer_sum_parts,
+                *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
+                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2
+                and itemsize(side_loss) <= 2, num_warps=8,
             )
             VECTOR = math.gcd(8, 1 * 4, normalizer_sum.strides[0], normalizer_sum.strides[1])
-            count = B * A * 4
-            count2_2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-            is_short = normalizer_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2_2
-            wide2 = (
-                count2_2 * 8 if normalizer_sum_parts >= 128 and (normalizer_sum_parts <= 1024 and wide <= count2_2 * 32)
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // normalizer_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-            BLOCK_PART = fit(normalizer_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, normalizer_sum_parts, vector, B, A)
             call.launch(
                 yolo_loss_forward_normalizer_sum_anchors_last_finish,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "normalizer_sum normalizer_sum_parts", A, B,
-                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], normalizer_sum_parts,
-                BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+                *normalizer_sum.strides[:3], normalizer_sum_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX,
+                call.wide,
             )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
-            programs = call.card.multiprocessors * 8
-            reach_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles2(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            reach_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("reach_sum_parts", reach_sum_parts * B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_reach_sum_anchors_last,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * reach_sum_parts,
-                "sides normalizer_max normalizer_sum reach_sum_parts", A, B, normalizer_max.strides[0],
-                normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                normalizer_sum.strides[1], normalizer_sum.strides[2], reach_sum_parts, sides.strides[0],
-                sides.strides[1], sides.strides[2], sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR,
-                INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
+                yolo_loss_forward_reach_sum_anchors_last, tiles * reach_sum_parts,
+                "sides normalizer_max normalizer_sum reach_sum_parts", A, B, *normalizer_max.strides[:3],
+                *normalizer_sum.strides[:3], reach_sum_parts, *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2
+                and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
             )
             VECTOR = math.gcd(8, 1 * 4, reach_sum.strides[0], reach_sum.strides[1])
-            count = B * A * 4
-            count2_2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-            is_short = reach_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2_2
-            wide2 = (
-                count2_2 * 8 if reach_sum_parts >= 128 and (reach_sum_parts <= 1024 and wide <= count2_2 * 32) else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // reach_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-            BLOCK_PART = fit(reach_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, reach_sum_parts, vector, B, A)
             call.launch(
                 yolo_loss_forward_reach_sum_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                "reach_sum reach_sum_parts", A, B, reach_sum_parts, reach_sum.strides[0], reach_sum.strides[1],
-                reach_sum.strides[2], BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+                "reach_sum reach_sum_parts", A, B, reach_sum_parts, *reach_sum.strides[:3], BLOCK_A, BLOCK_B,
+                BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
             )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(max(vector * 2, 4) * 256, B, A, 4, R)
-            programs = call.card.multiprocessors * 4
-            reach_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            reach_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("reach_sum_parts", reach_sum_parts * B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * reach_sum_parts,
-                "sides normalizer_max normalizer_sum reach_sum_parts", A, B, normalizer_max.strides[0],
-                normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-                normalizer_sum.strides[1], normalizer_sum.strides[2], reach_sum_parts, sides.strides[0],
-                sides.strides[1], sides.strides[2], sides.strides[3], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR,
-                INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                num_warps=8,
+                yolo_loss_forward_reach_sum, tiles * reach_sum_parts,
+                "sides normalizer_max normalizer_sum reach_sum_parts", A, B, *normalizer_max.strides[:3],
+                *normalizer_sum.strides[:3], reach_sum_parts, *sides.strides[:4], BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R,
+                VECTOR, INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2
+                and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2, num_warps=8,
             )
             VECTOR = math.gcd(8, 1 * 4, reach_sum.strides[0], reach_sum.strides[1])
-            count = B * A * 4
-            count2_2 = max(min(VECTOR, 4), 2)
-            test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-            is_short = reach_sum_parts <= 16 and test
-            wide = (128 if test else 32) * count2_2
-            wide2 = (
-                count2_2 * 8 if reach_sum_parts >= 128 and (reach_sum_parts <= 1024 and wide <= count2_2 * 32) else wide
-            )
-            fewer = max(count // (call.card.multiprocessors * 2), 512 // reach_sum_parts, 4)
-            BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-            BLOCK_PART = fit(reach_sum_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, reach_sum_parts, vector, B, A)
             call.launch(
                 yolo_loss_forward_reach_sum_anchors_last_finish, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                "reach_sum reach_sum_parts", A, B, reach_sum_parts, reach_sum.strides[0], reach_sum.strides[1],
-                reach_sum.strides[2], BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
+                "reach_sum reach_sum_parts", A, B, reach_sum_parts, *reach_sum.strides[:3], BLOCK_A, BLOCK_B,
+                BLOCK_PART, BLOCK_S, VECTOR, INDEX, call.wide,
             )
         VECTOR = math.gcd(8, A)
         BLOCK_A = min(power_above(A), 256)
@@ -4029,197 +4063,134 @@ def plan_forward(call):
         call.launch(
             yolo_loss_forward_pick_runs, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(A, BLOCK_A),
             "classes points strides truth labels count reach_sum pick_keys pick_positions least_size alpha beta", A, B,
-            C, G, classes.strides[0], classes.strides[1], classes.strides[2], count2.strides[0], labels.strides[0],
-            labels.strides[1], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
-            truth.strides[0], truth.strides[1], truth.strides[2], alpha, beta, least_size, ("alpha" in call.views),
+            C, G, *classes.strides[:3], count.strides[0], labels.strides[0], labels.strides[1], *reach_sum.strides[:3],
+            strides.strides[0], *truth.strides[:3], alpha, beta, least_size, ("alpha" in call.views),
             ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, BLOCK_G, points.strides[0],
             points.strides[1], top, VECTOR, INDEX, call.wide, num_warps=warps, enable_fp_fusion=False,
         )
         for pick_merge in range(0, bit_length(max((A + 255) // 256, 1) - 1), 1):
             pick_run = shift_left(256, pick_merge)
             VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), min(pick_run, top))
-            count = (A - 1) // pick_run + 1
-            warps = 2 if B * G * count * min(pick_run, top) >= call.card.multiprocessors * 512 else 1
-            BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, count, min(pick_run, top))
+            run_count = (A - 1) // pick_run + 1
+            place_count = min(pick_run, top)
+            warps, BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = pick_merge_tiles(call.card, B, G, run_count, place_count)
             call.launch(
                 yolo_loss_forward_pick_merge,
-                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv((A - 1) // pick_run + 1, BLOCK_RUN) * cdiv(min(pick_run, top), BLOCK_PLACE),
-                "pick_keys pick_positions", A, B, G, min(pick_run, top), min((A + 255) // 256 * min(top, 256), A),
-                bit_length(min(pick_run, top)), bit_length(max((A + 255) // 256, 1) - 1), pick_merge, pick_run, BLOCK_B,
+                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(run_count, BLOCK_RUN) * cdiv(place_count, BLOCK_PLACE),
+                "pick_keys pick_positions", A, B, G, place_count, min((A + 255) // 256 * min(top, 256), A),
+                bit_length(place_count), bit_length(max((A + 255) // 256, 1) - 1), pick_merge, pick_run, BLOCK_B,
                 BLOCK_G, BLOCK_PLACE, BLOCK_RUN, top, VECTOR, INDEX, call.wide, num_warps=warps,
             )
         VECTOR = math.gcd(8, min((A + 255) // 256 * min(top, 256), A), top)
         vector = min(VECTOR, 2)
-        is_small = B * G * top < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
+        BLOCK_B, BLOCK_G, BLOCK_K = pick_tiles(call.card, vector, B, G, top)
         call.allocate("pick", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_pick, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), "pick pick_positions", B,
             G, min((A + 255) // 256 * min(top, 256), A), bit_length(max((A + 255) // 256, 1) - 1), BLOCK_B, BLOCK_G,
             BLOCK_K, top, VECTOR, INDEX, call.wide,
         )
-        count = B * G * top
-        test = count >= call.card.multiprocessors * 1024
-        is_short = G <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, G), 4)
-        elements = 512 if is_short else wide2 if G > 1024 else min(wide2, power_below(fewer))
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
-        elements2 = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_H = fit(G, elements2)
-        programs = call.card.multiprocessors * 8
-        closest_top_parts = (
-            max(min(cdiv(G, BLOCK_H), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_H, programs = closest_top_tiles(call.card, B, G, top)
+        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K)
+        closest_top_parts = max(min(cdiv(G, BLOCK_H), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("closest_top_parts", closest_top_parts * B * G * top, call.wide)
         call.launch(
-            yolo_loss_forward_closest_top, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K) * closest_top_parts,
-            "points strides truth count reach_sum pick closest_top_parts least_size", A, B, G, count2.strides[0],
-            closest_top_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0],
-            truth.strides[0], truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_B,
-            BLOCK_G, BLOCK_H, BLOCK_K, points.strides[0], points.strides[1], top, INDEX, call.wide,
-            enable_fp_fusion=False,
+            yolo_loss_forward_closest_top, tiles * closest_top_parts,
+            "points strides truth count reach_sum pick closest_top_parts least_size", A, B, G, count.strides[0],
+            closest_top_parts, *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size,
+            ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K, points.strides[0], points.strides[1], top,
+            INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, top)
-        count = B * G * top
-        count2_2 = max(min(VECTOR, 4), 2)
-        test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-        is_short = closest_top_parts <= 16 and test
-        wide = (128 if test else 32) * count2_2
-        wide2 = (
-            count2_2 * 8 if closest_top_parts >= 128 and (closest_top_parts <= 1024 and wide <= count2_2 * 32) else wide
-        )
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // closest_top_parts, 4)
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, top)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_PART = fit(closest_top_parts, elements)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles4(call.card, closest_top_parts, vector, B, G, top)
         call.allocate("closest_top", B * G * top, call.wide)
         call.launch(
             yolo_loss_forward_closest_top_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
             "closest_top closest_top_parts", B, G, closest_top_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, top, INDEX,
             call.wide,
         )
-        count = B * G * top
-        test = count >= call.card.multiprocessors * 1024
-        is_short = G <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if count <= wide * 15 or (G >= 128 and (G <= 1024 and wide <= 64)) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, G), 4)
-        elements = 512 if is_short else wide2 if G > 1024 else min(wide2, power_below(fewer))
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, top)
-        elements2 = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_H = fit(G, elements2)
-        programs = call.card.multiprocessors * 8
-        closest_parts = (
-            max(min(cdiv(G, BLOCK_H), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K), 1),
-            1)), 1)
-        )
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_H, programs = closest_top_tiles(call.card, B, G, top)
+        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K)
+        closest_parts = max(min(cdiv(G, BLOCK_H), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("closest_parts", closest_parts * B * G * top, "int64")
         call.launch(
-            yolo_loss_forward_closest2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K) * closest_parts,
-            "points strides truth count reach_sum pick closest_top closest_parts least_size", A, B, G,
-            count2.strides[0], closest_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
+            yolo_loss_forward_closest2, tiles * closest_parts,
+            "points strides truth count reach_sum pick closest_top closest_parts least_size", A, B, G, count.strides[0],
+            closest_parts, *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size,
             ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_H, BLOCK_K, points.strides[0], points.strides[1], top,
             INDEX, call.wide, enable_fp_fusion=False,
         )
-        count = B * G * top
-        test = count >= call.card.multiprocessors * 1024
-        is_short = closest_parts <= 16 and test
-        wide = (128 if test else 32) * 2
-        wide2 = 16 if closest_parts >= 128 and (closest_parts <= 1024 and wide <= 64) else wide
-        fewer = max(count // (call.card.multiprocessors * 2), 512 // closest_parts, 4)
-        BLOCK_B, BLOCK_G, BLOCK_K = fill(512 if is_short else min(wide2, power_below(fewer)), B, G, top)
-        elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G * BLOCK_K)
-        BLOCK_PART = fit(closest_parts, elements)
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles5(call.card, closest_parts, B, G, top)
         call.allocate("closest", B * G * top, "int64")
         call.launch(
             yolo_loss_forward_closest_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
             "closest closest_parts", B, G, closest_parts, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, top, INDEX, call.wide,
         )
-        factor = 1 if A * B < 1048576 else 2
-        BLOCK_B_A = factor * 256
+        b_a_count = A * B
+        BLOCK_B_A = (1 if b_a_count < 1048576 else 2) * 256
         call.allocate("claims_total", B * A, "int64")
         call.launch(
-            yolo_loss_forward_claims_total, cdiv(A * B, BLOCK_B_A), "claims_total", A, B, BLOCK_B_A, INDEX, call.wide,
-        )
-        if False:
-            VECTOR = math.gcd(8, A)
-            vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
-            call.allocate("claims_total", B * A, "int64")
-            call.launch(
-                yolo_loss_forward_claims_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims_total", A, B, BLOCK_A,
-                BLOCK_B, VECTOR, INDEX, call.wide,
-            )
-        factor = 1 if A * B < 1048576 else 2
-        BLOCK_B_A = factor * 256
-        call.allocate("claimants_total", B * A, "int64")
-        call.launch(
-            yolo_loss_forward_claimants_total, cdiv(A * B, BLOCK_B_A), "claimants_total", A, B, BLOCK_B_A, INDEX,
+            yolo_loss_forward_claims_total, cdiv(b_a_count, BLOCK_B_A), "claims_total", A, B, BLOCK_B_A, INDEX,
             call.wide,
         )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
+            call.allocate("claims_total", B * A, "int64")
+            call.launch(
+                yolo_loss_forward_claims_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims_total", A, B, BLOCK_A,
+                BLOCK_B, VECTOR, INDEX, call.wide,
+            )
+        BLOCK_B_A = (1 if b_a_count < 1048576 else 2) * 256
+        call.allocate("claimants_total", B * A, "int64")
+        call.launch(
+            yolo_loss_forward_claimants_total, cdiv(b_a_count, BLOCK_B_A), "claimants_total", A, B, BLOCK_B_A, INDEX,
+            call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, A)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.allocate("claimants_total", B * A, "int64")
             call.launch(
                 yolo_loss_forward_claimants_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants_total", A, B,
                 BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
             )
-        factor = 1 if A * B < 1048576 else 2
-        BLOCK_B_A = factor * 256
+        BLOCK_B_A = (1 if b_a_count < 1048576 else 2) * 256
         call.allocate("votes_total", B * A, "int64")
         call.launch(
-            yolo_loss_forward_votes_total, cdiv(A * B, BLOCK_B_A), "votes_total", A, B, BLOCK_B_A, INDEX, call.wide,
+            yolo_loss_forward_votes_total, cdiv(b_a_count, BLOCK_B_A), "votes_total", A, B, BLOCK_B_A, INDEX, call.wide,
         )
         if False:
             VECTOR = math.gcd(8, A)
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.allocate("votes_total", B * A, "int64")
             call.launch(
                 yolo_loss_forward_votes_total2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes_total", A, B, BLOCK_A,
                 BLOCK_B, VECTOR, INDEX, call.wide,
             )
         VECTOR = math.gcd(8, top)
-        test = top > 1 and top <= 4
-        blocks = fill(512, B, G, top)
-        blocks2 = fill(min(VECTOR, 2) * 128, B, G, top)
-        BLOCK_B = blocks[0] if test else blocks2[0]
-        BLOCK_G = blocks[1] if test else blocks2[1]
-        BLOCK_K = blocks[2] if test else blocks2[2]
-        warps = 2 if test else 4
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_G, BLOCK_K, warps = claims_total_scatter_tiles(call.card, vector, top, B, G)
         call.launch(
             yolo_loss_forward_claims_total_scatter, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(top, BLOCK_K),
             "points strides truth count reach_sum pick closest claims_total claimants_total votes_total least_size", A,
-            B, G, count2.strides[0], reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], least_size,
+            B, G, count.strides[0], *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size,
             ("least_size" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, points.strides[0], points.strides[1], top, INDEX,
             call.wide, num_warps=warps, enable_fp_fusion=False, atomic=True,
         )
         call.allocate("owner", B * A, "int64")
         call.launch(
-            yolo_loss_forward_owner, (A * B + 255) // 256, "claims_total claimants_total votes_total owner", A, B,
+            yolo_loss_forward_owner, (b_a_count + 255) // 256, "claims_total claimants_total votes_total owner", A, B,
             INDEX, call.wide,
         )
         if False:
             VECTOR = math.gcd(8, A)
-            BLOCK_B, BLOCK_A = fill(min(VECTOR, 2) * 128, B, A)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
             call.allocate("owner", B * A, "int64")
             call.launch(
                 yolo_loss_forward_owner2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
@@ -4229,10 +4200,9 @@ def plan_forward(call):
         call.allocate("own_overlap", B * A, call.wide)
         call.launch(
             yolo_loss_forward_own_overlap, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "points strides truth count reach_sum owner own_overlap least_size", A, B, G, count2.strides[0],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], least_size, ("least_size" in call.views), BLOCK_A, BLOCK_B,
-            points.strides[0], points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
+            "points strides truth count reach_sum owner own_overlap least_size", A, B, G, count.strides[0],
+            *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], least_size, ("least_size" in call.views),
+            BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, A)
         vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
@@ -4240,75 +4210,34 @@ def plan_forward(call):
         call.allocate("own_alignment", B * A, call.wide)
         call.launch(
             yolo_loss_forward_own_alignment, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A),
-            "classes labels owner own_overlap own_alignment alpha beta", A, B, C, G, classes.strides[0],
-            classes.strides[1], classes.strides[2], labels.strides[0], labels.strides[1], alpha, beta,
-            ("alpha" in call.views), ("beta" in call.views), BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
-            enable_fp_fusion=False,
+            "classes labels owner own_overlap own_alignment alpha beta", A, B, C, G, *classes.strides[:3],
+            labels.strides[0], labels.strides[1], alpha, beta, ("alpha" in call.views), ("beta" in call.views), BLOCK_A,
+            BLOCK_B, VECTOR, INDEX, call.wide, enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, A)
-        width = power_above(A)
-        is_short = width > 16 and width <= 128 and B * G >= call.card.multiprocessors * 128
-        blocks = fill(32, B, G)
-        fits = width <= 2048
-        count = B * G * A
-        row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-        is_small = count < 1048576
-        elements = row_warps * (2 if is_small else 8) * 32 // width
-        blocks2 = fill(elements, B, G)
-        BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
-        g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks2[1]))
-        BLOCK_G = blocks[1] if is_short else blocks2[1] * g_factor if fits else min(4, power_above(G))
-        a_block = fit(A, min(VECTOR, 2) * 256)
-        BLOCK_A = 16 if is_short else width if fits else a_block
-        count2_2 = 2 if is_short else row_warps if fits else 8
-        count3 = count2_2 if is_small else max(count2_2 // 2, 1)
-        warps = min(count3, call.card.most_warps)
-        is_shared = (
-            cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * min(count3, 4) < call.card.multiprocessors * 8 and cdiv(A, BLOCK_A) >
-            16
-        )
-        programs = call.card.multiprocessors * max(32 // count3, 2) if is_shared else 0
-        best_overlap_parts = (
-            max(min(cdiv(A, BLOCK_A), max(programs // max(cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 1), 1)), 1)
-        )
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_G, BLOCK_A, warps, programs = best_overlap_tiles(call.card, vector, A, B, G)
+        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G)
+        best_overlap_parts = max(min(cdiv(A, BLOCK_A), max(programs // max(tiles, 1), 1)), 1)
         if best_overlap_parts > 1:
             call.allocate("best_overlap_parts", best_overlap_parts * B * G, call.wide)
             call.allocate("best_alignment_parts", best_overlap_parts * B * G, call.wide)
         call.launch(
-            yolo_loss_forward_best_overlap, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * best_overlap_parts,
+            yolo_loss_forward_best_overlap, tiles * best_overlap_parts,
             "best_overlap best_alignment owner own_overlap own_alignment best_overlap_parts best_alignment_parts", A, B,
             G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1],
             best_overlap_parts, BLOCK_A, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide, num_warps=warps,
         )
         if best_overlap_parts > 1:
             VECTOR = math.gcd(8, G, best_overlap.strides[0], best_alignment.strides[0])
-            count = max(min(VECTOR, 4), 2)
-            test = B * G >= call.card.multiprocessors * (count * 128) * 4
-            is_short = best_overlap_parts <= 16 and test
-            wide = (128 if test else 32) * count
-            wide2 = (
-                count * 8 if best_overlap_parts >= 128 and (best_overlap_parts <= 1024 and wide <= count * 32) else wide
-            )
-            fewer = max(B * G // (call.card.multiprocessors * 2), 512 // best_overlap_parts, 4)
-            BLOCK_B, BLOCK_G = fill(512 if is_short else min(wide2, power_below(fewer)), B, G)
-            elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
-            BLOCK_PART = fit(best_overlap_parts, elements)
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_G, BLOCK_PART = finish_tiles(call.card, best_overlap_parts, vector, B, G)
             call.launch(
                 yolo_loss_forward_best_overlap_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G),
                 "best_overlap best_alignment best_overlap_parts best_alignment_parts", B, G, best_alignment.strides[0],
                 best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1], best_overlap_parts,
                 BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
-        width = power_above(A)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        blocks = fill(1024, B, A)
-        BLOCK_B = power_below(row_warps * 64 // width) if fits else blocks[0]
-        BLOCK_A = width if fits else blocks[1]
-        count = row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        BLOCK_B, BLOCK_A, warps, programs = total_sum_tiles(call.card, A, B)
         total_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if total_sum_parts > 1:
             call.allocate("total_sum_parts", total_sum_parts, call.wide)
@@ -4317,73 +4246,41 @@ def plan_forward(call):
             yolo_loss_forward_total_sum, total_sum_parts,
             "points strides truth box_loss reach_sum best_overlap best_alignment total_sum owner own_alignment total_sum_parts box_loss_sum_parts box_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], total_sum_parts, reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2],
-            strides.strides[0], truth.strides[0], truth.strides[1], truth.strides[2], box_gain,
-            ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX, call.wide,
-            num_warps=warps,
+            best_overlap.strides[1], total_sum_parts, *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3],
+            box_gain, ("box_gain" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], INDEX,
+            call.wide, num_warps=warps,
         )
         if total_sum_parts > 1:
-            count = 32 if power_above(total_sum_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(total_sum_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_total_sum_finish, 1, "box_loss total_sum total_sum_parts box_loss_sum_parts box_gain",
                 total_sum_parts, box_gain, ("box_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
             )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
+            BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A, BLOCK_R, programs = side_error_sum_tiles(
+                call.card, vector, B, A, R,
             )
-            fewer = max(count // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_A = fill(elements, B, 2, 2, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S_OUTER * BLOCK_S_INNER * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
-            count2_2 = cdiv(B, BLOCK_B) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * cdiv(A, BLOCK_A) * 4
-            is_shared = (
-                (count2_2 < call.card.multiprocessors * 8 or (count2_2 < call.card.multiprocessors * 16 and cdiv(R,
-                BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            side_error_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2,
-                BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1), 1)), 1)
-            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
+            side_error_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if side_error_sum_parts > 1:
                 call.allocate("side_error_sum_parts", side_error_sum_parts * B * A * 2 * 2, call.wide)
             call.allocate("side_error_sum", B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_side_error_sum_anchors_last,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
+                yolo_loss_forward_side_error_sum_anchors_last, tiles * side_error_sum_parts,
                 "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
-                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
-                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                *sides.strides[:4], strides.strides[0], *truth.strides[:3], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
                 BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
-                count = B * A * 4
-                count2_2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-                is_short = side_error_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2_2
-                wide2 = (
-                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
-                    32) else wide
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_PART = finish_tiles2(
+                    call.card, side_error_sum_parts, vector, B, A,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
-                BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
@@ -4391,64 +4288,29 @@ def plan_forward(call):
                     BLOCK_S_INNER, BLOCK_S_OUTER, INDEX, call.wide,
                 )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            width = power_above(R)
-            is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
-            blocks = fill(32, B, A, 2, 2)
-            fits = width <= 2048
-            count = B * A * R * 4
-            row_warps = 1 if width == 512 and count >= 1048576 else max(min(width // 512, 32), 4)
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks3 = fill(elements, B, A, 2, 2, R)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-            BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-            BLOCK_S_OUTER = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
-            BLOCK_S_INNER = blocks[3] if is_short else blocks2[3] if fits else blocks3[3]
-            BLOCK_R = 16 if is_short else width if fits else blocks3[4]
-            count2_2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
-            is_shared = (
-                (count3 * min(count2_2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2_2, 8) <
-                call.card.multiprocessors * 16 and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
+            BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, warps, programs = side_error_sum_tiles2(
+                call.card, vector, R, B, A,
             )
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
-            side_error_sum_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2,
-                BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER), 1), 1)), 1)
-            )
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
+            side_error_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if side_error_sum_parts > 1:
                 call.allocate("side_error_sum_parts", side_error_sum_parts * B * A * 2 * 2, call.wide)
             call.allocate("side_error_sum", B * A * 4, call.wide)
             call.launch(
-                yolo_loss_forward_side_error_sum,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER) * side_error_sum_parts,
+                yolo_loss_forward_side_error_sum, tiles * side_error_sum_parts,
                 "sides points strides truth owner side_error_sum side_error_sum_parts", A, B, G, side_error_sum_parts,
-                sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3], strides.strides[0],
-                truth.strides[0], truth.strides[1], truth.strides[2], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
+                *sides.strides[:4], strides.strides[0], *truth.strides[:3], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_R,
                 BLOCK_S_INNER, BLOCK_S_OUTER, R, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
                 num_warps=warps,
             )
             if side_error_sum_parts > 1:
                 VECTOR = math.gcd(8, 1 * 2, 1 * 4)
-                count = B * A * 4
-                count2_2 = max(min(VECTOR, 4), 2)
-                test = count >= call.card.multiprocessors * (count2_2 * 128) * 4
-                is_short = side_error_sum_parts <= 16 and test
-                wide = (128 if test else 32) * count2_2
-                wide2 = (
-                    count2_2 * 8 if side_error_sum_parts >= 128 and (side_error_sum_parts <= 1024 and wide <= count2_2 *
-                    32) else wide
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_PART = finish_tiles2(
+                    call.card, side_error_sum_parts, vector, B, A,
                 )
-                fewer = max(count // (call.card.multiprocessors * 2), 512 // side_error_sum_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER = (
-                    fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 2, 2)
-                )
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S_OUTER * BLOCK_S_INNER)
-                BLOCK_PART = fit(side_error_sum_parts, elements)
                 call.launch(
                     yolo_loss_forward_side_error_sum_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
@@ -4457,22 +4319,8 @@ def plan_forward(call):
                 )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
-            width = power_above(A)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = B * C * A
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, B, C)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, B, C, A)
-            BLOCK_B = blocks[0] if fits else blocks2[0]
-            BLOCK_C = blocks[1] if fits else blocks2[1]
-            BLOCK_A = width if fits else blocks2[2]
-            count2_2 = row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C) * cdiv(A, BLOCK_A) > 4
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+            BLOCK_B, BLOCK_C, BLOCK_A, warps, programs = class_loss_sum_tiles(call.card, vector, A, B, C)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -4480,16 +4328,15 @@ def plan_forward(call):
                 yolo_loss_forward_class_loss_sum_anchors_last, class_loss_sum_parts,
                 "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_C, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                num_warps=warps,
+                best_overlap.strides[1], *classes.strides[:3], labels.strides[0], labels.strides[1],
+                class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR,
+                INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2
+                and itemsize(side_loss) <= 2, num_warps=warps,
             )
             if class_loss_sum_parts > 1:
-                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
-                BLOCK_PART = count * 32 * 4
-                warps = min(count, call.card.most_warps)
+                chosen_warps = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = chosen_warps * 32 * 4
+                warps = min(chosen_warps, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
@@ -4497,22 +4344,8 @@ def plan_forward(call):
                 )
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1])
-            width = power_above(C)
-            fits = width <= 2048
-            row_warps = max(min(width // 512, 32), 4)
-            count = B * A * C
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-            per_thread = max(vector, 2) if count < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks = fill(row_warps * per_thread * 32 // width, B, A)
-            elements = max(vector * (2 if count >= 1048576 else 1), 4) * 256
-            blocks2 = fill(elements, B, A, C)
-            BLOCK_B = blocks[0] if fits else blocks2[0]
-            BLOCK_A = blocks[1] if fits else blocks2[1]
-            BLOCK_C = width if fits else blocks2[2]
-            count2_2 = row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C) > 4
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
+            BLOCK_B, BLOCK_A, BLOCK_C, warps, programs = class_loss_sum_tiles(call.card, vector, C, B, A)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -4520,33 +4353,21 @@ def plan_forward(call):
                 yolo_loss_forward_class_loss_sum, class_loss_sum_parts,
                 "classes labels class_loss best_overlap best_alignment total_sum owner own_alignment class_loss_sum_parts class_gain",
                 A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-                best_overlap.strides[1], classes.strides[0], classes.strides[1], classes.strides[2], labels.strides[0],
-                labels.strides[1], class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B,
-                BLOCK_C, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2 and itemsize(side_loss) <= 2,
-                num_warps=warps,
+                best_overlap.strides[1], *classes.strides[:3], labels.strides[0], labels.strides[1],
+                class_loss_sum_parts, class_gain, ("class_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_C, VECTOR,
+                INDEX, call.wide, call.wide == "float32" and itemsize(box_loss) <= 2 and itemsize(class_loss) <= 2
+                and itemsize(side_loss) <= 2, num_warps=warps,
             )
             if class_loss_sum_parts > 1:
-                count = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
-                BLOCK_PART = count * 32 * 4
-                warps = min(count, call.card.most_warps)
+                chosen_warps = 32 if power_above(class_loss_sum_parts) >= 16384 else 8
+                BLOCK_PART = chosen_warps * 32 * 4
+                warps = min(chosen_warps, call.card.most_warps)
                 call.launch(
                     yolo_loss_forward_class_loss_sum_anchors_last_finish, 1,
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
                     ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
-        width = power_above(A)
-        fits = width <= 2048
-        row_warps = max(min(width // 512, 32), 4)
-        per_thread = 2 if B * A < 1048576 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        blocks = fill(1024, B, A)
-        BLOCK_B = b_block if fits else blocks[0]
-        BLOCK_A = width if fits else blocks[1]
-        count = row_warps if fits else 8
-        warps = min(count, call.card.most_warps)
-        is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
-        programs = call.card.multiprocessors * max(32 // count, 2) if is_shared else 0
+        BLOCK_B, BLOCK_A, warps, programs = side_loss_sum_tiles(call.card, A, B)
         side_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if side_loss_sum_parts > 1:
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
@@ -4554,14 +4375,13 @@ def plan_forward(call):
             yolo_loss_forward_side_loss_sum, side_loss_sum_parts,
             "side_loss normalizer_max normalizer_sum best_overlap best_alignment total_sum owner own_alignment side_error_sum side_loss_sum_parts side_gain",
             A, B, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
-            best_overlap.strides[1], normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-            normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], side_loss_sum_parts,
+            best_overlap.strides[1], *normalizer_max.strides[:3], *normalizer_sum.strides[:3], side_loss_sum_parts,
             side_gain, ("side_gain" in call.views), BLOCK_A, BLOCK_B, INDEX, call.wide, num_warps=warps,
         )
         if side_loss_sum_parts > 1:
-            count = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
-            BLOCK_PART = count * 32 * 4
-            warps = min(count, call.card.most_warps)
+            chosen_warps = 32 if power_above(side_loss_sum_parts) >= 16384 else 8
+            BLOCK_PART = chosen_warps * 32 * 4
+            warps = min(chosen_warps, call.card.most_warps)
             call.launch(
                 yolo_loss_forward_side_loss_sum_finish, 1, "side_loss total_sum side_loss_sum_parts side_gain",
                 side_loss_sum_parts, side_gain, ("side_gain" in call.views), BLOCK_PART, INDEX, call.wide,
@@ -4570,21 +4390,18 @@ def plan_forward(call):
         if claims.strides[0] == A * claims.strides[1]:
             VECTOR = math.gcd(8, claims.strides[0])
             vector = min(VECTOR, 2)
-            is_small = A * B < 1048576
+            is_small = b_a_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B_A = power_below(elements)
             call.launch(
-                yolo_loss_forward_claims, cdiv(A * B, BLOCK_B_A), "claims claims_total", A, B, claims.strides[1],
+                yolo_loss_forward_claims, cdiv(b_a_count, BLOCK_B_A), "claims claims_total", A, B, claims.strides[1],
                 BLOCK_B_A, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, A, claims.strides[0])
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.launch(
                 yolo_loss_forward_claims2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claims claims_total", A, B,
                 claims.strides[0], claims.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
@@ -4592,21 +4409,18 @@ def plan_forward(call):
         if claimants.strides[0] == A * claimants.strides[1]:
             VECTOR = math.gcd(8, claimants.strides[0])
             vector = min(VECTOR, 2)
-            is_small = A * B < 1048576
+            is_small = b_a_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B_A = power_below(elements)
             call.launch(
-                yolo_loss_forward_claimants, cdiv(A * B, BLOCK_B_A), "claimants claimants_total", A, B,
+                yolo_loss_forward_claimants, cdiv(b_a_count, BLOCK_B_A), "claimants claimants_total", A, B,
                 claimants.strides[1], BLOCK_B_A, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, A, claimants.strides[0])
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.launch(
                 yolo_loss_forward_claimants2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "claimants claimants_total", A, B,
                 claimants.strides[0], claimants.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
@@ -4614,21 +4428,18 @@ def plan_forward(call):
         if votes.strides[0] == A * votes.strides[1]:
             VECTOR = math.gcd(8, votes.strides[0])
             vector = min(VECTOR, 2)
-            is_small = A * B < 1048576
+            is_small = b_a_count < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
             elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
             BLOCK_B_A = power_below(elements)
             call.launch(
-                yolo_loss_forward_votes, cdiv(A * B, BLOCK_B_A), "votes votes_total", A, B, votes.strides[1], BLOCK_B_A,
-                INDEX, call.wide,
+                yolo_loss_forward_votes, cdiv(b_a_count, BLOCK_B_A), "votes votes_total", A, B, votes.strides[1],
+                BLOCK_B_A, INDEX, call.wide,
             )
         else:
             VECTOR = math.gcd(8, A, votes.strides[0])
             vector = min(VECTOR, 2)
-            is_small = B * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A = fill(elements, B, A)
+            BLOCK_B, BLOCK_A = claims_total_tiles(call.card, vector, B, A)
             call.launch(
                 yolo_loss_forward_votes2, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "votes votes_total", A, B,
                 votes.strides[0], votes.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
@@ -4641,15 +4452,14 @@ def plan_backward(call):
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     VECTOR = math.gcd(8, A, claims.strides[0], votes.strides[0], claimants.strides[0])
-    elements = (min(VECTOR, 2) if claims.strides[1] == 1 else 1) * 128
-    BLOCK_B, BLOCK_A = fill(elements, B, A)
+    vector = min(VECTOR, 2) if claims.strides[1] == 1 else 1
+    BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
     call.allocate("own_label", B * A, "int64")
     call.launch(
         yolo_loss_backward_own_label, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), "labels claims claimants votes own_label", A,
         B, G, claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1], labels.strides[0],
         labels.strides[1], votes.strides[0], votes.strides[1], BLOCK_A, BLOCK_B, VECTOR, INDEX, call.wide,
     )
-    VECTOR = math.gcd(8, A, claims.strides[0], votes.strides[0], claimants.strides[0])
     vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
     BLOCK_B, BLOCK_A = fill(vector * 128, B, A)
     call.allocate("target", B * A, call.wide)
@@ -4658,11 +4468,10 @@ def plan_backward(call):
         "classes points strides truth count reach_sum claims claimants votes best_overlap best_alignment own_label target alpha least_size beta",
         A, B, C, G, best_alignment.strides[0], best_alignment.strides[1], best_overlap.strides[0],
         best_overlap.strides[1], claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1],
-        classes.strides[0], classes.strides[1], classes.strides[2], count.strides[0], reach_sum.strides[0],
-        reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0], truth.strides[1],
-        truth.strides[2], votes.strides[0], votes.strides[1], alpha, beta, least_size, ("alpha" in call.views),
-        ("beta" in call.views), ("least_size" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1],
-        VECTOR, INDEX, call.wide, enable_fp_fusion=False,
+        *classes.strides[:3], count.strides[0], *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3],
+        votes.strides[0], votes.strides[1], alpha, beta, least_size, ("alpha" in call.views), ("beta" in call.views),
+        ("least_size" in call.views), BLOCK_A, BLOCK_B, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide,
+        enable_fp_fusion=False,
     )
     if d_sides.present:
         VECTOR = math.gcd(8, 1 * 4, 1 * 2, truth.strides[0], truth.strides[1], points.strides[0])
@@ -4672,13 +4481,13 @@ def plan_backward(call):
             yolo_loss_backward_goal,
             cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER),
             "points strides truth claims claimants votes goal", A, B, G, claimants.strides[0], claimants.strides[1],
-            claims.strides[0], claims.strides[1], strides.strides[0], truth.strides[0], truth.strides[1],
-            truth.strides[2], votes.strides[0], votes.strides[1], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_S_INNER,
-            BLOCK_S_OUTER, points.strides[0], points.strides[1], VECTOR, INDEX, call.wide, num_warps=2,
-            enable_fp_fusion=False,
+            claims.strides[0], claims.strides[1], strides.strides[0], *truth.strides[:3], votes.strides[0],
+            votes.strides[1], float(R) - 1.01, BLOCK_A, BLOCK_B, BLOCK_S_INNER, BLOCK_S_OUTER, points.strides[0],
+            points.strides[1], VECTOR, INDEX, call.wide, num_warps=2, enable_fp_fusion=False,
         )
         VECTOR = math.gcd(8, 1 * 4)
-        BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_A, BLOCK_S = fill(vector * 128, B, A, 4)
         call.allocate("d_side_error_sum", B * A * 4, call.wide)
         call.launch(
             yolo_loss_backward_d_side_error_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
@@ -4687,159 +4496,87 @@ def plan_backward(call):
             votes.strides[1], side_gain, d_side_loss.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_S,
             INDEX, call.wide, enable_fp_fusion=False,
         )
-        VECTOR = math.gcd(8, 1 * 4)
-        BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+        BLOCK_B, BLOCK_A, BLOCK_S = fill(vector * 128, B, A, 4)
         call.allocate("d_reach_sum", B * A * 4, call.wide)
         call.launch(
             yolo_loss_backward_d_reach_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
             "points strides truth d_box_loss reach_sum claims claimants votes total_sum target d_reach_sum box_gain", A,
             B, G, claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1],
-            reach_sum.strides[0], reach_sum.strides[1], reach_sum.strides[2], strides.strides[0], truth.strides[0],
-            truth.strides[1], truth.strides[2], votes.strides[0], votes.strides[1], box_gain,
-            ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
+            *reach_sum.strides[:3], strides.strides[0], *truth.strides[:3], votes.strides[0], votes.strides[1],
+            box_gain, ("box_gain" in call.views), d_box_loss.present, BLOCK_A, BLOCK_B, BLOCK_S, points.strides[0],
             points.strides[1], INDEX, call.wide, enable_fp_fusion=False,
         )
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
-            count2 = B * A * 4
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            test = count2 >= call.card.multiprocessors * (max(vector, 2) * 128) * 4
-            is_short = R <= 16 and test
-            wide = (128 if test else 32) * max(vector, 2)
-            wide2 = (
-                max(vector, 2) * 8 if count2 <= wide * 15 or (R >= 128 and (R <= 1024 and wide <= max(vector, 2) * 32))
-                else wide
-            )
-            fewer = max(count2 // (call.card.multiprocessors * 2), floordiv(512, R), 4)
-            elements = max(vector, 4) * 128 if is_short else wide2 if R > 1024 else min(wide2, power_below(fewer))
-            BLOCK_B, BLOCK_S, BLOCK_A = fill(elements, B, 4, A)
-            elements2 = 1 if is_short else max(vector, 4) * 256 // (BLOCK_B * BLOCK_S * BLOCK_A)
-            BLOCK_R = fit(R, elements2)
-            count2_2 = cdiv(B, BLOCK_B) * cdiv(4, BLOCK_S) * cdiv(A, BLOCK_A) * 4
-            is_shared = (
-                (count2_2 < call.card.multiprocessors * 8 or (count2_2 < call.card.multiprocessors * 16 and cdiv(R,
-                BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
-            )
-            programs = call.card.multiprocessors * 8 if is_shared else 0
-            d_normalizer_sum2_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = d_normalizer_sum2_tiles(call.card, vector, B, A, R)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            d_normalizer_sum2_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if d_normalizer_sum2_parts > 1:
                 call.allocate("d_normalizer_sum2_parts", d_normalizer_sum2_parts * B * A * 4, call.wide)
             call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
             call.launch(
-                yolo_loss_backward_d_normalizer_sum2_anchors_last,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts,
+                yolo_loss_backward_d_normalizer_sum2_anchors_last, tiles * d_normalizer_sum2_parts,
                 "sides normalizer_max normalizer_sum d_normalizer_sum2 d_normalizer_sum2_parts", A, B,
-                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                d_normalizer_sum2_parts, sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+                *normalizer_max.strides[:3], *normalizer_sum.strides[:3], d_normalizer_sum2_parts, *sides.strides[:4],
+                BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_sides.present or itemsize(d_sides) <= 2)
+                and (not d_classes.present or itemsize(d_classes) <= 2),
             )
             if d_normalizer_sum2_parts > 1:
                 VECTOR = math.gcd(8, 1 * 4)
-                count2 = B * A * 4
-                count2_2 = max(min(VECTOR, 4), 2)
-                test = count2 >= call.card.multiprocessors * (count2_2 * 128) * 4
-                is_short = d_normalizer_sum2_parts <= 16 and test
-                wide = (128 if test else 32) * count2_2
-                wide2 = (
-                    count2_2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <=
-                    count2_2 * 32) else wide
-                )
-                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-                BLOCK_PART = fit(d_normalizer_sum2_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, d_normalizer_sum2_parts, vector, B, A)
                 call.launch(
                     yolo_loss_backward_d_normalizer_sum2_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "d_normalizer_sum2 d_normalizer_sum2_parts",
                     A, B, d_normalizer_sum2_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, INDEX, call.wide,
                 )
         else:
-            VECTOR = math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2])
+            VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            width = power_above(R)
-            is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= call.card.multiprocessors * 128
-            blocks = fill(32, B, A, 4)
-            fits = width <= 2048
-            count2 = B * A * R * 4
-            row_warps = 1 if width == 512 and count2 >= 1048576 else max(min(width // 512, 32), 4)
-            per_thread = max(vector, 2) if count2 < 1048576 else max(vector, 4) * 2 if fits else 8
-            blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 4)
-            elements = max(vector * (2 if count2 >= 1048576 else 1), 4) * 256
-            blocks3 = fill(elements, B, A, 4, R)
-            BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
-            BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
-            BLOCK_S = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
-            BLOCK_R = 16 if is_short else width if fits else blocks3[3]
-            count2_2 = 2 if is_short else row_warps if fits else 8
-            warps = min(count2_2, call.card.most_warps)
-            count3 = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
-            is_shared = (
-                (count3 * min(count2_2, 4) < call.card.multiprocessors * 8 or (count3 * min(count2_2, 8) <
-                call.card.multiprocessors * 16 and cdiv(R, BLOCK_R) > 64)) and cdiv(R, BLOCK_R) > 16
-            )
-            programs = call.card.multiprocessors * max(32 // count2_2, 2) if is_shared else 0
-            d_normalizer_sum2_parts = (
-                max(min(cdiv(R, BLOCK_R), max(programs // max(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
-                1), 1)), 1)
-            )
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, warps, programs = d_normalizer_sum2_tiles2(call.card, vector, R, B, A)
+            tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
+            d_normalizer_sum2_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if d_normalizer_sum2_parts > 1:
                 call.allocate("d_normalizer_sum2_parts", d_normalizer_sum2_parts * B * A * 4, call.wide)
             call.allocate("d_normalizer_sum2", B * A * 4, call.wide)
             call.launch(
-                yolo_loss_backward_d_normalizer_sum2,
-                cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * d_normalizer_sum2_parts,
+                yolo_loss_backward_d_normalizer_sum2, tiles * d_normalizer_sum2_parts,
                 "sides normalizer_max normalizer_sum d_normalizer_sum2 d_normalizer_sum2_parts", A, B,
-                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2],
-                d_normalizer_sum2_parts, sides.strides[0], sides.strides[1], sides.strides[2], sides.strides[3],
-                BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
-                num_warps=warps,
+                *normalizer_max.strides[:3], *normalizer_sum.strides[:3], d_normalizer_sum2_parts, *sides.strides[:4],
+                BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_sides.present or itemsize(d_sides) <= 2)
+                and (not d_classes.present or itemsize(d_classes) <= 2), num_warps=warps,
             )
             if d_normalizer_sum2_parts > 1:
                 VECTOR = math.gcd(8, 1 * 4)
-                count2 = B * A * 4
-                count2_2 = max(min(VECTOR, 4), 2)
-                test = count2 >= call.card.multiprocessors * (count2_2 * 128) * 4
-                is_short = d_normalizer_sum2_parts <= 16 and test
-                wide = (128 if test else 32) * count2_2
-                wide2 = (
-                    count2_2 * 8 if d_normalizer_sum2_parts >= 128 and (d_normalizer_sum2_parts <= 1024 and wide <=
-                    count2_2 * 32) else wide
-                )
-                fewer = max(count2 // (call.card.multiprocessors * 2), 512 // d_normalizer_sum2_parts, 4)
-                BLOCK_B, BLOCK_A, BLOCK_S = fill(512 if is_short else min(wide2, power_below(fewer)), B, A, 4)
-                elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_A * BLOCK_S)
-                BLOCK_PART = fit(d_normalizer_sum2_parts, elements)
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART = finish_tiles3(call.card, d_normalizer_sum2_parts, vector, B, A)
                 call.launch(
                     yolo_loss_backward_d_normalizer_sum2_anchors_last_finish,
                     cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S), "d_normalizer_sum2 d_normalizer_sum2_parts",
                     A, B, d_normalizer_sum2_parts, BLOCK_A, BLOCK_B, BLOCK_PART, BLOCK_S, INDEX, call.wide,
                 )
-        VECTOR = (
-            math.gcd(8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1], normalizer_sum.strides[0],
-            normalizer_sum.strides[1])
+        VECTOR = math.gcd(
+            8, 1 * 4, normalizer_max.strides[0], normalizer_max.strides[1], normalizer_sum.strides[0],
+            normalizer_sum.strides[1],
         )
-        BLOCK_B, BLOCK_A, BLOCK_S = fill(min(VECTOR, 4) * 128, B, A, 4)
+        vector = min(VECTOR, 4)
+        BLOCK_B, BLOCK_A, BLOCK_S = fill(vector * 128, B, A, 4)
         call.allocate("d_normalizer_sum", B * A * 4, call.wide)
         call.launch(
             yolo_loss_backward_d_normalizer_sum, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
             "d_side_loss normalizer_max normalizer_sum claims claimants votes total_sum target d_reach_sum d_normalizer_sum2 d_normalizer_sum side_gain",
             A, B, G, claimants.strides[0], claimants.strides[1], claims.strides[0], claims.strides[1],
-            normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2], normalizer_sum.strides[0],
-            normalizer_sum.strides[1], normalizer_sum.strides[2], votes.strides[0], votes.strides[1], side_gain,
+            *normalizer_max.strides[:3], *normalizer_sum.strides[:3], votes.strides[0], votes.strides[1], side_gain,
             d_side_loss.present, ("side_gain" in call.views), BLOCK_A, BLOCK_B, BLOCK_S, VECTOR, INDEX, call.wide,
             enable_fp_fusion=False,
         )
         if call.layout == 1:
-            VECTOR = (
-                math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3], d_sides.strides[0],
-                d_sides.strides[2], d_sides.strides[3])
+            VECTOR = math.gcd(
+                8, A, sides.strides[0], sides.strides[2], sides.strides[3], d_sides.strides[0], d_sides.strides[2],
+                d_sides.strides[3],
             )
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
             is_small = B * R * A * 4 < 1048576
@@ -4856,18 +4593,13 @@ def plan_backward(call):
                 yolo_loss_backward_d_sides_anchors_last,
                 cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R),
                 "sides normalizer_max normalizer_sum d_sides goal d_side_error_sum d_reach_sum d_normalizer_sum", A, B,
-                d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], sides.strides[0],
-                sides.strides[1], sides.strides[2], sides.strides[3], d_sides.present, BLOCK_A, BLOCK_B, BLOCK_R,
-                BLOCK_S, R, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+                *d_sides.strides[:4], *normalizer_max.strides[:3], *normalizer_sum.strides[:3], *sides.strides[:4],
+                d_sides.present, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_sides.present or itemsize(d_sides) <= 2)
+                and (not d_classes.present or itemsize(d_classes) <= 2),
             )
         else:
-            VECTOR = (
-                math.gcd(8, R, sides.strides[0], sides.strides[1], sides.strides[2], d_sides.strides[0],
-                d_sides.strides[1], d_sides.strides[2])
-            )
+            VECTOR = math.gcd(8, R, *sides.strides[:3], *d_sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
             is_small = B * A * R * 4 < 1048576
             factor = 1 if is_small else 2 if vector > 1 else 4
@@ -4876,43 +4608,35 @@ def plan_backward(call):
             call.launch(
                 yolo_loss_backward_d_sides, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S) * cdiv(R, BLOCK_R),
                 "sides normalizer_max normalizer_sum d_sides goal d_side_error_sum d_reach_sum d_normalizer_sum", A, B,
-                d_sides.strides[0], d_sides.strides[1], d_sides.strides[2], d_sides.strides[3],
-                normalizer_max.strides[0], normalizer_max.strides[1], normalizer_max.strides[2],
-                normalizer_sum.strides[0], normalizer_sum.strides[1], normalizer_sum.strides[2], sides.strides[0],
-                sides.strides[1], sides.strides[2], sides.strides[3], d_sides.present, BLOCK_A, BLOCK_B, BLOCK_R,
-                BLOCK_S, R, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+                *d_sides.strides[:4], *normalizer_max.strides[:3], *normalizer_sum.strides[:3], *sides.strides[:4],
+                d_sides.present, BLOCK_A, BLOCK_B, BLOCK_R, BLOCK_S, R, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_sides.present or itemsize(d_sides) <= 2)
+                and (not d_classes.present or itemsize(d_classes) <= 2),
             )
     if d_classes.present:
         if call.layout == 1:
             VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2], d_classes.strides[0], d_classes.strides[2])
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            is_small = B * C * A < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_C, BLOCK_A = fill(elements, B, C, A)
+            BLOCK_B, BLOCK_C, BLOCK_A = d_classes_tiles(call.card, vector, B, C, A)
             call.launch(
                 yolo_loss_backward_d_classes_anchors_last, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                "classes d_class_loss total_sum d_classes own_label target class_gain", A, B, C, classes.strides[0],
-                classes.strides[1], classes.strides[2], d_classes.strides[0], d_classes.strides[1],
-                d_classes.strides[2], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
-                BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+                "classes d_class_loss total_sum d_classes own_label target class_gain", A, B, C, *classes.strides[:3],
+                *d_classes.strides[:3], class_gain, ("class_gain" in call.views), d_class_loss.present,
+                d_classes.present, BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_sides.present or itemsize(d_sides) <= 2)
+                and (not d_classes.present or itemsize(d_classes) <= 2),
             )
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1], d_classes.strides[0], d_classes.strides[1])
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-            is_small = B * A * C < 1048576
-            factor = 1 if is_small else 2 if vector > 1 else 4
-            elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
-            BLOCK_B, BLOCK_A, BLOCK_C = fill(elements, B, A, C)
+            BLOCK_B, BLOCK_A, BLOCK_C = d_classes_tiles(call.card, vector, B, A, C)
             call.launch(
                 yolo_loss_backward_d_classes, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C),
-                "classes d_class_loss total_sum d_classes own_label target class_gain", A, B, C, classes.strides[0],
-                classes.strides[1], classes.strides[2], d_classes.strides[0], d_classes.strides[1],
-                d_classes.strides[2], class_gain, ("class_gain" in call.views), d_class_loss.present, d_classes.present,
-                BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide,
-                call.wide == "float32" and (not d_sides.present or itemsize(d_sides) <= 2) and (not d_classes.present or itemsize(d_classes) <= 2),
+                "classes d_class_loss total_sum d_classes own_label target class_gain", A, B, C, *classes.strides[:3],
+                *d_classes.strides[:3], class_gain, ("class_gain" in call.views), d_class_loss.present,
+                d_classes.present, BLOCK_A, BLOCK_B, BLOCK_C, VECTOR, INDEX, call.wide, call.wide == "float32"
+                and (not d_sides.present or itemsize(d_sides) <= 2)
+                and (not d_classes.present or itemsize(d_classes) <= 2),
             )
 
 
@@ -5486,7 +5210,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "dfab1f5bfb26",
+    "0a8f68950bc0",
     Planner(check_params, bind),
     name="yolo_loss_f117728eb999",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),
