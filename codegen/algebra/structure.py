@@ -82,7 +82,9 @@ def _is_a_digit(index: Expr, subscript: Expr) -> bool:
 
 
 def _sizes(op: Op) -> set[Expr]:
-    names = {symbol.name for tensor in op.inputs for symbol in find(Symbol, *tensor.shape)}
+    """Those that the inputs give. In `H * up`, only a param can stand beside a size."""
+    shapes = [extent for tensor in op.inputs for extent in tensor.shape]
+    names = {symbol.name for extent in shapes if len(symbols := find(Symbol, extent)) == 1 for symbol in symbols}
     return {symbol for symbol in find(Symbol, *expressions_of(op.definitions)) if symbol.name in names}
 
 

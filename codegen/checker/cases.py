@@ -28,15 +28,15 @@ from codegen.host.signature import FAMILIES
 from codegen.host.views import View, dense_strides
 from codegen.host.workloads import bind_workload, free_sizes
 from codegen.ir.dtypes import ITEM_SIZES, model_of, type_of
-from codegen.ir.nodes import Symbol, Type
-from codegen.ir.op import Op
+from codegen.ir.nodes import Apply, Symbol, Type, args_of
+from codegen.ir.op import Op, expressions_of
 from codegen.ir.spec import Choices, Setting, Spec, Workload
 from codegen.ir.walk import find
 from codegen.reference.products import matrix_products
 
 WORK = 2**14  # points in a case's largest index space
 LONG = 2**16  # the same, where one size takes them all: enough to split a reduction, or to overflow the registers
-SHORT = 2**8  # the same, for a recurrence whose error bound multiplies at each step
+SHORT = 2**8  # the same, where the error bounds grow with a length
 EMULATED_TILES = 8  # of a matrix product; an emulator pays for a whole one, however little of it is filled
 
 
@@ -54,7 +54,7 @@ class Case:
     # "general" those compile the general kernels, and with "inference" the forward that saves nothing runs as well.
     checks: tuple[str, ...] = ()
     end: End | None = None  # of their dtypes' ranges, to which the inputs go
-    shorter: "Case | None" = None  # takes its place if the steps of a recurrence make the error bounds useless
+    shorter: "Case | None" = None  # takes its place if its long axis makes the error bounds useless
 
     def bind(self, spec: Spec) -> Call:
         return bind(spec, self.inputs, self.params)
@@ -154,6 +154,12 @@ def _recipes(spec: Spec) -> Iterator[Recipe]:
         yield Recipe("last-choices", size=_over, choices=last, checks=_ALL)
 
 
+def _loses_track(op: Op) -> bool:
+    """Whether error bounds grow with a length: over a recurrence's steps, or where `h + offset[h]` is rounded."""
+    rounded = [args_of(node, "int") for node in find(Apply, *expressions_of(op.definitions)) if node.free]
+    return any(each.loops for each in op.definitions) or any(args and args[0].type == Type.FLOAT for args in rounded)
+
+
 def made_up_cases(
     spec: Spec, dtype: str | None = None, shrink: int = 1, emulated: bool = False
 ) -> tuple[list[Case], list[str]]:
@@ -165,7 +171,7 @@ def made_up_cases(
             adapted = replace(recipe, dtypes=(dtype,) if dtype else recipe.dtypes, work=recipe.work // shrink)
             try:
                 case = _cook(spec, adapted, emulated)
-                if recipe.long is not None and any(each.loops for each in spec.op(recipe.choices).definitions):
+                if recipe.long is not None and _loses_track(spec.op(recipe.choices)):
                     case = replace(case, shorter=_cook(spec, replace(adapted, work=SHORT), emulated))
                 cases.append(case)
                 ends = get_args(End) if recipe.ends and movable(spec, spec.op(recipe.choices)) else ()

@@ -67,7 +67,9 @@ def prepare(spec: Spec, case: Case, seed: int) -> Trial:
         if all(each.conclusive and (not case.end or _storable(each, case.end)) for each in expected.values()):
             break
         if case.shorter and any(map(_has_run_away, expected.values())):
-            return prepare(spec, replace(case.shorter, checks=case.checks), seed)
+            break
+    if case.shorter and not all(each.conclusive for each in expected.values()):
+        return prepare(spec, replace(case.shorter, checks=case.checks), seed)
     arrays = with_garbage(call, drawn, seed) if work(call.op, call.symbols) <= MOST_TRACED else drawn
     return Trial(case, call, upstream, drawn, arrays, {name: each for name, each in expected.items() if each.views})
 

@@ -195,6 +195,8 @@ def _input_sizes(inputs: Mapping[str, Input], declared: Mapping[str, Text]) -> t
         for node in names_in(axis):
             if node.id not in given and node.id not in declared and node not in functions:
                 hint = "a size must stand alone, or times a number, on some input's axis; or define it in `sizes`"
-                hint += f", as `{node.id}: M - 1` does for an axis `M` that holds `{node.id} + 1` offsets"
+                hint += (
+                    f", as `{node.id}: {node.id}1 - 1` does for an axis `{node.id}1` that holds `{node.id} + 1` offsets"
+                )
                 raise error_at(node, f"no input gives the size `{node.id}` its value", hint)
     return frozenset(groups), tuple(given)

@@ -126,14 +126,18 @@ def written_out(expr: Expr, definitions: Mapping[str, Definition]) -> Expr:
     return rewrite(expr, inline)
 
 
-def positions_of(definitions: Iterable[Definition]) -> dict[str, Definition]:
-    """The integer definitions that are made of indices, sizes and params alone, written out."""
+def integers_of(definitions: Iterable[Definition]) -> dict[str, Definition]:
+    """The pointwise integer definitions, written out."""
     found: dict[str, Definition] = {}
     for each in definitions:
         if each.value.type == Type.INT and not (each.scatters or each.loops) and not reductions_in(each.value):
-            value = written_out(each.value, found)
-            found |= {} if loads_in(value) else {each.name: replace(each, value=value)}
+            found[each.name] = replace(each, value=written_out(each.value, found))
     return found
+
+
+def positions_of(definitions: Iterable[Definition]) -> dict[str, Definition]:
+    """The integer definitions that are made of indices, sizes and params alone, written out."""
+    return {name: each for name, each in integers_of(definitions).items() if not loads_in(each.value)}
 
 
 @dataclass(frozen=True)

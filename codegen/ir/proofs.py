@@ -8,6 +8,7 @@ from operator import or_
 
 from codegen.errors import SpecError
 from codegen.ir.cases import by_branch, by_remainder
+from codegen.ir.dtypes import integer_range
 from codegen.ir.extremes import extremes
 from codegen.ir.inequalities import never_negative, when_never_negative
 from codegen.ir.nodes import (
@@ -24,6 +25,8 @@ from codegen.ir.nodes import (
     args_of,
     convert,
     eq,
+    maximum,
+    minimum,
     select,
 )
 from codegen.ir.op import Definition, Op, Requirement, positions_of, written_out
@@ -41,6 +44,7 @@ from codegen.ir.walk import (
     operands,
     rename_tensors,
     replace_outside_reductions,
+    rewrite,
 )
 from codegen.ir.walk import replace as replace_nodes
 
@@ -147,7 +151,14 @@ class _Prover:
 
     def _see_through(self, expr: Expr) -> Expr:
         """With integer and bool temporaries written out, since their bounds come from their formulas."""
-        return simplify(written_out(expr, self.integers))
+        return simplify(rewrite(written_out(expr, self.integers), self._within_its_dtype))
+
+    def _within_its_dtype(self, node: Expr) -> Expr:
+        """A rewrite that shows the bounds of a byte, so that it or its nibble can pick from a table."""
+        tensor = self.op.tensors.get(node.tensor) if isinstance(node, Load) else None
+        if tensor not in self.op.inputs or tensor is None or tensor.dtype != "uint8":
+            return node
+        return minimum(maximum(node, 0), integer_range(tensor.dtype)[1])
 
     def need(
         self, definition: Definition, load: Load | Reduce, subscript: Expr, extent: Expr, known: list[Expr]

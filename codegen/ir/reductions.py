@@ -60,12 +60,19 @@ def is_tiny(index: Index) -> bool:
 def _tiny_indices(node: Reduce) -> list[Index]:
     if node.kind not in ("sum", "prod"):
         return []
-    tiny = [index for index in node.indices if is_tiny(index)]
+    tiny = [index for index in node.indices if is_tiny(index) or _counts_in_a_table(node, index)]
     if 0 < len(tiny) < len(node.indices) and multiplies_matrices(replace(node, body=rewrite(node.body, _in_a_group))):
         return []
     while math.prod(interval(index.extent).hi for index in tiny) > _MOST_UNROLLED:
         tiny.pop(0)
     return tiny
+
+
+def _counts_in_a_table(node: Reduce, index: Index) -> bool:
+    """Whether it is a count over a short table, as of the thresholds that a value passes."""
+    is_short = isinstance(index.extent, Const) and index.extent.value <= _MOST_UNROLLED and node.indices == (index,)
+    reads = [load for load in loads_in(node) if index in load.free]
+    return is_short and node.type == Type.INT and bool(node.free) and all(load.free == {index} for load in reads)
 
 
 def _in_a_group(node: Expr) -> Expr:

@@ -67,7 +67,7 @@ def _operand_units(op: Op, arrays: Mapping[str, Array], results: Mapping[str, st
     if not floats and not set(given.values()).isdisjoint(FLOAT8S):  # then the results name the 16-bit type
         floats = {name: dtype for name, dtype in results.items() if dtype in FLOATS}
     units: dict[Expr, float] = {}
-    scattered = (scattered_product(scatter) for each in op.definitions for scatter in each.scatters)
+    scattered = (scattered_product(op, scatter) for each in op.definitions for scatter in each.scatters)
     for node in (*matrix_products(op), *(each for each in scattered if each is not None)):
         deciding = tensors_read(*rows_multiplied(op, node))
         read = deciding | tensors_read(*nodes_behind(op, deciding))

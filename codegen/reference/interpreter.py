@@ -226,7 +226,7 @@ class Interpreter:
                         spread = np.broadcast_to(np.asarray(terms, target.dtype), _box_shape(scope))
                         np.add.at(target, offset, spread.ravel())
         if self.rounding and definition.value.type == Type.FLOAT:
-            products = map(scattered_product, definition.scatters)
+            products = (scattered_product(self.op, each) for each in definition.scatters)
             rounded = next((node for node in products if node in self.rounding.operand_units), None)
             error += self.rounding.of_sum(total, squares, count, rounded)
         return Value(total, error, doubt).map(lambda part: part.reshape(shape))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from codegen.ir.dtypes import DTYPES, SHORT_FLOATS
 from codegen.ir.facts import tensor_of_code
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
-from codegen.ir.op import Op, Scatter, expressions_of
+from codegen.ir.op import Op, Scatter, expressions_of, integers_of, written_out
 from codegen.ir.reductions import distance_in
 from codegen.ir.walk import find, loads_in, postorder, product
 
@@ -67,16 +67,27 @@ def _terms(node: Reduce) -> list[Reduce]:
 
 
 def matrix_products(op: Op) -> list[Reduce]:
-    sums = find(Reduce, *expressions_of(op.definitions))
-    return [node for node in sums if node.kind in ("sum", "mean") and node.type == Type.FLOAT and _terms(node)]
+    sums = [each for each in find(Reduce, *expressions_of(op.definitions)) if each.kind in ("sum", "mean")]
+    integers = integers_of(op.definitions)
+
+    def is_product(node: Reduce) -> bool:
+        """Through integer temporaries too, which may hide the number of a group."""
+        return bool(_terms(node) or _terms(replace(node, body=written_out(node.body, integers))))
+
+    return [node for node in sums if node.type == Type.FLOAT and is_product(node)]
 
 
-def scattered_product(scatter: Scatter) -> Reduce | None:
+def scattered_product(op: Op, scatter: Scatter) -> Reduce | None:
     """If it adds outer products to matrices that data chooses, the product that each of those gets."""
-    rows = tuple(index for index in scatter.indices if index not in scatter.subscripts)
-    if not (rows and scatter.value.type == Type.FLOAT and any(map(loads_in, scatter.subscripts))):
+    if not (scatter.value.type == Type.FLOAT and any(map(loads_in, scatter.subscripts))):
         return None
-    return node if _splits(node := Reduce("sum", rows, scatter.value)) else None
+    places = (written_out(at, integers_of(op.definitions)) for at in scatter.subscripts)
+    moving = set(postorder(*places, enter=lambda node: not is_group_number(node)))
+    for kept in (scatter.subscripts, moving):
+        rows = tuple(index for index in scatter.indices if index not in kept)
+        if rows and _splits(node := Reduce("sum", rows, scatter.value)):
+            return node
+    return None
 
 
 def rows_multiplied(op: Op, node: Reduce) -> list[Expr]:

@@ -56,9 +56,13 @@ class ProductThreads(PlainThreads):
         return int(max(min(_REGISTERS // registers, by_memory), 1))
 
     def _can_copy(self, read: Read) -> bool:
+        """Only a vector that lies as the shared tile does can go there in one piece."""
+        assert self.kernel.matrices
         vector = self.patterns.vector(read.access)
-        return vector is not None and (
-            self.kernel.is_late or vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= SHORTEST_COPY
+        return (
+            vector is not None
+            and vector[0] in self.kernel.matrices.unit_axes
+            and (self.kernel.is_late or vector[1] * ITEM_SIZES[str(read.access.pointer.dtype)] >= SHORTEST_COPY)
         )
 
     def _statement(self, statement: Statement) -> list[Instruction]:

@@ -195,6 +195,13 @@ def test_near_ties_everywhere_are_no_pass(target, tmp_path):
     assert result.excluded > 100 and "near-ties" in result.detail
 
 
+def test_a_long_axis_of_rounded_positions_is_shortened_until_the_case_can_tell(tmp_path):
+    formula = "y[i] = pad(x, 0)[int(floor(i + shift[i]))]"
+    spec = spec_of(tmp_path, "x: float[N]; shift: float[N]", "y: float[N]", formula, "backward: [x]\n")
+    report = check([spec], Options(("cuda",), case="long-N", workers=0))
+    assert report.passed and all(result.compared for result in report.results if result.target)
+
+
 def test_empty_cases_alone_are_no_pass():
     empty = Result("sample", "empty-N", "load", "cuda", "passed", compared=1)
     skipped = [Result("sample", "whole", *each, "skipped") for each in (("load", "cuda"), ("against", None))]

@@ -4,22 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from running import SPECS, Runner, floats, shipped, spec_of
-from trials import assert_right, by_default
+from running import ROOT, SPECS, Runner, floats, shipped, spec_at, spec_of
+from trials import ROUTES, assert_right, by_default, kernels
 
 from codegen.autodiff.passes import passes
+from codegen.checker.cases import workload_case
+from codegen.checker.routes import run_loaded
+from codegen.checker.trial import prepare
 from codegen.cli.build import cliffs
 from codegen.frontend import read_spec
 from codegen.host.workloads import bind_workload
 from codegen.runtime.passes import Pass, pass_of
-from codegen.schedule.shaping.passes import fuse
 
 ROWS = "x: float[B, T]", "y: float[B, T]"
-
-
-def kernels(spec, workload, stage="training"):
-    one = pass_of(bind_workload(spec, workload), stage)
-    return fuse(one.op, one.variant, one.schedule("triton").fusion).clusters
 
 
 @pytest.mark.parametrize(
@@ -131,3 +128,76 @@ def test_a_few_places_of_long_rows_take_little_memory():
     one = pass_of(bind_workload(spec, replace(spec.workloads["moe"], sizes={"N": 4, "E": 2**17})), "forward")
     views = one.staged(one.program("triton")).views
     assert max(np.prod(view.shape) for name, view in views.items() if name != "logits") <= 2**17 // 8
+
+
+@pytest.mark.parametrize(("target", "program"), [("cuda", by_default), ("triton", Pass.late_program)])
+def test_the_gradient_of_blocks_that_a_table_picks_is_a_product_before_its_atomics(target, program):
+    spec = spec_at(ROOT / "tests/specs/found/block_sparse_attention.yaml")
+    found = kernels(spec, spec.tests["blocks"], "backward")
+    scatters = [store for each in found for store in each.stores if store.atomic]
+    assert sum(bool(each.product) for each in found) == 4
+    assert {index.name for store in scatters for index in store.indices} == {"b", "h", "i_outer", "n", "j", "d"}
+    assert_right(spec, target, program, spec.tests["blocks"])
+
+
+def test_a_factor_that_a_table_gathers_is_copied_along_its_rows():
+    spec = spec_at(ROOT / "tests/specs/found/block_sparse_attention.yaml")
+    case = replace(workload_case(spec, spec.tests["narrow"]), checks=("inference",))
+    assert kernels(spec, spec.tests["narrow"], "forward")[0].product.along_k == (True, True)
+    assert run_loaded(prepare(spec, case, 0), "cuda", None).status == "passed"
+
+
+@ROUTES
+def test_a_ragged_last_tile_adds_only_its_own_elements(tmp_path, target, program):
+    formula = "y[t, c] = x[t] * pad(colour, 0)[ids[t // 8], c]"
+    more = "backward: [colour]\ntests: {a: {T: 29, G: 5, C: 3}}"
+    spec = spec_of(
+        tmp_path, "x: float[T]; colour: float[G, C]; ids: int[(T + 7) // 8]", "y: float[T, C]", formula, more
+    )
+    (store,) = (store for each in kernels(spec, spec.tests["a"], "backward") for store in each.stores if store.atomic)
+    assert [index.name for index in store.indices] == ["t_outer", "c"]
+    assert_right(spec, target, program)
+
+
+@ROUTES
+def test_the_gradient_of_an_upsampled_window_needs_no_atomics(tmp_path, target, program):
+    formula = "y[c, i] = sum(w[a, i] * pad(x, 0)[c, i // up + a - k // 2] for a in k)"
+    more = "params: {k: int = 5, up: int = 2}\nbackward: [x, w]\ntests: {a: {C: 3, H: 11}}"
+    spec = spec_of(tmp_path, "x: float[C, H]; w: float[k, H * up]", "y: float[C, H * up]", formula, more)
+    assert not any(store.atomic for each in kernels(spec, spec.tests["a"], "backward") for store in each.stores)
+    assert_right(spec, target, program)
+
+
+def test_a_count_of_the_thresholds_passed_is_not_stored(tmp_path):
+    formula = "code[i] = sum(x[i] > edges[t] for t in 15)\ny[j] = code[2 * j] | code[2 * j + 1] << 4"
+    spec = spec_of(tmp_path, "x: float[2 * N]; edges: float[15]", "y: uint8[N]", formula, "tests: {a: {N: 37}}")
+    assert len(kernels(spec, spec.tests["a"], "forward")) == 1
+    assert_right(spec)
+
+
+@pytest.mark.parametrize(
+    ("factor", "dtype"),
+    [
+        ("x[m, k] - int(floor(x[m, k]))", "bfloat16"),
+        ("cast(x[m, k] * count[k], dtype(x))", "bfloat16"),
+        ("x[m, k] * count[k]", "float32"),
+    ],
+)
+def test_only_an_integer_that_is_read_keeps_a_product_in_float32(tmp_path, factor, dtype):
+    formula, more = (
+        f"y[m, n] = sum(({factor}) * w[n, k] for k in K)",
+        "tests: {a: {M: 20, N: 24, K: 32, dtype: bfloat16}}",
+    )
+    spec = spec_of(tmp_path, "x: float[M, K]; w: float[N, K]; count: int[K]", "y: float[M, N]", formula, more)
+    assert kernels(spec, spec.tests["a"], "forward")[-1].product.dtype == dtype
+    assert_right(spec)
+
+
+def test_the_warning_says_when_a_product_is_in_float32(tmp_path):
+    formula = "y[m, n] = sum(x[m, k] * (w[n, k] * scale[n, k // 64]) for k in K)"
+    inputs = "x: float[M, K]; w: float[N, K]; scale: float32[N, (K + 63) // 64]"
+    spec = spec_of(
+        tmp_path, inputs, "y: float[M, N]", formula, "workloads: {a: {M: 4096, N: 4096, K: 4096, dtype: bfloat16}}"
+    )
+    (warning,) = cliffs(spec, spec.workloads["a"], "triton")
+    assert "`cast`" in warning

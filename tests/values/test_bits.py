@@ -88,6 +88,15 @@ def test_a_printed_formula_means_the_same(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["numpy", "cuda"])
+def test_a_byte_and_its_high_nibble_prove_reads(target, tmp_path):
+    inputs, formula = "small: float[16]; large: float[L]; k: uint8[N]", "y[i] = small[k[i] >> 4] + large[k[i]]"
+    op, k = Runner(spec_of(tmp_path, inputs, "y: float[N]", formula).path, target), np.array([0, 37, 255], np.uint8)
+    assert op(floats(range(16)) * 1000, floats(range(256)), k).tolist() == [0, 2037, 15255]
+    with pytest.raises(CallError, match="may read outside large"):
+        op(floats(range(16)), floats(range(255)), k)
+
+
+@pytest.mark.parametrize("target", ["numpy", "cuda"])
 def test_masks_and_shifts_prove_reads(target, tmp_path):
     formula = "y[i] = table[k[i] & 15] + table[k[i] >> 4 * (i % 2) & 12] + x[k[i] & M - 1] + x[i >> 1] + x[i >> s]"
     more = "params: {s: int = 2}\n"

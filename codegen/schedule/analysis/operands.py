@@ -7,7 +7,7 @@ from codegen.ir.dtypes import FLOAT8S, HALVES
 from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Type, args_of, eq, select
 from codegen.ir.ranges import interval
 from codegen.ir.walk import postorder, tensors_read
-from codegen.schedule.analysis.sources import sources_of
+from codegen.schedule.analysis.sources import rounded_to, sources_of
 from codegen.schedule.late import both, either, equal
 from codegen.schedule.memory import Memory, Operands
 
@@ -96,7 +96,7 @@ def _is_sign(value: Expr) -> bool:
 
 
 def _has_only_small_integers(factors: Collection[Expr], given: Collection[str], memory: Memory) -> bool:
-    """Whether every integer in the factors comes from one byte, so that 16 bits hold it."""
+    """Whether every integer that the factors read has one byte, so that 16 bits hold it."""
     parts = _multiplied(*factors)
     large = [args[0] for node in parts if (args := args_of(node, "float")) and not interval(args[0]).within(-256, 256)]
     # A count that only divides, as that of a maximum's ties does, makes nothing larger.
@@ -104,10 +104,14 @@ def _has_only_small_integers(factors: Collection[Expr], given: Collection[str], 
     scaling = {child for node in parts for child in node.children[: 1 if args_of(node, "div") else None]} | {*factors}
     counts = {args[0] for node in divisors - scaling if (args := args_of(node, "float"))}
     large = [each for each in large if each not in counts or not tensors_read(each).isdisjoint(given)]
-    return {memory.dtype(node) for node in _multiplied(*large) if isinstance(node, Load)} <= {"int8", "uint8"}
+    reads = [node for node in _multiplied(*large) if isinstance(node, Load) and node.type == Type.INT]
+    return set(map(memory.dtype, reads)) <= {"int8", "uint8"}
 
 
 def _multiplied(*values: Expr) -> list[Expr]:
-    """The values' nodes, without those of subscripts and conditions."""
-    parts = postorder(*values, enter=lambda node: not isinstance(node, Load | Index) and node.type != Type.BOOL)
-    return [node for node in parts if node.type != Type.BOOL]
+    """The values' nodes, without those of subscripts and conditions, and what lies behind a cast."""
+
+    def is_open(node: Expr) -> bool:
+        return not isinstance(node, Load | Index) and node.type != Type.BOOL and rounded_to(node) is None
+
+    return [node for node in postorder(*values, enter=is_open) if node.type != Type.BOOL]

@@ -53,13 +53,13 @@ class _Finder:
         for node in postorder(root, enter=self._enters):
             if isinstance(node, Load) and node.type == Type.FLOAT:
                 self._read(node.tensor, whole)
-            elif isinstance(rounded := _rounded_to(node), Symbol):
+            elif isinstance(rounded := rounded_to(node), Symbol):
                 self.tensors.add(str(facts.tensor_of_code(rounded)))
             elif rounded:
                 self.casts.add(rounded)
 
     def _enters(self, node: Expr) -> bool:
-        return node.type == Type.FLOAT and not isinstance(node, Load) and _rounded_to(node) is None
+        return node.type == Type.FLOAT and not isinstance(node, Load) and rounded_to(node) is None
 
     def _read(self, name: str, whole: frozenset[str]) -> None:
         buffer, tensor = self.memory.buffers.get(name), self.memory.op.tensors.get(name)
@@ -75,7 +75,7 @@ class _Finder:
             self.tensors.add(name)
 
 
-def _rounded_to(node: Expr) -> str | Symbol | None:
+def rounded_to(node: Expr) -> str | Symbol | None:
     """For a cast to a short float, its dtype; for one to `dtype(x)`, the symbol of that dtype's code."""
     if not isinstance(node, Apply) or node.type != Type.FLOAT:
         return None

@@ -1,15 +1,29 @@
 """Preparing scatters: as gathers where the sizes allow, else with atomics into a buffer that can take them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from codegen.algebra.gather import gather
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, convert, maximum, minimum, select
-from codegen.ir.op import Definition, Op, Scatter, expressions_of, needed_for, written_out
+from codegen.ir.op import Definition, Op, Scatter, expressions_of, integers_of, needed_for, written_out
 from codegen.ir.ranges import interval
 from codegen.ir.reductions import is_product
-from codegen.ir.simplify import simplify
-from codegen.ir.walk import Names, all_of, common_and_rest, conjuncts, find, fresh, product, rewrite, tensors_read
+from codegen.ir.simplify import in_range, simplify
+from codegen.ir.walk import (
+    Names,
+    all_of,
+    common_and_rest,
+    conjuncts,
+    find,
+    fresh,
+    product,
+    rewrite,
+    row_major,
+    substitute,
+    tensors_read,
+)
+from codegen.schedule.analysis.digits import as_digits
 from codegen.schedule.late import is_constant, typical
 from codegen.schedule.variant import Variant
 
@@ -20,10 +34,12 @@ _COPIED_ELEMENTS, _MOST_COPIES, _RUN = 2**17, 256, 512
 def with_scatters_prepared(op: Op, variant: Variant, outputs: Sequence[str], names: Names) -> Iterator[Definition]:
     """The definitions that the outputs need. A scatter may have become a gather, or gained copies or a wider buffer."""
     sums = {d.name: d for d in op.definitions if is_product(d.value) and d.name not in outputs and not d.loops}
+    integers = integers_of(op.definitions)
     for definition in needed_for(outputs, op.definitions):
         if definition.scatters and definition.value.type == Type.FLOAT:
             definition = _with_gathers(definition, variant, sums)
-            definition = _with_one_for_each_place(definition)
+            scatters = (summed_first(each, integers, variant) for each in definition.scatters)
+            definition = replace(definition, scatters=_one_for_each_place(scatters))
         is_tallied = variant.tallies and all(each.is_picked for each in definition.scatters)
         if not is_tallied and _has_a_small_target(definition, op) and definition.name not in op.inplace:
             copies, definition = _with_copies(definition, names.take(f"{definition.name}_copies"))
@@ -47,7 +63,7 @@ def _with_gathers(definition: Definition, variant: Variant, sums: Mapping[str, D
     known = definition.map(lambda expr: simplify(variant.assume(expr)))
     if tensors_read(*(subscript for scatter in known.scatters for subscript in scatter.subscripts)):
         return definition
-    terms = [gather(scatter, known.indices) for scatter in known.scatters]
+    terms = [gather(_in_runs(scatter, {}, variant), known.indices) for scatter in known.scatters]
     gathered = [term for term in terms if term is not None]
     taps = [product(index.extent for index in node.indices) for node in find(Reduce, *gathered)]
     is_short = all(is_constant(each) and interval(typical(each)).hi <= _MOST_TAPS for each in taps)
@@ -65,8 +81,27 @@ def _with_gathers(definition: Definition, variant: Variant, sums: Mapping[str, D
     return replace(known, value=simplify(rewrite(sum(gathered, known.value), as_one_sum)), scatters=())
 
 
-def _summed_first(scatter: Scatter) -> Scatter:
+def _in_runs(scatter: Scatter, integers: Mapping[str, Definition], variant: Variant) -> Scatter:
+    """Splits each index that moves the target only through `index // n`, as a pixel does through its tile's number."""
+    known = scatter.map(lambda expr: simplify(variant.assume(written_out(expr, integers))))
+    for index in known.indices if all(each.extent.on_host for each in known.indices) else ():
+        if digits := as_digits(index, [*known.subscripts, *known.indices]):
+            at, place = known.indices.index(index), row_major(digits)
+            split = replace(known, indices=(*known.indices[:at], *digits, *known.indices[at + 1 :]))
+            split = replace(split, where=split.where & in_range(place, index.extent))
+            split = split.map(partial(_placed, index, place))
+            if all(digits[1] not in each.free for each in split.subscripts):
+                known = scatter = split
+    return scatter
+
+
+def _placed(index: Index, place: Expr, expr: Expr) -> Expr:
+    return simplify(substitute(expr, {index: place}))
+
+
+def summed_first(scatter: Scatter, integers: Mapping[str, Definition], variant: Variant) -> Scatter:
     """Along an index that does not move the target, the terms are added up, and then take one atomic."""
+    scatter = _in_runs(scatter, integers, variant)
     moving = frozenset().union(*(at.free for at in scatter.subscripts))
     summed = tuple(index for index in scatter.indices if index not in moving)
     if not (summed and moving and all(index.extent.on_host for index in scatter.indices)):
@@ -77,10 +112,10 @@ def _summed_first(scatter: Scatter) -> Scatter:
     return replace(scatter, indices=indices, value=total, where=all_of(outer))
 
 
-def _with_one_for_each_place(definition: Definition) -> Definition:
+def _one_for_each_place(scatters: Iterable[Scatter]) -> tuple[Scatter, ...]:
     """Scatters to the same elements add their values first, and then take one atomic."""
     found: dict[object, Scatter] = {}
-    for each in map(_summed_first, definition.scatters):
+    for each in scatters:
         key = frozenset(each.indices), each.subscripts, each.distinct
         if other := found.get(key):
             common, either = common_and_rest([conjuncts(other.where), conjuncts(each.where)])
@@ -89,7 +124,7 @@ def _with_one_for_each_place(definition: Definition) -> Definition:
             )
             each = replace(other, value=a + b, where=all_of([*common, simplify(either)]))
         found[key] = each
-    return replace(definition, scatters=tuple(found.values()))
+    return tuple(found.values())
 
 
 def _has_a_small_target(definition: Definition, op: Op) -> bool:

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from codegen.algebra.prefixes import as_recurrence
 from codegen.ir.dtypes import ITEM_SIZES
 from codegen.ir.extremes import extremes
-from codegen.ir.nodes import ONE, Apply, Expr, Index, Load, Reduce, Type
-from codegen.ir.op import Op, expressions_of
-from codegen.ir.reductions import lift_reductions, multiplies_matrices
+from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Index, Load, Reduce, Type, args_of
+from codegen.ir.op import Op, expressions_of, integers_of, written_out
+from codegen.ir.reductions import is_product, lift_reductions
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, postorder, substitute, tensors_read
+from codegen.ir.walk import find, postorder, rewrite, substitute, tensors_read
 from codegen.schedule.analysis.recomputing import tile_product_of
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
+from codegen.schedule.inlining.scatters import summed_first
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
 
@@ -71,19 +72,24 @@ class Estimator:
 
     def bound(self, op: Op) -> Work:
         """The least work of any kernels: each tensor moves once, and each value of the formula is computed once."""
-        roots = expressions_of(
-            d for each in lift_reductions(op).definitions for d in as_recurrence(each.map(simplify), str) or [each]
+        integers, variant = integers_of(op.definitions), self.memory.variant
+        definitions = tuple(
+            replace(each, scatters=tuple(summed_first(one, integers, variant) for one in each.scatters))
+            for each in op.definitions
         )
+        lifted = lift_reductions(replace(op, definitions=definitions)).definitions
+        roots = expressions_of(d for each in lifted for d in as_recurrence(each.map(simplify), str) or [each])
         given = [load for load in find(Load, *roots) if load.tensor in self.memory.variant.dtypes]
         results = sum(self.bytes_of(each.name) for each in op.outputs if each.name in self.memory.variant.dtypes)
-        products = [node for node in find(Reduce, *roots) if node.type == Type.FLOAT and multiplies_matrices(node)]
+        sums = {node: rewrite(written_out(node, integers), _in_one_run) for node in find(Reduce, *roots)}
+        products = [node for node, each in sums.items() if node.type == Type.FLOAT and is_product(each)]
         is_half = any(
             ITEM_SIZES.get(self.memory.dtype(load) or "", 4) <= 2 for load in given if load.type == Type.FLOAT
         )
         work = self._arithmetic(roots, products, 1 if is_half or op.precision == "tf32" else _SPLIT_PRODUCTS)
         inputs = {tensor.name for tensor in op.inputs}
         moved = self._moved([load for load in given if load.tensor in inputs]) + results
-        scatters = [each for definition in op.definitions for each in definition.scatters]
+        scatters = [each for definition in definitions for each in definition.scatters]
         atomics = sum(self.count(each.indices) for each in scatters if tensors_read(*each.subscripts))
         return work + Work(moved, atomics * _ATOMIC, launches=1)
 
@@ -104,6 +110,12 @@ class Estimator:
             elif isinstance(node, Apply) and node.type == Type.FLOAT and node.free not in terms:
                 plain += self.count(node.free)
         return Work(plain=plain, matrix=matrix)
+
+
+def _in_one_run(node: Expr) -> Expr:
+    """A rewrite that drops `index // n` from a read of integers. A run of n then shares what that picks."""
+    is_a_table = isinstance(node, Load) and node.type == Type.INT
+    return node.with_children([ZERO if args_of(at, "floordiv") else at for at in node.children]) if is_a_table else node
 
 
 def is_between_offsets(extent: Expr) -> bool:

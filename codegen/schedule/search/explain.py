@@ -1,11 +1,13 @@
 """The kernels of an op in words: what each computes and stores, and why it is a kernel of its own."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from codegen.ir.nodes import Index
+from codegen.ir.dtypes import HALVES
+from codegen.ir.nodes import Expr, Index, Symbol
 from codegen.ir.op import Definition, Op, expressions_of
 from codegen.ir.printer import format_expr
-from codegen.ir.walk import all_of, find, tensors_read
+from codegen.ir.walk import all_of, find, rewrite, tensors_read
 from codegen.schedule.cluster import Cluster, Fused
 from codegen.schedule.device import DEFAULT_CARD
 from codegen.schedule.memory import Memory
@@ -47,6 +49,9 @@ def cliff(forward: Op, op: Op, variant: Variant, schedule: Schedule, values: Val
     source = _source_of(worst, forward)
     place = f"{source.where}: " if source.where else ""
     cause = f"most of it in the kernel {worst}, for `{source.name}`"
+    types = next(cluster.factors for cluster in fused.clusters if cluster.name == worst)
+    if types and types.dtype == "float32" and not types.tf32 and set(variant.dtypes.values()) & set(HALVES):
+        cause += "; it multiplies in float32, which a `cast` of its factors to 16 bits would avoid"
     return f"{place}warning: about {total / bound:.0f} times the lower bound, {cause}"
 
 
@@ -77,14 +82,21 @@ def _scaled(number: float, unit: str) -> str:
     return f"{number / scale:.3g} {prefixes[scale]}{unit}".rstrip()
 
 
+def _size(extent: Expr) -> str:
+    """Without the space that marks a name of the plan."""
+    return format_expr(
+        rewrite(extent, lambda node: replace(node, name=node.name.strip()) if isinstance(node, Symbol) else node)
+    )
+
+
 def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterator[str]:
     def axes(indices: Sequence[Index]) -> str:
         blocks = dict(tiling.blocks)
-        return ", ".join(f"{i.name.rstrip('.')} in {format_expr(i.extent)} by {blocks[i.name]}" for i in indices)
+        return ", ".join(f"{i.name.rstrip('.')} in {_size(i.extent)} by {blocks[i.name]}" for i in indices)
 
     yield f"kernel {cluster.name}" + (f": separate because {cluster.reason}" if cluster.reason else "")
     if cluster.host_loop:
-        yield f"  runs once for each chunk of {format_expr(cluster.host_loop.stop)}"
+        yield f"  runs once for each chunk of {_size(cluster.host_loop.stop)}"
     if cluster.grid:
         yield f"  programs divide {axes(cluster.grid)}"
     if cluster.swept:
@@ -104,7 +116,7 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
         yield f"  multiplies {pairs.dtype} tiles of {pairs.m.name} and {pairs.n.name}"
     if reads := sorted({load.tensor for load in cluster.loads}):
         yield f"  reads {', '.join(reads)}"
-    for store in cluster.stores:
+    for store in {each.target.tensor: each for each in cluster.stores}.values():
         name = store.target.tensor
         if name in fused.buffers:
             shape = fused.buffers[name].shape
@@ -112,4 +124,4 @@ def _describe(cluster: Cluster, tiling: Tiling, fused: Fused, op: Op) -> Iterato
         else:
             shape, saved = op.tensors[name].shape, op.tensors[name].saved
             why = "saved, since the backward would need a reduction to make it again" if saved else "an output"
-        yield f"  {'adds to' if store.adds else 'stores'} {name}[{', '.join(map(format_expr, shape))}]: {why}"
+        yield f"  {'adds to' if store.adds else 'stores'} {name}[{', '.join(map(_size, shape))}]: {why}"

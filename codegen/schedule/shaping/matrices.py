@@ -32,7 +32,7 @@ def as_matrices(
     is_left_shorter = unit in own_left if are_long else sizes[0] < sizes[1]
     if narrow[1] if narrow[0] != narrow[1] else is_left_shorter:
         found, own_left, own_right = [each.turned for each in found], own_right, own_left
-    left, right = (stride_ranks(find(Load, *side), memory) for side in zip(*found, strict=True))
+    left, right = (stride_ranks(_tables_last(find(Load, *side)), memory) for side in zip(*found, strict=True))
     taken = Names(index.name for index in find(Index, *cluster.expressions))
     parts: dict[Index, Expr] = {}
     last: dict[Index, Index] = {}  # the index in which neighbours along a side differ
@@ -65,3 +65,9 @@ def as_matrices(
     along_m = stored.get(last[m], math.inf) < stored.get(last[n], math.inf)
     shape = Product(m, n, rows, (left_along_k, right_along_k), along_m, in_vectors, types.dtype, types.tf32)
     return replace(cluster, parallel=parallel, reduced=rows, stores=stores, product=shape)
+
+
+def _tables_last(loads: Sequence[Load]) -> list[Load]:
+    """A table that picks rows says nothing of how the factor lies."""
+    tables = find(Load, *(at for load in loads for at in load.subscripts))
+    return sorted(loads, key=tables.__contains__)
