@@ -197,7 +197,7 @@ def _in_near_ties(rising: Any, errors: Any, ranked: Any) -> Any:
     strays = joined & ~are_twins(Value(rising[:-1], errors[:-1]), Value(rising[1:], errors[1:]))
     found = np.zeros(rising.shape, bool)
     for step in (1, -1):
-        counts = np.cumsum(strays[::step], axis=0)
+        counts = np.add.accumulate(strays[::step], dtype=np.int64)
         found[::step][1:] |= counts > np.maximum.accumulate(np.where(joined[::step], 0, counts))
     return found
 

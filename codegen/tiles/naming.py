@@ -57,6 +57,15 @@ def value_name(node: Expr) -> str:
     return nouns.get(node.function, f"{node.function}_value")
 
 
+def stem_of(node: Expr) -> str:
+    """As `value_name`, but one step of arithmetic on sizes is spelled out, as in `H_minus_1`."""
+    is_short = isinstance(node, Apply) and node.function in ("add", "sub", "mul") and node.type == Type.INT
+    is_of_sizes = all(
+        isinstance(each, Const) or (isinstance(each, Symbol) and each.name.isidentifier()) for each in node.children
+    )
+    return argument_name(node) if is_short and is_of_sizes else value_name(node)
+
+
 def final_names(body: Sequence[Statement], arguments: Sequence[Var], stems: Mapping[str, str]) -> dict[str, str]:
     """What to print for each variable that has only a stem. Those that are left are numbered in order, without gaps."""
     defined = [var.name for each in statements(body) if isinstance(var := getattr(each, "var", None), Var)]

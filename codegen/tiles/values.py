@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from codegen.ir import facts
@@ -52,7 +52,7 @@ from codegen.tiles.integers import (
     widen,
 )
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
-from codegen.tiles.naming import argument_name, element_name, value_name
+from codegen.tiles.naming import argument_name, element_name, stem_of, value_name
 from codegen.tiles.numerics import exact_nodes, spelling
 from codegen.tiles.positions import bound_of, is_clamp, magnitude, narrowed
 
@@ -201,7 +201,7 @@ class Values:
         self.costs[result] = 1 + of_special_functions([node])
         if isinstance(result, Var):
             self.spec_names |= {result} if label else set()
-            self.stems |= {} if label or wish or value is result else {result.name: value_name(node) + self.suffix}
+            self.stems |= {} if label or wish or value is result else {result.name: stem_of(node) + self.suffix}
             self.selects |= {result} if may_skip(node) else set()
         return result
 
@@ -269,9 +269,9 @@ class Values:
         present = [facts.present(element.tensor)] if element.tensor in self.variant.optional else []
         return conjuncts(simplify(all_of([*present, *range_tests(element, shape)])))
 
-    def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope) -> Expr:
-        """The tests, and that the lanes of these indices are real."""
-        tests = [test for test in tests if test not in scope.given]
+    def condition(self, tests: list[Expr], indices: frozenset[Index], scope: Scope, kept: Sequence[Expr] = ()) -> Expr:
+        """The tests, and that the lanes of these indices are real. Those that the scope is given go, unless `kept`."""
+        tests = [test for test in tests if test in kept or test not in scope.given]
         parts = [*conjuncts(scope.mask(indices)), *(self.of(test, scope) for test in _regrouped(tests, scope))]
         mask = all_of(sorted(parts, key=lambda part: len(part.free)))
         home = scope.home(indices.union(*(test.free for test in tests)))
@@ -312,8 +312,9 @@ class Values:
             optional=name in variant.optional,
             is_float=dtype is None and self.instance.is_float(element),
         )
-        tests = [*self.tests(element), *conjuncts(where)]
-        mask = self.condition(tests, indices, scope)
+        # Past an edge the given tests may fail, so there the access has to make its own.
+        own = self.tests(element)
+        mask = self.condition([*own, *conjuncts(where)], indices, scope, () if scope.edge is None else own)
         return Access(
             self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed), self._is_scattered(element)
         )

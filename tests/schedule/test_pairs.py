@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import why_no_gpu
 from running import ROOT, SPECS, Runner, floats, on_all_targets, spec_at, spec_of
-from trials import by_default, verdict
+from trials import assert_right, by_default, verdict
 
 from codegen.checker.cases import workload_case
 from codegen.host.workloads import bind_workload
@@ -160,3 +160,14 @@ def test_a_group_that_hangs_over_reads_no_unused_row(tmp_path):
     q, v = floats(np.zeros((1, 16, 16))), floats(np.ones((1, 16, 16)))
     v[:, 8:] = np.nan
     np.testing.assert_allclose(run(q, q, v, np.ones((1, 16), int)), 8)
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+@pytest.mark.parametrize(
+    ("bias", "test"), [("t[i + 1, j]", "i + 1 < T"), ("t[j - i, j]", "j - i >= 0"), ("t[i + j, j]", "i + j < T")]
+)
+def test_a_read_that_only_the_filter_keeps_inside_is_masked_in_the_tiles_at_its_edge(tmp_path, target, bias, test):
+    forward = "s[i, j] = sum(q[i, c] * k[j, c] for c in C)\n"
+    forward += f"y[i, e] = sum(exp(s[i, j] + {bias}) * k[j, e] for j in T if {test})"
+    inputs, more = "q: float[T, C]; k: float[T, C]; t: float[T, T]", "tests: {a: {T: 75, C: 16, dtype: bfloat16}}"
+    assert_right(spec_of(tmp_path, inputs, "y: float[T, C]", forward, more), target)

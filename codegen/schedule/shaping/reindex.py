@@ -241,7 +241,7 @@ def split_axis(cluster: Cluster, index: Index, new: tuple[Index, ...], values: S
 
         def guarded(node: Expr) -> Expr:
             # The filter says which elements the product reads, and a point outside must not add to those.
-            if isinstance(node, Reduce) and is_filtered_along(node, index):
+            if isinstance(node, Reduce) and not cluster.widths and is_filtered_along(node, index):
                 return replace(node, where=node.where & inside)
             return node
 
