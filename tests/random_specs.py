@@ -78,6 +78,14 @@ SCORES = (
     "sum(abs({0} - {1}) for c in C) / (C + 1)",
 )
 RESCORED = (*["{}"] * 4, "2 * tanh({} / 2)", "{} + t[i, j]", "{} - abs(i - j) / 8", "{} + pad(t, 0.0)[0, j - i + p]")
+# A read, and the filter that alone keeps it inside its tensor.
+FILTERED = (
+    ("t[i, j - i]", "j - i >= 0"),
+    ("t[i + 1, j]", "i + 1 < A"),
+    ("t[i, j + p]", "j + p < B"),
+    ("t[i - j, j]", "0 <= i - j"),
+    ("t[i, b[n, j]]", "0 <= b[n, j] < B"),
+)
 
 
 class Tensor(NamedTuple):
@@ -115,6 +123,7 @@ class _PairWriter(_Dice):
         super().__init__(seed)
         self.lines, self.span, self.filter = [], "B", ""
         self.matrix = self.pick(["n, ", "n, ", "n // 2, ", ""])  # which one of w and of v the rows meet
+        self.filtered = random.Random(f"{seed} filtered").choice([*FILTERED, *[None] * 25])
 
     def text(self):
         factors = [self.pick(["{}"] * 20 + [*SMOOTH]).format(read) for read in ("x[n, i, c]", f"w[{self.matrix}j, c]")]
@@ -158,7 +167,12 @@ class _PairWriter(_Dice):
         return f"{term} if {condition} else {fill}" if spelling == "select" else term
 
     def over(self, kind, term, default=None):
-        terms = f"({term} for j in {self.span}{self.filter})"
+        condition = self.filter
+        if self.filtered:
+            read, inside = self.filtered
+            term = f"({term}) {'*' if kind == 'sum' else '+'} sigmoid({read})"
+            condition = f"{condition} and {inside}" if condition else f" if {inside}"
+        terms = f"({term} for j in {self.span}{condition})"
         return kind + terms if default is None else f"{kind}({terms}, default={default})"
 
     def weighted_sum(self):

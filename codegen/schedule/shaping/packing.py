@@ -192,7 +192,7 @@ class _Packer:
         of_data = _needed_by(placed := given(factor, placing))
         value = unmasked(whole := given(placed, of_data))
         loads = sorted(find(Load, value), key=lambda load: (is_plain(load), -len(load.free)))
-        if not loads or loads[0].type != Type.FLOAT or any(map(loads_in, loads[0].subscripts)):
+        if not loads or not loads[0].free or loads[0].type != Type.FLOAT or any(map(loads_in, loads[0].subscripts)):
             return None
         main, shape = loads[0], self.memory.shape(loads[0].tensor)
         indices = [Index(f"i{axis}", extent) for axis, extent in enumerate(shape)]
