@@ -129,6 +129,7 @@ class Threads:
         return self._value(column)
 
     def _array(self, var: Var, dims: Sequence[Index]) -> Define:
+        assert len(var.axes.intersection(self.layout.columns)) < 2, f"two axes of {var.name} lie on the same threads"
         self.meaning[var] = element(var, [self.slots[axis] for axis in dims])
         return Define(var, tuple(self.placed[axis].registers for axis in dims), constant=False)
 

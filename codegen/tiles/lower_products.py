@@ -6,13 +6,13 @@ from codegen.ir.nodes import ONE, Apply, Const, Expr, Index, Reduce, lift, maxim
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import substitute
 from codegen.schedule.analysis.contraction import SMALLEST_SIDE, runs_along
+from codegen.schedule.analysis.exactness import compared_in
 from codegen.schedule.cluster import Product
 from codegen.schedule.late import gcd, is_late, is_one, over, settled
 from codegen.schedule.memory import quotient
 from codegen.tiles.accumulators import Accumulator
 from codegen.tiles.kernel import Dot, Let, Var
 from codegen.tiles.lower import Lowering
-from codegen.tiles.numerics import compared_in
 from codegen.tiles.products import DotAccumulator, matrices_of
 from codegen.tiles.values import Scope
 

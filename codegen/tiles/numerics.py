@@ -1,42 +1,21 @@
 """Choosing each float operation's spelling by the accuracy that its result needs."""
 
 import math
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Iterable, Set
 
-from codegen.ir.casts import ROUNDINGS
-from codegen.ir.nodes import Apply, Const, Expr, Index, Load, Reduce, Symbol, Type, args_of, is_literal, select
+from codegen.ir.nodes import Apply, Const, Expr, Index, Symbol, Type, args_of, select
 from codegen.ir.primitives import apply
 from codegen.ir.ranges import interval
-from codegen.ir.reductions import can_be_stored
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import find, postorder, rewrite
+from codegen.ir.walk import find, rewrite
+from codegen.schedule.analysis.exactness import exact_nodes
 from codegen.schedule.cluster import Cluster
 
-_STEPS = {"lt", "le", "gt", "ge", "eq", "ne", "floor", "ceil", "round", "int", "floordiv", "mod", "sign", *ROUNDINGS}
 # The math library builds these from products and sums, which a compiler may fuse.
 _LIBRARY = (
     "pow rsqrt exp exp2 expm1 log log2 log10 log1p sinh cosh tanh erf erfc erfinv sin cos tan asin acos atan atan2"
 )
 _FUSABLE = {"mul", *_LIBRARY.split()}
-
-
-def exact_nodes(cluster: Cluster) -> set[Expr]:
-    """What feeds a comparison or a rounding. There a last bit changes the result, so every kernel that computes such a
-    value must get the same bits: no fused multiply-add, no fast division, no fast function."""
-    # Nothing looks for the maximum of pairwise values among them. It only has to cancel exactly where it is taken away.
-    peaks = [node for node in cluster.totals if cluster.pairs and node.kind in ("max", "min")]
-    stored = postorder(*(store.value for store in cluster.stores if store.exact), enter=_is_recomputed)
-    return {*stored, *compared_in(*cluster.expressions, but=peaks), *(node.body for node in peaks)}
-
-
-def compared_in(*expressions: Expr, but: Collection[Expr] = ()) -> set[Expr]:
-    sensitive: list[Expr] = []
-    for node in (each for each in postorder(*expressions) if each not in but):
-        if isinstance(node, Reduce) and node.kind in ("max", "min", "argmax"):
-            sensitive.append(node.body)
-        elif isinstance(node, Apply) and node.function in _STEPS and not _is_robust(node):
-            sensitive.extend(node.args)
-    return {*postorder(*sensitive, enter=_is_recomputed)}
 
 
 def with_shared_exponentials(cluster: Cluster) -> Cluster:
@@ -61,16 +40,6 @@ def may_fuse(exact: Iterable[Expr]) -> bool:
     """Whether fused multiply-adds all over the kernel leave these values as they are."""
     floats = [node for node in exact if isinstance(node, Apply) and node.type == Type.FLOAT and not node.on_host]
     return all(node.function not in _FUSABLE for node in floats)
-
-
-def _is_recomputed(node: Expr) -> bool:
-    return not can_be_stored(node) if isinstance(node, Reduce) else not isinstance(node, Load | Index)
-
-
-def _is_robust(test: Apply) -> bool:
-    """Whether a last bit cannot matter to the test: `x != x` asks for NaN, and `x != 0` if a gradient arrived."""
-    other = test.args[-1]
-    return test.function == "ne" and (other is test.args[0] or is_literal(other, 0))
 
 
 def spelling(node: Apply, exact: bool, single: bool, half: bool | None, units: Set[Index]) -> str:

@@ -30,6 +30,7 @@ from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
 from codegen.schedule.analysis.access import slope_of
+from codegen.schedule.analysis.exactness import exact_nodes
 from codegen.schedule.analysis.instructions import of_special_functions
 from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.indices import range_tests
@@ -53,7 +54,7 @@ from codegen.tiles.integers import (
 )
 from codegen.tiles.kernel import Access, Let, Pointer, Read, Scalar, Statement, Var, float_params
 from codegen.tiles.naming import argument_name, element_name, stem_of, value_name
-from codegen.tiles.numerics import exact_nodes, spelling
+from codegen.tiles.numerics import spelling
 from codegen.tiles.positions import bound_of, is_clamp, magnitude, narrowed
 
 Terms = list[tuple[Expr, Expr]]  # subscripts and strides

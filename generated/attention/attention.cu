@@ -719,16 +719,16 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
   const int j_lane = thread % 4;
   const int e_lane = thread % 4;
   const int d_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int e = e_lane * 2;
   const int m = in_band / band_size * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float peak[2];
@@ -752,14 +752,14 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index2[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index2[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -778,7 +778,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < G_times_T && h[m_slot2] < H);
     }
   }
   commit_copies();
@@ -881,13 +881,13 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 64, 128, 2> k_edge_tile{shared + 16384};
@@ -1002,11 +1002,11 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) peak_ptr[b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * peak_stride_2] = peak[m_slot];
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H && j_lane == 0) peak_ptr[b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * peak_stride_2] = peak[m_slot];
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) z_raw_ptr[b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * z_raw_stride_2] = z_raw[m_slot];
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H && j_lane == 0) z_raw_ptr[b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * z_raw_stride_2] = z_raw[m_slot];
   }
   float product2[2];
   float total[2];
@@ -1022,7 +1022,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_forward_any_width(
     #pragma unroll
     for (int e_slot = 0; e_slot < 32; ++e_slot) {
       y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index2[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
-      mask2[m_slot][e_slot] = e + e_slot / 2 * 8 < E && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
+      mask2[m_slot][e_slot] = e + e_slot / 2 * 8 < E && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H;
     }
   }
   #pragma unroll
@@ -1660,16 +1660,16 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   const int j_lane = thread % 4;
   const int d_lane = thread % 4;
   const int e_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int d = d_lane * 2;
   const int m = in_band / band_size * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float sum[2][32] = {};
@@ -1689,14 +1689,14 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 32 - 1) / 32 * 32;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index2[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index2[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -1707,17 +1707,17 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   Ring<Half, 64, 128, 1> q_tile{shared + 0};
   {
@@ -1730,7 +1730,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < G_times_T && h[m_slot2] < H);
     }
   }
   commit_copies();
@@ -1745,7 +1745,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
-      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h[m_slot2] * d_y_stride_1 + (m + m_slot2 * 8) / by_G * d_y_stride_2 + e), e < E && m + m_slot2 * 8 < count && h[m_slot2] < H);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h[m_slot2] * d_y_stride_1 + (m + m_slot2 * 8) / by_G * d_y_stride_2 + e), e < E && m + m_slot2 * 8 < G_times_T && h[m_slot2] < H);
     }
   }
   commit_copies();
@@ -1800,13 +1800,13 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index2[m_slot], 0) ? maximum(index2[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 32, 128, 3> k_edge_tile{shared + 32768};
@@ -1881,7 +1881,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 32; d_slot += 2) {
-      if (d_q_present && d + d_slot / 2 * 8 < D && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * d_q_stride_2 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+      if (d_q_present && d + d_slot / 2 * 8 < D && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H) store<2>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * d_q_stride_2 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
     }
   }
 }
@@ -1973,10 +1973,11 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   }
   for (int h = 0; h < G; ++h) {
     const int h_edge = kh_index + h;
+    const bool test3 = h_edge < H;
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(test3 ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
@@ -2115,7 +2116,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot * 8) * d_y_stride_2 + e), e < E && mask_edge[i_slot]);
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot * 8) * d_y_stride_2 + e), test3 && e < E && mask_edge[i_slot]);
         }
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 32) {
@@ -2124,9 +2125,10 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
         const int index_edge = b_index + i_edge;
         const bool test_edge = (test2 ? 0 : maximum(index_edge + 1 - T - window, 0)) < minimum(test2 ? S : minimum(S, index_edge + window - T), b_index);
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
-        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
-        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        const bool mask_edge2 = test3 && mask_edge;
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge2);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge2);
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge2);
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
         const int i_lane2 = thread / 16;
@@ -2142,7 +2144,7 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot * 8) * q_stride_2 + d), d < D && mask_edge[i_slot]);
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot * 8) * q_stride_2 + d), test3 && d < D && mask_edge[i_slot]);
         }
       }
       commit_copies(d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile, q_edge_tile, shift_edge_tile);
@@ -2209,8 +2211,8 @@ __global__ void __launch_bounds__(128, 1) attention_no_causal_backward_any_width
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
-    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
+    const bool test4 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test4 ? factor2 : 0.0f;
   }
   float d_k[2][32];
   #pragma unroll
@@ -2956,11 +2958,11 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
   }
   for (Index h = 0; h < G; ++h) {
     const Index h_edge = kh_index + h;
+    const bool test3 = h_edge < H;
     Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(h_edge < H ? T : 0), index2[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index ? T : 0)), 0);
-      i_bound4[j_slot] = i_bound2;
+      i_bound4[j_slot] = maximum(minimum(minimum(static_cast<long long>(test3 ? T : 0), index2[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index ? T : 0)), 0);
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
@@ -3114,7 +3116,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), test3 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
         }
       }
       bool within_edge[4][2];
@@ -3146,19 +3148,19 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       real y_scale_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), test3 && mask_edge[i_slot]);
       }
       real d_weight_row_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), test3 && mask_edge[i_slot]);
       }
       real q_edge[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), test3 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
         }
       }
       real sum_edge4[4][2] = {};
@@ -3182,7 +3184,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
       real shift_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), test3 && mask_edge[i_slot]);
       }
       real exp2_value_edge[4][2];
       #pragma unroll
@@ -3230,7 +3232,7 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
   const Index d_k_raw_parts_stride2 = count * KH * S;
   const Index d_k_raw_parts_stride3 = count * S;
   const Index d_k_raw_parts_stride4 = count;
-  const bool test3 = E > 0;
+  const bool test4 = E > 0;
   if (parts > 1) {
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
@@ -3250,15 +3252,15 @@ __global__ void __launch_bounds__(128) attention_no_causal_backward_d_k_raw(
     real d_k_scale[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const bool test4 = j + j_slot * (BLOCK_J / 2) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot] < index2[j_slot];
-      d_k_scale[j_slot] = test4 ? real(factor2) : real(0.0);
+      const bool test5 = j + j_slot * (BLOCK_J / 2) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot] < index2[j_slot];
+      d_k_scale[j_slot] = test5 ? real(factor2) : real(0.0);
     }
     real d_k_out[2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_k_out[j_slot][d_slot] = test3 && j + j_slot * (BLOCK_J / 2) < b_index ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
+        d_k_out[j_slot][d_slot] = test4 && j + j_slot * (BLOCK_J / 2) < b_index ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
       }
     }
     #pragma unroll
@@ -3380,16 +3382,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int e_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int e = e_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float peak[2];
@@ -3414,14 +3416,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -3429,7 +3431,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
-    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
+    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H;
   }
   Ring<Half, 64, 64, 1> q_tile{shared + 0};
   {
@@ -3441,7 +3443,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      const bool m_inside = m + m_slot2 * 16 < count;
+      const bool m_inside = m + m_slot2 * 16 < G_times_T;
       h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       mask[m_slot2] = m_inside && h[m_slot2] < H;
     }
@@ -3544,13 +3546,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 64, 64, 3> k_edge_tile{shared + 8192};
@@ -3722,16 +3724,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int e_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int e = e_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float peak[2];
@@ -3756,14 +3758,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 32 - 1) / 32 * 32;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -3771,7 +3773,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     h[m_slot] = h_group * G + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_G;
-    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
+    mask[m_slot] = m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H;
   }
   Ring<Half, 64, 64, 1> q_tile{shared + 0};
   {
@@ -3783,7 +3785,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      const bool m_inside = m + m_slot2 * 16 < count;
+      const bool m_inside = m + m_slot2 * 16 < G_times_T;
       h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       mask[m_slot2] = m_inside && h[m_slot2] < H;
     }
@@ -3886,13 +3888,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_gpt2(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 32, 64, 2> k_edge_tile{shared + 8192};
@@ -4069,16 +4071,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
   const int j_lane = thread % 4;
   const int e_lane = thread % 4;
   const int d_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int e = e_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float peak[2];
@@ -4103,14 +4105,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -4129,7 +4131,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < G_times_T && h[m_slot2] < H);
     }
   }
   commit_copies();
@@ -4232,13 +4234,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 64, 128, 2> k_edge_tile{shared + 16384};
@@ -4353,11 +4355,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) peak_ptr[b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * peak_stride_2] = peak[m_slot];
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H && j_lane == 0) peak_ptr[b * peak_stride_0 + h[m_slot] * peak_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * peak_stride_2] = peak[m_slot];
   }
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H && j_lane == 0) z_raw_ptr[b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * z_raw_stride_2] = z_raw[m_slot];
+    if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H && j_lane == 0) z_raw_ptr[b * z_raw_stride_0 + h[m_slot] * z_raw_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * z_raw_stride_2] = z_raw[m_slot];
   }
   float product2[2];
   float total[2];
@@ -4373,7 +4375,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_forward_any_width(
     #pragma unroll
     for (int e_slot = 0; e_slot < 32; ++e_slot) {
       y[m_slot][e_slot] = y_raw[m_slot][e_slot] * choose(j_bound[m_slot] < index3[m_slot], rough_exp(product2[m_slot] - (fabsf(product2[m_slot]) == infinity() ? product2[m_slot] : total[m_slot])), 0.0f);
-      mask2[m_slot][e_slot] = e + e_slot / 2 * 8 < E && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H;
+      mask2[m_slot][e_slot] = e + e_slot / 2 * 8 < E && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H;
     }
   }
   #pragma unroll
@@ -5007,16 +5009,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int d_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int d = d_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float sum[2][16] = {};
@@ -5037,14 +5039,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 64 - 1) / 64 * 64;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -5055,17 +5057,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   Ring<Half, 64, 64, 1> d_y_tile{shared + 0};
   {
@@ -5077,7 +5079,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      const bool m_inside = m + m_slot2 * 16 < count;
+      const bool m_inside = m + m_slot2 * 16 < G_times_T;
       h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
@@ -5098,7 +5100,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      const bool m_inside = m + m_slot2 * 16 < count;
+      const bool m_inside = m + m_slot2 * 16 < G_times_T;
       h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
@@ -5154,13 +5156,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 64, 64, 3> v_edge_tile{shared + 16384};
@@ -5223,7 +5225,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw(
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 2) {
-      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
     }
   }
 }
@@ -5310,10 +5312,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
   }
   for (int h = 0; h < G; ++h) {
     const int h_edge = kh_index + h;
+    const bool test3 = h_edge < H;
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(test3 ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
@@ -5444,7 +5447,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
           const int index_edge = b_index + (i_edge + i_slot * 16);
           const int index_edge2 = index_edge + 1 - T;
           const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
-          mask_edge[i_slot] = i_edge + i_slot * 16 < T && test_edge;
+          mask_edge[i_slot] = test3 && i_edge + i_slot * 16 < T && test_edge;
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
@@ -5461,7 +5464,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
         const int index_edge = b_index + i_edge;
         const int index_edge2 = index_edge + 1 - T;
         const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
-        const bool mask_edge = i_edge < T && test_edge;
+        const bool mask_edge = test3 && i_edge < T && test_edge;
         copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
         copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
         copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
@@ -5531,8 +5534,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw(
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
-    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
+    const bool test4 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test4 ? factor2 : 0.0f;
   }
   float d_k[2][16];
   float d_v[2][16];
@@ -5585,16 +5588,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   const int m_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
   const int j_lane = thread % 4;
   const int d_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int d = d_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float sum[2][16] = {};
@@ -5615,14 +5618,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 16 - 1) / 16 * 16;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -5633,17 +5636,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   Ring<Half, 64, 64, 1> d_y_tile{shared + 0};
   {
@@ -5655,7 +5658,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      const bool m_inside = m + m_slot2 * 16 < count;
+      const bool m_inside = m + m_slot2 * 16 < G_times_T;
       h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
@@ -5676,7 +5679,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
     bool mask[4];
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 4; ++m_slot2) {
-      const bool m_inside = m + m_slot2 * 16 < count;
+      const bool m_inside = m + m_slot2 * 16 < G_times_T;
       h[m_slot2] = h_group * G + (m + m_slot2 * 16) % by_G;
       const bool test2 = h[m_slot2] < H;
       mask[m_slot2] = m_inside && test2;
@@ -5726,13 +5729,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 16, 64, 3> v_edge_tile{shared + 16384};
@@ -5785,7 +5788,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_q_raw2
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 16; d_slot += 2) {
-      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+      if (d_q_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H) store<2>(d_q_ptr + (b * (H * T * 64) + h[m_slot] * (T * 64) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * 64 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
     }
   }
 }
@@ -5872,10 +5875,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   }
   for (int h = 0; h < G; ++h) {
     const int h_edge = kh_index + h;
+    const bool test3 = h_edge < H;
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(test3 ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
@@ -5997,7 +6001,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int index_edge = b_index + i_edge;
         const int index_edge2 = index_edge + 1 - T;
         const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
-        const bool mask_edge = i_edge < T && test_edge;
+        const bool mask_edge = test3 && i_edge < T && test_edge;
         copy_async<8>(q_edge_tile.to_fill(i_lane2, d_lane2 * 8), q_ptr + (b * (H * T * 64) + h_edge * (T * 64) + i_edge * 64 + d), mask_edge);
         copy_async<8>(d_y_edge_tile.to_fill(i_lane2, d_lane2 * 8), d_y_ptr + (b * (H * T * 64) + h_edge * (T * 64) + i_edge * 64 + d), mask_edge);
       }
@@ -6007,7 +6011,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
         const int index_edge = b_index + i_edge;
         const int index_edge2 = index_edge + 1 - T;
         const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
-        const bool mask_edge = i_edge < T && test_edge;
+        const bool mask_edge = test3 && i_edge < T && test_edge;
         copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
         copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
         copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
@@ -6077,8 +6081,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_gpt_d_k_raw2
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
-    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
+    const bool test4 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test4 ? factor2 : 0.0f;
   }
   float d_k[2][16];
   float d_v[2][16];
@@ -6244,16 +6248,16 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   const int j_lane = thread % 4;
   const int d_lane = thread % 4;
   const int e_lane = thread % 4;
-  const int count = G * T;
-  const int m_tiles = (count + 63) >> 6;
-  const int count2 = floor_divide(H - 1, G);
+  const int G_times_T = G * T;
+  const int m_tiles = (G_times_T + 63) >> 6;
+  const int count = floor_divide(H - 1, G);
   const int band_start = program / (m_tiles * 8) * 8;
   const int in_band = program % (m_tiles * 8);
-  const int band_size = minimum(count2 * B + B - band_start, 8);
+  const int band_size = minimum(count * B + B - band_start, 8);
   const int d = d_lane * 2;
   const int m = (m_tiles - 1 - in_band / band_size) * 64 + m_lane;
   const int band_row = band_start + in_band % band_size;
-  const Divisor<int> by_h_group_tiles = {count2 + 1, h_group_tiles_inverse};
+  const Divisor<int> by_h_group_tiles = {count + 1, h_group_tiles_inverse};
   const int b = band_row / by_h_group_tiles;
   const int h_group = band_row % by_h_group_tiles;
   float sum[2][32] = {};
@@ -6274,14 +6278,14 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   int j_sure_start = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? j_bound[m_slot] : 0);
+    j_sure_start = maximum(j_sure_start, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? j_bound[m_slot] : 0);
   }
   j_sure_start = across_threads<Maximum, 124, 128>(j_sure_start);
   const int j_whole_start = (j_sure_start + 32 - 1) / 32 * 32;
   int j_sure_stop = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? maximum(index3[m_slot], 0) : S);
+    j_sure_stop = minimum(j_sure_stop, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? maximum(index3[m_slot], 0) : S);
   }
   j_sure_stop = across_threads<Minimum, 124, 128>(j_sure_stop);
   int h[2];
@@ -6292,17 +6296,17 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   float shift[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&shift[m_slot], shift_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float y_scale[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&y_scale[m_slot], y_scale_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   float d_weight_row[2];
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H);
+    load<1>(&d_weight_row[m_slot], d_weight_row_ptr + (b * (H * T) + h[m_slot] * T + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G), m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H);
   }
   Ring<Half, 64, 128, 1> q_tile{shared + 0};
   {
@@ -6315,7 +6319,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
-      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < count && h[m_slot2] < H);
+      copy_async<8>(q_tile.to_fill(m_lane2 + m_slot2 * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h[m_slot2] * q_stride_1 + (m + m_slot2 * 8) / by_G * q_stride_2 + d), d < D && m + m_slot2 * 8 < G_times_T && h[m_slot2] < H);
     }
   }
   commit_copies();
@@ -6330,7 +6334,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) h[m_slot2] = h_group * G + (m + m_slot2 * 8) % by_G;
     #pragma unroll
     for (int m_slot2 = 0; m_slot2 < 8; ++m_slot2) {
-      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h[m_slot2] * d_y_stride_1 + (m + m_slot2 * 8) / by_G * d_y_stride_2 + e), e < E && m + m_slot2 * 8 < count && h[m_slot2] < H);
+      copy_async<8>(d_y_tile.to_fill(m_lane2 + m_slot2 * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h[m_slot2] * d_y_stride_1 + (m + m_slot2 * 8) / by_G * d_y_stride_2 + e), e < E && m + m_slot2 * 8 < G_times_T && h[m_slot2] < H);
     }
   }
   commit_copies();
@@ -6385,13 +6389,13 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   int j_first_edge = 2147483647;
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
+    j_first_edge = minimum(j_first_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? j_bound[m_slot] : S) : S);
   }
   j_first_edge = across_threads<Minimum, 124, 128>(j_first_edge);
   int j_stop_edge = (-2147483647 - 1);
   #pragma unroll
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
-    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
+    j_stop_edge = maximum(j_stop_edge, m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T ? (j_bound[m_slot] < maximum(index3[m_slot], 0) ? maximum(index3[m_slot], 0) : 0) : 0);
   }
   j_stop_edge = across_threads<Maximum, 124, 128>(j_stop_edge);
   Ring<Half, 32, 128, 3> k_edge_tile{shared + 32768};
@@ -6466,7 +6470,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   for (int m_slot = 0; m_slot < 2; ++m_slot) {
     #pragma unroll
     for (int d_slot = 0; d_slot < 32; d_slot += 2) {
-      if (d_q_present && d + d_slot / 2 * 8 < D && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count && h[m_slot] < H) store<2>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * d_q_stride_2 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
+      if (d_q_present && d + d_slot / 2 * 8 < D && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < G_times_T && h[m_slot] < H) store<2>(d_q_ptr + (b * d_q_stride_0 + h[m_slot] * d_q_stride_1 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_G * d_q_stride_2 + (d + d_slot / 2 * 8)), &d_q_out[m_slot][d_slot]);
     }
   }
 }
@@ -6558,10 +6562,11 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   }
   for (int h = 0; h < G; ++h) {
     const int h_edge = kh_index + h;
+    const bool test3 = h_edge < H;
     int i_bound2[2];
     #pragma unroll
     for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-      i_bound2[j_slot2] = maximum(minimum(minimum(h_edge < H ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
+      i_bound2[j_slot2] = maximum(minimum(minimum(test3 ? T : 0, index2[j_slot2]), j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index ? T : 0), 0);
     }
     int i_sure_start = (-2147483647 - 1);
     #pragma unroll
@@ -6701,7 +6706,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot * 8) * d_y_stride_2 + e), e < E && mask_edge[i_slot]);
+          copy_async<8>(d_y_edge_tile.to_fill(i_lane2 + i_slot * 8, e_lane2 * 8), d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot * 8) * d_y_stride_2 + e), test3 && e < E && mask_edge[i_slot]);
         }
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge && thread < 32) {
@@ -6711,9 +6716,10 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
         const int index_edge2 = index_edge + 1 - T;
         const bool test_edge = (test2 ? 0 : maximum(index_edge2 - window, 0)) < minimum(index_edge2, test2 ? S : minimum(S, index_edge + window - T));
         const bool mask_edge = i_edge < T && test_edge;
-        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
-        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
-        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge);
+        const bool mask_edge2 = test3 && mask_edge;
+        copy_async<1>(y_scale_edge_tile.to_fill(0, thread2), y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge2);
+        copy_async<1>(d_weight_row_edge_tile.to_fill(0, thread2), d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge2);
+        copy_async<1>(shift_edge_tile.to_fill(0, thread2), shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask_edge2);
       }
       if (i_start_edge_ahead < i_stop_edge - i_gap_edge) {
         const int i_lane2 = thread / 16;
@@ -6730,7 +6736,7 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
         }
         #pragma unroll
         for (int i_slot = 0; i_slot < 4; ++i_slot) {
-          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot * 8) * q_stride_2 + d), d < D && mask_edge[i_slot]);
+          copy_async<8>(q_edge_tile.to_fill(i_lane2 + i_slot * 8, d_lane2 * 8), q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot * 8) * q_stride_2 + d), test3 && d < D && mask_edge[i_slot]);
         }
       }
       commit_copies(d_y_edge_tile, y_scale_edge_tile, d_weight_row_edge_tile, q_edge_tile, shift_edge_tile);
@@ -6797,8 +6803,8 @@ __global__ void __launch_bounds__(128, 1) attention_causal_backward_any_width_d_
   float d_k_scale[2];
   #pragma unroll
   for (int j_slot2 = 0; j_slot2 < 2; ++j_slot2) {
-    const bool test3 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
-    d_k_scale[j_slot2] = test3 ? factor2 : 0.0f;
+    const bool test4 = j + (j_slot2 / 2 * 64 + j_slot2 % 2 * 8) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot2] < index2[j_slot2];
+    d_k_scale[j_slot2] = test4 ? factor2 : 0.0f;
   }
   float d_k[2][32];
   #pragma unroll
@@ -7548,11 +7554,11 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
   }
   for (Index h = 0; h < G; ++h) {
     const Index h_edge = kh_index + h;
+    const bool test3 = h_edge < H;
     Index i_bound4[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const long long i_bound2 = maximum(minimum(minimum(static_cast<long long>(h_edge < H ? T : 0), index2[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index ? T : 0)), 0);
-      i_bound4[j_slot] = i_bound2;
+      i_bound4[j_slot] = maximum(minimum(minimum(static_cast<long long>(test3 ? T : 0), index2[j_slot]), static_cast<long long>(j + j_slot * (BLOCK_J / 2) < b_index ? T : 0)), 0);
     }
     Index i_sure_start = ~greatest<Index>();
     #pragma unroll
@@ -7706,7 +7712,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
+          load_data<VECTOR>(&d_y_edge[i_slot][d_slot], d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + (i_edge + i_slot) * d_y_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_y_stride_3)), test3 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < E);
         }
       }
       bool within_edge[4][2];
@@ -7738,19 +7744,19 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       real y_scale_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&y_scale_edge[i_slot], y_scale_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), test3 && mask_edge[i_slot]);
       }
       real d_weight_row_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&d_weight_row_edge[i_slot], d_weight_row_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), test3 && mask_edge[i_slot]);
       }
       real q_edge[4][8];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
         #pragma unroll
         for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
+          load_data<VECTOR>(&q_edge[i_slot][d_slot], q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + (i_edge + i_slot) * q_stride_2 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(q_stride_3)), test3 && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < count && mask_edge[i_slot] && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D);
         }
       }
       real sum_edge4[4][2] = {};
@@ -7774,7 +7780,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
       real shift_edge[4];
       #pragma unroll
       for (int i_slot = 0; i_slot < 4; ++i_slot) {
-        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), mask_edge[i_slot]);
+        load<1>(&shift_edge[i_slot], shift_ptr + (b * (H * T) + h_edge * T + (i_edge + i_slot)), test3 && mask_edge[i_slot]);
       }
       real exp2_value_edge[4][2];
       #pragma unroll
@@ -7822,7 +7828,7 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
   const Index d_k_raw_parts_stride2 = count * KH * S;
   const Index d_k_raw_parts_stride3 = count * S;
   const Index d_k_raw_parts_stride4 = count;
-  const bool test3 = E > 0;
+  const bool test4 = E > 0;
   if (parts > 1) {
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
@@ -7842,15 +7848,15 @@ __global__ void __launch_bounds__(128) attention_causal_backward_d_k_raw(
     real d_k_scale[2];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
-      const bool test4 = j + j_slot * (BLOCK_J / 2) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot] < index2[j_slot];
-      d_k_scale[j_slot] = test4 ? real(factor2) : real(0.0);
+      const bool test5 = j + j_slot * (BLOCK_J / 2) < b_index && minimum(G, H - kh_index) > 0 && index[j_slot] < index2[j_slot];
+      d_k_scale[j_slot] = test5 ? real(factor2) : real(0.0);
     }
     real d_k_out[2][8];
     #pragma unroll
     for (int j_slot = 0; j_slot < 2; ++j_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_k_out[j_slot][d_slot] = test3 && j + j_slot * (BLOCK_J / 2) < b_index ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
+        d_k_out[j_slot][d_slot] = test4 && j + j_slot * (BLOCK_J / 2) < b_index ? d_k_raw[j_slot][d_slot] * d_k_scale[j_slot] : real(0.0);
       }
     }
     #pragma unroll

@@ -133,23 +133,23 @@ def attention_no_causal_forward(
     y_stride_1, y_stride_2 = [each // VECTOR * VECTOR for each in (y_stride_1, y_stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = G * T
-    m_tiles = tl.cdiv(count, BLOCK_M)
-    count2 = floor_divide(H - 1, G)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count = floor_divide(H - 1, G)
     band_start = cell // (m_tiles * 8) * 8
     in_band = cell % (m_tiles * 8)
-    band_size = tl.minimum(count2 * B + B - band_start, 8)
+    band_size = tl.minimum(count * B + B - band_start, 8)
     e = tl.arange(0, BLOCK_E).to(INDEX)
     d = tl.arange(0, BLOCK_D).to(INDEX)
     m = in_band // band_size * BLOCK_M + tl.arange(0, BLOCK_M)
     part = program % parts
     band_row = band_start + in_band % band_size
-    h_group_tiles = count2 + 1
+    h_group_tiles = count + 1
     b = band_row // h_group_tiles
     h_group = band_row % h_group_tiles
     e_inside = e < E
     d_inside = d < D
-    m_inside = (m < count) | (BLOCK_M == 1)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
     peak = tl.full([BLOCK_M], float("-inf"), real)
     z_raw = tl.zeros([BLOCK_M], real)
     y_raw = tl.zeros([BLOCK_M, BLOCK_E], real)
@@ -206,9 +206,9 @@ def attention_no_causal_forward(
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
         y_raw = tl.dot(as_factor(exp2_value_edge, FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
-        tl.store(peak_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
-        tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
-        tl.store(y_raw_parts_ptr + (part * (count2 * B * E * G * T + B * E * G * T) + b * (count2 * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
+        tl.store(peak_parts_ptr + (part * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
+        tl.store(z_raw_parts_ptr + (part * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
+        tl.store(y_raw_parts_ptr + (part * (count * B * E * G * T + B * E * G * T) + b * (count * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
     else:
         mask = m_inside & test2
         tl.store(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask=mask)
@@ -240,18 +240,18 @@ def attention_no_causal_forward_finish(
     count = floor_divide(H - 1, G)
     count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
-    count3 = G * T
-    m_tiles = tl.cdiv(count3, BLOCK_M)
-    count4 = tl.maximum(E, D)
-    e_tiles = tl.cdiv(count4, BLOCK_E)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count3 = tl.maximum(E, D)
+    e_tiles = tl.cdiv(count3, BLOCK_E)
     b = program // e_tiles // m_tiles // h_group_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None, None]
     h_group = program // e_tiles // m_tiles % h_group_tiles * BLOCK_H_GROUP + tl.arange(0, BLOCK_H_GROUP)[None, None, :, None, None]
     m = program // e_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :, None]
     e = program % e_tiles * BLOCK_E + tl.arange(0, BLOCK_E)[None, None, None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
     h_group_inside = (h_group < count2) | (BLOCK_H_GROUP == 1)
-    m_inside = (m < count3) | (BLOCK_M == 1)
-    e_inside = (e < count4) | (count4 % BLOCK_E == 0)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
+    e_inside = (e < count3) | (count3 % BLOCK_E == 0)
     peak_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, 1], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
@@ -534,23 +534,23 @@ def attention_no_causal_backward_d_q_raw(
     v_stride_0, v_stride_1, v_stride_2 = [each // VECTOR * VECTOR for each in (v_stride_0, v_stride_1, v_stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = G * T
-    m_tiles = tl.cdiv(count, BLOCK_M)
-    count2 = floor_divide(H - 1, G)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count = floor_divide(H - 1, G)
     band_start = cell // (m_tiles * 8) * 8
     in_band = cell % (m_tiles * 8)
-    band_size = tl.minimum(count2 * B + B - band_start, 8)
+    band_size = tl.minimum(count * B + B - band_start, 8)
     d = tl.arange(0, BLOCK_D).to(INDEX)
     e = tl.arange(0, BLOCK_E).to(INDEX)
     m = in_band // band_size * BLOCK_M + tl.arange(0, BLOCK_M)
     part = program % parts
     band_row = band_start + in_band % band_size
-    h_group_tiles = count2 + 1
+    h_group_tiles = count + 1
     b = band_row // h_group_tiles
     h_group = band_row % h_group_tiles
     d_inside = d < D
     e_inside = e < E
-    m_inside = (m < count) | (BLOCK_M == 1)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
     d_q_raw = tl.zeros([BLOCK_M, BLOCK_D], real)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     test = window == 0
@@ -596,7 +596,7 @@ def attention_no_causal_backward_d_q_raw(
         d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
-        tl.store(d_q_raw_parts_ptr + (part * (count2 * B * D * G * T + B * D * G * T) + b * (count2 * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
+        tl.store(d_q_raw_parts_ptr + (part * (count * B * D * G * T + B * D * G * T) + b * (count * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
     else:
         tl.store(d_q_ptr + (b * d_q_stride_0 + h[:, None] * d_q_stride_1 + t[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index2[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
 
@@ -620,18 +620,18 @@ def attention_no_causal_backward_d_q_raw_finish(
     count = floor_divide(H - 1, G)
     count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
-    count3 = G * T
-    m_tiles = tl.cdiv(count3, BLOCK_M)
-    count4 = tl.maximum(D, E)
-    d_tiles = tl.cdiv(count4, BLOCK_D)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count3 = tl.maximum(D, E)
+    d_tiles = tl.cdiv(count3, BLOCK_D)
     b = program // d_tiles // m_tiles // h_group_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None, None]
     h_group = program // d_tiles // m_tiles % h_group_tiles * BLOCK_H_GROUP + tl.arange(0, BLOCK_H_GROUP)[None, None, :, None, None]
     m = program // d_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
     h_group_inside = (h_group < count2) | (BLOCK_H_GROUP == 1)
-    m_inside = (m < count3) | (BLOCK_M == 1)
-    d_inside = (d < count4) | (count4 % BLOCK_D == 0)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
+    d_inside = (d < count3) | (count3 % BLOCK_D == 0)
     d_q_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D], real)
     d_test = d < D
     for part_start in range(0, parts, BLOCK_PART):
@@ -735,7 +735,8 @@ def attention_no_causal_backward_d_k_raw(
     index3 = tl.where(test2, T, 0)
     for h in range(0, G):
         h_edge = kh_index + h
-        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(h_edge < H, T, 0), index2), index3), 0)
+        test3 = h_edge < H
+        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(test3, T, 0), index2), index3), 0)
         i_sure_start = tl.max(tl.where(j_inside, i_bound, 0))
         i_whole_start = (i_sure_start + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_sure_stop = tl.min(tl.where(j_inside, i_bound2, T))
@@ -760,26 +761,27 @@ def attention_no_causal_backward_d_k_raw(
             index_edge = b_index + i_edge
             test_edge = tl.where(test, 0, tl.maximum(index_edge + 1 - T - window, 0)) < tl.minimum(tl.where(test, S, tl.minimum(S, index_edge + window - T)), b_index)
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
-            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
+            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=test3 & e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
             d_weight_raw_edge = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
-            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
-            q_edge = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
+            mask_edge2 = test3 & mask_edge
+            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge2, other=0)
+            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge2, other=0)
+            q_edge = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=test3 & d_inside[None, :] & mask_edge[:, None], other=0)
             s_sum_edge = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            shift_edge = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
+            shift_edge = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge2, other=0)
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
-    test3 = E > 0
+    test4 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
         tl.store(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j[:, None] * E + e[None, :]), d_v_sum, mask=mask)
     else:
-        test4 = test2 & (tl.minimum(G, H - kh_index) > 0) & (index < index2)
-        d_k_scale = tl.where(test4, factor2, 0.0)
+        test5 = test2 & (tl.minimum(G, H - kh_index) > 0) & (index < index2)
+        d_k_scale = tl.where(test5, factor2, 0.0)
         d_k_sum = d_k_raw * d_k_scale[:, None]
-        d_k = tl.where(test3 & test2[:, None], d_k_sum, 0.0)
+        d_k = tl.where(test4 & test2[:, None], d_k_sum, 0.0)
         tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j[:, None] * d_k_stride_2 + d[None, :] * d_k_stride_3), d_k, mask=d_k_present & d_inside[None, :] & j_inside[:, None])
         d_v = tl.where(test2[:, None], d_v_sum, 0.0)
         tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j[:, None] * d_v_stride_2 + e[None, :] * d_v_stride_3), d_v, mask=d_v_present & e_inside[None, :] & j_inside[:, None])
@@ -886,23 +888,23 @@ def attention_causal_forward(
     y_stride_1, y_stride_2 = [each // VECTOR * VECTOR for each in (y_stride_1, y_stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = G * T
-    m_tiles = tl.cdiv(count, BLOCK_M)
-    count2 = floor_divide(H - 1, G)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count = floor_divide(H - 1, G)
     band_start = cell // (m_tiles * 8) * 8
     in_band = cell % (m_tiles * 8)
-    band_size = tl.minimum(count2 * B + B - band_start, 8)
+    band_size = tl.minimum(count * B + B - band_start, 8)
     e = tl.arange(0, BLOCK_E).to(INDEX)
     d = tl.arange(0, BLOCK_D).to(INDEX)
     m = (m_tiles - 1 - in_band // band_size) * BLOCK_M + tl.arange(0, BLOCK_M)
     part = program % parts
     band_row = band_start + in_band % band_size
-    h_group_tiles = count2 + 1
+    h_group_tiles = count + 1
     b = band_row // h_group_tiles
     h_group = band_row % h_group_tiles
     e_inside = e < E
     d_inside = d < D
-    m_inside = (m < count) | (BLOCK_M == 1)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
     peak = tl.full([BLOCK_M], float("-inf"), real)
     z_raw = tl.zeros([BLOCK_M], real)
     y_raw = tl.zeros([BLOCK_M, BLOCK_E], real)
@@ -960,9 +962,9 @@ def attention_causal_forward(
         v_edge = tl.load(v_ptr + (b * v_stride_0 + h_group * v_stride_1 + j_edge[:, None] * v_stride_2 + e[None, :] * v_stride_3), mask=h_group_test & e_inside[None, :] & mask_edge[:, None], other=0)
         y_raw = tl.dot(as_factor(exp2_value_edge, FLOAT), as_factor(v_edge, FLOAT), y_raw * shrink_edge[:, None], input_precision="bf16x6", out_dtype=real)
     if parts > 1:
-        tl.store(peak_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
-        tl.store(z_raw_parts_ptr + (part * (count2 * B * G * T + B * G * T) + b * (count2 * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
-        tl.store(y_raw_parts_ptr + (part * (count2 * B * E * G * T + B * E * G * T) + b * (count2 * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
+        tl.store(peak_parts_ptr + (part * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), peak, mask=m_inside)
+        tl.store(z_raw_parts_ptr + (part * (count * B * G * T + B * G * T) + b * (count * G * T + G * T) + h_group * (G * T) + m), z_raw, mask=m_inside)
+        tl.store(y_raw_parts_ptr + (part * (count * B * E * G * T + B * E * G * T) + b * (count * E * G * T + E * G * T) + h_group * (E * G * T) + m[:, None] * E + e[None, :]), y_raw, mask=e_inside[None, :] & m_inside[:, None])
     else:
         mask = m_inside & test2
         tl.store(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask=mask)
@@ -994,18 +996,18 @@ def attention_causal_forward_finish(
     count = floor_divide(H - 1, G)
     count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
-    count3 = G * T
-    m_tiles = tl.cdiv(count3, BLOCK_M)
-    count4 = tl.maximum(E, D)
-    e_tiles = tl.cdiv(count4, BLOCK_E)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count3 = tl.maximum(E, D)
+    e_tiles = tl.cdiv(count3, BLOCK_E)
     b = program // e_tiles // m_tiles // h_group_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None, None]
     h_group = program // e_tiles // m_tiles % h_group_tiles * BLOCK_H_GROUP + tl.arange(0, BLOCK_H_GROUP)[None, None, :, None, None]
     m = program // e_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :, None]
     e = program % e_tiles * BLOCK_E + tl.arange(0, BLOCK_E)[None, None, None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
     h_group_inside = (h_group < count2) | (BLOCK_H_GROUP == 1)
-    m_inside = (m < count3) | (BLOCK_M == 1)
-    e_inside = (e < count4) | (count4 % BLOCK_E == 0)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
+    e_inside = (e < count3) | (count3 % BLOCK_E == 0)
     peak_so_far = tl.full([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, 1], float("-inf"), real)
     for part_start in range(0, parts, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)[:, None, None, None, None]
@@ -1294,23 +1296,23 @@ def attention_causal_backward_d_q_raw(
     v_stride_0, v_stride_1, v_stride_2 = [each // VECTOR * VECTOR for each in (v_stride_0, v_stride_1, v_stride_2)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
-    count = G * T
-    m_tiles = tl.cdiv(count, BLOCK_M)
-    count2 = floor_divide(H - 1, G)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count = floor_divide(H - 1, G)
     band_start = cell // (m_tiles * 8) * 8
     in_band = cell % (m_tiles * 8)
-    band_size = tl.minimum(count2 * B + B - band_start, 8)
+    band_size = tl.minimum(count * B + B - band_start, 8)
     d = tl.arange(0, BLOCK_D).to(INDEX)
     e = tl.arange(0, BLOCK_E).to(INDEX)
     m = (m_tiles - 1 - in_band // band_size) * BLOCK_M + tl.arange(0, BLOCK_M)
     part = program % parts
     band_row = band_start + in_band % band_size
-    h_group_tiles = count2 + 1
+    h_group_tiles = count + 1
     b = band_row // h_group_tiles
     h_group = band_row % h_group_tiles
     d_inside = d < D
     e_inside = e < E
-    m_inside = (m < count) | (BLOCK_M == 1)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
     d_q_raw = tl.zeros([BLOCK_M, BLOCK_D], real)
     lengths = tl.load(lengths_ptr + b * lengths_stride_0, mask=lengths_present, other=0).to(tl.int64)
     test = window == 0
@@ -1357,7 +1359,7 @@ def attention_causal_backward_d_q_raw(
         d_q_raw = tl.dot(as_factor(passed_edge, FLOAT), as_factor(k_edge, FLOAT), d_q_raw, input_precision="bf16x6", out_dtype=real)
     test3 = E > 0
     if parts > 1:
-        tl.store(d_q_raw_parts_ptr + (part * (count2 * B * D * G * T + B * D * G * T) + b * (count2 * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
+        tl.store(d_q_raw_parts_ptr + (part * (count * B * D * G * T + B * D * G * T) + b * (count * D * G * T + D * G * T) + h_group * (D * G * T) + m[:, None] * D + d[None, :]), d_q_raw, mask=d_inside[None, :] & m_inside[:, None])
     else:
         tl.store(d_q_ptr + (b * d_q_stride_0 + h[:, None] * d_q_stride_1 + t[:, None] * d_q_stride_2 + d[None, :] * d_q_stride_3), tl.where(test3, d_q_raw * tl.where(j_bound[:, None] < index3[:, None], factor2, 0.0), 0.0), mask=d_q_present & d_inside[None, :] & m_inside[:, None] & test2[:, None])
 
@@ -1381,18 +1383,18 @@ def attention_causal_backward_d_q_raw_finish(
     count = floor_divide(H - 1, G)
     count2 = count + 1
     h_group_tiles = tl.cdiv(count2, BLOCK_H_GROUP)
-    count3 = G * T
-    m_tiles = tl.cdiv(count3, BLOCK_M)
-    count4 = tl.maximum(D, E)
-    d_tiles = tl.cdiv(count4, BLOCK_D)
+    G_times_T = G * T
+    m_tiles = tl.cdiv(G_times_T, BLOCK_M)
+    count3 = tl.maximum(D, E)
+    d_tiles = tl.cdiv(count3, BLOCK_D)
     b = program // d_tiles // m_tiles // h_group_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None, None, None]
     h_group = program // d_tiles // m_tiles % h_group_tiles * BLOCK_H_GROUP + tl.arange(0, BLOCK_H_GROUP)[None, None, :, None, None]
     m = program // d_tiles % m_tiles * BLOCK_M + tl.arange(0, BLOCK_M)[None, None, None, :, None]
     d = program % d_tiles * BLOCK_D + tl.arange(0, BLOCK_D)[None, None, None, None, :]
     b_inside = (b < B) | (BLOCK_B == 1)
     h_group_inside = (h_group < count2) | (BLOCK_H_GROUP == 1)
-    m_inside = (m < count3) | (BLOCK_M == 1)
-    d_inside = (d < count4) | (count4 % BLOCK_D == 0)
+    m_inside = (m < G_times_T) | (BLOCK_M == 1)
+    d_inside = (d < count3) | (count3 % BLOCK_D == 0)
     d_q_raw_so_far = tl.zeros([BLOCK_PART, BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_D], real)
     d_test = d < D
     for part_start in range(0, parts, BLOCK_PART):
@@ -1497,7 +1499,8 @@ def attention_causal_backward_d_k_raw(
     index3 = tl.where(test2, T, 0)
     for h in range(0, G):
         h_edge = kh_index + h
-        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(h_edge < H, T, 0), index2), index3), 0)
+        test3 = h_edge < H
+        i_bound2 = tl.maximum(tl.minimum(tl.minimum(tl.where(test3, T, 0), index2), index3), 0)
         i_sure_start = tl.max(tl.where(j_inside, i_bound, 0))
         i_whole_start = (i_sure_start + BLOCK_I - 1) // BLOCK_I * BLOCK_I
         i_sure_stop = tl.min(tl.where(j_inside, i_bound2, T))
@@ -1523,26 +1526,27 @@ def attention_causal_backward_d_k_raw(
             index_edge2 = index_edge + 1 - T
             test_edge = tl.where(test, 0, tl.maximum(index_edge2 - window, 0)) < tl.minimum(index_edge2, tl.where(test, S, tl.minimum(S, index_edge + window - T)))
             mask_edge = ((i_edge < T) | (BLOCK_I == 1)) & test_edge
-            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=e_inside[None, :] & mask_edge[:, None], other=0)
+            d_y_edge = tl.load(d_y_ptr + (b * d_y_stride_0 + h_edge * d_y_stride_1 + i_edge[:, None] * d_y_stride_2 + e[None, :] * d_y_stride_3), mask=test3 & e_inside[None, :] & mask_edge[:, None], other=0)
             within_edge = (i_edge[None, :] >= i_bound[:, None]) & (i_edge[None, :] < i_bound2[:, None])
             d_weight_raw_edge = tl.dot(as_factor(v, FLOAT), tl.trans(as_factor(d_y_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
-            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
-            q_edge = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=d_inside[None, :] & mask_edge[:, None], other=0)
+            mask_edge2 = test3 & mask_edge
+            y_scale_edge = tl.load(y_scale_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge2, other=0)
+            d_weight_row_edge = tl.load(d_weight_row_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge2, other=0)
+            q_edge = tl.load(q_ptr + (b * q_stride_0 + h_edge * q_stride_1 + i_edge[:, None] * q_stride_2 + d[None, :] * q_stride_3), mask=test3 & d_inside[None, :] & mask_edge[:, None], other=0)
             s_sum_edge = tl.dot(as_factor(k, FLOAT), tl.trans(as_factor(q_edge, FLOAT)), input_precision="bf16x6", out_dtype=real)
-            shift_edge = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge, other=0)
+            shift_edge = tl.load(shift_ptr + (b * (H * T) + h_edge * T + i_edge), mask=mask_edge2, other=0)
             exp2_value_edge = maybe_rough_exp2(factor * s_sum_edge - shift_edge[None, :], ROUGH)
             d_k_raw = tl.dot(as_factor(tl.where(within_edge, (d_weight_raw_edge * y_scale_edge[None, :] + d_weight_row_edge[None, :]) * exp2_value_edge, 0.0), FLOAT), as_factor(q_edge, FLOAT), d_k_raw, input_precision="bf16x6", out_dtype=real)
             d_v_sum = tl.dot(as_factor(tl.where(within_edge, y_scale_edge[None, :] * exp2_value_edge, 0.0), FLOAT), as_factor(d_y_edge, FLOAT), d_v_sum, input_precision="bf16x6", out_dtype=real)
-    test3 = E > 0
+    test4 = E > 0
     if parts > 1:
         tl.store(d_k_raw_parts_ptr + (part * (B * D * KH * S) + b * (D * KH * S) + kh * (D * S) + j[:, None] * D + d[None, :]), d_k_raw, mask=mask2)
         tl.store(d_v_sum_parts_ptr + (part * (B * E * KH * S) + b * (E * KH * S) + kh * (E * S) + j[:, None] * E + e[None, :]), d_v_sum, mask=mask)
     else:
-        test4 = test2 & (tl.minimum(G, H - kh_index) > 0) & (index < index2)
-        d_k_scale = tl.where(test4, factor2, 0.0)
+        test5 = test2 & (tl.minimum(G, H - kh_index) > 0) & (index < index2)
+        d_k_scale = tl.where(test5, factor2, 0.0)
         d_k_sum = d_k_raw * d_k_scale[:, None]
-        d_k = tl.where(test3 & test2[:, None], d_k_sum, 0.0)
+        d_k = tl.where(test4 & test2[:, None], d_k_sum, 0.0)
         tl.store(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j[:, None] * d_k_stride_2 + d[None, :] * d_k_stride_3), d_k, mask=d_k_present & d_inside[None, :] & j_inside[:, None])
         d_v = tl.where(test2[:, None], d_v_sum, 0.0)
         tl.store(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j[:, None] * d_v_stride_2 + e[None, :] * d_v_stride_3), d_v, mask=d_v_present & e_inside[None, :] & j_inside[:, None])
@@ -2730,7 +2734,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c922f54e56b6",
+    "3691d3f674a2",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

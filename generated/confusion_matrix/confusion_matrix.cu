@@ -404,8 +404,8 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int t_p_start = program * 256;
-  const int C_count_tail = C_tail * C_tail;
-  if (t_p_start + 256 <= C_count_tail) {
+  const int C_times_C_tail = C_tail * C_tail;
+  if (t_p_start + 256 <= C_times_C_tail) {
     const int t_p = t_p_start + thread * 2;
     int counts_out[2];
     #pragma unroll
@@ -415,7 +415,7 @@ __global__ void __launch_bounds__(128) confusion_matrix_forward_segmentation_cou
     const int t_p_tail = t_p_start + thread * 2;
     #pragma unroll
     for (int t_p_slot = 0; t_p_slot < 2; ++t_p_slot) {
-      if (t_p_tail + t_p_slot < C_count_tail) counts_ptr[t_p_tail + t_p_slot] = 0;
+      if (t_p_tail + t_p_slot < C_times_C_tail) counts_ptr[t_p_tail + t_p_slot] = 0;
     }
   }
 }

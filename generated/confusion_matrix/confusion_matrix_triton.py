@@ -97,13 +97,13 @@ def confusion_matrix_forward_counts_total(
     C_tail = tl.cast(C_tail, INDEX)
     program = tl.program_id(0).to(INDEX)
     t_p_start = program * BLOCK_T_P
-    C_count_tail = C_tail * C_tail
-    if t_p_start + BLOCK_T_P <= C_count_tail:
+    C_times_C_tail = C_tail * C_tail
+    if t_p_start + BLOCK_T_P <= C_times_C_tail:
         t_p = t_p_start + tl.arange(0, BLOCK_T_P)
         tl.store(counts_total_ptr + t_p, 0)
     else:
         t_p_tail = t_p_start + tl.arange(0, BLOCK_T_P)
-        tl.store(counts_total_ptr + t_p_tail, 0, mask=(t_p_tail < C_count_tail) | (BLOCK_T_P == 1))
+        tl.store(counts_total_ptr + t_p_tail, 0, mask=(t_p_tail < C_times_C_tail) | (BLOCK_T_P == 1))
 
 
 @triton.jit
@@ -158,14 +158,14 @@ def confusion_matrix_forward_counts(
     C_tail = tl.cast(C_tail, INDEX)
     program = tl.program_id(0).to(INDEX)
     t_p_start = program * BLOCK_T_P
-    C_count_tail = C_tail * C_tail
-    if t_p_start + BLOCK_T_P <= C_count_tail:
+    C_times_C_tail = C_tail * C_tail
+    if t_p_start + BLOCK_T_P <= C_times_C_tail:
         t_p = t_p_start + tl.arange(0, BLOCK_T_P)
         counts_total = tl.load(counts_total_ptr + t_p)
         tl.store(counts_ptr + t_p * counts_stride_1, saturate(counts_total, counts_ptr))
     else:
         t_p_tail = t_p_start + tl.arange(0, BLOCK_T_P)
-        t_p_inside_tail = (t_p_tail < C_count_tail) | (BLOCK_T_P == 1)
+        t_p_inside_tail = (t_p_tail < C_times_C_tail) | (BLOCK_T_P == 1)
         counts_total_tail = tl.load(counts_total_ptr + t_p_tail, mask=t_p_inside_tail, other=0)
         tl.store(counts_ptr + t_p_tail * counts_stride_1, saturate(counts_total_tail, counts_ptr), mask=t_p_inside_tail)
 
@@ -921,7 +921,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "0bb298c4c5a5",
+    "0369a0025b36",
     Planner(check_params, bind),
     name="confusion_matrix_c239da25275f",
     inputs=("scores", "label"),

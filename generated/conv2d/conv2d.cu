@@ -680,7 +680,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   for (int o_slot = 0; o_slot < 8; o_slot += 2) {
     load<2>(&bias[o_slot], bias_ptr + (o + o_slot / 2 * 16), bias_present);
   }
-  const int N_count = N * 3136;
+  const int N_times_3136 = N * 3136;
   float sum_so_far[8][8] = {};
   int n[4];
   int m_left_index2[4];
@@ -705,7 +705,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
           h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
           w[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < 56 && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_times_3136 && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < 56 && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -730,7 +730,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_forward_res56(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 8; o_slot += 2) {
-      if (m + (m_slot / 2 * 32 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + (o + o_slot / 2 * 16 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) * 64), &y_out[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 32 + m_slot % 2 * 8) < N_times_3136) store<2>(y_ptr + (o + o_slot / 2 * 16 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) * 64), &y_out[m_slot][o_slot]);
     }
   }
 }
@@ -1144,7 +1144,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   const int m = m_start + m_lane;
   const int c2_right = c2_right_lane * 4;
   const int c2 = c2_lane * 2;
-  const int N_count = N * 3136;
+  const int N_times_3136 = N * 3136;
   float d_x_so_far[8][8] = {};
   int n[4];
   int m_left_index2[4];
@@ -1171,7 +1171,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
         for (int k_left_slot = 0; k_left_slot < 4; ++k_left_slot) {
           oh[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           ow[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < 56 && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_times_3136 && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < 56 && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -1190,7 +1190,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_backward_res56_d_x_sum(
   for (int m_slot = 0; m_slot < 8; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 8; c2_slot += 2) {
-      if (d_x_present && m + (m_slot / 2 * 32 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + (c2 + c2_slot / 2 * 16 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) * 64), &d_x_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + (m_slot / 2 * 32 + m_slot % 2 * 8) < N_times_3136) store<2>(d_x_ptr + (c2 + c2_slot / 2 * 16 + (m + (m_slot / 2 * 32 + m_slot % 2 * 8)) * 64), &d_x_so_far[m_slot][c2_slot]);
     }
   }
 }

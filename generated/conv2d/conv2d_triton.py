@@ -1445,12 +1445,12 @@ def conv2d_backward_d_bias_sum(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
-    count = OH * OW
-    count2 = tl.cdiv(count, BLOCK_OH_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
-        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-        oh_ow = tile % count2 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
-        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count) | (count % BLOCK_OH_OW == 0))
+    OH_times_OW = OH * OW
+    count = tl.cdiv(OH_times_OW, BLOCK_OH_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count, parts):
+        n = tile // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+        oh_ow = tile % count * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < OH_times_OW) | (OH_times_OW % BLOCK_OH_OW == 0))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
@@ -3214,7 +3214,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "af04d7a5e04c",
+    "fdc7b333f2b9",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

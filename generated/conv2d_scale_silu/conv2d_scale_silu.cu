@@ -710,7 +710,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   const int m = m_start + m_lane;
   const int o_right = o_right_lane;
   const int o = o_lane * 2;
-  const int N_count = N * 3136;
+  const int N_times_3136 = N * 3136;
   float features_sum_so_far[4][16] = {};
   int n[4];
   int m_left_index2[4];
@@ -735,7 +735,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           h[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] + (k_left + k_left_slot) / 64 / 3 - 1;
           w[m_left_slot][k_left_slot] = (k_left + k_left_slot) / 64 % 3 + (m_left + m_left_slot * 32) % 56 - 1;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < 56 && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_times_3136 && h[m_left_slot][k_left_slot] >= 0 && h[m_left_slot][k_left_slot] < 56 && w[m_left_slot][k_left_slot] >= 0 && w[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -772,7 +772,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(features_sum_ptr + (o + o_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &features_sum_so_far[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_times_3136) store<2>(features_sum_ptr + (o + o_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &features_sum_so_far[m_slot][o_slot]);
     }
   }
   float y_out[4][16];
@@ -787,7 +787,7 @@ __global__ void __launch_bounds__(128, 1) conv2d_scale_silu_forward_res56(
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int o_slot = 0; o_slot < 16; o_slot += 2) {
-      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(y_ptr + (o + o_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &y_out[m_slot][o_slot]);
+      if (m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_times_3136) store<2>(y_ptr + (o + o_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &y_out[m_slot][o_slot]);
     }
   }
 }
@@ -1346,7 +1346,7 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_s
   const int m = m_start + m_lane;
   const int c2_right = c2_right_lane * 8;
   const int c2 = c2_lane * 2;
-  const int N_count = N * 3136;
+  const int N_times_3136 = N * 3136;
   float d_x_so_far[4][16] = {};
   int n[4];
   int m_left_index2[4];
@@ -1373,7 +1373,7 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_s
         for (int k_left_slot = 0; k_left_slot < 8; ++k_left_slot) {
           index[m_left_slot][k_left_slot] = m_left_index2[m_left_slot] - (k_left + k_left_slot) / 64 / 3;
           index2[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_count && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < N_times_3136 && index[m_left_slot][k_left_slot] >= 0 && index[m_left_slot][k_left_slot] < 56 && index2[m_left_slot][k_left_slot] >= 0 && index2[m_left_slot][k_left_slot] < 56;
         }
       }
       #pragma unroll
@@ -1392,7 +1392,7 @@ __global__ void __launch_bounds__(128, 4) conv2d_scale_silu_backward_res56_d_x_s
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c2_slot = 0; c2_slot < 16; c2_slot += 2) {
-      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_count) store<2>(d_x_ptr + (c2 + c2_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &d_x_so_far[m_slot][c2_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < N_times_3136) store<2>(d_x_ptr + (c2 + c2_slot / 2 * 8 + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) * 64), &d_x_so_far[m_slot][c2_slot]);
     }
   }
 }

@@ -1316,8 +1316,8 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
   const int m = m_start + m_lane * 8;
   const int c_right = c_right_lane * 8;
   const int c = c_lane;
-  const int count = D * H;
-  const int count2 = count * N * W;
+  const int D_times_H = D * H;
+  const int count = D_times_H * N * W;
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
   const Divisor<int> by_D = {D, D_inverse};
@@ -1352,7 +1352,7 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
           od[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
           oh[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
           ow[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count2 && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 16 < count && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
@@ -1376,10 +1376,10 @@ __global__ void __launch_bounds__(128, 3) conv3d_backward_model_d_x_sum(
       load<4>(&d_x_so_far[c_slot][m_slot], &tiles.total(m_lane * 8 + m_slot, c_lane + c_slot * 8, false));
     }
   }
-  const Divisor<int> by_count4 = {count * W, count4_inverse};
+  const Divisor<int> by_count4 = {D_times_H * W, count4_inverse};
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
-    if (d_x_present && m < count2) store<8>(d_x_ptr + (m / by_W / by_H / by_D * (D * H * W * 64) + (c + c_slot * 8) * (D * H * W) + m % by_count4), &d_x_so_far[c_slot][0]);
+    if (d_x_present && m < count) store<8>(d_x_ptr + (m / by_W / by_H / by_D * (D * H * W * 64) + (c + c_slot * 8) * (D * H * W) + m % by_count4), &d_x_so_far[c_slot][0]);
   }
 }
 
@@ -1585,8 +1585,8 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
   const int m = m_start + m_lane;
   const int c_right = c_right_lane * 8;
   const int c = c_lane * 2;
-  const int count = D * H;
-  const int count2 = count * N * W;
+  const int D_times_H = D * H;
+  const int count = D_times_H * N * W;
   float d_x_so_far[4][16] = {};
   const Divisor<int> by_W = {W, W_inverse};
   const Divisor<int> by_H = {H, H_inverse};
@@ -1621,7 +1621,7 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
           od[m_left_slot][k_left_slot] = m_left_index3[m_left_slot] - (k_left + k_left_slot) / 64 / 3 / 3;
           oh[m_left_slot][k_left_slot] = m_left_index4[m_left_slot] - (k_left + k_left_slot) / 64 / 3 % 3;
           ow[m_left_slot][k_left_slot] = m_left_index5[m_left_slot] - (k_left + k_left_slot) / 64 % 3;
-          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count2 && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
+          mask[m_left_slot][k_left_slot] = m_left + m_left_slot * 32 < count && od[m_left_slot][k_left_slot] >= 0 && od[m_left_slot][k_left_slot] < OD && oh[m_left_slot][k_left_slot] >= 0 && oh[m_left_slot][k_left_slot] < OH && ow[m_left_slot][k_left_slot] >= 0 && ow[m_left_slot][k_left_slot] < OW;
         }
       }
       #pragma unroll
@@ -1636,12 +1636,12 @@ __global__ void __launch_bounds__(128, 1) conv3d_backward_model_d_x_sum2(
     tiles.end(d_x_so_far);
   }
   tiles.finish(d_x_so_far);
-  const Divisor<int> by_count4 = {count * W, count4_inverse};
+  const Divisor<int> by_count4 = {D_times_H * W, count4_inverse};
   #pragma unroll
   for (int m_slot = 0; m_slot < 4; ++m_slot) {
     #pragma unroll
     for (int c_slot = 0; c_slot < 16; ++c_slot) {
-      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count2) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H / by_D * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4] = convert<Half>(d_x_so_far[m_slot][c_slot]);
+      if (d_x_present && m + (m_slot / 2 * 64 + m_slot % 2 * 8) < count) d_x_ptr[(m + (m_slot / 2 * 64 + m_slot % 2 * 8)) / by_W / by_H / by_D * (D * H * W * 64) + (c + (c_slot / 2 * 8 + c_slot % 2)) * (D * H * W) + (m + (m_slot / 2 * 64 + m_slot % 2 * 8)) % by_count4] = convert<Half>(d_x_so_far[m_slot][c_slot]);
     }
   }
 }

@@ -649,15 +649,15 @@ __global__ void __launch_bounds__(128) conv_transpose2d_forward_model_x_packed(
   const int thread = threadIdx.x;
   const int i1_lane = thread / 4;
   const int i2_i3_lane = thread % 4;
-  const int count = H * W;
-  const Divisor<int> by_i2_i3_tiles = {(count + 31) >> 5, i2_i3_tiles_inverse};
+  const int H_times_W = H * W;
+  const Divisor<int> by_i2_i3_tiles = {(H_times_W + 31) >> 5, i2_i3_tiles_inverse};
   const int i0 = program / by_i2_i3_tiles;
   const int i1 = i1_lane * 8;
   const int i2_i3 = program % by_i2_i3_tiles * 32 + i2_i3_lane * 8;
   float x[8][8];
   #pragma unroll
   for (int i1_slot = 0; i1_slot < 8; ++i1_slot) {
-    load_halves<8>(&x[i1_slot][0], x_ptr + (i0 * (H * W * 256) + (i1 + i1_slot) * (H * W) + i2_i3), i2_i3 < count);
+    load_halves<8>(&x[i1_slot][0], x_ptr + (i0 * (H * W * 256) + (i1 + i1_slot) * (H * W) + i2_i3), i2_i3 < H_times_W);
   }
   float x_packed_out[8][8];
   #pragma unroll
@@ -667,7 +667,7 @@ __global__ void __launch_bounds__(128) conv_transpose2d_forward_model_x_packed(
   }
   #pragma unroll
   for (int i2_i3_slot = 0; i2_i3_slot < 8; ++i2_i3_slot) {
-    if (i2_i3 < count) store<8>(x_packed_ptr + (i0 * (H * W * 256) + (i2_i3 + i2_i3_slot) * 256 + i1), &x_packed_out[i2_i3_slot][0]);
+    if (i2_i3 < H_times_W) store<8>(x_packed_ptr + (i0 * (H * W * 256) + (i2_i3 + i2_i3_slot) * 256 + i1), &x_packed_out[i2_i3_slot][0]);
   }
 }
 
@@ -1384,15 +1384,15 @@ __global__ void __launch_bounds__(128) conv_transpose2d_backward_model_d_y_packe
   const int thread = threadIdx.x;
   const int i1_lane = thread / 8;
   const int i2_i3_lane = thread % 8;
-  const int count = OH * OW;
-  const Divisor<int> by_i2_i3_tiles = {(count + 63) >> 6, i2_i3_tiles_inverse};
+  const int OH_times_OW = OH * OW;
+  const Divisor<int> by_i2_i3_tiles = {(OH_times_OW + 63) >> 6, i2_i3_tiles_inverse};
   const int i0 = program / by_i2_i3_tiles;
   const int i1 = i1_lane * 8;
   const int i2_i3 = program % by_i2_i3_tiles * 64 + i2_i3_lane * 8;
   float d_y[8][8];
   #pragma unroll
   for (int i1_slot = 0; i1_slot < 8; ++i1_slot) {
-    load_halves<8>(&d_y[i1_slot][0], d_y_ptr + (i0 * (OH * OW * 128) + (i1 + i1_slot) * (OH * OW) + i2_i3), i2_i3 < count);
+    load_halves<8>(&d_y[i1_slot][0], d_y_ptr + (i0 * (OH * OW * 128) + (i1 + i1_slot) * (OH * OW) + i2_i3), i2_i3 < OH_times_OW);
   }
   float d_y_packed_out[8][8];
   #pragma unroll
@@ -1402,7 +1402,7 @@ __global__ void __launch_bounds__(128) conv_transpose2d_backward_model_d_y_packe
   }
   #pragma unroll
   for (int i2_i3_slot = 0; i2_i3_slot < 8; ++i2_i3_slot) {
-    if (i2_i3 < count) store<8>(d_y_packed_ptr + (i0 * (OH * OW * 128) + (i2_i3 + i2_i3_slot) * 128 + i1), &d_y_packed_out[i2_i3_slot][0]);
+    if (i2_i3 < OH_times_OW) store<8>(d_y_packed_ptr + (i0 * (OH * OW * 128) + (i2_i3 + i2_i3_slot) * 128 + i1), &d_y_packed_out[i2_i3_slot][0]);
   }
 }
 
@@ -1625,15 +1625,15 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_model_d_bias_su
   const int part = program % by_parts;
   const int cell = program / by_parts;
   float d_bias_sum_so_far = 0.0f;
-  const int count = OH * OW;
-  const int count2 = (count + 4095) >> 12;
-  const Divisor<int> by_count3 = {count2, count3_inverse};
-  for (int tile = part; tile < N * count2; tile += parts) {
+  const int OH_times_OW = OH * OW;
+  const int count = (OH_times_OW + 4095) >> 12;
+  const Divisor<int> by_count3 = {count, count3_inverse};
+  for (int tile = part; tile < N * count; tile += parts) {
     const int oh_ow = tile % by_count3 * 4096 + thread * 8;
     float d_y[16];
     #pragma unroll
     for (int oh_ow_slot = 0; oh_ow_slot < 16; oh_ow_slot += 8) {
-      load_halves<8>(&d_y[oh_ow_slot], d_y_ptr + (tile / by_count3 * (OH * OW * 128) + cell * (OH * OW) + (oh_ow + oh_ow_slot / 8 * 2048)), oh_ow + oh_ow_slot / 8 * 2048 < count);
+      load_halves<8>(&d_y[oh_ow_slot], d_y_ptr + (tile / by_count3 * (OH * OW * 128) + cell * (OH * OW) + (oh_ow + oh_ow_slot / 8 * 2048)), oh_ow + oh_ow_slot / 8 * 2048 < OH_times_OW);
     }
     #pragma unroll
     for (int oh_ow_slot = 0; oh_ow_slot < 16; ++oh_ow_slot) d_bias_sum_so_far += d_y[oh_ow_slot];

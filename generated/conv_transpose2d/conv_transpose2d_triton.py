@@ -997,13 +997,13 @@ def conv_transpose2d_backward_d_weight_sum_matrices_turned(
     # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
     C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (C, KH, KW, O_)]
     program = tl.program_id(0).to(INDEX)
-    count = C * O_
-    c_o_tiles = tl.cdiv(count, BLOCK_C_O)
-    count2 = KH * KW
+    C_times_O = C * O_
+    c_o_tiles = tl.cdiv(C_times_O, BLOCK_C_O)
+    KH_times_KW = KH * KW
     kh_kw = program // c_o_tiles * BLOCK_KH_KW + tl.arange(0, BLOCK_KH_KW)[:, None]
-    kh_kw_inside = (kh_kw < count2) | (count2 % BLOCK_KH_KW == 0)
+    kh_kw_inside = (kh_kw < KH_times_KW) | (KH_times_KW % BLOCK_KH_KW == 0)
     c_o = program % c_o_tiles * BLOCK_C_O + tl.arange(0, BLOCK_C_O)[None, :]
-    c_o_inside = (c_o < count) | (count % BLOCK_C_O == 0)
+    c_o_inside = (c_o < C_times_O) | (C_times_O % BLOCK_C_O == 0)
     d_weight_sum_matrices = tl.load(d_weight_sum_matrices_ptr + (kh_kw * (C * O_) + c_o), mask=kh_kw_inside & c_o_inside, other=0)
     tl.store(d_weight_ptr + (c_o * d_weight_stride_1 + kh_kw * d_weight_stride_3), d_weight_sum_matrices, mask=d_weight_present & kh_kw_inside & c_o_inside)
 
@@ -1042,13 +1042,13 @@ def conv_transpose2d_backward_d_weight_sum_matrices2_turned(
     # d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
     C, KH, KW, O_ = [tl.cast(each, INDEX) for each in (C, KH, KW, O_)]
     program = tl.program_id(0).to(INDEX)
-    count = C * O_
-    c_o_tiles = tl.cdiv(count, BLOCK_C_O)
-    count2 = KH * KW
+    C_times_O = C * O_
+    c_o_tiles = tl.cdiv(C_times_O, BLOCK_C_O)
+    KH_times_KW = KH * KW
     kh_kw = program // c_o_tiles * BLOCK_KH_KW + tl.arange(0, BLOCK_KH_KW)[:, None]
-    kh_kw_inside = (kh_kw < count2) | (count2 % BLOCK_KH_KW == 0)
+    kh_kw_inside = (kh_kw < KH_times_KW) | (KH_times_KW % BLOCK_KH_KW == 0)
     c_o = program % c_o_tiles * BLOCK_C_O + tl.arange(0, BLOCK_C_O)[None, :]
-    c_o_inside = (c_o < count) | (count % BLOCK_C_O == 0)
+    c_o_inside = (c_o < C_times_O) | (C_times_O % BLOCK_C_O == 0)
     d_weight_sum_matrices2 = tl.load(d_weight_sum_matrices2_ptr + (kh_kw * (C * O_) + c_o), mask=kh_kw_inside & c_o_inside, other=0)
     tl.store(d_weight_ptr + (c_o * d_weight_stride_1 + kh_kw * d_weight_stride_3), d_weight_sum_matrices2, mask=d_weight_present & kh_kw_inside & c_o_inside)
 
@@ -1094,12 +1094,12 @@ def conv_transpose2d_backward_d_bias_sum(
     part = program % parts
     o_inside = (o < O_) | (O_ % BLOCK_O == 0)
     d_bias_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OH_OW], real)
-    count = OH * OW
-    count2 = tl.cdiv(count, BLOCK_OH_OW)
-    for tile in range(part, tl.cdiv(N, BLOCK_N) * count2, parts):
-        n = tile // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
-        oh_ow = tile % count2 * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
-        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < count) | (BLOCK_OH_OW == 1))
+    OH_times_OW = OH * OW
+    count = tl.cdiv(OH_times_OW, BLOCK_OH_OW)
+    for tile in range(part, tl.cdiv(N, BLOCK_N) * count, parts):
+        n = tile // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None]
+        oh_ow = tile % count * BLOCK_OH_OW + tl.arange(0, BLOCK_OH_OW)[None, None, :]
+        mask = o_inside & ((n < N) | (BLOCK_N == 1)) & ((oh_ow < OH_times_OW) | (BLOCK_OH_OW == 1))
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh_ow * d_y_stride_3), mask=mask, other=0).to(real)
         d_bias_so_far += d_y
     d_bias = tl.sum(tl.sum(d_bias_so_far, 2, keep_dims=True), 0, keep_dims=True)
@@ -2662,7 +2662,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "c7c0b8131fea",
+    "d2cd0db23f4d",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

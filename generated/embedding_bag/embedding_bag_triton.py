@@ -115,13 +115,13 @@ def embedding_bag_backward_d_table_total(
     D_tail, V_tail = [tl.cast(each, INDEX) for each in (D_tail, V_tail)]
     program = tl.program_id(0).to(INDEX)
     v_d_start = program * BLOCK_V_D
-    count_tail = D_tail * V_tail
-    if v_d_start + BLOCK_V_D <= count_tail:
+    D_times_V_tail = D_tail * V_tail
+    if v_d_start + BLOCK_V_D <= D_times_V_tail:
         v_d = v_d_start + tl.arange(0, BLOCK_V_D)
         tl.store(d_table_total_ptr + v_d, tl.full((), 0.0, real))
     else:
         v_d_tail = v_d_start + tl.arange(0, BLOCK_V_D)
-        tl.store(d_table_total_ptr + v_d_tail, tl.full((), 0.0, real), mask=(v_d_tail < count_tail) | (BLOCK_V_D == 1))
+        tl.store(d_table_total_ptr + v_d_tail, tl.full((), 0.0, real), mask=(v_d_tail < D_times_V_tail) | (BLOCK_V_D == 1))
 
 
 @triton.jit
@@ -247,14 +247,14 @@ def embedding_bag_backward_d_table(
     D_tail, V_tail = [tl.cast(each, INDEX) for each in (D_tail, V_tail)]
     program = tl.program_id(0).to(INDEX)
     v_d_start = program * BLOCK_V_D
-    count_tail = D_tail * V_tail
-    if v_d_start + BLOCK_V_D <= count_tail:
+    D_times_V_tail = D_tail * V_tail
+    if v_d_start + BLOCK_V_D <= D_times_V_tail:
         v_d = v_d_start + tl.arange(0, BLOCK_V_D)
         d_table_total = tl.load(d_table_total_ptr + v_d)
         tl.store(d_table_ptr + v_d * d_table_stride_1, d_table_total, mask=d_table_present)
     else:
         v_d_tail = v_d_start + tl.arange(0, BLOCK_V_D)
-        v_d_inside_tail = (v_d_tail < count_tail) | (BLOCK_V_D == 1)
+        v_d_inside_tail = (v_d_tail < D_times_V_tail) | (BLOCK_V_D == 1)
         d_table_total_tail = tl.load(d_table_total_ptr + v_d_tail, mask=v_d_inside_tail, other=0)
         tl.store(d_table_ptr + v_d_tail * d_table_stride_1, d_table_total_tail, mask=d_table_present & v_d_inside_tail)
 
@@ -892,7 +892,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "a1c428818415",
+    "fa23f1b2ff28",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

@@ -1272,7 +1272,7 @@ __global__ void __launch_bounds__(128, 1) expert_linear_forward_y_sum_product(
   float y_so_far[4][16] = {};
   long long expert;
   load_integers<1>(&expert, expert_ptr + t_left * unit_stride<VECTOR>(expert_stride_0), t_left_inside);
-  const Index count2 = E * K;
+  const Index E_times_K = E * K;
   const Divisor<Index> by_K = {K, K_inverse};
   Pipeline<Operand<Float>, 128, 64, 32, false, true, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count + parts * tiles.ahead; tile += parts) {
@@ -1284,13 +1284,13 @@ __global__ void __launch_bounds__(128, 1) expert_linear_forward_y_sum_product(
       float x[32];
       #pragma unroll
       for (int k2_left_slot = 0; k2_left_slot < 32; ++k2_left_slot) {
-        load_data<1>(&x[k2_left_slot], x_ptr + (t_left * x_stride_0 + (k2_left + k2_left_slot) % by_K * unit_stride<VECTOR>(x_stride_1)), t_left_inside && k2_left + k2_left_slot < count2 && expert == static_cast<long long>((k2_left + k2_left_slot) / by_K));
+        load_data<1>(&x[k2_left_slot], x_ptr + (t_left * x_stride_0 + (k2_left + k2_left_slot) % by_K * unit_stride<VECTOR>(x_stride_1)), t_left_inside && k2_left + k2_left_slot < E_times_K && expert == static_cast<long long>((k2_left + k2_left_slot) / by_K));
       }
       #pragma unroll
       for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
         #pragma unroll
         for (int k2_right_slot = 0; k2_right_slot < 8; k2_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k2_right_lane * VECTOR + k2_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), factor_packed_ptr + ((k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) / by_K * (K * N) + (n_right + n_right_slot * 32) * K + (k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) % by_K), n_right + n_right_slot * 32 < N && k2_right + k2_right_slot / VECTOR * (VECTOR * 4) < count2);
+          copy_factor<VECTOR>(tiles.right(k2_right_lane * VECTOR + k2_right_slot / VECTOR * (VECTOR * 4), n_right_lane + n_right_slot * 32), factor_packed_ptr + ((k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) / by_K * (K * N) + (n_right + n_right_slot * 32) * K + (k2_right + k2_right_slot / VECTOR * (VECTOR * 4)) % by_K), n_right + n_right_slot * 32 < N && k2_right + k2_right_slot / VECTOR * (VECTOR * 4) < E_times_K);
         }
       }
       #pragma unroll
@@ -2173,7 +2173,7 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_x_sum_product
   float d_x_sum_so_far[4][16] = {};
   long long expert;
   load_integers<1>(&expert, expert_ptr + t_left * unit_stride<VECTOR>(expert_stride_0), t_left_inside);
-  const Index count2 = E * N;
+  const Index E_times_N = E * N;
   const Divisor<Index> by_N = {N, N_inverse};
   Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
   for (Index tile = part; tile < count + parts * tiles.ahead; tile += parts) {
@@ -2185,13 +2185,13 @@ __global__ void __launch_bounds__(128, 1) expert_linear_backward_d_x_sum_product
       float d_y[32];
       #pragma unroll
       for (int k2_left_slot = 0; k2_left_slot < 32; ++k2_left_slot) {
-        load_data<1>(&d_y[k2_left_slot], d_y_ptr + (t_left * d_y_stride_0 + (k2_left + k2_left_slot) % by_N * unit_stride<VECTOR>(d_y_stride_1)), t_left_inside && k2_left + k2_left_slot < count2 && expert == static_cast<long long>((k2_left + k2_left_slot) / by_N));
+        load_data<1>(&d_y[k2_left_slot], d_y_ptr + (t_left * d_y_stride_0 + (k2_left + k2_left_slot) % by_N * unit_stride<VECTOR>(d_y_stride_1)), t_left_inside && k2_left + k2_left_slot < E_times_N && expert == static_cast<long long>((k2_left + k2_left_slot) / by_N));
       }
       #pragma unroll
       for (int k2_right_slot = 0; k2_right_slot < 2; ++k2_right_slot) {
         #pragma unroll
         for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(k2_right_lane + k2_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), factor_packed_ptr + ((k2_right + k2_right_slot * 16) * K + (k_right + k_right_slot / VECTOR * (VECTOR * 8))), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && k2_right + k2_right_slot * 16 < count2);
+          copy_factor<VECTOR>(tiles.right(k2_right_lane + k2_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), factor_packed_ptr + ((k2_right + k2_right_slot * 16) * K + (k_right + k_right_slot / VECTOR * (VECTOR * 8))), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && k2_right + k2_right_slot * 16 < E_times_N);
         }
       }
       #pragma unroll

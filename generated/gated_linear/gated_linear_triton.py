@@ -365,8 +365,8 @@ def gated_linear_backward_factor_packed(
     B_tail, N_tail = [tl.cast(each, INDEX) for each in (B_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     b_n_start = program * BLOCK_B_N
-    count_tail = B_tail * N_tail
-    if b_n_start + BLOCK_B_N <= count_tail:
+    B_times_N_tail = B_tail * N_tail
+    if b_n_start + BLOCK_B_N <= B_times_N_tail:
         b_n = b_n_start + tl.arange(0, BLOCK_B_N)
         d_y = tl.load(d_y_ptr + b_n * d_y_stride_1).to(real)
         y_sum = tl.load(y_sum_ptr + b_n * y_sum_stride_1)
@@ -380,7 +380,7 @@ def gated_linear_backward_factor_packed(
         tl.store(factor_packed2_ptr + b_n, factor_packed2)
     else:
         b_n_tail = b_n_start + tl.arange(0, BLOCK_B_N)
-        b_n_inside_tail = (b_n_tail < count_tail) | (BLOCK_B_N == 1)
+        b_n_inside_tail = (b_n_tail < B_times_N_tail) | (BLOCK_B_N == 1)
         d_y_tail = tl.load(d_y_ptr + b_n_tail * d_y_stride_1, mask=b_n_inside_tail, other=0).to(real)
         y_sum_tail = tl.load(y_sum_ptr + b_n_tail * y_sum_stride_1, mask=b_n_inside_tail, other=0)
         y_sum2_tail = tl.load(y_sum2_ptr + b_n_tail * y_sum2_stride_1, mask=b_n_inside_tail, other=0)
@@ -2002,7 +2002,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "b4ad353285bd",
+    "ef88a4ef809c",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

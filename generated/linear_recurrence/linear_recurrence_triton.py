@@ -1184,14 +1184,14 @@ def linear_recurrence_backward_d_first(
     B_tail, D_tail = [tl.cast(each, INDEX) for each in (B_tail, D_tail)]
     program = tl.program_id(0).to(INDEX)
     b_d_start = program * BLOCK_B_D
-    count_tail = B_tail * D_tail
-    if b_d_start + BLOCK_B_D <= count_tail:
+    B_times_D_tail = B_tail * D_tail
+    if b_d_start + BLOCK_B_D <= B_times_D_tail:
         b_d = b_d_start + tl.arange(0, BLOCK_B_D)
         d_first_sum = tl.load(d_first_sum_ptr + b_d)
         tl.store(d_first_ptr + b_d * d_first_stride_1, d_first_sum, mask=d_first_present)
     else:
         b_d_tail = b_d_start + tl.arange(0, BLOCK_B_D)
-        b_d_inside_tail = (b_d_tail < count_tail) | (BLOCK_B_D == 1)
+        b_d_inside_tail = (b_d_tail < B_times_D_tail) | (BLOCK_B_D == 1)
         d_first_sum_tail = tl.load(d_first_sum_ptr + b_d_tail, mask=b_d_inside_tail, other=0)
         tl.store(d_first_ptr + b_d_tail * d_first_stride_1, d_first_sum_tail, mask=d_first_present & b_d_inside_tail)
 
@@ -2004,7 +2004,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "7b8b71592ec6",
+    "983851a558d2",
     Planner(check_params, bind),
     name="linear_recurrence_c3eca89549eb",
     inputs=("gate", "x", "first"),

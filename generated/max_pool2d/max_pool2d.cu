@@ -709,10 +709,10 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
   const bool w_outer_inside = w_outer < count2;
   const bool c_inside = c < C;
   real d_x_so_far[4] = {};
-  const Index count4 = padding * window;
-  const Index count5 = count3 * stride;
-  const Index count6 = count5 * window;
-  const Index count7 = stride * window;
+  const Index padding_times_window = padding * window;
+  const Index count4 = count3 * stride;
+  const Index count5 = count4 * window;
+  const Index stride_times_window = stride * window;
   const Index h_outer_index = h_outer + count3 + 1;
   const Index w_outer_index = w_outer + count3 + 1;
   const Index h_inner_index = h_inner * window;
@@ -722,7 +722,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
     const bool test = oh >= 0;
     const bool test2 = oh < OH;
     const Index index = h_inner_index + i_index * window;
-    const Index index2 = i_index + h_inner + padding - count5 - stride;
+    const Index index2 = i_index + h_inner + padding - count4 - stride;
     const bool test3 = index2 >= 0;
     const bool test4 = index2 < window;
     for (Index j = 0; j < i_count; ++j) {
@@ -745,11 +745,11 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
         load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), mask[n_slot]);
       }
       const Index j_index = j * stride;
-      const Index index3 = j_index + w_inner + padding - count5 - stride;
-      const Index index4 = index + j_index + w_inner + count4 + padding - count5 - count6;
+      const Index index3 = j_index + w_inner + padding - count4 - stride;
+      const Index index4 = index + j_index + w_inner + padding_times_window + padding - count4 - count5;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const bool mask2 = test && test2 && test5 && test6 && test3 && test4 && index3 >= 0 && index3 < window && index4 - count7 - stride == y_max_min[n_slot];
+        const bool mask2 = test && test2 && test5 && test6 && test3 && test4 && index3 >= 0 && index3 < window && index4 - stride_times_window - stride == y_max_min[n_slot];
         d_x_so_far[n_slot] = mask2 ? d_x_so_far[n_slot] + d_y[n_slot] : d_x_so_far[n_slot];
       }
     }
@@ -807,10 +807,10 @@ __global__ void __launch_bounds__(256) max_pool2d_backward(
   const bool h_outer_inside = h_outer < count;
   const bool w_outer_inside = w_outer < count2;
   real d_x_so_far[4] = {};
-  const Index count4 = padding * window;
-  const Index count5 = count3 * stride;
-  const Index count6 = count5 * window;
-  const Index count7 = stride * window;
+  const Index padding_times_window = padding * window;
+  const Index count4 = count3 * stride;
+  const Index count5 = count4 * window;
+  const Index stride_times_window = stride * window;
   const Index h_outer_index = h_outer + count3 + 1;
   const Index w_outer_index = w_outer + count3 + 1;
   const Index h_inner_index = h_inner * window;
@@ -820,7 +820,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward(
     const bool test = oh >= 0;
     const bool test2 = oh < OH;
     const Index index = h_inner_index + i_index * window;
-    const Index index2 = i_index + h_inner + padding - count5 - stride;
+    const Index index2 = i_index + h_inner + padding - count4 - stride;
     const bool test3 = index2 >= 0;
     const bool test4 = index2 < window;
     for (Index j = 0; j < i_count; ++j) {
@@ -843,11 +843,11 @@ __global__ void __launch_bounds__(256) max_pool2d_backward(
         load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), mask[n_slot]);
       }
       const Index j_index = j * stride;
-      const Index index3 = j_index + w_inner + padding - count5 - stride;
-      const Index index4 = index + j_index + w_inner + count4 + padding - count5 - count6;
+      const Index index3 = j_index + w_inner + padding - count4 - stride;
+      const Index index4 = index + j_index + w_inner + padding_times_window + padding - count4 - count5;
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        const bool mask2 = test && test2 && test5 && test6 && test3 && test4 && index3 >= 0 && index3 < window && index4 - count7 - stride == y_max_min[n_slot];
+        const bool mask2 = test && test2 && test5 && test6 && test3 && test4 && index3 >= 0 && index3 < window && index4 - stride_times_window - stride == y_max_min[n_slot];
         d_x_so_far[n_slot] = mask2 ? d_x_so_far[n_slot] + d_y[n_slot] : d_x_so_far[n_slot];
       }
     }

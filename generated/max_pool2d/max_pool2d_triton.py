@@ -274,9 +274,9 @@ def max_pool2d_backward_channels_last(
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
     count5 = tl.cdiv(count4 + stride + window - padding, stride)
-    count6 = padding * window
-    count7 = count4 * window
-    count8 = stride * window
+    padding_times_window = padding * window
+    count6 = count4 * window
+    stride_times_window = stride * window
     h_outer_index = h_outer + count3 + 1
     w_outer_index = w_outer + count3 + 1
     h_inner_index = h_inner * window
@@ -306,8 +306,8 @@ def max_pool2d_backward_channels_last(
                     y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index * y_max_min_stride_2 + w_outer_index * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
                     j_index2 = j * stride
                     index5 = j_index2 + w_inner + padding - count4 - stride
-                    index6 = index2 + j_index2 + w_inner + count6 + padding - count4 - count7
-                    mask2 = i_inside & j_inside & test & test2 & test5 & test6 & test3 & test4 & (index5 >= 0) & (index5 < window) & (index6 - count8 - stride == y_max_min)
+                    index6 = index2 + j_index2 + w_inner + padding_times_window + padding - count4 - count6
+                    mask2 = i_inside & j_inside & test & test2 & test5 & test6 & test3 & test4 & (index5 >= 0) & (index5 < window) & (index6 - stride_times_window - stride == y_max_min)
                     d_x_so_far += tl.where(mask2, d_y, 0.0)
     h = h_outer * stride + h_inner
     w = w_outer * stride + w_inner
@@ -356,9 +356,9 @@ def max_pool2d_backward(
     count3 = floor_divide(padding - 1, stride)
     count4 = count3 * stride
     count5 = tl.cdiv(count4 + stride + window - padding, stride)
-    count6 = padding * window
-    count7 = count4 * window
-    count8 = stride * window
+    padding_times_window = padding * window
+    count6 = count4 * window
+    stride_times_window = stride * window
     h_outer_index = h_outer + count3 + 1
     w_outer_index = w_outer + count3 + 1
     h_inner_index = h_inner * window
@@ -388,8 +388,8 @@ def max_pool2d_backward(
                     y_max_min = tl.load(y_max_min_ptr + (n * y_max_min_stride_0 + c * y_max_min_stride_1 + h_outer_index * y_max_min_stride_2 + w_outer_index * y_max_min_stride_3) + i_index * y_max_min_stride_2 + j_index * y_max_min_stride_3, mask=mask, other=0).to(INDEX)
                     j_index2 = j * stride
                     index5 = j_index2 + w_inner + padding - count4 - stride
-                    index6 = index2 + j_index2 + w_inner + count6 + padding - count4 - count7
-                    mask2 = i_inside & j_inside & test & test2 & test5 & test6 & test3 & test4 & (index5 >= 0) & (index5 < window) & (index6 - count8 - stride == y_max_min)
+                    index6 = index2 + j_index2 + w_inner + padding_times_window + padding - count4 - count6
+                    mask2 = i_inside & j_inside & test & test2 & test5 & test6 & test3 & test4 & (index5 >= 0) & (index5 < window) & (index6 - stride_times_window - stride == y_max_min)
                     d_x_so_far += tl.where(mask2, d_y, 0.0)
     h = h_outer * stride + h_inner
     w = w_outer * stride + w_inner
@@ -1164,7 +1164,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "a39167c40bb2",
+    "8eeb688e78e9",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

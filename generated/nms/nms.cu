@@ -527,8 +527,8 @@ __global__ void __launch_bounds__(128) nms_forward_detector_keep(
   const int program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_k_start = program * 1024;
-  const int count_tail = B_tail * N_tail;
-  if (b_k_start + 1024 <= count_tail) {
+  const int B_times_N_tail = B_tail * N_tail;
+  if (b_k_start + 1024 <= B_times_N_tail) {
     const int b_k = b_k_start + thread * 8;
     bool keep_state[8];
     load<8>(&keep_state[0], keep_state_ptr + b_k);
@@ -538,11 +538,11 @@ __global__ void __launch_bounds__(128) nms_forward_detector_keep(
     bool keep_state_tail[8];
     #pragma unroll
     for (int b_k_slot = 0; b_k_slot < 8; b_k_slot += 4) {
-      load<4>(&keep_state_tail[b_k_slot], keep_state_ptr + (b_k_tail + b_k_slot), b_k_tail + b_k_slot < count_tail);
+      load<4>(&keep_state_tail[b_k_slot], keep_state_ptr + (b_k_tail + b_k_slot), b_k_tail + b_k_slot < B_times_N_tail);
     }
     #pragma unroll
     for (int b_k_slot = 0; b_k_slot < 8; b_k_slot += 4) {
-      if (b_k_tail + b_k_slot < count_tail) store<4>(keep_ptr + (b_k_tail + b_k_slot), &keep_state_tail[b_k_slot]);
+      if (b_k_tail + b_k_slot < B_times_N_tail) store<4>(keep_ptr + (b_k_tail + b_k_slot), &keep_state_tail[b_k_slot]);
     }
   }
 }
@@ -736,7 +736,7 @@ __global__ void __launch_bounds__(256) nms_forward_keep_state_max(
   const int b_lane = lane_of(thread, BLOCK_TERM, BLOCK_B);
   const int term_lane = lane_of(thread, 1, BLOCK_TERM);
   const Index b = program * BLOCK_B + b_lane;
-  const Index N_count = N - 1;
+  const Index N_minus_1 = N - 1;
   const bool b_inside = b < B;
   const Index boxes_offset = find<Index>(b, B_sizes, boxes_strides);
   for (Index k = 0; k < N; ++k) {
@@ -756,7 +756,7 @@ __global__ void __launch_bounds__(256) nms_forward_keep_state_max(
     const real area2 = exact_product(boxes_2_2 - boxes_0_2, boxes_3_2 - boxes_1_2);
     for (Index term_start = 0; term_start < k; term_start += BLOCK_TERM) {
       const Index term = term_start + term_lane;
-      const bool term_inside = term < N_count;
+      const bool term_inside = term < N_minus_1;
       bool keep_state;
       load<1>(&keep_state, keep_state_ptr + (b * N + term), b_inside && term_inside && test);
       long long order_order;

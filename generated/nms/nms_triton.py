@@ -277,7 +277,7 @@ def nms_forward_keep_state_max(
     threshold = tl.cast(threshold, real)
     program = tl.program_id(0).to(INDEX)
     b = program * BLOCK_B + tl.arange(0, BLOCK_B)[None, :, None]
-    N_count = N - 1
+    N_minus_1 = N - 1
     b_inside = (b < B) | (BLOCK_B == 1)
     boxes_offset = locate(b, B_sizes, boxes_strides)
     for k in range(0, N):
@@ -292,7 +292,7 @@ def nms_forward_keep_state_max(
         area2 = (boxes_2_2 - boxes_0_2) * (boxes_3_2 - boxes_1_2)
         for term_start in range(0, k, BLOCK_TERM):
             term = term_start + tl.max_contiguous(tl.arange(0, BLOCK_TERM), 8 if BLOCK_TERM > 8 else BLOCK_TERM)[None, None, :]
-            term_inside = (term < N_count) | (BLOCK_TERM == 1)
+            term_inside = (term < N_minus_1) | (BLOCK_TERM == 1)
             keep_state = tl.load(keep_state_ptr + (b * N + term), mask=b_inside & term_inside & test, other=0).to(tl.int1)
             order_order = tl.load(order_order_ptr + (b * N + term), mask=b_inside & term_inside, other=0)
             mask2 = b_inside & term_inside & (order_order >= 0) & (order_order < tl.cast(N, tl.int64))
@@ -322,14 +322,14 @@ def nms_forward_keep(
     B_tail, N_tail = [tl.cast(each, INDEX) for each in (B_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     b_k_start = program * BLOCK_B_K
-    count_tail = B_tail * N_tail
-    if b_k_start + BLOCK_B_K <= count_tail:
+    B_times_N_tail = B_tail * N_tail
+    if b_k_start + BLOCK_B_K <= B_times_N_tail:
         b_k = b_k_start + tl.max_contiguous(tl.arange(0, BLOCK_B_K), 8 if BLOCK_B_K > 8 else BLOCK_B_K)
         keep_state = tl.load(keep_state_ptr + b_k).to(tl.int1)
         tl.store(keep_ptr + b_k * keep_stride_1, keep_state)
     else:
         b_k_tail = b_k_start + tl.max_contiguous(tl.arange(0, BLOCK_B_K), 8 if BLOCK_B_K > 8 else BLOCK_B_K)
-        b_k_inside_tail = (b_k_tail < count_tail) | (BLOCK_B_K == 1)
+        b_k_inside_tail = (b_k_tail < B_times_N_tail) | (BLOCK_B_K == 1)
         keep_state_tail = tl.load(keep_state_ptr + b_k_tail, mask=b_k_inside_tail, other=0).to(tl.int1)
         tl.store(keep_ptr + b_k_tail * keep_stride_1, keep_state_tail, mask=b_k_inside_tail)
 
@@ -891,7 +891,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "8aeac29a62d6",
+    "a9191bd4dd25",
     Planner(check_params, bind),
     name="nms_a3d19d078b87",
     inputs=("boxes", "scores"),

@@ -64,24 +64,24 @@ def pixel_shuffle_float_forward(
     C, H, N, O_, W, factor = [tl.cast(each, INDEX) for each in (C, H, N, O_, W, factor)]
     program = tl.program_id(0).to(INDEX)
     o_tiles = tl.cdiv(O_, BLOCK_O)
-    count = H * factor
-    count2 = tl.cdiv(count, factor)
-    h_outer_tiles = tl.cdiv(count2, BLOCK_H_OUTER)
+    H_times_factor = H * factor
+    count = tl.cdiv(H_times_factor, factor)
+    h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
     h_inner_tiles = tl.cdiv(factor, BLOCK_H_INNER)
-    count3 = W * factor
-    count4 = tl.cdiv(count3, factor)
-    w_outer_tiles = tl.cdiv(count4, BLOCK_W_OUTER)
+    W_times_factor = W * factor
+    count2 = tl.cdiv(W_times_factor, factor)
+    w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(factor, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     n_inside = (n < N) | (BLOCK_N == 1)
     o = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
     o_inside = (o < O_) | (BLOCK_O == 1)
     h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
-    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
+    h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
     h_inner_inside = (h_inner < factor) | (factor % BLOCK_H_INNER == 0)
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
-    w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
+    w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
     c = h_inner * factor + o * factor * factor + w_inner
@@ -89,7 +89,7 @@ def pixel_shuffle_float_forward(
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(real)
     index = h_outer * factor + h_inner
     index2 = w_outer * factor + w_inner
-    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < count) & (index2 < count3)
+    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < H_times_factor) & (index2 < W_times_factor)
     store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2)
 
 
@@ -139,24 +139,24 @@ def pixel_shuffle_int_forward(
     C, H, N, O_, W, factor = [tl.cast(each, INDEX) for each in (C, H, N, O_, W, factor)]
     program = tl.program_id(0).to(INDEX)
     o_tiles = tl.cdiv(O_, BLOCK_O)
-    count = H * factor
-    count2 = tl.cdiv(count, factor)
-    h_outer_tiles = tl.cdiv(count2, BLOCK_H_OUTER)
+    H_times_factor = H * factor
+    count = tl.cdiv(H_times_factor, factor)
+    h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
     h_inner_tiles = tl.cdiv(factor, BLOCK_H_INNER)
-    count3 = W * factor
-    count4 = tl.cdiv(count3, factor)
-    w_outer_tiles = tl.cdiv(count4, BLOCK_W_OUTER)
+    W_times_factor = W * factor
+    count2 = tl.cdiv(W_times_factor, factor)
+    w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(factor, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     n_inside = (n < N) | (BLOCK_N == 1)
     o = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
     o_inside = (o < O_) | (BLOCK_O == 1)
     h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
-    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
+    h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
     h_inner_inside = (h_inner < factor) | (factor % BLOCK_H_INNER == 0)
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
-    w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
+    w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
     c = h_inner * factor + o * factor * factor + w_inner
@@ -164,7 +164,7 @@ def pixel_shuffle_int_forward(
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int64)
     index = h_outer * factor + h_inner
     index2 = w_outer * factor + w_inner
-    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < count) & (index2 < count3)
+    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < H_times_factor) & (index2 < W_times_factor)
     store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), saturate(x, y_ptr), mask2)
 
 
@@ -180,24 +180,24 @@ def pixel_shuffle_bool_forward(
     C, H, N, O_, W, factor = [tl.cast(each, INDEX) for each in (C, H, N, O_, W, factor)]
     program = tl.program_id(0).to(INDEX)
     o_tiles = tl.cdiv(O_, BLOCK_O)
-    count = H * factor
-    count2 = tl.cdiv(count, factor)
-    h_outer_tiles = tl.cdiv(count2, BLOCK_H_OUTER)
+    H_times_factor = H * factor
+    count = tl.cdiv(H_times_factor, factor)
+    h_outer_tiles = tl.cdiv(count, BLOCK_H_OUTER)
     h_inner_tiles = tl.cdiv(factor, BLOCK_H_INNER)
-    count3 = W * factor
-    count4 = tl.cdiv(count3, factor)
-    w_outer_tiles = tl.cdiv(count4, BLOCK_W_OUTER)
+    W_times_factor = W * factor
+    count2 = tl.cdiv(W_times_factor, factor)
+    w_outer_tiles = tl.cdiv(count2, BLOCK_W_OUTER)
     w_inner_tiles = tl.cdiv(factor, BLOCK_W_INNER)
     n = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles // o_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None]
     n_inside = (n < N) | (BLOCK_N == 1)
     o = program // w_inner_tiles // w_outer_tiles // h_inner_tiles // h_outer_tiles % o_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[None, :, None, None, None, None]
     o_inside = (o < O_) | (BLOCK_O == 1)
     h_outer = program // w_inner_tiles // w_outer_tiles // h_inner_tiles % h_outer_tiles * BLOCK_H_OUTER + tl.arange(0, BLOCK_H_OUTER)[None, None, :, None, None, None]
-    h_outer_inside = (h_outer < count2) | (BLOCK_H_OUTER == 1)
+    h_outer_inside = (h_outer < count) | (BLOCK_H_OUTER == 1)
     h_inner = program // w_inner_tiles // w_outer_tiles % h_inner_tiles * BLOCK_H_INNER + tl.arange(0, BLOCK_H_INNER)[None, None, None, :, None, None]
     h_inner_inside = (h_inner < factor) | (factor % BLOCK_H_INNER == 0)
     w_outer = program // w_inner_tiles % w_outer_tiles * BLOCK_W_OUTER + tl.arange(0, BLOCK_W_OUTER)[None, None, None, None, :, None]
-    w_outer_inside = (w_outer < count4) | (BLOCK_W_OUTER == 1)
+    w_outer_inside = (w_outer < count2) | (BLOCK_W_OUTER == 1)
     w_inner = program % w_inner_tiles * BLOCK_W_INNER + tl.arange(0, BLOCK_W_INNER)[None, None, None, None, None, :]
     w_inner_inside = (w_inner < factor) | (factor % BLOCK_W_INNER == 0)
     c = h_inner * factor + o * factor * factor + w_inner
@@ -205,7 +205,7 @@ def pixel_shuffle_bool_forward(
     x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h_outer * x_stride_2 + w_outer * x_stride_3), mask=mask, other=0).to(tl.int1)
     index = h_outer * factor + h_inner
     index2 = w_outer * factor + w_inner
-    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < count) & (index2 < count3)
+    mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < H_times_factor) & (index2 < W_times_factor)
     store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2)
 
 
@@ -799,7 +799,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "37708c724b6f",
+    "c0e59ba0edd5",
     Planner(check_params, bind),
     name="pixel_shuffle_c0fcd69091bd",
     inputs=("x",),

@@ -260,10 +260,10 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channe
   const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
   const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
   const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
-  const Index out_h_count = out_h * 2;
-  const Divisor<Index> by_out_h_count = {out_h_count, out_h_count_inverse};
-  const Index out_w_count = out_w * 2;
-  const Divisor<Index> by_out_w_count = {out_w_count, out_w_count_inverse};
+  const Index out_h_times_2 = out_h * 2;
+  const Divisor<Index> by_out_h_count = {out_h_times_2, out_h_count_inverse};
+  const Index out_w_times_2 = out_w * 2;
+  const Divisor<Index> by_out_w_count = {out_w_times_2, out_w_count_inverse};
   const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
   const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
@@ -303,16 +303,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channe
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     load_data<1>(&x4[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2[ow_slot] * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
-  const real float_value = real(out_h_count);
-  const real float_value2 = real(out_w_count);
+  const real float_value = real(out_h_times_2);
+  const real float_value2 = real(out_w_times_2);
   const Index oh_index2 = h * out_h * 2;
-  const real quotient = real(oh_index2 + out_h_count - oh_index) / float_value;
+  const real quotient = real(oh_index2 + out_h_times_2 - oh_index) / float_value;
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     const Index ow_index2 = ow_index[ow_slot] / by_out_w_count * out_w * 2;
-    quotient2[ow_slot] = fast_divide(real(ow_index2 + out_w_count - ow_index[ow_slot]), float_value2);
+    quotient2[ow_slot] = fast_divide(real(ow_index2 + out_w_times_2 - ow_index[ow_slot]), float_value2);
     quotient3[ow_slot] = fast_divide(real(ow_index[ow_slot] - ow_index2), float_value2);
   }
   const real quotient4 = real(oh_index - oh_index2) / float_value;
@@ -351,10 +351,10 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
   const Divisor<Index> by_oh_tiles = {oh_tiles, oh_tiles_inverse};
   const Divisor<Index> by_ow_tiles = {ow_tiles, ow_tiles_inverse};
   const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
-  const Index out_h_count = out_h * 2;
-  const Divisor<Index> by_out_h_count = {out_h_count, out_h_count_inverse};
-  const Index out_w_count = out_w * 2;
-  const Divisor<Index> by_out_w_count = {out_w_count, out_w_count_inverse};
+  const Index out_h_times_2 = out_h * 2;
+  const Divisor<Index> by_out_h_count = {out_h_times_2, out_h_count_inverse};
+  const Index out_w_times_2 = out_w * 2;
+  const Divisor<Index> by_out_w_count = {out_w_times_2, out_w_count_inverse};
   const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
   const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
@@ -390,12 +390,12 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
   for (int c_slot = 0; c_slot < 8; c_slot += VECTOR) {
     load_data<VECTOR>(&x4[c_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + (c + c_slot / VECTOR * (BLOCK_C / 8 * VECTOR)) * unit_stride<VECTOR>(x_stride_3)), mask[c_slot]);
   }
-  const real float_value = real(out_h_count);
-  const real float_value2 = real(out_w_count);
+  const real float_value = real(out_h_times_2);
+  const real float_value2 = real(out_w_times_2);
   const Index oh_index2 = h * out_h * 2;
-  const real quotient = real(oh_index2 + out_h_count - oh_index) / float_value;
+  const real quotient = real(oh_index2 + out_h_times_2 - oh_index) / float_value;
   const Index ow_index2 = w * out_w * 2;
-  const real quotient2 = real(ow_index2 + out_w_count - ow_index) / float_value2;
+  const real quotient2 = real(ow_index2 + out_w_times_2 - ow_index) / float_value2;
   const real quotient3 = real(ow_index - ow_index2) / float_value2;
   const real quotient4 = real(oh_index - oh_index2) / float_value;
   real y[8];
@@ -445,15 +445,15 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
   const bool h_inside = h < H;
   real d_x_so_far[8] = {};
   const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
-  const Index out_h_count = out_h * 2;
+  const Index out_h_times_2 = out_h * 2;
   const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
-  const Index out_w_count = out_w * 2;
-  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
-  const Index H_count = H - 1;
-  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
-  const Index W_count = W - 1;
+  const Index out_w_times_2 = out_w * 2;
+  const Divisor<Index> by_out_h_count2 = {out_h_times_2, out_h_count2_inverse};
+  const Index H_minus_1 = H - 1;
+  const Divisor<Index> by_out_w_count2 = {out_w_times_2, out_w_count2_inverse};
+  const Index W_minus_1 = W - 1;
   const Index h_index = h * out_h * 2;
-  const Index h_index2 = h_index - out_h_count <= 0 ? 0 : maximum(floor_divide(h_index + H - out_h - 1, by_H_count), 0);
+  const Index h_index2 = h_index - out_h_times_2 <= 0 ? 0 : maximum(floor_divide(h_index + H - out_h - 1, by_H_count), 0);
   const Index oh_count = minimum((h_index + out_h * 3 + H - 1) / by_H_count, out_h) - h_index2;
   const Index oh_count2 = h_inside ? oh_count : 0;
   Index w_index2[8];
@@ -461,7 +461,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; ++w_slot) {
     const Index w_index = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w * 2;
-    w_index2[w_slot] = w_index - out_w_count <= 0 ? 0 : maximum(floor_divide(w_index + W - out_w - 1, by_W_count), 0);
+    w_index2[w_slot] = w_index - out_w_times_2 <= 0 ? 0 : maximum(floor_divide(w_index + W - out_w - 1, by_W_count), 0);
     ow_count[w_slot] = minimum((w_index + out_w * 3 + W - 1) / by_W_count, out_w) - w_index2[w_slot];
   }
   const Index h_index3 = h_index2 * H * 2;
@@ -473,8 +473,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
     const Index index = maximum(h_index3 + oh * H * 2 + H - out_h, 0);
     const Index index2 = index / by_out_h_count2;
     const Index index3 = index2 * out_h * 2;
-    const real chosen = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
-    const real total = (index2 == h ? real(index3 + out_h_count - index) : real(0.0)) + chosen;
+    const real chosen = minimum(index2 + 1, H_minus_1) == h ? real(index - index3) : real(0.0);
+    const real total = (index2 == h ? real(index3 + out_h_times_2 - index) : real(0.0)) + chosen;
     const real product = real(factor) * total;
     const Index out_h2 = h_index2 + oh;
     Index ow_longest = 0;
@@ -493,8 +493,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward_chann
         const Index index4 = maximum(w_index3[w_slot] + ow * W * 2 + W - out_w, 0);
         const Index index5 = index4 / by_out_w_count2;
         const Index index6 = index5 * out_w * 2;
-        const real chosen2 = minimum(index5 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6) : real(0.0);
-        const real total2 = (index5 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + out_w_count - index4) : real(0.0)) + chosen2;
+        const real chosen2 = minimum(index5 + 1, W_minus_1) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6) : real(0.0);
+        const real total2 = (index5 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + out_w_times_2 - index4) : real(0.0)) + chosen2;
         d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * total2 * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
@@ -540,19 +540,19 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
   const bool w_inside = w < W;
   real d_x_so_far[8] = {};
   const Divisor<Index> by_H_count = {H * 2, H_count_inverse};
-  const Index out_h_count = out_h * 2;
+  const Index out_h_times_2 = out_h * 2;
   const Divisor<Index> by_W_count = {W * 2, W_count_inverse};
-  const Index out_w_count = out_w * 2;
-  const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
-  const Index H_count = H - 1;
-  const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
-  const Index W_count = W - 1;
+  const Index out_w_times_2 = out_w * 2;
+  const Divisor<Index> by_out_h_count2 = {out_h_times_2, out_h_count2_inverse};
+  const Index H_minus_1 = H - 1;
+  const Divisor<Index> by_out_w_count2 = {out_w_times_2, out_w_count2_inverse};
+  const Index W_minus_1 = W - 1;
   const Index h_index = h * out_h * 2;
-  const Index h_index2 = h_index - out_h_count <= 0 ? 0 : maximum(floor_divide(h_index + H - out_h - 1, by_H_count), 0);
+  const Index h_index2 = h_index - out_h_times_2 <= 0 ? 0 : maximum(floor_divide(h_index + H - out_h - 1, by_H_count), 0);
   const Index oh_count = minimum((h_index + out_h * 3 + H - 1) / by_H_count, out_h) - h_index2;
   const Index oh_count2 = h_inside ? oh_count : 0;
   const Index w_index = w * out_w * 2;
-  const Index w_index2 = w_index - out_w_count <= 0 ? 0 : maximum(floor_divide(w_index + W - out_w - 1, by_W_count), 0);
+  const Index w_index2 = w_index - out_w_times_2 <= 0 ? 0 : maximum(floor_divide(w_index + W - out_w - 1, by_W_count), 0);
   const Index ow_count = minimum((w_index + out_w * 3 + W - 1) / by_W_count, out_w) - w_index2;
   const Index h_index3 = h_index2 * H * 2;
   const Index w_index3 = w_index2 * W * 2;
@@ -562,8 +562,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
     const Index index = maximum(h_index3 + oh * H * 2 + H - out_h, 0);
     const Index index2 = index / by_out_h_count2;
     const Index index3 = index2 * out_h * 2;
-    const real chosen = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
-    const real total = (index2 == h ? real(index3 + out_h_count - index) : real(0.0)) + chosen;
+    const real chosen = minimum(index2 + 1, H_minus_1) == h ? real(index - index3) : real(0.0);
+    const real total = (index2 == h ? real(index3 + out_h_times_2 - index) : real(0.0)) + chosen;
     const real product = real(factor) * total;
     const Index out_h2 = h_index2 + oh;
     for (Index ow = 0; ow < ow_count2; ++ow) {
@@ -576,8 +576,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_backward(
       const Index index4 = maximum(w_index3 + ow * W * 2 + W - out_w, 0);
       const Index index5 = index4 / by_out_w_count2;
       const Index index6 = index5 * out_w * 2;
-      const real chosen2 = minimum(index5 + 1, W_count) == w ? real(index4 - index6) : real(0.0);
-      const real total2 = (index5 == w ? real(index6 + out_w_count - index4) : real(0.0)) + chosen2;
+      const real chosen2 = minimum(index5 + 1, W_minus_1) == w ? real(index4 - index6) : real(0.0);
+      const real total2 = (index5 == w ? real(index6 + out_w_times_2 - index4) : real(0.0)) + chosen2;
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * total2 * d_y[c_slot] : d_x_so_far[c_slot];
@@ -709,8 +709,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
   const Index out_w_count = maximum(out_w - 1, 1);
   const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
-  const Index H_count = H - 1;
-  const Index W_count = W - 1;
+  const Index H_minus_1 = H - 1;
+  const Index W_minus_1 = W - 1;
   const Index n = program / by_ow_tiles / by_oh_tiles / by_c_tiles * BLOCK_N + n_lane;
   const Index c = program / by_ow_tiles / by_oh_tiles % by_c_tiles * BLOCK_C + c_lane;
   const Index oh = program / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
@@ -722,11 +722,11 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     ow_index2[ow_slot] = floor_divide((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)), by_out_w_count2);
   }
-  const Index h = minimum(oh_index2, H_count);
+  const Index h = minimum(oh_index2, H_minus_1);
   Index w2[8];
   #pragma unroll
-  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) w2[ow_slot] = minimum(ow_index2[ow_slot] + 1, W_count);
-  const Index h2 = minimum(oh_index2 + 1, H_count);
+  for (int ow_slot = 0; ow_slot < 8; ++ow_slot) w2[ow_slot] = minimum(ow_index2[ow_slot] + 1, W_minus_1);
+  const Index h2 = minimum(oh_index2 + 1, H_minus_1);
   bool mask[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -735,7 +735,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   real x[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + minimum(ow_index2[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x[ow_slot], x_ptr + (n * x_stride_0 + h * x_stride_1 + minimum(ow_index2[ow_slot], W_minus_1) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x2[8];
   #pragma unroll
@@ -745,7 +745,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   real x3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
-    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + minimum(ow_index2[ow_slot], W_count) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
+    load_data<1>(&x3[ow_slot], x_ptr + (n * x_stride_0 + h2 * x_stride_1 + minimum(ow_index2[ow_slot], W_minus_1) * x_stride_2 + c * x_stride_3), mask[ow_slot]);
   }
   real x4[8];
   #pragma unroll
@@ -803,8 +803,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
   const Index out_w_count = maximum(out_w - 1, 1);
   const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
-  const Index H_count = H - 1;
-  const Index W_count = W - 1;
+  const Index H_minus_1 = H - 1;
+  const Index W_minus_1 = W - 1;
   const Index n = program / by_c_tiles / by_ow_tiles / by_oh_tiles * BLOCK_N + n_lane;
   const Index oh = program / by_c_tiles / by_ow_tiles % by_oh_tiles * BLOCK_OH + oh_lane;
   const Index ow = program / by_c_tiles % by_ow_tiles * BLOCK_OW + ow_lane;
@@ -813,10 +813,10 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   const Index oh_index2 = floor_divide(oh_index - oh, by_out_h_count2);
   const Index ow_index = ow * W;
   const Index ow_index2 = floor_divide(ow_index - ow, by_out_w_count2);
-  const Index h = minimum(oh_index2, H_count);
-  const Index w = minimum(ow_index2, W_count);
-  const Index w2 = minimum(ow_index2 + 1, W_count);
-  const Index h2 = minimum(oh_index2 + 1, H_count);
+  const Index h = minimum(oh_index2, H_minus_1);
+  const Index w = minimum(ow_index2, W_minus_1);
+  const Index w2 = minimum(ow_index2 + 1, W_minus_1);
+  const Index h2 = minimum(oh_index2 + 1, H_minus_1);
   bool mask[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -962,18 +962,18 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
   const bool c_inside = c < C;
   const bool h_inside = h < H;
   real d_x_so_far[8] = {};
-  const Index H_count = H - 1;
-  const bool test = H_count == 0;
+  const Index H_minus_1 = H - 1;
+  const bool test = H_minus_1 == 0;
   const Index out_h_count = maximum(out_h - 1, 1);
-  const Divisor<Index> by_H_count2 = {maximum(H_count, 1), H_count2_inverse};
-  const Index W_count = W - 1;
-  const bool test2 = W_count == 0;
+  const Divisor<Index> by_H_count2 = {maximum(H_minus_1, 1), H_count2_inverse};
+  const Index W_minus_1 = W - 1;
+  const bool test2 = W_minus_1 == 0;
   const Index out_w_count = maximum(out_w - 1, 1);
-  const Divisor<Index> by_W_count2 = {maximum(W_count, 1), W_count2_inverse};
+  const Divisor<Index> by_W_count2 = {maximum(W_minus_1, 1), W_count2_inverse};
   const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
   const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
   const Index h_index = h * out_h_count;
-  const Index h_index2 = h + 1 <= H_count ? (test ? out_h : minimum((h_index + out_h_count - 1) / by_H_count2 + 1, out_h)) : out_h;
+  const Index h_index2 = h + 1 <= H_minus_1 ? (test ? out_h : minimum((h_index + out_h_count - 1) / by_H_count2 + 1, out_h)) : out_h;
   const Index h_index3 = h_index - out_h_count;
   const Index h_index4 = test ? (h_index3 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index3 - 1, by_H_count2) + 1, 0);
   const Index oh_count2 = h_inside ? h_index2 - h_index4 : 0;
@@ -982,7 +982,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
   #pragma unroll
   for (int w_slot = 0; w_slot < 8; ++w_slot) {
     const Index w_index = (w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR)) * out_w_count;
-    const Index w_index2 = w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) + 1 <= W_count ? (test2 ? out_w : minimum((w_index + out_w_count - 1) / by_W_count2 + 1, out_w)) : out_w;
+    const Index w_index2 = w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) + 1 <= W_minus_1 ? (test2 ? out_w : minimum((w_index + out_w_count - 1) / by_W_count2 + 1, out_w)) : out_w;
     const Index w_index3 = w_index - out_w_count;
     w_index4[w_slot] = test2 ? (w_index3 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index3 - 1, by_W_count2) + 1, 0);
     ow_count[w_slot] = w_index2 - w_index4[w_slot];
@@ -994,8 +994,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
     const Index index = h_index5 + oh_index;
     const Index index2 = floor_divide(index - h_index4 - oh, by_out_h_count2);
     const Index index3 = index2 * out_h_count;
-    const real chosen = minimum(index2, H_count) == h ? real(index3 + h_index4 + oh + out_h_count - h_index5 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3 - h_index4 - oh) : real(0.0);
+    const real chosen = minimum(index2, H_minus_1) == h ? real(index3 + h_index4 + oh + out_h_count - h_index5 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_minus_1) == h ? real(index - index3 - h_index4 - oh) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
     const Index out_h2 = h_index4 + oh;
     Index ow_longest = 0;
@@ -1015,8 +1015,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward_ch
         const Index index4 = w_index4[w_slot] * W + ow_index;
         const Index index5 = floor_divide(index4 - w_index4[w_slot] - ow, by_out_w_count2);
         const Index index6 = index5 * out_w_count;
-        const real chosen3 = minimum(index5, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + w_index4[w_slot] + ow + out_w_count - w_index4[w_slot] * W - ow_index) : real(0.0);
-        const real chosen4 = minimum(index5 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6 - w_index4[w_slot] - ow) : real(0.0);
+        const real chosen3 = minimum(index5, W_minus_1) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + w_index4[w_slot] + ow + out_w_count - w_index4[w_slot] * W - ow_index) : real(0.0);
+        const real chosen4 = minimum(index5 + 1, W_minus_1) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6 - w_index4[w_slot] - ow) : real(0.0);
         d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
@@ -1064,23 +1064,23 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
   const bool h_inside = h < H;
   const bool w_inside = w < W;
   real d_x_so_far[8] = {};
-  const Index H_count = H - 1;
-  const bool test = H_count == 0;
+  const Index H_minus_1 = H - 1;
+  const bool test = H_minus_1 == 0;
   const Index out_h_count = maximum(out_h - 1, 1);
-  const Divisor<Index> by_H_count2 = {maximum(H_count, 1), H_count2_inverse};
-  const Index W_count = W - 1;
-  const bool test2 = W_count == 0;
+  const Divisor<Index> by_H_count2 = {maximum(H_minus_1, 1), H_count2_inverse};
+  const Index W_minus_1 = W - 1;
+  const bool test2 = W_minus_1 == 0;
   const Index out_w_count = maximum(out_w - 1, 1);
-  const Divisor<Index> by_W_count2 = {maximum(W_count, 1), W_count2_inverse};
+  const Divisor<Index> by_W_count2 = {maximum(W_minus_1, 1), W_count2_inverse};
   const Divisor<Index> by_out_h_count2 = {out_h_count, out_h_count2_inverse};
   const Divisor<Index> by_out_w_count2 = {out_w_count, out_w_count2_inverse};
   const Index h_index = h * out_h_count;
-  const Index h_index2 = h + 1 <= H_count ? (test ? out_h : minimum((h_index + out_h_count - 1) / by_H_count2 + 1, out_h)) : out_h;
+  const Index h_index2 = h + 1 <= H_minus_1 ? (test ? out_h : minimum((h_index + out_h_count - 1) / by_H_count2 + 1, out_h)) : out_h;
   const Index h_index3 = h_index - out_h_count;
   const Index h_index4 = test ? (h_index3 <= 0 ? 0 : out_h) : maximum(floor_divide(h_index3 - 1, by_H_count2) + 1, 0);
   const Index oh_count2 = h_inside ? h_index2 - h_index4 : 0;
   const Index w_index = w * out_w_count;
-  const Index w_index2 = w + 1 <= W_count ? (test2 ? out_w : minimum((w_index + out_w_count - 1) / by_W_count2 + 1, out_w)) : out_w;
+  const Index w_index2 = w + 1 <= W_minus_1 ? (test2 ? out_w : minimum((w_index + out_w_count - 1) / by_W_count2 + 1, out_w)) : out_w;
   const Index w_index3 = w_index - out_w_count;
   const Index w_index4 = test2 ? (w_index3 <= 0 ? 0 : out_w) : maximum(floor_divide(w_index3 - 1, by_W_count2) + 1, 0);
   const Index ow_count = w_index2 - w_index4;
@@ -1093,8 +1093,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
     const Index index = h_index5 + oh_index;
     const Index index2 = floor_divide(index - h_index4 - oh, by_out_h_count2);
     const Index index3 = index2 * out_h_count;
-    const real chosen = minimum(index2, H_count) == h ? real(index3 + h_index4 + oh + out_h_count - h_index5 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3 - h_index4 - oh) : real(0.0);
+    const real chosen = minimum(index2, H_minus_1) == h ? real(index3 + h_index4 + oh + out_h_count - h_index5 - oh_index) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_minus_1) == h ? real(index - index3 - h_index4 - oh) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
     const Index out_h2 = h_index4 + oh;
     for (Index ow = 0; ow < ow_count2; ++ow) {
@@ -1108,8 +1108,8 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_backward(
       const Index index4 = w_index5 + ow_index;
       const Index index5 = floor_divide(index4 - w_index4 - ow, by_out_w_count2);
       const Index index6 = index5 * out_w_count;
-      const real chosen3 = minimum(index5, W_count) == w ? real(index6 + w_index4 + ow + out_w_count - w_index5 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index5 + 1, W_count) == w ? real(index4 - index6 - w_index4 - ow) : real(0.0);
+      const real chosen3 = minimum(index5, W_minus_1) == w ? real(index6 + w_index4 + ow + out_w_count - w_index5 - ow_index) : real(0.0);
+      const real chosen4 = minimum(index5 + 1, W_minus_1) == w ? real(index4 - index6 - w_index4 - ow) : real(0.0);
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];
@@ -1321,9 +1321,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
   const Divisor<Index> by_H = {H, H_inverse};
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_out_h = {out_h, out_h_inverse};
-  const Index H_count = H - 1;
+  const Index H_minus_1 = H - 1;
   const Divisor<Index> by_out_w = {out_w, out_w_inverse};
-  const Index W_count = W - 1;
+  const Index W_minus_1 = W - 1;
   const Index h_index = h * out_h;
   const Index h_index2 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
   const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index2 : 0;
@@ -1343,7 +1343,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
     const Index index2 = index / by_out_h;
     const Index index3 = index2 * out_h;
     const real chosen = index2 == h ? real(index3 + out_h - h_index3 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_minus_1) == h ? real(index - index3) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
     const Index out_h2 = h_index2 + oh;
     Index ow_longest = 0;
@@ -1364,7 +1364,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward_chann
         const Index index5 = index4 / by_out_w;
         const Index index6 = index5 * out_w;
         const real chosen3 = index5 == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index6 + out_w - w_index2[w_slot] * W - ow_index) : real(0.0);
-        const real chosen4 = minimum(index5 + 1, W_count) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6) : real(0.0);
+        const real chosen4 = minimum(index5 + 1, W_minus_1) == w + (w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) + w_slot % VECTOR) ? real(index4 - index6) : real(0.0);
         d_x_so_far[w_slot] = oh_inside && ow < (w + w_slot / VECTOR * (BLOCK_W / 8 * VECTOR) < W ? ow_count[w_slot] : 0) ? d_x_so_far[w_slot] + product * (chosen3 + chosen4) * d_y[w_slot] : d_x_so_far[w_slot];
       }
     }
@@ -1413,9 +1413,9 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
   const Divisor<Index> by_H = {H, H_inverse};
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_out_h = {out_h, out_h_inverse};
-  const Index H_count = H - 1;
+  const Index H_minus_1 = H - 1;
   const Divisor<Index> by_out_w = {out_w, out_w_inverse};
-  const Index W_count = W - 1;
+  const Index W_minus_1 = W - 1;
   const Index h_index = h * out_h;
   const Index h_index2 = maximum(floor_divide(h_index - out_h - 1, by_H) + 1, 0);
   const Index oh_count2 = h_inside ? (h_index + out_h - 1) / by_H + 1 - h_index2 : 0;
@@ -1432,7 +1432,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
     const Index index2 = index / by_out_h;
     const Index index3 = index2 * out_h;
     const real chosen = index2 == h ? real(index3 + out_h - h_index3 - oh_index) : real(0.0);
-    const real chosen2 = minimum(index2 + 1, H_count) == h ? real(index - index3) : real(0.0);
+    const real chosen2 = minimum(index2 + 1, H_minus_1) == h ? real(index - index3) : real(0.0);
     const real product = real(factor) * (chosen + chosen2);
     const Index out_h2 = h_index2 + oh;
     for (Index ow = 0; ow < ow_count2; ++ow) {
@@ -1447,7 +1447,7 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_backward(
       const Index index5 = index4 / by_out_w;
       const Index index6 = index5 * out_w;
       const real chosen3 = index5 == w ? real(index6 + out_w - w_index3 - ow_index) : real(0.0);
-      const real chosen4 = minimum(index5 + 1, W_count) == w ? real(index4 - index6) : real(0.0);
+      const real chosen4 = minimum(index5 + 1, W_minus_1) == w ? real(index4 - index6) : real(0.0);
       #pragma unroll
       for (int c_slot = 0; c_slot < 8; ++c_slot) {
         d_x_so_far[c_slot] = oh_inside && ow_inside ? d_x_so_far[c_slot] + product * (chosen3 + chosen4) * d_y[c_slot] : d_x_so_far[c_slot];

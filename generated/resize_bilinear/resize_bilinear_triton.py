@@ -93,16 +93,16 @@ def resize_bilinear_half_pixel_forward_channels_first(
     c_tiles = tl.cdiv(C, BLOCK_C)
     oh_tiles = tl.cdiv(out_h, BLOCK_OH)
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
-    out_h_count = out_h * 2
-    out_w_count = out_w * 2
+    out_h_times_2 = out_h * 2
+    out_w_times_2 = out_w * 2
     n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
     ow = program % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, :]
     oh_index = tl.maximum(oh * H * 2 + H - out_h, 0)
-    h = oh_index // out_h_count
+    h = oh_index // out_h_times_2
     ow_index = tl.maximum(ow * W * 2 + W - out_w, 0)
-    w = ow_index // out_w_count
+    w = ow_index // out_w_times_2
     w2 = tl.minimum(w + 1, W - 1)
     h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
@@ -110,12 +110,12 @@ def resize_bilinear_half_pixel_forward_channels_first(
     x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
     x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
     x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
-    float_value = out_h_count.to(real)
-    float_value2 = out_w_count.to(real)
+    float_value = out_h_times_2.to(real)
+    float_value2 = out_w_times_2.to(real)
     oh_index2 = h * out_h * 2
-    quotient = divide((oh_index2 + out_h_count - oh_index).to(real), float_value)
+    quotient = divide((oh_index2 + out_h_times_2 - oh_index).to(real), float_value)
     ow_index2 = w * out_w * 2
-    quotient2 = (ow_index2 + out_w_count - ow_index).to(real) / float_value2
+    quotient2 = (ow_index2 + out_w_times_2 - ow_index).to(real) / float_value2
     quotient3 = (ow_index - ow_index2).to(real) / float_value2
     quotient4 = divide((oh_index - oh_index2).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
@@ -143,16 +143,16 @@ def resize_bilinear_half_pixel_forward(
     oh_tiles = tl.cdiv(out_h, BLOCK_OH)
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    out_h_count = out_h * 2
-    out_w_count = out_w * 2
+    out_h_times_2 = out_h * 2
+    out_w_times_2 = out_w * 2
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
     c = program % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :]
     oh_index = tl.maximum(oh * H * 2 + H - out_h, 0)
-    h = oh_index // out_h_count
+    h = oh_index // out_h_times_2
     ow_index = tl.maximum(ow * W * 2 + W - out_w, 0)
-    w = ow_index // out_w_count
+    w = ow_index // out_w_times_2
     w2 = tl.minimum(w + 1, W - 1)
     h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
@@ -160,12 +160,12 @@ def resize_bilinear_half_pixel_forward(
     x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    float_value = out_h_count.to(real)
-    float_value2 = out_w_count.to(real)
+    float_value = out_h_times_2.to(real)
+    float_value2 = out_w_times_2.to(real)
     oh_index2 = h * out_h * 2
-    quotient = divide((oh_index2 + out_h_count - oh_index).to(real), float_value)
+    quotient = divide((oh_index2 + out_h_times_2 - oh_index).to(real), float_value)
     ow_index2 = w * out_w * 2
-    quotient2 = divide((ow_index2 + out_w_count - ow_index).to(real), float_value2)
+    quotient2 = divide((ow_index2 + out_w_times_2 - ow_index).to(real), float_value2)
     quotient3 = divide((ow_index - ow_index2).to(real), float_value2)
     quotient4 = divide((oh_index - oh_index2).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
@@ -205,39 +205,39 @@ def resize_bilinear_half_pixel_backward_channels_first(
     h_inside = (h < H) | (H % BLOCK_H == 0)
     w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
-    H_count = H * 2
-    out_h_count = out_h * 2
-    W_count = W * 2
-    out_w_count = out_w * 2
-    H_count2 = H - 1
-    W_count2 = W - 1
+    H_times_2 = H * 2
+    out_h_times_2 = out_h * 2
+    W_times_2 = W * 2
+    out_w_times_2 = out_w * 2
+    H_minus_1 = H - 1
+    W_minus_1 = W - 1
     h_index = h * out_h * 2
-    h_index2 = tl.where(h_index - out_h_count <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_count), 0))
-    oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_count, out_h) - h_index2
+    h_index2 = tl.where(h_index - out_h_times_2 <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_times_2), 0))
+    oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_times_2, out_h) - h_index2
     oh_count2 = tl.where(h_inside, oh_count, 0)
     w_index = w * out_w * 2
-    w_index2 = tl.where(w_index - out_w_count <= 0, 0, tl.maximum(floor_divide(w_index + W - out_w - 1, W_count), 0))
-    ow_count = tl.minimum((w_index + out_w * 3 + W - 1) // W_count, out_w) - w_index2
+    w_index2 = tl.where(w_index - out_w_times_2 <= 0, 0, tl.maximum(floor_divide(w_index + W - out_w - 1, W_times_2), 0))
+    ow_count = tl.minimum((w_index + out_w * 3 + W - 1) // W_times_2, out_w) - w_index2
     h_index3 = h_index2 * H * 2
     w_index3 = w_index2 * W * 2
     for oh in range(0, tl.max(oh_count2)):
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
         index = tl.maximum(h_index3 + oh * H * 2 + H - out_h, 0)
-        index2 = index // out_h_count
+        index2 = index // out_h_times_2
         index3 = index2 * out_h * 2
-        chosen = tl.where(tl.minimum(index2 + 1, H_count2) == h, (index - index3).to(real), 0.0)
-        total = tl.where(index2 == h, (index3 + out_h_count - index).to(real), 0.0) + chosen
+        chosen = tl.where(tl.minimum(index2 + 1, H_minus_1) == h, (index - index3).to(real), 0.0)
+        total = tl.where(index2 == h, (index3 + out_h_times_2 - index).to(real), 0.0) + chosen
         product = factor * total
         out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
             d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & c_inside & h_inside & w_inside & oh_inside & ow_inside).to(real)
             index4 = tl.maximum(w_index3 + ow * W * 2 + W - out_w, 0)
-            index5 = index4 // out_w_count
+            index5 = index4 // out_w_times_2
             index6 = index5 * out_w * 2
-            chosen2 = tl.where(tl.minimum(index5 + 1, W_count2) == w, (index4 - index6).to(real), 0.0)
-            total2 = tl.where(index5 == w, (index6 + out_w_count - index4).to(real), 0.0) + chosen2
+            chosen2 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6).to(real), 0.0)
+            total2 = tl.where(index5 == w, (index6 + out_w_times_2 - index4).to(real), 0.0) + chosen2
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
@@ -274,39 +274,39 @@ def resize_bilinear_half_pixel_backward(
     w_inside = (w < W) | (W % BLOCK_W == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
-    H_count = H * 2
-    out_h_count = out_h * 2
-    W_count = W * 2
-    out_w_count = out_w * 2
-    H_count2 = H - 1
-    W_count2 = W - 1
+    H_times_2 = H * 2
+    out_h_times_2 = out_h * 2
+    W_times_2 = W * 2
+    out_w_times_2 = out_w * 2
+    H_minus_1 = H - 1
+    W_minus_1 = W - 1
     h_index = h * out_h * 2
-    h_index2 = tl.where(h_index - out_h_count <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_count), 0))
-    oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_count, out_h) - h_index2
+    h_index2 = tl.where(h_index - out_h_times_2 <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_times_2), 0))
+    oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_times_2, out_h) - h_index2
     oh_count2 = tl.where(h_inside, oh_count, 0)
     w_index = w * out_w * 2
-    w_index2 = tl.where(w_index - out_w_count <= 0, 0, tl.maximum(floor_divide(w_index + W - out_w - 1, W_count), 0))
-    ow_count = tl.minimum((w_index + out_w * 3 + W - 1) // W_count, out_w) - w_index2
+    w_index2 = tl.where(w_index - out_w_times_2 <= 0, 0, tl.maximum(floor_divide(w_index + W - out_w - 1, W_times_2), 0))
+    ow_count = tl.minimum((w_index + out_w * 3 + W - 1) // W_times_2, out_w) - w_index2
     h_index3 = h_index2 * H * 2
     w_index3 = w_index2 * W * 2
     for oh in range(0, tl.max(oh_count2)):
         oh_inside = oh < oh_count2
         ow_count2 = tl.where(w_inside, ow_count, 0)
         index = tl.maximum(h_index3 + oh * H * 2 + H - out_h, 0)
-        index2 = index // out_h_count
+        index2 = index // out_h_times_2
         index3 = index2 * out_h * 2
-        chosen = tl.where(tl.minimum(index2 + 1, H_count2) == h, (index - index3).to(real), 0.0)
-        total = tl.where(index2 == h, (index3 + out_h_count - index).to(real), 0.0) + chosen
+        chosen = tl.where(tl.minimum(index2 + 1, H_minus_1) == h, (index - index3).to(real), 0.0)
+        total = tl.where(index2 == h, (index3 + out_h_times_2 - index).to(real), 0.0) + chosen
         product = factor * total
         out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
             d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
             index4 = tl.maximum(w_index3 + ow * W * 2 + W - out_w, 0)
-            index5 = index4 // out_w_count
+            index5 = index4 // out_w_times_2
             index6 = index5 * out_w * 2
-            chosen2 = tl.where(tl.minimum(index5 + 1, W_count2) == w, (index4 - index6).to(real), 0.0)
-            total2 = tl.where(index5 == w, (index6 + out_w_count - index4).to(real), 0.0) + chosen2
+            chosen2 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6).to(real), 0.0)
+            total2 = tl.where(index5 == w, (index6 + out_w_times_2 - index4).to(real), 0.0) + chosen2
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
@@ -332,8 +332,8 @@ def resize_bilinear_align_corners_forward_channels_first(
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     out_h_count = tl.maximum(out_h - 1, 1)
     out_w_count = tl.maximum(out_w - 1, 1)
-    H_count = H - 1
-    W_count = W - 1
+    H_minus_1 = H - 1
+    W_minus_1 = W - 1
     n = program // ow_tiles // oh_tiles // c_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     c = program // ow_tiles // oh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, :, None, None]
     oh = program // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, :, None]
@@ -342,10 +342,10 @@ def resize_bilinear_align_corners_forward_channels_first(
     oh_index2 = floor_divide(oh_index - oh, out_h_count)
     ow_index = ow * W
     ow_index2 = floor_divide(ow_index - ow, out_w_count)
-    h = tl.minimum(oh_index2, H_count)
-    w = tl.minimum(ow_index2, W_count)
-    w2 = tl.minimum(ow_index2 + 1, W_count)
-    h2 = tl.minimum(oh_index2 + 1, H_count)
+    h = tl.minimum(oh_index2, H_minus_1)
+    w = tl.minimum(ow_index2, W_minus_1)
+    w2 = tl.minimum(ow_index2 + 1, W_minus_1)
+    h2 = tl.minimum(oh_index2 + 1, H_minus_1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((c < C) | (C % BLOCK_C == 0)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0))
     x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask).to(real)
     x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask).to(real)
@@ -385,8 +385,8 @@ def resize_bilinear_align_corners_forward(
     c_tiles = tl.cdiv(C, BLOCK_C)
     out_h_count = tl.maximum(out_h - 1, 1)
     out_w_count = tl.maximum(out_w - 1, 1)
-    H_count = H - 1
-    W_count = W - 1
+    H_minus_1 = H - 1
+    W_minus_1 = W - 1
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -395,10 +395,10 @@ def resize_bilinear_align_corners_forward(
     oh_index2 = floor_divide(oh_index - oh, out_h_count)
     ow_index = ow * W
     ow_index2 = floor_divide(ow_index - ow, out_w_count)
-    h = tl.minimum(oh_index2, H_count)
-    w = tl.minimum(ow_index2, W_count)
-    w2 = tl.minimum(ow_index2 + 1, W_count)
-    h2 = tl.minimum(oh_index2 + 1, H_count)
+    h = tl.minimum(oh_index2, H_minus_1)
+    w = tl.minimum(ow_index2, W_minus_1)
+    w2 = tl.minimum(ow_index2 + 1, W_minus_1)
+    h2 = tl.minimum(oh_index2 + 1, H_minus_1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
     x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
     x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
@@ -452,23 +452,23 @@ def resize_bilinear_align_corners_backward_channels_first(
     h_inside = (h < H) | (H % BLOCK_H == 0)
     w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
-    H_count = H - 1
-    test = H_count == 0
+    H_minus_1 = H - 1
+    test = H_minus_1 == 0
     out_h_count = tl.maximum(out_h - 1, 1)
-    H_count2 = tl.maximum(H_count, 1)
-    W_count = W - 1
-    test2 = W_count == 0
+    H_count = tl.maximum(H_minus_1, 1)
+    W_minus_1 = W - 1
+    test2 = W_minus_1 == 0
     out_w_count = tl.maximum(out_w - 1, 1)
-    W_count2 = tl.maximum(W_count, 1)
+    W_count = tl.maximum(W_minus_1, 1)
     h_index = h * out_h_count
-    h_index2 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count2 + 1, out_h)), out_h)
+    h_index2 = tl.where(h + 1 <= H_minus_1, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count + 1, out_h)), out_h)
     h_index3 = h_index - out_h_count
-    h_index4 = tl.where(test, tl.where(h_index3 <= 0, 0, out_h), tl.maximum(floor_divide(h_index3 - 1, H_count2) + 1, 0))
+    h_index4 = tl.where(test, tl.where(h_index3 <= 0, 0, out_h), tl.maximum(floor_divide(h_index3 - 1, H_count) + 1, 0))
     oh_count2 = tl.where(h_inside, h_index2 - h_index4, 0)
     w_index = w * out_w_count
-    w_index2 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index + out_w_count - 1) // W_count2 + 1, out_w)), out_w)
+    w_index2 = tl.where(w + 1 <= W_minus_1, tl.where(test2, out_w, tl.minimum((w_index + out_w_count - 1) // W_count + 1, out_w)), out_w)
     w_index3 = w_index - out_w_count
-    w_index4 = tl.where(test2, tl.where(w_index3 <= 0, 0, out_w), tl.maximum(floor_divide(w_index3 - 1, W_count2) + 1, 0))
+    w_index4 = tl.where(test2, tl.where(w_index3 <= 0, 0, out_w), tl.maximum(floor_divide(w_index3 - 1, W_count) + 1, 0))
     ow_count = w_index2 - w_index4
     h_index5 = h_index4 * H
     w_index5 = w_index4 * W
@@ -479,8 +479,8 @@ def resize_bilinear_align_corners_backward_channels_first(
         index = h_index5 + oh_index
         index2 = floor_divide(index - h_index4 - oh, out_h_count)
         index3 = index2 * out_h_count
-        chosen = tl.where(tl.minimum(index2, H_count) == h, (index3 + h_index4 + oh + out_h_count - h_index5 - oh_index).to(real), 0.0)
-        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3 - h_index4 - oh).to(real), 0.0)
+        chosen = tl.where(tl.minimum(index2, H_minus_1) == h, (index3 + h_index4 + oh + out_h_count - h_index5 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_minus_1) == h, (index - index3 - h_index4 - oh).to(real), 0.0)
         product = factor * (chosen + chosen2)
         out_h2 = h_index4 + oh
         for ow in range(0, tl.max(ow_count2)):
@@ -490,8 +490,8 @@ def resize_bilinear_align_corners_backward_channels_first(
             index4 = w_index5 + ow_index
             index5 = floor_divide(index4 - w_index4 - ow, out_w_count)
             index6 = index5 * out_w_count
-            chosen3 = tl.where(tl.minimum(index5, W_count) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
+            chosen3 = tl.where(tl.minimum(index5, W_minus_1) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
@@ -531,23 +531,23 @@ def resize_bilinear_align_corners_backward(
     w_inside = (w < W) | (W % BLOCK_W == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
-    H_count = H - 1
-    test = H_count == 0
+    H_minus_1 = H - 1
+    test = H_minus_1 == 0
     out_h_count = tl.maximum(out_h - 1, 1)
-    H_count2 = tl.maximum(H_count, 1)
-    W_count = W - 1
-    test2 = W_count == 0
+    H_count = tl.maximum(H_minus_1, 1)
+    W_minus_1 = W - 1
+    test2 = W_minus_1 == 0
     out_w_count = tl.maximum(out_w - 1, 1)
-    W_count2 = tl.maximum(W_count, 1)
+    W_count = tl.maximum(W_minus_1, 1)
     h_index = h * out_h_count
-    h_index2 = tl.where(h + 1 <= H_count, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count2 + 1, out_h)), out_h)
+    h_index2 = tl.where(h + 1 <= H_minus_1, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count + 1, out_h)), out_h)
     h_index3 = h_index - out_h_count
-    h_index4 = tl.where(test, tl.where(h_index3 <= 0, 0, out_h), tl.maximum(floor_divide(h_index3 - 1, H_count2) + 1, 0))
+    h_index4 = tl.where(test, tl.where(h_index3 <= 0, 0, out_h), tl.maximum(floor_divide(h_index3 - 1, H_count) + 1, 0))
     oh_count2 = tl.where(h_inside, h_index2 - h_index4, 0)
     w_index = w * out_w_count
-    w_index2 = tl.where(w + 1 <= W_count, tl.where(test2, out_w, tl.minimum((w_index + out_w_count - 1) // W_count2 + 1, out_w)), out_w)
+    w_index2 = tl.where(w + 1 <= W_minus_1, tl.where(test2, out_w, tl.minimum((w_index + out_w_count - 1) // W_count + 1, out_w)), out_w)
     w_index3 = w_index - out_w_count
-    w_index4 = tl.where(test2, tl.where(w_index3 <= 0, 0, out_w), tl.maximum(floor_divide(w_index3 - 1, W_count2) + 1, 0))
+    w_index4 = tl.where(test2, tl.where(w_index3 <= 0, 0, out_w), tl.maximum(floor_divide(w_index3 - 1, W_count) + 1, 0))
     ow_count = w_index2 - w_index4
     h_index5 = h_index4 * H
     w_index5 = w_index4 * W
@@ -558,8 +558,8 @@ def resize_bilinear_align_corners_backward(
         index = h_index5 + oh_index
         index2 = floor_divide(index - h_index4 - oh, out_h_count)
         index3 = index2 * out_h_count
-        chosen = tl.where(tl.minimum(index2, H_count) == h, (index3 + h_index4 + oh + out_h_count - h_index5 - oh_index).to(real), 0.0)
-        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3 - h_index4 - oh).to(real), 0.0)
+        chosen = tl.where(tl.minimum(index2, H_minus_1) == h, (index3 + h_index4 + oh + out_h_count - h_index5 - oh_index).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_minus_1) == h, (index - index3 - h_index4 - oh).to(real), 0.0)
         product = factor * (chosen + chosen2)
         out_h2 = h_index4 + oh
         for ow in range(0, tl.max(ow_count2)):
@@ -569,8 +569,8 @@ def resize_bilinear_align_corners_backward(
             index4 = w_index5 + ow_index
             index5 = floor_divide(index4 - w_index4 - ow, out_w_count)
             index6 = index5 * out_w_count
-            chosen3 = tl.where(tl.minimum(index5, W_count) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
+            chosen3 = tl.where(tl.minimum(index5, W_minus_1) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
@@ -698,8 +698,8 @@ def resize_bilinear_asymmetric_backward_channels_first(
     h_inside = (h < H) | (H % BLOCK_H == 0)
     w_inside = (w < W) | (W % BLOCK_W == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
-    H_count = H - 1
-    W_count = W - 1
+    H_minus_1 = H - 1
+    W_minus_1 = W - 1
     h_index = h * out_h
     h_index2 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
     oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index2, 0)
@@ -716,7 +716,7 @@ def resize_bilinear_asymmetric_backward_channels_first(
         index2 = index // out_h
         index3 = index2 * out_h
         chosen = tl.where(index2 == h, (index3 + out_h - h_index3 - oh_index).to(real), 0.0)
-        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_minus_1) == h, (index - index3).to(real), 0.0)
         product = factor * (chosen + chosen2)
         out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
@@ -727,7 +727,7 @@ def resize_bilinear_asymmetric_backward_channels_first(
             index5 = index4 // out_w
             index6 = index5 * out_w
             chosen3 = tl.where(index5 == w, (index6 + out_w - w_index3 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & c_inside & h_inside & w_inside)
 
@@ -765,8 +765,8 @@ def resize_bilinear_asymmetric_backward(
     w_inside = (w < W) | (W % BLOCK_W == 0)
     c_inside = (c < C) | (C % BLOCK_C == 0)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
-    H_count = H - 1
-    W_count = W - 1
+    H_minus_1 = H - 1
+    W_minus_1 = W - 1
     h_index = h * out_h
     h_index2 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
     oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index2, 0)
@@ -783,7 +783,7 @@ def resize_bilinear_asymmetric_backward(
         index2 = index // out_h
         index3 = index2 * out_h
         chosen = tl.where(index2 == h, (index3 + out_h - h_index3 - oh_index).to(real), 0.0)
-        chosen2 = tl.where(tl.minimum(index2 + 1, H_count) == h, (index - index3).to(real), 0.0)
+        chosen2 = tl.where(tl.minimum(index2 + 1, H_minus_1) == h, (index - index3).to(real), 0.0)
         product = factor * (chosen + chosen2)
         out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
@@ -794,7 +794,7 @@ def resize_bilinear_asymmetric_backward(
             index5 = index4 // out_w
             index6 = index5 * out_w
             chosen3 = tl.where(index5 == w, (index6 + out_w - w_index3 - ow_index).to(real), 0.0)
-            chosen4 = tl.where(tl.minimum(index5 + 1, W_count) == w, (index4 - index6).to(real), 0.0)
+            chosen4 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
 
@@ -1530,7 +1530,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "aebd255fb222",
+    "e7d6cce959a0",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

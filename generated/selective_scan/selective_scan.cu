@@ -811,24 +811,24 @@ __global__ void __launch_bounds__(128) selective_scan_backward_mamba_d_skip_sum(
   const int d = program / by_parts * 64 + d_lane * 8;
   const int part = program % by_parts;
   float d_skip_sum_so_far[8] = {};
-  const int count = B * T;
-  for (int tile = part; tile < ((count + 31) >> 5); tile += parts) {
+  const int B_times_T = B * T;
+  for (int tile = part; tile < ((B_times_T + 31) >> 5); tile += parts) {
     const int b_t = tile * 32 + b_t_lane;
     float d_y[2][8];
     #pragma unroll
     for (int b_t_slot = 0; b_t_slot < 2; ++b_t_slot) {
-      load_halves<8>(&d_y[b_t_slot][0], d_y_ptr + ((b_t + b_t_slot * 16) * D + d), d < D && b_t + b_t_slot * 16 < count);
+      load_halves<8>(&d_y[b_t_slot][0], d_y_ptr + ((b_t + b_t_slot * 16) * D + d), d < D && b_t + b_t_slot * 16 < B_times_T);
     }
     float x[2][8];
     #pragma unroll
     for (int b_t_slot = 0; b_t_slot < 2; ++b_t_slot) {
-      load_halves<8>(&x[b_t_slot][0], x_ptr + ((b_t + b_t_slot * 16) * D + d), d < D && b_t + b_t_slot * 16 < count);
+      load_halves<8>(&x[b_t_slot][0], x_ptr + ((b_t + b_t_slot * 16) * D + d), d < D && b_t + b_t_slot * 16 < B_times_T);
     }
     #pragma unroll
     for (int b_t_slot = 0; b_t_slot < 2; ++b_t_slot) {
       #pragma unroll
       for (int d_slot = 0; d_slot < 8; ++d_slot) {
-        d_skip_sum_so_far[d_slot] = b_t + b_t_slot * 16 < count ? d_skip_sum_so_far[d_slot] + d_y[b_t_slot][d_slot] * x[b_t_slot][d_slot] : d_skip_sum_so_far[d_slot];
+        d_skip_sum_so_far[d_slot] = b_t + b_t_slot * 16 < B_times_T ? d_skip_sum_so_far[d_slot] + d_y[b_t_slot][d_slot] * x[b_t_slot][d_slot] : d_skip_sum_so_far[d_slot];
       }
     }
   }

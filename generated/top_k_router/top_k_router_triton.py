@@ -429,13 +429,13 @@ def top_k_router_backward_d_logits_total(
     E_tail, N_tail = [tl.cast(each, INDEX) for each in (E_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     n_e2_start = program * BLOCK_N_E2
-    count_tail = E_tail * N_tail
-    if n_e2_start + BLOCK_N_E2 <= count_tail:
+    E_times_N_tail = E_tail * N_tail
+    if n_e2_start + BLOCK_N_E2 <= E_times_N_tail:
         n_e2 = n_e2_start + tl.arange(0, BLOCK_N_E2)
         tl.store(d_logits_total_ptr + n_e2, tl.full((), 0.0, real))
     else:
         n_e2_tail = n_e2_start + tl.arange(0, BLOCK_N_E2)
-        tl.store(d_logits_total_ptr + n_e2_tail, tl.full((), 0.0, real), mask=(n_e2_tail < count_tail) | (BLOCK_N_E2 == 1))
+        tl.store(d_logits_total_ptr + n_e2_tail, tl.full((), 0.0, real), mask=(n_e2_tail < E_times_N_tail) | (BLOCK_N_E2 == 1))
 
 
 @triton.jit
@@ -515,14 +515,14 @@ def top_k_router_backward_d_logits(
     E_tail, N_tail = [tl.cast(each, INDEX) for each in (E_tail, N_tail)]
     program = tl.program_id(0).to(INDEX)
     n_e2_start = program * BLOCK_N_E2
-    count_tail = E_tail * N_tail
-    if n_e2_start + BLOCK_N_E2 <= count_tail:
+    E_times_N_tail = E_tail * N_tail
+    if n_e2_start + BLOCK_N_E2 <= E_times_N_tail:
         n_e2 = n_e2_start + tl.arange(0, BLOCK_N_E2)
         d_logits_total = tl.load(d_logits_total_ptr + n_e2)
         tl.store(d_logits_ptr + n_e2 * d_logits_stride_1, d_logits_total)
     else:
         n_e2_tail = n_e2_start + tl.arange(0, BLOCK_N_E2)
-        n_e2_inside_tail = (n_e2_tail < count_tail) | (BLOCK_N_E2 == 1)
+        n_e2_inside_tail = (n_e2_tail < E_times_N_tail) | (BLOCK_N_E2 == 1)
         d_logits_total_tail = tl.load(d_logits_total_ptr + n_e2_tail, mask=n_e2_inside_tail, other=0)
         tl.store(d_logits_ptr + n_e2_tail * d_logits_stride_1, d_logits_total_tail, mask=n_e2_inside_tail)
 
@@ -1218,7 +1218,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "ec4a2fef47dc",
+    "3c50c022052a",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

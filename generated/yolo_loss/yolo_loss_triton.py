@@ -774,13 +774,13 @@ def yolo_loss_forward_claims_total(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, BLOCK_B_A)
         tl.store(claims_total_ptr + b_a, 0)
     else:
         b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(claims_total_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
+        tl.store(claims_total_ptr + b_a_tail, 0, mask=(b_a_tail < A_times_B_tail) | (BLOCK_B_A == 1))
 
 
 @triton.jit
@@ -835,13 +835,13 @@ def yolo_loss_forward_claimants_total(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, BLOCK_B_A)
         tl.store(claimants_total_ptr + b_a, 0)
     else:
         b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(claimants_total_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
+        tl.store(claimants_total_ptr + b_a_tail, 0, mask=(b_a_tail < A_times_B_tail) | (BLOCK_B_A == 1))
 
 
 @triton.jit
@@ -896,13 +896,13 @@ def yolo_loss_forward_votes_total(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, BLOCK_B_A)
         tl.store(votes_total_ptr + b_a, 0)
     else:
         b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        tl.store(votes_total_ptr + b_a_tail, 0, mask=(b_a_tail < count_tail) | (BLOCK_B_A == 1))
+        tl.store(votes_total_ptr + b_a_tail, 0, mask=(b_a_tail < A_times_B_tail) | (BLOCK_B_A == 1))
 
 
 @triton.jit
@@ -1041,8 +1041,8 @@ def yolo_loss_forward_owner(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * 256
-    count_tail = A_tail * B_tail
-    if b_a_start + 256 <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + 256 <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, 256)
         claims_total = tl.load(claims_total_ptr + b_a)
         votes_total = tl.load(votes_total_ptr + b_a)
@@ -1051,7 +1051,7 @@ def yolo_loss_forward_owner(
         tl.store(owner_ptr + b_a, owner)
     else:
         b_a_tail = b_a_start + tl.arange(0, 256)
-        b_a_inside_tail = b_a_tail < count_tail
+        b_a_inside_tail = b_a_tail < A_times_B_tail
         claims_total_tail = tl.load(claims_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
         votes_total_tail = tl.load(votes_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
         claimants_total_tail = tl.load(claimants_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
@@ -1766,14 +1766,14 @@ def yolo_loss_forward_claims(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, BLOCK_B_A)
         claims_total = tl.load(claims_total_ptr + b_a)
         tl.store(claims_ptr + b_a * claims_stride_1, claims_total)
     else:
         b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        b_a_inside_tail = (b_a_tail < count_tail) | (BLOCK_B_A == 1)
+        b_a_inside_tail = (b_a_tail < A_times_B_tail) | (BLOCK_B_A == 1)
         claims_total_tail = tl.load(claims_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
         tl.store(claims_ptr + b_a_tail * claims_stride_1, claims_total_tail, mask=b_a_inside_tail)
 
@@ -1804,14 +1804,14 @@ def yolo_loss_forward_claimants(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, BLOCK_B_A)
         claimants_total = tl.load(claimants_total_ptr + b_a)
         tl.store(claimants_ptr + b_a * claimants_stride_1, claimants_total)
     else:
         b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        b_a_inside_tail = (b_a_tail < count_tail) | (BLOCK_B_A == 1)
+        b_a_inside_tail = (b_a_tail < A_times_B_tail) | (BLOCK_B_A == 1)
         claimants_total_tail = tl.load(claimants_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
         tl.store(claimants_ptr + b_a_tail * claimants_stride_1, claimants_total_tail, mask=b_a_inside_tail)
 
@@ -1842,14 +1842,14 @@ def yolo_loss_forward_votes(
     A_tail, B_tail = [tl.cast(each, INDEX) for each in (A_tail, B_tail)]
     program = tl.program_id(0).to(INDEX)
     b_a_start = program * BLOCK_B_A
-    count_tail = A_tail * B_tail
-    if b_a_start + BLOCK_B_A <= count_tail:
+    A_times_B_tail = A_tail * B_tail
+    if b_a_start + BLOCK_B_A <= A_times_B_tail:
         b_a = b_a_start + tl.arange(0, BLOCK_B_A)
         votes_total = tl.load(votes_total_ptr + b_a)
         tl.store(votes_ptr + b_a * votes_stride_1, votes_total)
     else:
         b_a_tail = b_a_start + tl.arange(0, BLOCK_B_A)
-        b_a_inside_tail = (b_a_tail < count_tail) | (BLOCK_B_A == 1)
+        b_a_inside_tail = (b_a_tail < A_times_B_tail) | (BLOCK_B_A == 1)
         votes_total_tail = tl.load(votes_total_ptr + b_a_tail, mask=b_a_inside_tail, other=0)
         tl.store(votes_ptr + b_a_tail * votes_stride_1, votes_total_tail, mask=b_a_inside_tail)
 
@@ -5210,7 +5210,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "0a8f68950bc0",
+    "7fac93c5301f",
     Planner(check_params, bind),
     name="yolo_loss_f117728eb999",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

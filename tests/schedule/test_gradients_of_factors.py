@@ -98,3 +98,17 @@ def test_a_dear_factor_is_computed_once_and_not_for_each_tile(tmp_path):
     spec = spec_of(tmp_path, "x: float[B, I]; w: float[O, I, G]", "y: float[B, O]", forward, more)
     assert "x" not in {load.tensor for load in kernels(spec, spec.tests["a"], "forward")[-1].loads}
     assert_right(spec)
+
+
+def test_a_stored_value_whose_maximum_the_backward_looks_for_is_exact(tmp_path):
+    forward = "h[n, d] = silu(sum(x[n, c] * w[c, d] for c in C)) * sum(x[n, c] * v[c, d] for c in C)\n"
+    forward += "y[b: N // 4, d] = max(pad(h, 0)[4 * b + j, d] for j in 5)"
+    more = "backward: [x]\ntests: {a: {N: 64, C: 32, D: 32, dtype: bfloat16}}"
+    inputs = "x: float[N, C]; w: float[C, D]; v: float[C, D]"
+    assert_right(spec_of(tmp_path, inputs, "y: float[N // 4, D]", forward, more), "cuda")
+
+
+def test_a_factor_that_is_one_number_wherever_it_is_not_zero(tmp_path):
+    forward = "y[i: N, o] = sum((tanh(s[0]) if j <= i + 2 else 0) * w[j, o] for j in N)"
+    more = "tests: {a: {N: 32, O: 32, dtype: bfloat16}}"
+    assert_right(spec_of(tmp_path, "s: float[1]; w: float[N, O]", "y: float[N, O]", forward, more))

@@ -171,3 +171,13 @@ def test_a_read_that_only_the_filter_keeps_inside_is_masked_in_the_tiles_at_its_
     forward += f"y[i, e] = sum(exp(s[i, j] + {bias}) * k[j, e] for j in T if {test})"
     inputs, more = "q: float[T, C]; k: float[T, C]; t: float[T, T]", "tests: {a: {T: 75, C: 16, dtype: bfloat16}}"
     assert_right(spec_of(tmp_path, inputs, "y: float[T, C]", forward, more), target)
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_a_sum_whose_filter_alone_has_the_width(tmp_path, target):
+    forward = "p[n, d] = sum(x[n, c] * w[c, d] for c in C)\nz[n] = logsumexp(p[n, d] for d in D)\n"
+    forward += "y[b, d] = sum(p[n, d] - z[n] for n in N if n < k[b])"
+    more = "tests: {a: {N: 64, C: 32, D: 32, B: 8, dtype: bfloat16}}"
+    assert_right(
+        spec_of(tmp_path, "x: float[N, C]; w: float[C, D]; k: int[B]", "y: float[B, D]", forward, more), target
+    )

@@ -23,6 +23,7 @@ from codegen.ir.walk import (
 )
 from codegen.schedule.analysis.contraction import factors_of
 from codegen.schedule.analysis.digits import as_digits
+from codegen.schedule.analysis.exactness import exact_nodes
 from codegen.schedule.analysis.recomputing import along_one_side, shares_a_pass, takes_tiles_of_pairs, width_of
 from codegen.schedule.analysis.rows import reduced_axes, with_private_loops, with_rows
 from codegen.schedule.cluster import Cluster, Fused, Store
@@ -308,14 +309,16 @@ class Fuser:
     def _result(self) -> Fused:
         """Goes backwards, so that each kernel stores only what the outputs or later kernels need."""
         needed, clusters = set(self.stages.outputs), list[Cluster]()
+        exact = set(self.stages.materialised)  # the other pass may compute these again, where this one reads them
         for draft in reversed(self.drafts):
             if whole := draft.made.cluster(needed) if isinstance(draft.made, RecurrenceDraft) else draft.made:
                 for each in reversed(self._with_starts(whole)):
                     clusters.append(each)
                     needed |= {*tensors_read(*each.expressions), *(store.target.tensor for store in each.stores)}
             draft.extra = [store for store in draft.extra if store.target.tensor in needed]
-            if cluster := draft.cluster(needed, exact=self.stages.materialised):
+            if cluster := draft.cluster(needed, exact):
                 clusters.append(cluster)
+                exact |= {node.tensor for node in exact_nodes(cluster) if isinstance(node, Load)}
                 needed |= tensors_read(*cluster.expressions)
         sources = self.stages.sources | {each.name: each for each in self.definitions if each.name in self.factors}
         tensors = frozenset(self.op.tensors)

@@ -181,7 +181,9 @@ class _Shaper:
         """
         columns, variant = cluster.widths if column is None else (column,), self.memory.variant
         found = [
-            tile_product_of(each, own[0], n, columns) for each in cluster.reductions if each.body.free & set(columns)
+            tile_product_of(each, own[0], n, columns)
+            for each in cluster.reductions
+            if not (each.body.free | each.where.free).isdisjoint(columns)
         ]
         if not (found and all(found) and variant.tensor_cores and (variant.real or variant.is_late)):
             return None
