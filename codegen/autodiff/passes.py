@@ -6,6 +6,7 @@ from typing import NamedTuple
 from codegen.algebra.demand import with_results_masked
 from codegen.algebra.factors import with_factors_named
 from codegen.algebra.folds import backward_in_folds, forward_in_folds
+from codegen.algebra.gaps import with_gaps_masked
 from codegen.algebra.nesting import with_nested_sums
 from codegen.algebra.pairs import compares_with_a_total
 from codegen.algebra.prefixes import with_linear_prefixes
@@ -35,7 +36,8 @@ def passes(op: Op, derived: bool = False) -> Passes:
         return Passes(with_structure(inference, static), with_structure(inference, static), None)
     stepwise = with_linear_prefixes(op, for_gradients=True)
     folded = inference if stepwise is op else forward_in_folds(stepwise)
-    training, backward = with_saved_values(stepwise, *_forward_and_backward(stepwise, folded, derived))
+    forward, backward = _forward_and_backward(stepwise, folded, derived)
+    training, backward = with_saved_values(stepwise, forward, with_gaps_masked(backward))
     return Passes(*(with_structure(each, static) for each in (inference, training, backward)))
 
 

@@ -102,6 +102,11 @@ def prove_order(
                 yield Requirement(holds, _place_of(reader) + message)
 
 
+def always_holds(test: Expr) -> bool:
+    """Whether each way to fail contradicts itself, or the ranges of the indices."""
+    return all(any(never_negative(-1 - fact) for fact in case) for case in _cases(simplify(~test)))
+
+
 def _when_earlier(gaps: Sequence[Expr], context: Expr, is_above: bool) -> Expr:
     """The host condition under which a read goes back. Only a fixed distance, such as a param, is left open."""
     if not gaps:

@@ -9,7 +9,7 @@ from codegen.ir.facts import tensor_of_code
 from codegen.ir.nodes import Const, Expr, Index, Load, Reduce, Symbol, Type, args_of
 from codegen.ir.op import Op, Scatter, expressions_of, integers_of, written_out
 from codegen.ir.reductions import distance_in
-from codegen.ir.walk import find, loads_in, postorder, product
+from codegen.ir.walk import find, loads_in, operands, postorder, product
 
 
 def _factors(expr: Expr) -> list[Expr]:
@@ -39,14 +39,22 @@ def _axes(factor: Expr, summed: tuple[Index, ...]) -> set[Index]:
     return {node for node in postorder(factor, enter=lambda node: not picks(node)) if isinstance(node, Index)}
 
 
+def _masked(node: Reduce) -> list[Expr]:
+    """The factors with a mask on the summed indices. It gives them its axes, whatever is under it."""
+    selects = (each for each in operands(node.body, "mul") if args_of(each, "select"))
+    return [each for each in selects if not each.children[0].free.isdisjoint(node.indices)]
+
+
 def _operands(node: Reduce) -> list[Expr]:
-    return [factor for factor in _factors(node.body) if not factor.free.isdisjoint(node.indices)]
+    under_masks = {factor for each in _masked(node) for factor in _factors(each) if loads_in(factor)}
+    return [each for each in _factors(node.body) if each in under_masks or not each.free.isdisjoint(node.indices)]
 
 
 def _splits(node: Reduce) -> bool:
     """Whether its factors fall into two groups, each missing an output axis that the other has."""
     factors = _operands(node)
-    for axes in ([set(factor.free) for factor in factors], [_axes(factor, node.indices) for factor in factors]):
+    own, masks = ([set(each.free) for each in group] for group in (factors, _masked(node)))
+    for axes in (own, own + masks, [_axes(factor, node.indices) for factor in factors]):
         pairs = itertools.combinations(node.free & set().union(*axes), 2)
         if any(not any(each.issuperset(pair) for each in axes) for pair in pairs):
             return True

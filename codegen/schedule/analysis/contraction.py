@@ -5,19 +5,18 @@ Whatever index maps, padding and pointwise work a factor has stay inside it, so 
 
 import math
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from codegen.ir import facts
 from codegen.ir.inequalities import last_of
-from codegen.ir.nodes import FLOAT_ZERO, TRUE, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
+from codegen.ir.nodes import FLOAT_ZERO, ZERO, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, select
+from codegen.ir.nonzero import needed_for_nonzero
 from codegen.ir.polynomial import Monomial, polynomial
 from codegen.ir.reductions import desugar, is_product
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import margin_of
 from codegen.ir.walk import (
     all_of,
-    common_and_rest,
     conjuncts,
     find,
     is_plain,
@@ -66,6 +65,10 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
     sides = _with_scales_moved(sides, outer, gradients)
     left, right = (outer & product(side).free for side in sides)
     foreign = right - left, left - right
+
+    def joins(test: Expr) -> bool:
+        return tensors_read(test).isdisjoint(gradients)
+
     tests: list[list[Expr]] = [[], []]
     crossing: list[list[Expr]] = [[], []]  # what zeroes the other factor, and has an index that this one lacks
     for test in conjuncts(node.where):
@@ -74,7 +77,7 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
             return None
         tested, zero = args_of(test, "ne") or (test, test)
         if zero is FLOAT_ZERO and set(operands(tested, "mul")) <= set(sides[fits[0]]):
-            zeroed, reasons = fits[0], [test, *_needed_for_nonzero(tested, gradients)]
+            zeroed, reasons = fits[0], [test, *needed_for_nonzero(tested, joins)]
             tests[zeroed] += [test] * (set(operands(tested, "mul")) != set(sides[zeroed]))  # the rest may be NaN
         else:
             zeroed, reasons = fits[-1] if test.free.isdisjoint(node.body.free) else fits[0], [test]
@@ -83,7 +86,7 @@ def factors_of(node: Expr, parallel: Sequence[Index], gradients: Collection[str]
         for each in reasons:
             if each.free.isdisjoint(foreign[1 - zeroed]):
                 tests[1 - zeroed].append(each)
-            elif tensors_read(each).isdisjoint(gradients):
+            elif joins(each):
                 crossing[1 - zeroed].append(each)
     for at in (0, 1):
         mine, theirs = product(sides[at]), product(sides[1 - at])
@@ -186,23 +189,6 @@ def skips_tiles(node: Reduce) -> bool:
     return bool(
         tests and is_of_integers and all(map(is_plain, loads_in(node))) and len(operands(node.body, "mul")) == 2
     )
-
-
-def _needed_for_nonzero(value: Expr, gradients: Collection[str]) -> list[Expr]:
-    """Tests that hold wherever the value is not 0, from the selects in it. Tests of `gradients` join no disjunction."""
-    needed = partial(_needed_for_nonzero, gradients=gradients)
-    if parts := args_of(value, "mul") or args_of(value, "neg") or args_of(value, "div")[:1]:
-        return [test for part in parts for test in needed(part)]
-    if parts := args_of(value, "add") or args_of(value, "sub"):
-        options = [[test for test in needed(part) if tensors_read(test).isdisjoint(gradients)] for part in parts]
-        common, either = common_and_rest(options)
-        return [*common, *conjuncts(simplify(either))]
-    condition, chosen, other = args_of(value, "select") or (TRUE, value, value)
-    if condition is TRUE or FLOAT_ZERO not in (chosen, other):
-        return []
-    tests = conjuncts(simplify(condition if other is FLOAT_ZERO else ~condition))
-    nonzero = [args[0] for test in tests if (args := args_of(test, "ne")) and args[1] is FLOAT_ZERO]
-    return [*tests, *(test for part in (chosen if other is FLOAT_ZERO else other, *nonzero) for test in needed(part))]
 
 
 def gradients_in(memory: Memory) -> Collection[str]:
