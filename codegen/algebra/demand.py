@@ -68,15 +68,13 @@ def without_unused_rows(op: Op, picks: Callable[[Expr], bool] = _is_filtered_pro
     changed: dict[str, Definition] = {}
     for each in (each for each in reversed(op.definitions) if each.name in behind):
         is_whole = each.name in op.tensors or not reads[each.name]
-        tests = () if is_whole else _tests_of_use(reads[each.name], each, known)
+        later = {other.name for other in op.definitions[op.definitions.index(each) :]}
+        tests = () if is_whole else _tests_of_use(reads[each.name], each, known, later)
         for root in each.expressions:
             for read in _reads(root, tests if root is each.value and not each.scatters else ()):
                 reads[read[0].tensor].append(read)
-        if isinstance(root := each.value, Reduce) and picks(root):
-            before = op.definitions[: op.definitions.index(each)]
-            earlier = {tensor.name for tensor in op.inputs} | {other.name for other in before}
-            usable = [test for test in tests if test.free and tensors_read(test) <= earlier]
-            changed |= {each.name: replace(each, value=_only_where(root, usable))} if usable else {}
+        if isinstance(root := each.value, Reduce) and picks(root) and (usable := [t for t in tests if t.free]):
+            changed[each.name] = replace(each, value=_only_where(root, usable))
     if not changed:
         return op
     return lift_reductions(replace(op, definitions=tuple(changed.get(each.name, each) for each in op.definitions)))
@@ -119,8 +117,10 @@ def _reads(root: Expr, tests: tuple[Expr, ...]) -> Iterator[Read]:
             known[child] = tuple(test for test in known.get(child, found) if test in found)
 
 
-def _tests_of_use(reads: Sequence[Read], source: Definition, known: dict[str, Definition]) -> tuple[Expr, ...]:
-    """Tests that every used element passes, in the definition's own indices."""
+def _tests_of_use(
+    reads: Sequence[Read], source: Definition, known: dict[str, Definition], later: set[str]
+) -> tuple[Expr, ...]:
+    """Tests that every used element passes, in the definition's own indices. None reads one of the `later` tensors."""
     options = []
     for load, tests in reads:
         roots = [written_out(each, known) for each in (*load.subscripts, *tests)]
@@ -131,7 +131,8 @@ def _tests_of_use(reads: Sequence[Read], source: Definition, known: dict[str, De
         places: dict[Index, Expr] = {**others, **{at: own for at, own in reversed(pairs) if isinstance(at, Index)}}
         moved = [substitute(each, places) for each in roots]
         parts = [*(eq(own, at) for own, at in zip(source.indices, moved, strict=False)), *moved[len(pairs) :]]
-        options.append(_for_some(conjuncts(simplify(all_of(parts)))))
+        found = _for_some(conjuncts(simplify(all_of(parts))))
+        options.append([test for test in found if tensors_read(test).isdisjoint(later)])
     shared, either = common_and_rest(options)
     tests = *shared, *conjuncts(simplify(either))
     return tuple(test for test in tests if len(list(postorder(test))) <= _LARGEST_TEST)

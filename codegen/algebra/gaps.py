@@ -29,7 +29,7 @@ from codegen.ir.walk import (
     tensors_read,
 )
 
-_GAP = "?"  # the tensor that an unknown test reads
+_GAP = "?"  # the tensor that an unknown test reads, and the start of a table's name
 _LARGEST_TEST = 60  # nodes
 
 
@@ -56,7 +56,7 @@ class _Masker:
             self.gradients.add(each.name)
             if each.name not in self.pairwise:
                 self.tests[each.name] = Definition(each.name, each.indices, all_of(self._tests_of(each)))
-            each = each if each.loops else each.map(partial(rewrite, rule=self._masked))
+            each = each if each.loops else self._with_masks(each)
         self.lifter.definitions.append(each)
 
     def _tests_of(self, gradient: Definition) -> list[Expr]:
@@ -74,7 +74,7 @@ class _Masker:
     def _table(self, gradient: Definition, gap: Expr) -> Load:
         rows = tuple(index for index in gradient.indices if index in gap.free)
         used = exists(ne(gradient.element, 0), [index for index in gradient.indices if index not in rows])
-        table = Definition(self.lifter.names.take(f"{gradient.name}_rows"), rows, used)
+        table = Definition(f"{_GAP}{gradient.name}.{len(self.tables)}", rows, used)
         self.tables[table.name], self.shapes[table.name] = table, table.shape
         return table.element
 
@@ -124,31 +124,53 @@ class _Masker:
             tests = self._kept([*(test for test in tests if index not in test.free), rest])
         return list(tests)
 
+    def _with_masks(self, each: Definition) -> Definition:
+        """A scatter of outer products becomes a product later, so it gets them too."""
+        scatters = []
+        for scatter in each.scatters:
+            rows = tuple(index for index in scatter.indices if index not in scatter.subscripts)
+            terms = Reduce("sum", rows, scatter.value, scatter.where)
+            scatters.append(replace(scatter, value=self._with_factors_masked(terms, self._tests_in(terms))))
+        return replace(each, scatters=tuple(scatters)).map(partial(rewrite, rule=self._masked))
+
     def _masked(self, node: Expr) -> Expr:
-        if not is_product(node):
+        if not isinstance(node, Reduce) or not (tests := self._tests_in(node)):
             return node
-        factors, stated = operands(node.body, "mul"), conjuncts(node.where)
-        gradient = next((each for each in factors if ne(each, 0.0) in stated), None)
-        if gradient is None:
-            return node
-        tests = [test for test in self._needed(gradient) if test not in stated and not _is_gap(test)]
-        masks = [TRUE if each.free <= gradient.free else self._mask(tests, each) for each in factors]
-        body = product(select(mask, each, 0.0) for mask, each in zip(masks, factors, strict=True))
-        whole = node if all_of(masks) is TRUE else replace(node, body=body)
         # Data may pick no row at all, and then nothing of the other factor is used.
-        rows = self._mask([test for test in tests if not tensors_read(test).isdisjoint(self.tables)], node)
-        return whole if rows is TRUE else select(rows, whole, 0.0)
+        rows = self._mask([test for test in tests if tensors_read(test) & self.tables.keys()], node)
+        return _zeroed(replace(node, body=self._with_factors_masked(node, tests)), rows)
+
+    def _tests_in(self, node: Reduce) -> list[Expr]:
+        """If it is a product of a gradient: the tests of that, apart from those that it states."""
+        gradient = _gradient_in(node) if is_product(node) else None
+        tests = [] if gradient is None else self._needed(gradient)
+        return [test for test in tests if test not in conjuncts(node.where) and not _is_gap(test)]
+
+    def _with_factors_masked(self, node: Reduce, tests: Sequence[Expr]) -> Expr:
+        factors, gradient = operands(node.body, "mul"), _gradient_in(node)
+        masks = [
+            TRUE if gradient is None or each.free <= gradient.free else self._mask(tests, each) for each in factors
+        ]
+        return node.body if all_of(masks) is TRUE else product(map(_zeroed, factors, masks))
 
     def _mask(self, tests: Sequence[Expr], side: Expr) -> Expr:
-        """The tests that the side has the indices for. A table's test is taken over the axes that it lacks."""
+        """The tests that the side has the indices for. One that picks by data is taken over the axes that it lacks."""
         found = []
         for test in (each for each in tests if each.free & side.free):
-            tables = sorted(tensors_read(test) & self.tables.keys())
             own, lacked = (sorted(each, key=lambda index: index.name) for each in (test.free, test.free - side.free))
-            if tables or not lacked:
-                whole = exists(written_out(test, self.tables), lacked) if lacked else written_out(test, self.tables)
-                found.append(self.lifter.lift(whole, tables[0], own) if tables else test)
+            picks = tensors_read(test) & self.tables.keys() or (args_of(test, "eq") and loads_in(test))
+            if picks or not lacked:
+                found.append(self.lifter.lift(exists(written_out(test, self.tables), lacked), "in_use", own))
         return all_of(found)
+
+
+def _gradient_in(node: Reduce) -> Expr | None:
+    """The factor that autodiff tests for 0."""
+    return next((each for each in operands(node.body, "mul") if ne(each, 0.0) in conjuncts(node.where)), None)
+
+
+def _zeroed(value: Expr, mask: Expr) -> Expr:
+    return value if mask is TRUE else select(mask, value, 0.0)
 
 
 def _gap(indices: Iterable[Index]) -> Expr:

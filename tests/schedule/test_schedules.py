@@ -2,6 +2,7 @@
 
 import pytest
 from running import SPECS, spec_at, spec_of
+from trials import assert_right
 
 import codegen
 from codegen.frontend import read_spec
@@ -232,3 +233,11 @@ def test_a_param_that_is_an_offset_and_a_length_counts_as_both(p, is_wide, tmp_p
 def test_a_literal_extent_within_any_late_block_is_one_tile():
     tiling = Tiling((("i", Symbol("BLOCK_I", least=4, most=64)),), 4, 1, 0)
     assert tile_count([Index("i", Const(3))], tiling) is Const(1)
+
+
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_counts_along_both_axes_of_a_test_of_integers(tmp_path, target):
+    forward = "row[i: N] = sum(1 for j in N if abs(j - i) <= k[j])\n"
+    forward += "column[j: N] = sum(1 for i in N if row[i] > 2 and abs(i - j) <= k[i])"
+    more = "draw: {k: 'integers(-1, 5)'}\ntests: {a: {N: 37}}"
+    assert_right(spec_of(tmp_path, "k: int[N]", "row: int[N]; column: int[N]", forward, more), target)

@@ -56,7 +56,7 @@ def default_tiling(pattern: AccessPattern, context: TilingContext) -> Tiling:
         chooser.transposing(pattern.crossing)
     elif not chooser.reduced:
         chooser.pointwise()
-    elif pattern.is_search:
+    elif pattern.is_search and not pattern.cluster.needs_whole_rows:
         chooser.search()
     elif pattern.cluster.needs_whole_rows or pattern.axes[-1] in chooser.reduced:
         chooser.along_rows()
