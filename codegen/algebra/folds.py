@@ -207,7 +207,7 @@ class _Rewriter:
                 return rewrite(self._value_of(node), opened) if self._sides_read(node) else node
             inner = self._value_of(node)
             full = self._term(inner).split(lambda factor: factor.free == inner.free)[0]
-            is_scaled = len(full.above) == 1 and not full.below and isinstance(full.above[0], Load)
+            is_scaled = len(full.above) < 2 and not full.below and all(isinstance(each, Load) for each in full.above)
             is_mask = Const(-math.inf) in args_of(inner, "select")[1:]
             is_open = node.type != Type.FLOAT or is_mask or (is_scaled and not node.free <= axes)
             return rewrite(inner, opened) if is_open else node
@@ -248,11 +248,11 @@ class _Rewriter:
             if left and right and right.value.free.isdisjoint(sides.left):
                 body = self._named(f"{each.name}_left", left, order) * self._named(f"{each.name}_right", right, order)
         summed = replace(root, body=body, where=all_of(filter(varies, tests)))
-        if sides_of(summed) is None:
+        if sides_of(summed) is None and summed.free == root.free:  # with fewer axes it is a sum for each row
             summed = replace(root, body=written_out(root.body, pointwise_values(self.known.values())))
             outer, tests = Term(), []
         outside = all_of(test for test in tests if not varies(test))
-        is_whole = not outer and outside is TRUE
+        is_whole = not outer and outside is TRUE and summed.free == set(each.indices)
         value: Expr = self._define(each.name if is_whole else f"{_stem(each)}_raw", summed, order, is_sum=True)
         if outer:  # a gradient's condition says already that its sums have terms
             value = value * _or_zero(TRUE if self.is_backward else not_empty(root.indices), outer.value)

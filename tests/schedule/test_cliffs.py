@@ -201,3 +201,15 @@ def test_the_warning_says_when_a_product_is_in_float32(tmp_path):
     )
     (warning,) = cliffs(spec, spec.workloads["a"], "triton")
     assert "`cast`" in warning
+
+
+@pytest.mark.parametrize("weight", ["exp(s[i, j] - z[i])", "sigmoid(s[i, j])"])
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_a_mean_of_the_rows_of_a_fold_stores_no_pairs(tmp_path, weight, target):
+    forward = "s[i, j] = sum(q[i, e] * k[j, e] for e in D) / 6\nz[i] = logsumexp(s[i, j] for j in N)\n"
+    forward += f"p[i, d] = sum({weight} * k[j, d] for j in N)\ny[d] = mean(p[i, d] for i in N)"
+    more = "backward: [q, k]\ntests: {a: {N: 40, D: 16, dtype: bfloat16}}\n"
+    more += "workloads: {a: {N: 8192, D: 64, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, "q: float[N, D]; k: float[N, D]", "y: float[D]", forward, more)
+    assert not list(cliffs(spec, spec.workloads["a"], target))
+    assert_right(spec, target)
