@@ -134,11 +134,21 @@ class _Masker:
         return replace(each, scatters=tuple(scatters)).map(partial(rewrite, rule=self._masked))
 
     def _masked(self, node: Expr) -> Expr:
-        if not isinstance(node, Reduce) or not (tests := self._tests_in(node)):
+        if not is_product(node):
             return node
+        if not (tests := self._tests_in(node)):
+            return self._filtered(node)
         # Data may pick no row at all, and then nothing of the other factor is used.
         rows = self._mask([test for test in tests if tensors_read(test) & self.tables.keys()], node)
         return _zeroed(replace(node, body=self._with_factors_masked(node, tests)), rows)
+
+    def _filtered(self, fold: Reduce) -> Reduce:
+        """A fold makes its weights from the unused rows too, so its filter has to rule those out."""
+        stated = conjuncts(fold.where)
+        rows = [{index} for load in loads_in(fold) if load.tensor in self.pairwise for index in load.free]
+        tests = [test for test in self._needed(fold.body) if test.free in rows and not loads_in(test)]
+        tests = [test for test in tests if test not in stated]
+        return replace(fold, where=all_of([*stated, *tests])) if tests else fold
 
     def _tests_in(self, node: Reduce) -> list[Expr]:
         """If it is a product of a gradient: the tests of that, apart from those that it states."""

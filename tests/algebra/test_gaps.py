@@ -43,6 +43,7 @@ def spec_with(tmp_path, between, reader):
         ("a fold", "a prefix", "triton"),
         ("an expert", "a gather", "triton"),
         ("a filtered fold", "a fold of a prefix", "triton"),
+        ("a fold", "one row", "triton"),
         ("a window", "a gather", "triton"),
         ("a window", "one row", "cuda"),
     ],
