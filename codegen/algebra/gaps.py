@@ -84,7 +84,8 @@ class _Masker:
     def _needed_by_leaf(self, node: Expr) -> list[Expr]:
         if isinstance(node, Load) and node.tensor in self.tests:
             return self._kept([written_out(node, self.tests)])
-        if isinstance(node, Reduce) and node.kind == "sum" and not tensors_read(node).isdisjoint(self.gradients):
+        is_of_gradients = not tensors_read(node).isdisjoint(self.gradients)
+        if isinstance(node, Reduce) and node.kind == "sum" and node.default is None and is_of_gradients:
             if (terms := unroll_tiny(node)) is not node:
                 return self._needed(terms)
             return self._for_some(self._needed(select(node.where, node.body, 0.0)), node.indices)
@@ -134,7 +135,7 @@ class _Masker:
         return replace(each, scatters=tuple(scatters)).map(partial(rewrite, rule=self._masked))
 
     def _masked(self, node: Expr) -> Expr:
-        if not is_product(node):
+        if not is_product(node) or node.default is not None:
             return node
         if not (tests := self._tests_in(node)):
             return self._filtered(node)
