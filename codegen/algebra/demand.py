@@ -16,6 +16,7 @@ from codegen.ir.reductions import is_product, lift_reductions, multiplies_matric
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
 from codegen.ir.walk import (
+    Names,
     all_of,
     common_and_rest,
     conjuncts,
@@ -126,23 +127,24 @@ def _tests_of_use(
         roots = [written_out(each, known) for each in (*load.subscripts, *tests)]
         if not all(index.extent.on_host for each in roots for index in each.free):
             return ()
-        others = {index: Index(f"{index.name}_reader", index.extent) for each in roots for index in each.free}
+        names, free = Names(index.name for index in source.indices), frozenset().union(*(each.free for each in roots))
+        others = {i: Index(names.take(f"{i.name}_reader"), i.extent) for i in sorted(free, key=lambda i: i.name)}
         pairs = list(zip(load.subscripts, source.indices, strict=True))
         places: dict[Index, Expr] = {**others, **{at: own for at, own in reversed(pairs) if isinstance(at, Index)}}
         moved = [substitute(each, places) for each in roots]
         parts = [*(eq(own, at) for own, at in zip(source.indices, moved, strict=False)), *moved[len(pairs) :]]
-        found = _for_some(conjuncts(simplify(all_of(parts))))
+        found = _for_some(conjuncts(simplify(all_of(parts))), set(others.values()))
         options.append([test for test in found if tensors_read(test).isdisjoint(later)])
     shared, either = common_and_rest(options)
     tests = *shared, *conjuncts(simplify(either))
     return tuple(test for test in tests if len(list(postorder(test))) <= _LARGEST_TEST)
 
 
-def _for_some(tests: Sequence[Expr]) -> list[Expr]:
+def _for_some(tests: Sequence[Expr], readers: set[Index]) -> list[Expr]:
     """Quantifies the reader's other indices: each group of tests that share some holds for some value of them."""
     groups: list[tuple[set[Index], list[Expr]]] = []
     for test in tests:
-        others = {index for index in test.free if index.name.endswith("_reader")}
+        others = readers & test.free
         joined = [group for group in groups if group[0] & others]
         groups = [group for group in groups if not group[0] & others]
         groups.append((others.union(*(g[0] for g in joined)), [*(each for g in joined for each in g[1]), test]))

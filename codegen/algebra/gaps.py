@@ -92,7 +92,7 @@ class _Masker:
         return self._either(list(map(self._needed, arms))) if (arms := args_of(node, "select")[1:]) else []
 
     def _needed_at(self, scatter: Scatter, target: Definition) -> list[Expr]:
-        others = {index: Index(f"{index.name}_source", index.extent) for index in scatter.indices}
+        others = {index: Index(f"{index.name}#", index.extent) for index in scatter.indices}
         if any(index.extent.free for index in others):
             return [_gap(target.indices)]
         places = [eq(own, substitute(at, others)) for own, at in zip(target.indices, scatter.subscripts, strict=True)]

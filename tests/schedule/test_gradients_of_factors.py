@@ -112,3 +112,11 @@ def test_a_factor_that_is_one_number_wherever_it_is_not_zero(tmp_path):
     forward = "y[i: N, o] = sum((tanh(s[0]) if j <= i + 2 else 0) * w[j, o] for j in N)"
     more = "tests: {a: {N: 32, O: 32, dtype: bfloat16}}"
     assert_right(spec_of(tmp_path, "s: float[1]; w: float[N, O]", "y: float[N, O]", forward, more))
+
+
+@pytest.mark.parametrize("name", ["j", "i2"])
+def test_a_copy_of_a_factor_mistakes_no_index_for_its_own(tmp_path, name):
+    term = f"x[m, min({name}, m), c] * w[n, {name}, c] for {name} in C for c in C if {name} < k[n]"
+    more = "require: [M <= C]\ndraw: {k: 'integers(0, C // 2)'}\ntests: {a: {M: 16, N: 16, C: 16}}"
+    inputs = "x: float[M, C, C]; w: float[N, C, C]; k: int[N]"
+    assert_right(spec_of(tmp_path, inputs, "y: float[N, M]", f"y[n, m] = sum({term})", more))

@@ -12,7 +12,7 @@ from codegen.ir.nodes import ONE, ZERO, Apply, Const, Expr, Index, Load, Reduce,
 from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import divisor
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, find, is_plain, loads_in, numbered, rewrite, row_major, substitute
+from codegen.ir.walk import Names, all_of, find, is_plain, loads_in, numbered, rewrite, row_major, substitute
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.analysis import instructions
 from codegen.schedule.analysis.access import stride_ranks
@@ -195,7 +195,8 @@ class _Packer:
         if not loads or not loads[0].free or loads[0].type != Type.FLOAT or any(map(loads_in, loads[0].subscripts)):
             return None
         main, shape = loads[0], self.memory.shape(loads[0].tensor)
-        indices = [Index(f"i{axis}", extent) for axis, extent in enumerate(shape)]
+        names = Names(index.name for index in factor.free)
+        indices = [Index(names.take(f"i{axis}"), extent) for axis, extent in enumerate(shape)]
         places = {at: index for at, index in zip(main.subscripts, indices, strict=True) if at.free}
 
         def is_of_an_element(part: Expr) -> bool:
