@@ -28,7 +28,7 @@ from codegen.algebra.pairs import (
 from codegen.algebra.ranges_as_filters import with_ranges_as_filters
 from codegen.algebra.shifts import leaves_outputs_alone
 from codegen.algebra.sides import with_sides_alike
-from codegen.algebra.terms import Term, given, same_test, summands, term_of, total
+from codegen.algebra.terms import Term, given, or_zero, same_test, summands, term_of, total
 from codegen.ir.nodes import FLOAT_ZERO, TRUE, Apply, Const, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.op import Definition, Op, written_out
 from codegen.ir.primitives import apply
@@ -255,8 +255,8 @@ class _Rewriter:
         is_whole = not outer and outside is TRUE and summed.free == set(each.indices)
         value: Expr = self._define(each.name if is_whole else f"{_stem(each)}_raw", summed, order, is_sum=True)
         if outer:  # a gradient's condition says already that its sums have terms
-            value = value * _or_zero(TRUE if self.is_backward else not_empty(root.indices), outer.value)
-        return _or_zero(outside, value)
+            value = value * or_zero(TRUE if self.is_backward else not_empty(root.indices), outer.value)
+        return or_zero(outside, value)
 
     def _fold(self, each: Definition, root: Reduce) -> Expr:
         """A reduction of pairwise values, with its selects turned into filters."""
@@ -314,7 +314,7 @@ class _Rewriter:
         result: Expr = self._define(f"{_stem(each)}_raw", summed, order)
         if outer:
             result = self._scaled(result, outer.value, summed, each)
-        return _or_zero(all_of(outside), result)
+        return or_zero(all_of(outside), result)
 
     def _scaled(self, result: Expr, factor: Expr, summed: Reduce, owner: Definition) -> Expr:
         """`result * factor`, but 0 where the sum has no terms. A gradient is not worth a search for terms."""
@@ -322,9 +322,9 @@ class _Rewriter:
             TRUE if isinstance(factor, Const) and math.isfinite(factor.value) else exists(summed.where, summed.indices)
         )
         if self.is_backward and reductions_in(has_terms):
-            return _or_zero(ne(result, 0), result * factor)
+            return or_zero(ne(result, 0), result * factor)
         has_terms = self._lifted(has_terms, owner)
-        scaled = result * self._named(f"{_stem(owner)}_scale", Term((_or_zero(has_terms, factor),)), owner.indices)
+        scaled = result * self._named(f"{_stem(owner)}_scale", Term((or_zero(has_terms, factor),)), owner.indices)
         # A sum without terms is still rescaled by a maximum that has more of them, and that may be NaN.
         filters = [
             peak.value.where
@@ -332,7 +332,7 @@ class _Rewriter:
             if peak.name in tensors_read(factor) and isinstance(peak.value, Reduce)
         ]
         is_wider = any(len(conjuncts(each)) < len(conjuncts(summed.where)) for each in filters)
-        return _or_zero(has_terms, scaled) if is_wider else scaled
+        return or_zero(has_terms, scaled) if is_wider else scaled
 
     def _with_a_peak(self, factor: Expr, root: Reduce, where: Expr, owner: Definition) -> tuple[Expr, Term]:
         """The factor as a weight that waits for no other pass, and what that leaves to multiply the sum by."""
@@ -395,10 +395,6 @@ def _stem(definition: Definition) -> str:
 
 def _varies_with(indices: Collection[Index]) -> Callable[[Expr], bool]:
     return lambda value: not value.free.isdisjoint(indices)
-
-
-def _or_zero(test: Expr, value: Expr) -> Expr:
-    return value if test is TRUE else select(test, value, FLOAT_ZERO)
 
 
 def _unless(value: Expr, infinity: Const) -> list[Expr]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from codegen.algebra.terms import or_zero
 from codegen.ir.nodes import FALSE, FLOAT_ZERO, TRUE, Expr, Index, Load, Reduce, Type, args_of, eq, ne, select
 from codegen.ir.nonzero import needed_for_nonzero
 from codegen.ir.op import Definition, Op, Scatter, written_out
@@ -141,14 +142,14 @@ class _Masker:
             return self._filtered(node)
         # Data may pick no row at all, and then nothing of the other factor is used.
         rows = self._mask([test for test in tests if tensors_read(test) & self.tables.keys()], node)
-        return _zeroed(replace(node, body=self._with_factors_masked(node, tests)), rows)
+        return or_zero(rows, replace(node, body=self._with_factors_masked(node, tests)))
 
     def _filtered(self, fold: Reduce) -> Reduce:
         """A fold makes its weights from the unused rows too, so its filter has to rule those out."""
         stated = conjuncts(fold.where)
         rows = [{index} for load in loads_in(fold) if load.tensor in self.pairwise for index in load.free]
-        tests = [test for test in self._needed(fold.body) if test.free in rows and not loads_in(test)]
-        tests = [test for test in tests if test not in stated]
+        needed = self._needed(fold.body) if rows else []
+        tests = [test for test in needed if test.free in rows and not loads_in(test) and test not in stated]
         return replace(fold, where=all_of([*stated, *tests])) if tests else fold
 
     def _tests_in(self, node: Reduce) -> list[Expr]:
@@ -162,7 +163,7 @@ class _Masker:
         masks = [
             TRUE if gradient is None or each.free <= gradient.free else self._mask(tests, each) for each in factors
         ]
-        return node.body if all_of(masks) is TRUE else product(map(_zeroed, factors, masks))
+        return node.body if all_of(masks) is TRUE else product(map(or_zero, masks, factors))
 
     def _mask(self, tests: Sequence[Expr], side: Expr) -> Expr:
         """The tests that the side has the indices for. One that picks by data is taken over the axes that it lacks."""
@@ -178,10 +179,6 @@ class _Masker:
 def _gradient_in(node: Reduce) -> Expr | None:
     """The factor that autodiff tests for 0."""
     return next((each for each in operands(node.body, "mul") if ne(each, 0.0) in conjuncts(node.where)), None)
-
-
-def _zeroed(value: Expr, mask: Expr) -> Expr:
-    return value if mask is TRUE else select(mask, value, 0.0)
 
 
 def _gap(indices: Iterable[Index]) -> Expr:

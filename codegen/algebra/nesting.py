@@ -46,7 +46,9 @@ def with_nested_sums(op: Op) -> Op:
 
 def _of_bytes(op: Op, lifter: Lifter, node: Expr) -> Expr:
     """A rewrite of `float(total)`, where the total is such a product or a read of one."""
-    (total,) = args_of(node, "float") or (TRUE,)
+    if not args_of(node, "float"):
+        return node
+    (total,) = node.children
     known = {each.name: each for each in lifter.definitions if not (each.scatters or each.loops)}
     source = known.get(total.tensor) if isinstance(total, Load) and total.tensor not in op.tensors else None
     whole = source.value if source else total

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add, mul
 
-from codegen.ir.nodes import FALSE, FLOAT_ONE, FLOAT_ZERO, TRUE, Apply, Const, Expr, Type, args_of
+from codegen.ir.nodes import FALSE, FLOAT_ONE, FLOAT_ZERO, TRUE, Apply, Const, Expr, Type, args_of, select
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import margin_of
 from codegen.ir.walk import conjuncts, rewrite
@@ -98,6 +98,10 @@ def _as_one(terms: list[Term]) -> list[Term]:
 
 def total(terms: Iterable[Term]) -> Expr:
     return reduce(add, [term.value for term in terms] or [FLOAT_ZERO])
+
+
+def or_zero(test: Expr, value: Expr) -> Expr:
+    return value if test is TRUE else select(test, value, FLOAT_ZERO)
 
 
 def same_test(test: Expr) -> Expr:

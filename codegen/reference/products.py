@@ -89,7 +89,8 @@ def scattered_product(op: Op, scatter: Scatter) -> Reduce | None:
     """If it adds outer products to matrices that data chooses, the product that each of those gets."""
     if not (scatter.value.type == Type.FLOAT and any(map(loads_in, scatter.subscripts))):
         return None
-    places = (written_out(at, integers_of(op.definitions)) for at in scatter.subscripts)
+    integers = integers_of(op.definitions)
+    places = (written_out(at, integers) for at in scatter.subscripts)
     moving = set(postorder(*places, enter=lambda node: not is_group_number(node)))
     for kept in (scatter.subscripts, moving):
         rows = tuple(index for index in scatter.indices if index not in kept)
