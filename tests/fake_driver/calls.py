@@ -57,6 +57,7 @@ def with_changing_batch_sizes():
             for _ in range(125):
                 op(x)
         gc.collect()
+        sys._clear_type_cache()  # it keeps a number of names that differs from run to run
         print(sys.getallocatedblocks())
 
 
