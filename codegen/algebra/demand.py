@@ -11,7 +11,7 @@ from operator import mul
 
 from codegen.algebra.pairs import pointwise_values
 from codegen.ir.nodes import TRUE, Apply, Expr, Index, Load, Reduce, Type, convert, eq, select
-from codegen.ir.op import Definition, Op, written_out
+from codegen.ir.op import Definition, Op, in_rounds, written_out
 from codegen.ir.reductions import is_product, lift_reductions, multiplies_matrices
 from codegen.ir.simplify import simplify
 from codegen.ir.spans import exists
@@ -57,18 +57,19 @@ def with_results_masked(op: Op) -> Op:
 def without_unused_rows(op: Op, picks: Callable[[Expr], bool] = _is_filtered_product) -> Op:
     """Adds to each filtered product's filter the tests that say which of its rows are used.
 
-    The op is lifted. A written backward or a recurrence may read any element, so an op with either stays as it is.
+    The op is lifted. A written backward may read any element, so an op with one stays as it is. A recurrence takes
+    all of its steps.
     """
     behind: set[str] = set()
-    for each in op.definitions:
+    for each in in_rounds(op.definitions):
         behind |= {each.name} if picks(each.value) or tensors_read(*each.expressions) & behind else set()
-    if not behind or op.written_backward or op.written_calls or any(each.loops for each in op.definitions):
+    if not behind or op.written_backward or op.written_calls:
         return op
     known = {name: each for name, each in pointwise_values(op.definitions).items() if each.value.type != Type.FLOAT}
     reads: dict[str, list[Read]] = defaultdict(list)
     changed: dict[str, Definition] = {}
     for each in (each for each in reversed(op.definitions) if each.name in behind):
-        is_whole = each.name in op.tensors or not reads[each.name]
+        is_whole = each.name in op.tensors or each.loops or not reads[each.name]
         later = {other.name for other in op.definitions[op.definitions.index(each) :]}
         tests = () if is_whole else _tests_of_use(reads[each.name], each, known, later)
         for root in each.expressions:
@@ -133,6 +134,8 @@ def _tests_of_use(
         places: dict[Index, Expr] = {**others, **{at: own for at, own in reversed(pairs) if isinstance(at, Index)}}
         moved = [substitute(each, places) for each in roots]
         parts = [*(eq(own, at) for own, at in zip(source.indices, moved, strict=False)), *moved[len(pairs) :]]
+        # A reader with a shorter axis takes only the first rows.
+        parts += [own < at.extent for at, own in pairs if isinstance(at, Index)]
         found = _for_some(conjuncts(simplify(all_of(parts))), set(others.values()))
         options.append([test for test in found if tensors_read(test).isdisjoint(later)])
     shared, either = common_and_rest(options)

@@ -52,6 +52,12 @@ def test_rows_that_no_reader_takes_are_harmless(tmp_path, between, reader, targe
     assert_right(spec_with(tmp_path, BETWEEN[between], READERS[reader]), target)
 
 
+@pytest.mark.parametrize("target", ["triton", "cuda"])
+def test_the_keys_past_a_slice_of_the_queries_are_harmless(tmp_path, target):
+    between = BETWEEN["a filtered fold"].replace("p[i, d] * x[j, d]", "x[i, d] * x[j, d]")
+    assert_right(spec_with(tmp_path, between, "pad(h, 0)[b, d]"), target)
+
+
 def test_slices_that_cover_a_product_cost_no_mask(tmp_path):
     forward = PRODUCT.replace("d]", "d: 2 * D]", 1) + "y[n, d: D] = tanh(p[n, d]) * p[n, D + d]"
     spec = spec_of(tmp_path, "x: float[N, D]; w: float[D, 2 * D]", "y: float[N, D]", forward, "backward: [x, w]")
