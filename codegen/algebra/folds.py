@@ -72,9 +72,9 @@ def backward_in_folds(backward: Op, forward: Op) -> Op:
     shapes = [normal_shape(each) for each in forward.definitions if each.name in forward.pairwise]
     for each in lifted.definitions:
         is_candidate = each.name in forward.pairwise if each.name in known else normal_shape(each) in shapes
-        if is_candidate and not rewriter.reads_pairs(each.value) and (sides := sides_of(each.value)):
+        if is_candidate and not (each.loops or rewriter.reads_pairs(each.value)) and (sides := sides_of(each.value)):
             rewriter.sums[each.name] = sides
-        if each.name in known:
+        if each.name in known or each.loops:
             rewriter.keep(each)
         else:
             rewriter.add(each)
@@ -200,7 +200,7 @@ class _Rewriter:
 
         def opened(node: Expr) -> Expr:
             source = self.known.get(node.tensor) if isinstance(node, Load) else None
-            if source is None or source.scatters or source.is_stored or reductions_in(source.value):
+            if source is None or source.scatters or source.loops or source.is_stored or reductions_in(source.value):
                 return node
             assert isinstance(node, Load)
             if node.tensor in self.spread:
@@ -384,7 +384,7 @@ class _Rewriter:
         if inner := args_of(value, "detach"):
             return self._resolved(inner[0])
         source = self.known.get(value.tensor) if isinstance(value, Load) else None
-        if isinstance(value, Load) and source and not source.scatters and not reductions_in(source.value):
+        if isinstance(value, Load) and source and not (source.scatters or source.loops or reductions_in(source.value)):
             return self._resolved(self._value_of(value))
         return Term(term_of(value).above, term_of(value).below).value if not isinstance(value, Load) else value
 

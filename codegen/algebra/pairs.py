@@ -59,10 +59,8 @@ def normal_shape(definition: Definition) -> tuple[Expr, ...]:
 
 
 def may_have_pairs(op: Op) -> bool:
-    """A quick test: it has several reductions, one a sum with two axes or more, and no recurrence or sort."""
+    """A quick test: it has several reductions, one a sum with two axes or more."""
     nodes = [node for node in find(Reduce, *expressions_of(op.definitions)) if is_real_reduction(node)]
-    if any(each.loops for each in op.definitions) or any(map(is_sort, nodes)):
-        return False
     return len(nodes) > 1 and any(len(node.free) > 1 and node.kind in ("sum", "mean") for node in nodes)
 
 
@@ -104,7 +102,7 @@ def pairwise_sums(op: Op) -> dict[str, Sides]:
     roots = {name: each for name, each in roots.items() if name in outputs or name not in pointwise}
     ranked: dict[str, tuple[Sides, tuple[bool, bool]]] = {}
     for name, each in roots.items():
-        if is_real_reduction(each.value) and not each.scatters and (sides := sides_of(each.value)):
+        if is_real_reduction(each.value) and not (each.scatters or each.loops) and (sides := sides_of(each.value)):
             readers = [other for other in roots.values() if name in tensors_read(*other.expressions)]
             if readers and all(_reduces(reader, each, sides) for reader in readers):
                 is_weighed = any(
@@ -128,7 +126,9 @@ def _reduces(reader: Definition, source: Definition, sides: Sides) -> bool:
     if not loads:
         return True
     root = reader.value
-    if reader.scatters or not isinstance(root, Reduce) or not all(index.extent.on_host for index in root.indices):
+    if reader.scatters or reader.loops or not isinstance(root, Reduce) or is_sort(root):
+        return False
+    if not all(index.extent.on_host for index in root.indices):
         return False
     along = [at for at, index in zip(loads[0].subscripts, source.indices, strict=True) if index in sides.both]
     is_plain = len(loads) == 1 and len(reductions_in(root)) == 1 and is_whole_read(loads[0], source, sides)

@@ -33,8 +33,9 @@ def _axes(factor: Expr, summed: tuple[Index, ...]) -> set[Index]:
     """The factor's indices, but for one that only picks a matrix, as `o` does in `o // OG` and in `kind[o]`."""
 
     def picks(node: Expr) -> bool:
-        is_choice = isinstance(node, Load) and node.type == Type.INT and node.free.isdisjoint(summed)
-        return is_choice or is_group_number(node)
+        # A row may make several choices, if each is of a matrix that has another of the summed indices.
+        is_of_matrices = node.free.isdisjoint(summed) or not (factor.free - node.free).isdisjoint(summed)
+        return (isinstance(node, Load) and node.type == Type.INT and is_of_matrices) or is_group_number(node)
 
     return {node for node in postorder(factor, enter=lambda node: not picks(node)) if isinstance(node, Index)}
 

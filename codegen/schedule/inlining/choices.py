@@ -1,12 +1,15 @@
 """A factor that data chooses, as `weight[kind[row]]`, becomes a filtered sum over the choices, and so a product."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from codegen.algebra.terms import term_of
 from codegen.ir.nodes import Expr, Index, Load, Reduce, Type, eq
 from codegen.ir.op import Definition, Op, Scatter
+from codegen.ir.reductions import is_tiny, multiplies_matrices
 from codegen.ir.simplify import simplify
-from codegen.ir.walk import all_of, find, fresh, loads_in, rewrite, substitute
+from codegen.ir.walk import all_of, find, fresh, loads_in, rewrite, substitute, tensors_read
 from codegen.ir.walk import replace as replace_nodes
 
 MOST_CHOICES = 256  # each tile tries them all
@@ -24,23 +27,24 @@ def with_sums_over_choices(op: Op) -> Op:
 def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
     counts: list[Expr] = []
 
-    def summed(node: Expr) -> Expr:
+    def summed(node: Expr, states: set[str]) -> Expr:
         if not (isinstance(node, Reduce) and node.kind == "sum" and node.type == Type.FLOAT and loads_in(node)):
+            return node
+        if tensors_read(node) & states:
             return node
         term = term_of(node.body, opens=lambda select: bool(loads_in(select.children[0])))
         for load in (each for each in term.above if isinstance(each, Load) and each.tensor in op.tensors):
             for at, count in zip(load.subscripts, op.tensors[load.tensor].shape, strict=True):
-                others = frozenset().union(*(each.free for each in load.subscripts if each is not at))
-                is_a_matrix = others & set(node.indices) and others - set(node.indices)
-                if loads_in(at) and at.free and at.free.isdisjoint({*node.indices, *others}) and is_a_matrix:
+                if _chooses_a_matrix(at, load, node):
                     choice = Index(fresh("choice", {index.name for index in find(Index, node)}), count)
                     body, where = (
                         replace_nodes(part, {at: choice}) for part in (term.value, all_of([node.where, *term.tests]))
                     )
                     counts.append(count)
-                    return replace(
+                    total = replace(
                         node, indices=(choice, *node.indices), body=body, where=all_of([eq(at, choice), where])
                     )
+                    return _one_for_each(at.free, total)
         return node
 
     def gathered(each: Definition) -> Definition:
@@ -50,8 +54,25 @@ def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
         counts.extend(count for term in terms if term for count in term[1:])
         return replace(each, value=sum((term[0] for term in terms if term), each.value), scatters=())
 
-    definitions = [gathered(each.map(lambda expr: rewrite(expr, summed))) for each in op.definitions]
+    def changed(each: Definition) -> Definition:
+        """A pass over pairs and the steps of a recurrence have their loops already."""
+        if not op.pairwise.isdisjoint({each.name, *tensors_read(*each.expressions)}):
+            return each
+        states = {other.name for other in op.definitions if set(other.loops) & set(each.loops)}
+        return gathered(each.map(partial(rewrite, rule=lambda node: summed(node, states))))
+
+    definitions = [*map(changed, op.definitions)]
     return replace(op, definitions=tuple(definitions)), counts
+
+
+def _chooses_a_matrix(at: Expr, load: Load, node: Reduce) -> bool:
+    """Whether data gives that subscript for each row of the sum, or for each of a row's slots."""
+    others, summed = frozenset().union(*(each.free for each in load.subscripts if each is not at)), {*node.indices}
+    rows, slots = at.free - summed, at.free & summed
+    if not (loads_in(at) and rows and at.free.isdisjoint(others) and others & summed and others - summed):
+        return False
+    is_of_rows = all(each.free >= rows for each in term_of(node.body).above if each.free & slots)
+    return not slots or (is_of_rows and node.default is None and all(index.extent.on_host for index in summed))
 
 
 def _gathered(scatter: Scatter, target: tuple[Index, ...]) -> tuple[Expr, Expr] | None:
@@ -70,4 +91,14 @@ def _gathered(scatter: Scatter, target: tuple[Index, ...]) -> tuple[Expr, Expr] 
     places: dict[Index, Expr] = {**plain, **rows}
     at, value, where = (substitute(part, places) for part in (at, scatter.value, scatter.where))
     where = all_of([eq(at, choice), replace_nodes(where, {at: choice})])
-    return Reduce("sum", tuple(rows.values()), value, where), choice.extent
+    total = Reduce("sum", tuple(rows.values()), value, where)
+    # Written out, a tiny index would leave a sum of products in the place of one.
+    slots = () if multiplies_matrices(total) else tuple(filter(is_tiny, total.indices))
+    return _one_for_each(slots, total), choice.extent
+
+
+def _one_for_each(slots: Collection[Index], total: Reduce) -> Reduce:
+    """Where a row makes several choices, each of these slots has a product of its own, and those are added."""
+    outer = tuple(index for index in total.indices if index in slots)
+    inner = tuple(index for index in total.indices if index not in slots)
+    return Reduce("sum", outer, replace(total, indices=inner)) if outer and inner else total

@@ -85,7 +85,7 @@ def _before_the_pairs(definitions: Sequence[Definition], names: Set[str]) -> lis
     ordered, waiting = list[Definition](), [each for each in definitions if each.name in names]
     unmade = {each.name for each in definitions}
     for each in (each for each in definitions if each.name not in names):
-        if pair_of(each.value) or not names.isdisjoint(tensors_read(*each.expressions)):
+        if (pair_of(each.value) and not each.loops) or not names.isdisjoint(tensors_read(*each.expressions)):
             while ready := [other for other in reversed(waiting) if unmade.isdisjoint(tensors_read(other.value))]:
                 ordered, waiting = [*ordered, *ready], [other for other in waiting if other not in ready]
                 unmade -= {other.name for other in ready}

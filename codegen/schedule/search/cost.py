@@ -1,6 +1,7 @@
 """What work costs on a card, roughly, and the choice between storing a pairwise value and computing it again."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from codegen.algebra.pairs import sides_of, widths_of
 from codegen.algebra.prefixes import may_recur
@@ -30,19 +31,29 @@ def ways_to_compute(
     op: Op, variant: Variant, size: Callable[[Expr], Late] | None, device: Device
 ) -> list[tuple[Fusion, Late]]:
     """The op's forms, each with the condition on the sizes under which it is the cheapest."""
-    if size is not None and (steps := _ways_with_steps(op, variant, size, device)):
-        return steps
-    counts = counts_of_choices(op) if size and variant.tensor_cores and not op.pairwise else []
-    if size is None or not counts:
-        return _ways_with_pairs(op, variant, size, device)
+    ways = _ways_with_pairs(op, variant, size, device)
+    if size is None:
+        return ways
+    return [
+        (replace(steps, recomputes=pairs.recomputes, in_chunks=pairs.in_chunks, by_choices=choices), both(a, b, c))
+        for steps, a in _ways_with_steps(op, variant, size, device)
+        for choices, b in _ways_with_choices(op, variant, size)
+        for pairs, c in ways
+    ]
+
+
+def _ways_with_choices(op: Op, variant: Variant, size: Callable[[Expr], Late]) -> list[tuple[bool, Late]]:
+    """Whether factors that data chooses become sums over the choices."""
+    if not (variant.tensor_cores and (counts := counts_of_choices(op))):
+        return [(False, True)]
     are_few = both(*(size(simplify(variant.assume(count))) <= MOST_CHOICES for count in counts))
-    return [(Fusion(by_choices=True), are_few), (Fusion(), negated(are_few))]
+    return [(True, are_few), (False, negated(are_few))]
 
 
 def _ways_with_steps(
     op: Op, variant: Variant, size: Callable[[Expr], Late], device: Device
 ) -> list[tuple[Fusion, Late]]:
-    """The forms of an op's recurrences, where one program for each element may leave the card idle. Else empty."""
+    """The forms of an op's recurrences, where one program for each element may leave the card idle."""
 
     def count(indices: Iterable[Index]) -> Late:
         return times(*(size(simplify(index.extent)) for index in indices if index.extent.on_host))
@@ -66,7 +77,7 @@ def _ways_with_steps(
     wide = either(*is_wide)
     long = both(negated(wide), either(*is_long))
     ways = [(Fusion(by_launches=True), wide), (Fusion(in_segments=True), long), (Fusion(), negated(either(wide, long)))]
-    return ways if wide is not False or long is not False else []
+    return [(form, when) for form, when in ways if when is not False]
 
 
 def _ways_with_pairs(

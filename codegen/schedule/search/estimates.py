@@ -101,7 +101,7 @@ class Estimator:
 
     def _arithmetic(self, roots: Sequence[Expr], products: Sequence[Reduce], pieces: int) -> Work:
         plain = matrix = 0
-        terms = {frozenset({*node.free, *node.indices}) for node in products}
+        terms = {axes for node in products for axes in (node.body.free, node.free | {*node.indices})}
         for node in postorder(*roots, enter=lambda node: not isinstance(node, Load)):
             if isinstance(node, Reduce) and node in products:
                 matrix += 2 * pieces * self.count({*node.free, *node.indices})
