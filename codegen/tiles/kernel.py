@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from codegen.ir.dtypes import integer_range
-from codegen.ir.nodes import Expr, Index, Symbol, Type
+from codegen.ir.nodes import FALSE, Expr, Index, Symbol, Type
 from codegen.ir.ranges import Interval, Named, interval
 from codegen.ir.walk import find, per_node, product, sum_of
 from codegen.schedule.late import Late
@@ -88,7 +88,7 @@ class Access:
     terms: tuple[tuple[Expr, Expr], ...]
     mask: Expr
     constants: int = 0  # of the last terms. Each is best added to the pointer, where it costs no instruction.
-    is_scattered: bool = False  # its addresses do not show which axis of the tile threads should lie along
+    scattered: Expr = FALSE  # when its addresses do not show which axis of the tile threads should lie along
 
     @property
     def offset(self) -> Expr:
@@ -317,7 +317,7 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
     for name, part in vars(statement).items():
         if isinstance(part, Access):
             terms = tuple((change(subscript), change(stride)) for subscript, stride in part.terms)
-            changes[name] = replace(part, terms=terms, mask=change(part.mask))
+            changes[name] = replace(part, terms=terms, mask=change(part.mask), scattered=change(part.scattered))
         elif isinstance(part, Expr) and name not in _BOUND:
             changes[name] = change(part)
     return replace(statement, **changes)
@@ -328,7 +328,7 @@ def expressions_read(statement: Statement) -> list[Expr]:
     found: list[Expr] = []
     for name, part in vars(statement).items():
         if isinstance(part, Access):
-            found += (*itertools.chain(*part.terms), part.mask)
+            found += (*itertools.chain(*part.terms), part.mask, part.scattered)
         elif isinstance(part, Expr) and name not in _BOUND:
             found.append(part)
     return found

@@ -104,7 +104,7 @@ class Lowering:
         self.whole = [i for i in self.axes if i not in (*cluster.parallel, *self.turns) and i.name in tiling.whole]
         self.values.taps = set() if target.places_threads else {*self.turns, *sliding_sums(self.pattern)}
         is_plain = not (target.places_threads or cluster.factors or cluster.pairs or cluster.has_fixed_axes)
-        self.values.lanes = [index for index in self.axes if index in self.blocks and is_plain]
+        self.values.lanes = {index: self.blocks[index] for index in self.axes if index in self.blocks and is_plain}
         self.values.reduce = lambda node, scope: (
             sort(node, self.values, scope, self.blocks) if isinstance(node, Sorted) else self._reduce(node, scope)
         )

@@ -10,7 +10,6 @@ from codegen.ir import facts
 from codegen.ir.bits import SHIFTS
 from codegen.ir.dtypes import integer_range
 from codegen.ir.nodes import (
-    ONE,
     TRUE,
     ZERO,
     Apply,
@@ -29,13 +28,13 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.ranges import Interval, divisor, interval
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
-from codegen.schedule.analysis.access import slope_of
+from codegen.schedule.analysis.access import when_scattered
 from codegen.schedule.analysis.exactness import exact_nodes
 from codegen.schedule.analysis.instructions import of_special_functions
 from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.indices import range_tests
 from codegen.schedule.labels import structure_hash
-from codegen.schedule.late import estimate, is_constant
+from codegen.schedule.late import Late
 from codegen.schedule.memory import Memory, with_digits_joined
 from codegen.schedule.targets import Target
 from codegen.tiles.guards import may_skip
@@ -111,7 +110,7 @@ class Values:
         self.names = Names()
         self.suffix = ""  # of new names
         self.taps: set[Index] = set()  # whose part of an address is a constant, if it is added last
-        self.lanes: list[Index] = []  # the tile's axes, if another compiler places the threads by each access
+        self.lanes: dict[Index, Late] = {}  # the tile's blocks, if another compiler places the threads by each access
         self.spec_names: set[Var] = set()
         self.stems: dict[str, str] = {}  # what to call the variables that the formula has no name for
         self.costs: dict[Expr, int] = {}  # in instructions
@@ -316,17 +315,9 @@ class Values:
         # Past an edge the given tests may fail, so there the access has to make its own.
         own = self.tests(element)
         mask = self.condition([*own, *conjuncts(where)], indices, scope, () if scope.edge is None else own)
-        return Access(
-            self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed), self._is_scattered(element)
-        )
-
-    def _is_scattered(self, element: Load) -> bool:
-        """Whether the element has several of the tile's axes, and none is a long run of memory."""
-        own = [index for index in self.lanes if index in element.free]
-        units = [at for at, stride in self.instance.memory.terms(element) if stride is ONE]
-        runs = [index for index in own if any(estimate(lift(slope_of(at, index))) == 1 for at in units)]
-        is_short = len(own) > 2 and all(is_constant(index.extent) and estimate(index.extent) < 4 for index in runs)
-        return len(own) > 1 and self.lanes[-1] in own and (not runs or is_short)
+        when = when_scattered(element, self.lanes, self.instance.cluster, self.instance.memory)
+        scattered = self.of(lift(when), scope, "is_scattered")
+        return Access(self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed), scattered)
 
     def _fits_alone(self, part: Expr, stride: Expr) -> bool:
         """Whether a part of a subscript, which may lie far outside the tensor, times its stride fits 32 bits."""

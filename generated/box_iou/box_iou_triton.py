@@ -56,17 +56,24 @@ def add_2(a0, a1, b0, b1):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -1380,7 +1387,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "618ec8960b45",
+    "877513298367",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

@@ -63,17 +63,24 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -399,6 +406,7 @@ def conv2d_scale_silu_forward_features_sum(
     oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
     ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
     features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW], real)
+    is_scattered = stride_1 != 1
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     oh_index2 = oh_index - padding_0
@@ -425,7 +433,7 @@ def conv2d_scale_silu_forward_features_sum(
                             index2 = ow_index + kw - padding_1
                             mask = c_inside & kh_inside & kw_inside & n_inside & o_outer_inside & oh_inside & ow_inside & test2 & test3 & test4 & (index2 >= 0) & (index2 < W)
                             weight = tl.load(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=c_inside & kh_inside & kw_inside & o_outer_inside & o_inner_inside & test, other=0).to(real)
-                            x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh * x_stride_2 + kw * x_stride_3, mask).to(real)
+                            x = load_in_order(x_ptr + (n * x_stride_0 + o_outer_index * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + c * x_stride_1 + kh * x_stride_2 + kw * x_stride_3, mask, is_scattered).to(real)
                             features_sum_so_far = tl.where(c_inside & kh_inside & kw_inside, features_sum_so_far + x * weight, features_sum_so_far)
     tl.store(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far, mask=n_inside & o_outer_inside & o_inner_inside & oh_inside & ow_inside & test)
 
@@ -877,6 +885,7 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
     count9 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
+    is_scattered = CG_count < 4
     h_outer_index = h_outer + count4 + 1
     w_outer_index = w_outer + count7 + 1
     c2_outer_index = c2_outer * OG
@@ -922,7 +931,7 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
                             shift = tl.load(shift_ptr + c2_outer_index * shift_stride_0 + o * shift_stride_0, mask=mask, other=0).to(real)
                             d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index * d_y_stride_2 + kw_index * d_y_stride_3, mask=mask2, other=0).to(real)
                             features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index * features_sum_stride_2 + w_outer_index * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask3, other=0)
-                            weight = tl.load(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index * weight_stride_2 + w_inner_index * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask=mask4, other=0).to(real)
+                            weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index * weight_stride_2 + w_inner_index * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask4, is_scattered).to(real)
                             total = features_sum * scale + shift
                             quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
                             chosen = tl.where(test11, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
@@ -1061,7 +1070,7 @@ def conv2d_scale_silu_backward_d_x_sum(
     h = h_outer * stride_0 + h_inner
     w = w_outer * stride_1 + w_inner
     mask6 = d_x_present & n_inside & c2_outer_inside & c2_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (c < C) & (h < H) & (w < W)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask6)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), tl.where(c2_inner_test, sum_so_far, 0.0), mask6, stride_1 != 1)
 
 
 @triton.jit
@@ -1417,15 +1426,15 @@ def conv2d_scale_silu_backward_d_weight_sum(
     x_ptr, scale_ptr, shift_ptr, d_y_ptr, features_sum_ptr, d_weight_ptr, d_weight_sum_parts_ptr, N, parts,
     scale_stride_0, shift_stride_0, d_weight_present: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_KH: tl.constexpr,
     BLOCK_KW: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_OH: tl.constexpr, BLOCK_OW: tl.constexpr,
-    BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr,
-    O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr, OW: tl.constexpr, OW2: tl.constexpr,
-    W: tl.constexpr, d_weight_stride_0: tl.constexpr, d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr,
-    d_weight_stride_3: tl.constexpr, d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr,
-    d_y_stride_3: tl.constexpr, features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr,
-    features_sum_stride_2: tl.constexpr, features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr,
-    padding_1: tl.constexpr, stride_0: tl.constexpr, stride_1: tl.constexpr, x_stride_0: tl.constexpr,
-    x_stride_1: tl.constexpr, x_stride_2: tl.constexpr, x_stride_3: tl.constexpr, INDEX: tl.constexpr,
-    real: tl.constexpr, ROUGH: tl.constexpr,
+    BLOCK_O_INNER: tl.constexpr, BLOCK_O_OUTER: tl.constexpr, C: tl.constexpr, CG: tl.constexpr, H: tl.constexpr,
+    KH: tl.constexpr, KW: tl.constexpr, O_: tl.constexpr, OG: tl.constexpr, OH: tl.constexpr, OH2: tl.constexpr,
+    OW: tl.constexpr, OW2: tl.constexpr, W: tl.constexpr, d_weight_stride_0: tl.constexpr,
+    d_weight_stride_1: tl.constexpr, d_weight_stride_2: tl.constexpr, d_weight_stride_3: tl.constexpr,
+    d_y_stride_0: tl.constexpr, d_y_stride_1: tl.constexpr, d_y_stride_2: tl.constexpr, d_y_stride_3: tl.constexpr,
+    features_sum_stride_0: tl.constexpr, features_sum_stride_1: tl.constexpr, features_sum_stride_2: tl.constexpr,
+    features_sum_stride_3: tl.constexpr, padding_0: tl.constexpr, padding_1: tl.constexpr, stride_0: tl.constexpr,
+    stride_1: tl.constexpr, x_stride_0: tl.constexpr, x_stride_1: tl.constexpr, x_stride_2: tl.constexpr,
+    x_stride_3: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr, ROUGH: tl.constexpr,
 ):
     # Each of the `parts` leaves a partial result, which a later kernel combines.
     # features[n, o, oh, ow] = 0.0 + features_sum[n, o, oh, ow]
@@ -1445,36 +1454,39 @@ def conv2d_scale_silu_backward_d_weight_sum(
     stride_0, stride_1 = [tl.cast(each, INDEX) for each in (stride_0, stride_1)]
     program = tl.program_id(0).to(INDEX)
     cell = program // parts
+    o_inner_tiles = tl.cdiv(OG, BLOCK_O_INNER)
     c_tiles = tl.cdiv(CG, BLOCK_C)
     kh_tiles = tl.cdiv(KH, BLOCK_KH)
     kw_tiles = tl.cdiv(KW, BLOCK_KW)
-    o_outer = cell // kw_tiles // kh_tiles // c_tiles // OG * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None]
-    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, :, None, None, None, None]
-    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, :, None, None]
-    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, :]
+    o_outer = cell // kw_tiles // kh_tiles // c_tiles // o_inner_tiles * BLOCK_O_OUTER + tl.arange(0, BLOCK_O_OUTER)[None, :, None, None, None, None, None, None]
+    o_inner = cell // kw_tiles // kh_tiles // c_tiles % o_inner_tiles * BLOCK_O_INNER + tl.arange(0, BLOCK_O_INNER)[None, None, :, None, None, None, None, None]
+    c = cell // kw_tiles // kh_tiles % c_tiles * BLOCK_C + tl.arange(0, BLOCK_C)[None, None, None, :, None, None, None, None]
+    kh = cell // kw_tiles % kh_tiles * BLOCK_KH + tl.arange(0, BLOCK_KH)[None, None, None, None, None, :, None, None]
+    kw = cell % kw_tiles * BLOCK_KW + tl.arange(0, BLOCK_KW)[None, None, None, None, None, None, None, :]
     part = program % parts
     count = tl.cdiv(O_, OG)
-    o_inner = cell // kw_tiles // kh_tiles // c_tiles % OG
     o_outer_inside = (o_outer < count) | (count % BLOCK_O_OUTER == 0)
+    o_inner_inside = (o_inner < OG) | (OG % BLOCK_O_INNER == 0)
     c_inside = (c < CG) | (CG % BLOCK_C == 0)
     kh_inside = (kh < KH) | (KH % BLOCK_KH == 0)
     kw_inside = (kw < KW) | (KW % BLOCK_KW == 0)
-    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
+    d_weight_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW], real)
     o = o_outer * OG + o_inner
     test = o < O_
-    mask = o_outer_inside & test
+    mask = o_outer_inside & o_inner_inside & test
     scale = tl.load(scale_ptr + o * scale_stride_0, mask=mask, other=0).to(real)
     shift = tl.load(shift_ptr + o * shift_stride_0, mask=mask, other=0).to(real)
     count2 = tl.cdiv(OH2, BLOCK_OH)
     count3 = tl.cdiv(OW2, BLOCK_OW)
+    is_scattered = stride_1 != 1
     c2 = o_outer * CG + c
     test2 = c2 < C
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count2 * count3, parts):
-        n = tile // count3 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None]
+        n = tile // count3 // count2 * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
-        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, :, None, None, None]
+        oh = tile // count3 % count2 * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, None, None, None, :, None, None, None]
         oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
-        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, :, None]
+        ow = tile % count3 * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, None, None, None, None, :, None]
         ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
         oh_test = oh < OH
         ow_test = ow < OW
@@ -1482,20 +1494,21 @@ def conv2d_scale_silu_backward_d_weight_sum(
         ow_index = ow * stride_1
         index = oh_index + kh - padding_0
         index2 = ow_index + kw - padding_1
-        mask2 = o_outer_inside & n_inside & oh_inside & ow_inside & test & oh_test & ow_test
+        mask2 = o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & oh_test & ow_test & test
         mask3 = o_outer_inside & c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test2 & (index >= 0) & (index < H) & (index2 >= 0) & (index2 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask=mask2, other=0).to(real)
-        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & n_inside & oh_inside & ow_inside & test, other=0)
-        x = load_in_order(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask3).to(real)
+        features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), mask=o_outer_inside & o_inner_inside & n_inside & oh_inside & ow_inside & test, other=0)
+        x = load_in_order(x_ptr + (n * x_stride_0 + c2 * x_stride_1 + (oh_index - padding_0) * x_stride_2 + (ow_index - padding_1) * x_stride_3) + kh * x_stride_2 + kw * x_stride_3, mask3, is_scattered).to(real)
         z = features_sum * scale + shift
         quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-z, ROUGH))
         d_z = tl.where(oh_test & ow_test, d_y * quotient + d_y * z * (quotient * (1.0 - quotient)), 0.0)
         d_features = tl.where(d_z != 0.0, d_z * scale, 0.0)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & (d_features != 0.0), d_weight_so_far + d_features * x, d_weight_so_far)
-    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
-    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, (parts > 1) & o_outer_inside & c_inside & kh_inside & kw_inside)
-    mask4 = d_weight_present & (parts == 1) & o_outer_inside & c_inside & kh_inside & kw_inside & test
-    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask4)
+    d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 6, keep_dims=True), 4, keep_dims=True), 0, keep_dims=True)
+    mask4 = (parts > 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside
+    store_in_order(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW)) + kh * KW + kw, d_weight, mask4)
+    mask5 = d_weight_present & (parts == 1) & o_outer_inside & o_inner_inside & c_inside & kh_inside & kw_inside & test
+    store_in_order(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3, d_weight, mask5)
 
 
 @triton.jit
@@ -1752,20 +1765,30 @@ def finish_tiles(card, parts, vector, o_outer_count, OG, m_count):
     return BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_M, BLOCK_PART
 
 
-def features_sum_tiles(card, vector, N, OH2, KH, OW2, KW, o_outer_count, CG, OG):
+def features_sum_tiles(card, vector, OG, o_outer_count, OW2, OH2, N, KH, KW, CG):
+    are_few = (
+        (OG == 1 and ((o_outer_count == 1 and ((OW2 == 1 and OH2 != 1 and OH2 <= 8) or (OW2 != 1 and OW2 <= 8)))
+        or (o_outer_count != 1 and o_outer_count > 0 and o_outer_count <= 8))) or (OG != 1 and OG <= 8)
+    )
+    is_across = OG == 1 or (OG != 1 and (vector > 1 or are_few))
     total = N * OH2 * KH * OW2 * KW * o_outer_count * CG * OG
     is_small = total < 1048576
-    BLOCK_O_INNER = fit(OG, vector * 16)
-    BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER = fill(
-        (4 if is_small else 32) * 32 // BLOCK_O_INNER, N, OH2, OW2, o_outer_count,
-    )
-    count = 9 if is_small and total < 524288 else 12
+    o_inner_block = fit(OG, vector * 16)
+    elements = (4 if is_small else 32 if are_few else 64) * 32 // o_inner_block
+    blocks = fill(elements, N, OH2, OW2, o_outer_count)
+    blocks2 = fill((4 if is_small else 16) * 32, N, OH2, OW2, o_outer_count, OG)
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_OH = blocks[1] if is_across else blocks2[1]
+    count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
     count2 = max(count // BLOCK_C, 1)
     BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
     count3 = max(count2 // BLOCK_KW, 1)
     BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-    return BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_KW, BLOCK_KH
+    BLOCK_OW = blocks[2] if is_across else blocks2[2]
+    BLOCK_O_OUTER = blocks[3] if is_across else blocks2[3]
+    BLOCK_O_INNER = o_inner_block if is_across else blocks2[4]
+    return BLOCK_N, BLOCK_OH, BLOCK_C, BLOCK_KW, BLOCK_KH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER
 
 
 def features_sum_tiles2(card, N, o_outer_count, CG, OG, OH2, KH, OW2, KW):
@@ -1832,18 +1855,33 @@ def product_tiles2(card, rows, columns, length, matrices, factors, in_vectors, i
     return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
 
 
-def d_x_sum_tiles(card, vector, N, h_outer_count, kh_count, stride_0, w_outer_count, kw_count, stride_1, c2_outer_count, OG, c2_inner_count):
+def d_x_sum_tiles(card, vector, c2_inner_count, c2_outer_count, stride_1, w_outer_count, stride_0, h_outer_count, N, kh_count, kw_count, OG):
+    part = (
+        (w_outer_count == 1 and ((stride_0 == 1 and h_outer_count != 1 and h_outer_count > 0 and h_outer_count <= 8)
+        or (stride_0 != 1 and stride_0 <= 8))) or (w_outer_count != 1 and w_outer_count > 0 and w_outer_count <= 8)
+    )
+    are_few = (
+        (c2_inner_count == 1
+        and ((c2_outer_count == 1 and ((stride_1 == 1 and part) or (stride_1 != 1 and stride_1 <= 8)))
+        or (c2_outer_count != 1 and c2_outer_count > 0 and c2_outer_count <= 8)))
+        or (c2_inner_count != 1 and c2_inner_count <= 8)
+    )
+    is_across = c2_inner_count == 1 or (c2_inner_count != 1 and (vector > 1 or are_few))
     total = (
         N * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count * stride_1 * c2_outer_count * OG
         * c2_inner_count
     )
     is_small = total < 1048576
-    BLOCK_C2_INNER = fit(c2_inner_count, vector * 16)
-    BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER = fill(
-        (4 if is_small else 32) * 32 // BLOCK_C2_INNER, N, h_outer_count, stride_0, w_outer_count, stride_1,
-        c2_outer_count,
+    c2_inner_block = fit(c2_inner_count, vector * 16)
+    elements = (4 if is_small else 32 if are_few else 64) * 32 // c2_inner_block
+    blocks = fill(elements, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count)
+    blocks2 = fill(
+        (4 if is_small else 16) * 32, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count,
+        c2_inner_count,
     )
-    count = 9 if is_small and total < 524288 else 12
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1]
+    count = min(9 if is_small and total < 524288 else 12 if is_across else 64, 14)
     BLOCK_O = OG if OG <= count else cdiv(OG, cdiv(OG, count))
     count2 = max(count // BLOCK_O, 1)
     BLOCK_KW = (
@@ -1853,9 +1891,14 @@ def d_x_sum_tiles(card, vector, N, h_outer_count, kh_count, stride_0, w_outer_co
     BLOCK_KH = (
         max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
     )
+    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2]
+    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3]
+    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4]
+    BLOCK_C2_OUTER = blocks[5] if is_across else blocks2[5]
+    BLOCK_C2_INNER = c2_inner_block if is_across else blocks2[6]
     return (
-        BLOCK_C2_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O,
-        BLOCK_KW, BLOCK_KH
+        BLOCK_N, BLOCK_H_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER,
+        BLOCK_C2_OUTER, BLOCK_C2_INNER
     )
 
 
@@ -1869,7 +1912,7 @@ def d_x_sum_tiles2(card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, k
         (4 if is_small else 16) * 32, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count,
         stride_1,
     )
-    count = 9 if is_small and total < 524288 else 64
+    count = min(9 if is_small and total < 524288 else 64, 14)
     BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
     count2 = max(count // BLOCK_KW, 1)
     BLOCK_KH = (
@@ -1918,19 +1961,34 @@ def product_tiles3(card, rows, columns, length, matrices, factors, in_vectors, i
     return BLOCK_K, BLOCK_M, BLOCK_N, warps, STAGES, programs
 
 
-def d_weight_sum_tiles(card, N, OH2, KH, OW2, KW, o_outer_count, OG, CG):
-    total = N * OH2 * KH * OW2 * KW * o_outer_count * OG * CG
-    BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C = fill(
-        (4 if total < 1048576 else 32) * 32, KH, KW, OG, N, OH2, OW2, o_outer_count, CG,
+def d_weight_sum_tiles(card, CG, o_outer_count, OW2, OH2, KH, KW, N, OG):
+    part = (
+        (CG == 1 and ((o_outer_count == 1 and ((OW2 == 1 and OH2 != 1 and OH2 <= 8) or (OW2 != 1 and OW2 <= 8)))
+        or (o_outer_count != 1 and o_outer_count > 0 and o_outer_count <= 8))) or (CG != 1 and CG > 0 and CG <= 8)
     )
+    test = not part
+    blocks = fill(64, KH, KW)
+    elements = max(32 // (blocks[0] * blocks[1]), 1) * 32
+    blocks2 = fill(elements, N, OH2, OW2, o_outer_count, CG)
+    total = N * OH2 * KH * OW2 * KW * o_outer_count * OG * CG
+    blocks3 = fill((4 if total < 1048576 else 32) * 32, KH, KW, OG, N, OH2, OW2, o_outer_count, CG)
+    BLOCK_N = blocks2[0] if test else blocks3[3]
+    BLOCK_OH = blocks2[1] if test else blocks3[4]
+    BLOCK_KH = blocks[0] if test else blocks3[0]
+    BLOCK_OW = blocks2[2] if test else blocks3[5]
+    BLOCK_KW = blocks[1] if test else blocks3[1]
+    BLOCK_O_OUTER = blocks2[3] if test else blocks3[6]
+    BLOCK_O_INNER = 1 if test else blocks3[2]
+    BLOCK_C = blocks2[4] if test else blocks3[7]
+    warps = 1 if test else 4
     tiles = (
         cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER)
         * cdiv(CG, BLOCK_C)
     )
     turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
-    is_shared = tiles * 4 < card.multiprocessors * 8 and turns > 16
-    programs = card.multiprocessors * 8 if is_shared else 0
-    return BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, programs
+    is_shared = tiles * warps < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs
 
 
 def finish_tiles2(card, parts, o_outer_count, OG, CG, KH, KW):
@@ -1948,15 +2006,34 @@ def finish_tiles2(card, parts, o_outer_count, OG, CG, KH, KW):
     return BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART
 
 
-def d_weight_sum_tiles2(card, KH, KW, N, o_outer_count, CG, OH2, OW2, OG):
-    BLOCK_KH, BLOCK_KW = fill(64, KH, KW)
-    elements = max(32 // (BLOCK_KH * BLOCK_KW), 1) * 32
-    BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW = fill(elements, N, o_outer_count, CG, OH2, OW2)
-    tiles = cdiv(o_outer_count, BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
+def d_weight_sum_tiles2(card, OW2, OH2, CG, o_outer_count, KH, KW, N, OG):
+    part = (
+        (OW2 == 1 and ((OH2 == 1 and ((CG == 1 and o_outer_count != 1 and o_outer_count > 0 and o_outer_count <= 8)
+        or (CG != 1 and CG > 0 and CG <= 8))) or (OH2 != 1 and OH2 <= 8))) or (OW2 != 1 and OW2 <= 8)
+    )
+    test = not part
+    blocks = fill(64, KH, KW)
+    elements = max(32 // (blocks[0] * blocks[1]), 1) * 32
+    blocks2 = fill(elements, N, o_outer_count, CG, OH2, OW2)
+    total = N * o_outer_count * OG * CG * OH2 * KH * OW2 * KW
+    blocks3 = fill((4 if total < 1048576 else 32) * 32, OG, KH, KW, N, o_outer_count, CG, OH2, OW2)
+    BLOCK_N = blocks2[0] if test else blocks3[3]
+    BLOCK_O_OUTER = blocks2[1] if test else blocks3[4]
+    BLOCK_O_INNER = 1 if test else blocks3[0]
+    BLOCK_C = blocks2[2] if test else blocks3[5]
+    BLOCK_OH = blocks2[3] if test else blocks3[6]
+    BLOCK_KH = blocks[0] if test else blocks3[1]
+    BLOCK_OW = blocks2[4] if test else blocks3[7]
+    BLOCK_KW = blocks[1] if test else blocks3[2]
+    warps = 1 if test else 4
+    tiles = (
+        cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
+        * cdiv(KW, BLOCK_KW)
+    )
     turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
-    is_shared = tiles < card.multiprocessors * 8 and turns > 16
-    programs = card.multiprocessors * 32 if is_shared else 0
-    return BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, programs
+    is_shared = tiles * warps < card.multiprocessors * 8 and turns > 16
+    programs = card.multiprocessors * (32 // warps) if is_shared else 0
+    return BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, warps, programs
 
 
 def d_scale_sum_tiles(card, vector, N, OH2, OW2, O_):
@@ -2145,8 +2222,8 @@ def plan_forward(call):
             VECTOR = math.gcd(8, O_, OG, features_sum.strides[0], features_sum.strides[2], features_sum.strides[3])
             o_outer_count = cdiv(O_, OG)
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, BLOCK_KW, BLOCK_KH = features_sum_tiles(
-                call.card, vector, N, OH2, KH, OW2, KW, o_outer_count, CG, OG,
+            BLOCK_N, BLOCK_OH, BLOCK_C, BLOCK_KW, BLOCK_KH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER = features_sum_tiles(
+                call.card, vector, OG, o_outer_count, OW2, OH2, N, KH, KW, CG,
             )
             call.launch(
                 conv2d_scale_silu_forward_features_sum_channels_last, cdiv(N, BLOCK_N)
@@ -2544,9 +2621,9 @@ def plan_backward(call):
                 c2_outer_count = cdiv(C, max(CG, 1))
                 c2_inner_count = max(CG, 1)
                 vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
-                BLOCK_C2_INNER, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH = d_x_sum_tiles(
-                    call.card, vector, N, h_outer_count, kh_count, stride[0], w_outer_count, kw_count, stride[1],
-                    c2_outer_count, OG, c2_inner_count,
+                BLOCK_N, BLOCK_H_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C2_OUTER, BLOCK_C2_INNER = d_x_sum_tiles(
+                    call.card, vector, c2_inner_count, c2_outer_count, stride[1], w_outer_count, stride[0],
+                    h_outer_count, N, kh_count, kw_count, OG,
                 )
                 part28 = (
                     cdiv(N, BLOCK_N) * cdiv(cdiv(C, c2_inner_count), BLOCK_C2_OUTER)
@@ -2726,8 +2803,8 @@ def plan_backward(call):
                 or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256))))
             ):
                 o_outer_count = cdiv(O_, OG)
-                BLOCK_KH, BLOCK_KW, BLOCK_O_INNER, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_C, programs = d_weight_sum_tiles(
-                    call.card, N, OH2, KH, OW2, KW, o_outer_count, OG, CG,
+                BLOCK_N, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, warps, programs = d_weight_sum_tiles(
+                    call.card, CG, o_outer_count, OW2, OH2, KH, KW, N, OG,
                 )
                 tiles = (
                     cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C)
@@ -2751,7 +2828,7 @@ def plan_backward(call):
                     and (not d_x.present or itemsize(d_x) <= 2)
                     and (not d_weight.present or itemsize(d_weight) <= 2)
                     and (not d_scale.present or itemsize(d_scale) <= 2)
-                    and (not d_shift.present or itemsize(d_shift) <= 2),
+                    and (not d_shift.present or itemsize(d_shift) <= 2), num_warps=warps,
                 )
                 if d_weight_sum_parts > 1:
                     BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
@@ -2769,12 +2846,12 @@ def plan_backward(call):
             or (CG * KH * KW > 1 and OG > 1 and (CG * KH * KW >= 256 or OG >= 256))))
         ):
             o_outer_count = cdiv(O_, OG)
-            BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_O_OUTER, BLOCK_C, BLOCK_OH, BLOCK_OW, programs = d_weight_sum_tiles2(
-                call.card, KH, KW, N, o_outer_count, CG, OH2, OW2, OG,
+            BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_OH, BLOCK_KH, BLOCK_OW, BLOCK_KW, warps, programs = d_weight_sum_tiles2(
+                call.card, OW2, OH2, CG, o_outer_count, KH, KW, N, OG,
             )
             tiles = (
-                cdiv(o_outer_count, BLOCK_O_OUTER) * OG * cdiv(CG, BLOCK_C) * cdiv(KH, BLOCK_KH)
-                * cdiv(KW, BLOCK_KW)
+                cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C)
+                * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW)
             )
             d_weight_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -2788,13 +2865,13 @@ def plan_backward(call):
                 conv2d_scale_silu_backward_d_weight_sum, tiles * d_weight_sum_parts,
                 "x scale shift d_y features_sum d_weight d_weight_sum_parts", N, d_weight_sum_parts,
                 scale.strides[0], shift.strides[0], d_weight.present, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_N,
-                BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
+                BLOCK_OH, BLOCK_OW, BLOCK_O_INNER, BLOCK_O_OUTER, C, CG, H, KH, KW, O_, OG, OH, OH2, OW, OW2, W,
                 *d_weight.strides[:4], *d_y.strides[:4], *features_sum.strides[:4], padding[0], padding[1],
                 stride[0], stride[1], *x.strides[:4], INDEX, call.wide, call.wide == "float32"
                 and (not d_x.present or itemsize(d_x) <= 2)
                 and (not d_weight.present or itemsize(d_weight) <= 2)
                 and (not d_scale.present or itemsize(d_scale) <= 2)
-                and (not d_shift.present or itemsize(d_shift) <= 2), num_warps=1,
+                and (not d_shift.present or itemsize(d_shift) <= 2), num_warps=warps,
             )
             if d_weight_sum_parts > 1:
                 BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_C, BLOCK_KH, BLOCK_KW, BLOCK_PART = finish_tiles2(
@@ -3375,7 +3452,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "b0f3efff2301",
+    "be1ee43caa76",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

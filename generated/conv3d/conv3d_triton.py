@@ -50,17 +50,24 @@ def floor_modulo(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -317,6 +324,7 @@ def conv3d_forward_y_sum(
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW], real)
+    is_scattered = stride_2 != 1
     od_index = od * stride_0
     od_index2 = od_index - padding_0
     oh_index = oh * stride_1
@@ -348,7 +356,7 @@ def conv3d_forward_y_sum(
                                     index3 = ow_index + kw - padding_2
                                     mask = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & test & test2 & test3 & test4 & (index3 >= 0) & (index3 < W)
                                     weight = tl.load(weight_ptr + o * weight_stride_0 + c * weight_stride_1 + kd * weight_stride_2 + kh * weight_stride_3 + kw * weight_stride_4, mask=c_inside & kd_inside & kh_inside & kw_inside & o_inside, other=0).to(real)
-                                    x = load_in_order(x_ptr + (n * x_stride_0 + od_index2 * x_stride_2 + oh_index2 * x_stride_3 + ow_index2 * x_stride_4) + c * x_stride_1 + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask).to(real)
+                                    x = load_in_order(x_ptr + (n * x_stride_0 + od_index2 * x_stride_2 + oh_index2 * x_stride_3 + ow_index2 * x_stride_4) + c * x_stride_1 + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask, is_scattered).to(real)
                                     y_sum_so_far = tl.where(c_inside & kd_inside & kh_inside & kw_inside, y_sum_so_far + x * weight, y_sum_so_far)
     y = bias + y_sum_so_far
     tl.store(y_ptr + (n * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), y, mask=n_inside & o_inside & od_inside & oh_inside & ow_inside)
@@ -820,7 +828,7 @@ def conv3d_backward_d_x_sum(
     index9 = w_outer * stride_2 + w_inner
     w = index9 - count7
     mask4 = d_x_present & n_inside & c_inside & d_outer_inside & d_inner_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (d >= 0) & (d < D) & (h >= 0) & (h < H) & (w >= 0) & (w < W) & (index7 < count2) & (index8 < count5) & (index9 < count8)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x_so_far, mask4)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + d * d_x_stride_2 + h * d_x_stride_3 + w * d_x_stride_4), d_x_so_far, mask4, stride_2 != 1)
 
 
 @triton.jit
@@ -1046,6 +1054,7 @@ def conv3d_backward_d_weight_sum(
     count = tl.cdiv(OD, BLOCK_OD)
     count2 = tl.cdiv(OH, BLOCK_OH)
     count3 = tl.cdiv(OW, BLOCK_OW)
+    is_scattered = stride_2 != 1
     for tile in range(part, tl.cdiv(N, BLOCK_N) * count * count2 * count3, parts):
         n = tile // count3 // count2 // count * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None, None, None, None, None, None]
         n_inside = (n < N) | (BLOCK_N == 1)
@@ -1063,7 +1072,7 @@ def conv3d_backward_d_weight_sum(
         index3 = ow_index + kw - padding_2
         mask = c_inside & kd_inside & kh_inside & kw_inside & n_inside & od_inside & oh_inside & ow_inside & (index >= 0) & (index < D) & (index2 >= 0) & (index2 < H) & (index3 >= 0) & (index3 < W)
         d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), mask=o_inside & n_inside & od_inside & oh_inside & ow_inside, other=0).to(real)
-        x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + (od_index - padding_0) * x_stride_2 + (oh_index - padding_1) * x_stride_3 + (ow_index - padding_2) * x_stride_4) + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask).to(real)
+        x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + (od_index - padding_0) * x_stride_2 + (oh_index - padding_1) * x_stride_3 + (ow_index - padding_2) * x_stride_4) + kd * x_stride_2 + kh * x_stride_3 + kw * x_stride_4, mask, is_scattered).to(real)
         d_weight_so_far = tl.where(n_inside & od_inside & oh_inside & ow_inside, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(tl.sum(d_weight_so_far, 7, keep_dims=True), 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
     mask2 = (parts > 1) & o_inside & c_inside & kd_inside & kh_inside & kw_inside
@@ -2979,7 +2988,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "60fa7495ed26",
+    "df0fd035b4a6",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

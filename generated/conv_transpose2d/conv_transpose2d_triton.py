@@ -49,17 +49,24 @@ def floor_modulo(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -473,7 +480,7 @@ def conv_transpose2d_forward_y_sum(
     index6 = ow_outer * stride_1 + ow_inner
     ow = index6 - count4
     mask4 = n_inside & o_inside & oh_outer_inside & oh_inner_inside & ow_outer_inside & ow_inner_inside & (oh >= 0) & (oh < OH) & (ow >= 0) & (ow < OW) & (index5 < count2) & (index6 < count5)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask4)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far, mask4, stride_1 != 1)
 
 
 @triton.jit
@@ -669,6 +676,7 @@ def conv_transpose2d_backward_d_x_sum(
     h_inside = (h < H) | (BLOCK_H == 1)
     w_inside = (w < W) | (BLOCK_W == 1)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
+    is_scattered = stride_1 != 1
     h_index = h * stride_0
     h_index2 = h_index - padding_0
     w_index = w * stride_1
@@ -693,7 +701,7 @@ def conv_transpose2d_backward_d_x_sum(
                             test4 = index2 < OW
                             mask = o_inside & kh_inside & kw_inside & n_inside & h_inside & w_inside & test & test2 & test3 & test4
                             weight = tl.load(weight_ptr + c * weight_stride_0 + o * weight_stride_1 + kh * weight_stride_2 + kw * weight_stride_3, mask=o_inside & kh_inside & kw_inside & c_inside, other=0).to(real)
-                            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + h_index2 * d_y_stride_2 + w_index2 * d_y_stride_3) + o * d_y_stride_1 + kh * d_y_stride_2 + kw * d_y_stride_3, mask).to(real)
+                            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + h_index2 * d_y_stride_2 + w_index2 * d_y_stride_3) + o * d_y_stride_1 + kh * d_y_stride_2 + kw * d_y_stride_3, mask, is_scattered).to(real)
                             mask2 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test4
                             d_x_so_far = tl.where(mask2, d_x_so_far + d_y * weight, d_x_so_far)
     tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask=d_x_present & n_inside & c_inside & h_inside & w_inside)
@@ -928,6 +936,7 @@ def conv_transpose2d_backward_d_weight_sum(
     count2 = tl.cdiv(count, BLOCK_OH)
     count3 = tl.cdiv(OW, stride_1)
     count4 = tl.cdiv(count3, BLOCK_OW)
+    is_scattered = stride_1 != 1
     kh_index = floor_modulo(padding_0 - kh, stride_0) * stride_0_count % stride_0
     kw_index = floor_modulo(padding_1 - kw, stride_1) * stride_1_count % stride_1
     kh_index2 = floor_divide(kh_index + padding_0 - kh, stride_0)
@@ -947,7 +956,7 @@ def conv_transpose2d_backward_d_weight_sum(
         w = kw_index2 + ow
         mask = o_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & test & test2
         mask2 = c_inside & kh_inside & kw_inside & n_inside & oh_inside & ow_inside & (h >= 0) & (h < H) & (w >= 0) & (w < W)
-        d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh2 * d_y_stride_2 + ow2 * d_y_stride_3), mask).to(real)
+        d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + oh2 * d_y_stride_2 + ow2 * d_y_stride_3), mask, is_scattered).to(real)
         x = tl.load(x_ptr + (n * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask=mask2, other=0).to(real)
         d_weight_so_far = tl.where(n_inside & oh_inside & ow_inside & test & test2, d_weight_so_far + d_y * x, d_weight_so_far)
     d_weight = tl.sum(tl.sum(tl.sum(d_weight_so_far, 5, keep_dims=True), 3, keep_dims=True), 0, keep_dims=True)
@@ -2662,7 +2671,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "d2cd0db23f4d",
+    "492b4a1ead0a",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

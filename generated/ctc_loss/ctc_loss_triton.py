@@ -71,17 +71,24 @@ def maybe_rough_exp(x, rough: tl.constexpr):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -1436,7 +1443,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Atomics)(
-    "4b1a9b90b529",
+    "a6840ca5f4e9",
     Planner(check_params, bind),
     name="ctc_loss_0f777baf86b7",
     inputs=("log_probs", "targets", "input_lengths", "target_lengths"),

@@ -194,14 +194,14 @@ def check_params(params):
     return {}
 
 
-def product_tiles(card, rows, columns, length, in_vectors, suits_boxes):
+def product_tiles(card, rows, columns, length, in_vectors, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
-    count = 128 if in_vectors else 64
+    count = 128 if in_vectors or vector <= 1 else 64
     m_most = max(min(power_above(rows), 64), 16) if is_thin else min(count, max(power_above(rows), 64))
     depth = (2 if in_vectors else 1) * 32 * (2 if is_thin else 1)
     is_long = is_thin or length > depth * 32
@@ -225,7 +225,7 @@ def product_tiles(card, rows, columns, length, in_vectors, suits_boxes):
     is_slight = not is_thin and m * n_final <= 4096
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
-    is_heavy = ((m * n > 8192 and tiles < card.multiprocessors * 4) or is_wide) and not splits
+    is_heavy = ((m * n > 8192 and tiles < card.multiprocessors * 4 and in_vectors) or is_wide) and not splits
     warps = 8 if is_boxed else 8 if is_heavy else min(m * n_final // 256, 4)
     STAGES = (
         3 if is_boxed else 4 if is_thin and card.shared_bytes > 131072
@@ -285,7 +285,7 @@ def plan_forward(call):
             and y.strides[0] % 8 == 0 and y.strides[0] > 0
         )
         is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles(
-            call.card, M, N, K, in_vectors, suits_boxes,
+            call.card, M, N, K, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -744,7 +744,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "96a93d5ade17",
+    "8f35fcf024f0",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

@@ -856,23 +856,25 @@ def check_params(params):
     return {}
 
 
-def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes):
+def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    is_quick = factors != "float32"
+    is_ragged = vector <= 1 and is_quick
+    may_be_large = in_vectors or is_ragged
     m_most = (
-        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
     )
     is_single = factors == "float32"
     depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
     is_long = is_thin or length > depth * 32
-    is_quick = factors != "float32"
     n_most = (
         max(min(power_above(columns), 64), 16) if is_thin
-        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
     )
     largest = (
         128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
@@ -894,8 +896,8 @@ def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes)
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (is_single and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -1081,15 +1083,17 @@ def d_x_sum_tiles(card, N, B, K):
     return BLOCK_B, BLOCK_K, BLOCK_N, warps, programs
 
 
-def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    is_ragged = vector <= 1 and factors != "float32"
+    may_be_large = in_vectors or is_ragged
     m_most = (
-        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
     )
     is_single = factors == "float32"
     depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
@@ -1097,7 +1101,7 @@ def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, su
     is_quick = factors != "float32" or is_tf32
     n_most = (
         max(min(power_above(columns), 64), 16) if is_thin
-        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
     )
     largest = (
         128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
@@ -1123,8 +1127,8 @@ def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, su
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (not is_quick and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (not is_quick and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -1171,7 +1175,7 @@ def plan_forward(call):
             and N > 0 and gate.strides[1] == 1 and gate.strides[0] % 8 == 0 and gate.strides[0] > 0
         )
         is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles(
-            call.card, B, N, K, factors, in_vectors, suits_boxes,
+            call.card, B, N, K, factors, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -1443,7 +1447,7 @@ def plan_backward(call):
                 and d_gate.strides[1] == 1 and d_gate.strides[0] % 8 == 0 and d_gate.strides[0] > 0
             )
             is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles4(
-                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes,
+                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
             )
             if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -1510,7 +1514,7 @@ def plan_backward(call):
                 and d_up.strides[1] == 1 and d_up.strides[0] % 8 == 0 and d_up.strides[0] > 0
             )
             is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles4(
-                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes,
+                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
             )
             if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -2002,7 +2006,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "ef88a4ef809c",
+    "3bcf785ac3c5",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

@@ -63,10 +63,14 @@ def sparse_divide(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
@@ -1089,7 +1093,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "83b9ad19a514",
+    "354bf5648377",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

@@ -1332,23 +1332,25 @@ def check_params(params):
     return {"activation": activation}
 
 
-def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes):
+def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    is_quick = factors != "float32"
+    is_ragged = vector <= 1 and is_quick
+    may_be_large = in_vectors or is_ragged
     m_most = (
-        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
     )
     is_single = factors == "float32"
     depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
     is_long = is_thin or length > depth * 32
-    is_quick = factors != "float32"
     n_most = (
         max(min(power_above(columns), 64), 16) if is_thin
-        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
     )
     largest = (
         128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
@@ -1374,8 +1376,8 @@ def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes)
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (is_single and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -1494,23 +1496,25 @@ def finish_tiles2(card, parts, vector, N):
     return BLOCK_N, BLOCK_PART
 
 
-def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes):
+def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    is_quick = factors != "float32"
+    is_ragged = vector <= 1 and is_quick
+    may_be_large = in_vectors or is_ragged
     m_most = (
-        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
     )
     is_single = factors == "float32"
     depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
     is_long = is_thin or length > depth * 32
-    is_quick = factors != "float32"
     n_most = (
         max(min(power_above(columns), 64), 16) if is_thin
-        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
     )
     largest = (
         128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
@@ -1532,8 +1536,8 @@ def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (is_single and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -1589,15 +1593,17 @@ def d_bias_sum_tiles3(card, vector, N, B):
     return BLOCK_N, BLOCK_B, programs
 
 
-def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    is_ragged = vector <= 1 and factors != "float32"
+    may_be_large = in_vectors or is_ragged
     m_most = (
-        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
     )
     is_single = factors == "float32"
     depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
@@ -1605,7 +1611,7 @@ def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, su
     is_quick = factors != "float32" or is_tf32
     n_most = (
         max(min(power_above(columns), 64), 16) if is_thin
-        else min(128 if in_vectors and is_quick else 64, max(power_above(columns), 64))
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
     )
     largest = (
         128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
@@ -1631,8 +1637,8 @@ def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, su
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (not is_quick and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (not is_quick and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -1675,7 +1681,7 @@ def plan_forward_none(call):
             and y_strides[-1] > 0
         )
         is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles(
-            call.card, B, N, K, factors, in_vectors, suits_boxes,
+            call.card, B, N, K, factors, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -1749,7 +1755,7 @@ def plan_backward_none(call):
                 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0
             )
             is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles(
-                call.card, B, K, N, factors, in_vectors, suits_boxes,
+                call.card, B, K, N, factors, in_vectors, suits_boxes, VECTOR,
             )
             if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -1814,7 +1820,7 @@ def plan_backward_none(call):
                 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
             )
             is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles(
-                call.card, N, K, B, factors, in_vectors, suits_boxes,
+                call.card, N, K, B, factors, in_vectors, suits_boxes, VECTOR,
             )
             if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -1921,7 +1927,7 @@ def plan_forward_relu(call):
             and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
         )
         is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
-            call.card, B, N, K, factors, in_vectors, suits_boxes,
+            call.card, B, N, K, factors, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -2035,7 +2041,7 @@ def plan_backward_relu(call):
                 and d_x_strides[-1] > 0
             )
             is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles(
-                call.card, B, K, N, factors, in_vectors, suits_boxes,
+                call.card, B, K, N, factors, in_vectors, suits_boxes, VECTOR,
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = found
@@ -2106,7 +2112,7 @@ def plan_backward_relu(call):
                 and d_weight.strides[0] > 0
             )
             is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles(
-                call.card, N, K, B, factors, in_vectors, suits_boxes,
+                call.card, N, K, B, factors, in_vectors, suits_boxes, VECTOR,
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
                 BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = found
@@ -2194,7 +2200,7 @@ def plan_forward_sigmoid(call):
             and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
         )
         is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
-            call.card, B, N, K, factors, in_vectors, suits_boxes,
+            call.card, B, N, K, factors, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
             call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -2310,7 +2316,7 @@ def plan_backward_sigmoid(call):
                 and d_x_strides[-1] > 0
             )
             is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles3(
-                call.card, B, K, N, factors, in_vectors, is_tf32, suits_boxes,
+                call.card, B, K, N, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
             )
             if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -2381,7 +2387,7 @@ def plan_backward_sigmoid(call):
                 and d_weight.strides[0] > 0
             )
             is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles3(
-                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes,
+                call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
             )
             if is_boxed:
                 call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -2885,7 +2891,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "9b539d36235e",
+    "d0841f81d251",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

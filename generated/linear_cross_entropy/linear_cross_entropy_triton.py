@@ -3603,23 +3603,25 @@ def weight_packed_tiles(card, vector, V, D):
     return BLOCK_I0, BLOCK_I1
 
 
-def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes):
+def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    is_quick = factors != "float32"
+    is_ragged = vector <= 1 and is_quick
+    may_be_large = in_vectors or is_ragged
     m_most = (
-        max(min(power_above(rows), 64), 16) if is_thin else min(128 if in_vectors else 64, max(power_above(rows), 64))
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
     )
     is_single = factors == "float32"
     depth = (
         max(min((16 if is_single else 32) * (2 if in_vectors else 1), power_above(length)), 16) * (2 if is_thin else 1)
     )
     is_long = is_thin or length > depth * 32
-    is_quick = factors != "float32"
-    n_most = 64 if is_thin else 128 if in_vectors and is_quick else 64
+    n_most = 64 if is_thin else 128 if may_be_large and is_quick else 64
     largest = (
         128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
         else 64 if area >= card.multiprocessors // 4 * 4096 else 32
@@ -3644,8 +3646,8 @@ def product_tiles(card, rows, columns, length, factors, in_vectors, suits_boxes)
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (is_single and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (is_single and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -3734,20 +3736,22 @@ def d_x_sum_sum_tiles(card, vector, T, D, chunk):
     return BLOCK_T, BLOCK_D, BLOCK_V, programs
 
 
-def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes):
+def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
     is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
-    m_most = 64 if is_thin else 128 if in_vectors else 64
+    is_ragged = vector <= 1 and factors != "float32"
+    may_be_large = in_vectors or is_ragged
+    m_most = 64 if is_thin else 128 if may_be_large else 64
     is_single = factors == "float32"
     depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
     is_long = is_thin or length > depth * 32
     is_quick = factors != "float32" or is_tf32
     count = min(
-        max(min(128 if in_vectors and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
+        max(min(128 if may_be_large and is_quick else 64, power_above(columns)), 16), max(power_above(columns), 64),
     )
     n_most = min(count, max(min(power_above(columns), 64), 16)) if is_thin else count
     largest = (
@@ -3774,8 +3778,8 @@ def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, su
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4) or (not is_quick and m * n > 4096) or is_wide)
-        and not (splits and is_quick)
+        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (not is_quick and m * n > 4096) or is_wide) and not (splits and is_quick)
     )
     is_one_turn = depth <= 16 and length <= depth
     warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
@@ -4262,7 +4266,7 @@ def plan_backward_mean(call):
                     else call.wide if call.wide == "float64" else factors) != "float64"
                 )
                 is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
-                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes, VECTOR,
                 )
                 if is_boxed:
                     call.allocate(
@@ -4336,7 +4340,7 @@ def plan_backward_mean(call):
                     else call.wide if call.wide == "float64" else factors) != "float64"
                 )
                 is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
-                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes, VECTOR,
                 )
                 if is_boxed:
                     call.allocate(
@@ -4612,7 +4616,7 @@ def plan_backward_mean(call):
                         and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
                     )
                     is_boxed, BLOCK_V, BLOCK_D, BLOCK_T, warps, STAGES, programs = product_tiles3(
-                        call.card, chunk, D, T, factors, in_vectors, is_tf32, suits_boxes,
+                        call.card, chunk, D, T, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
                     )
                     if is_boxed:
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -5120,7 +5124,7 @@ def plan_backward_sum(call):
                     else call.wide if call.wide == "float64" else factors) != "float64"
                 )
                 is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
-                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes, VECTOR,
                 )
                 if is_boxed:
                     call.allocate(
@@ -5194,7 +5198,7 @@ def plan_backward_sum(call):
                     else call.wide if call.wide == "float64" else factors) != "float64"
                 )
                 is_boxed, BLOCK_T, BLOCK_V, BLOCK_D, warps, STAGES, programs = product_tiles(
-                    call.card, T, chunk, D, factors, in_vectors, suits_boxes,
+                    call.card, T, chunk, D, factors, in_vectors, suits_boxes, VECTOR,
                 )
                 if is_boxed:
                     call.allocate(
@@ -5470,7 +5474,7 @@ def plan_backward_sum(call):
                         and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
                     )
                     is_boxed, BLOCK_V, BLOCK_D, BLOCK_T, warps, STAGES, programs = product_tiles3(
-                        call.card, chunk, D, T, factors, in_vectors, is_tf32, suits_boxes,
+                        call.card, chunk, D, T, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
                     )
                     if is_boxed:
                         call.allocate("descriptors.", call.card.multiprocessors * 640, "uint8")
@@ -5998,7 +6002,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "730c995df72a",
+    "bcd2428b8ff6",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

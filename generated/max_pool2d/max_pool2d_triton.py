@@ -47,17 +47,24 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -179,6 +186,7 @@ def max_pool2d_forward(
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
     y_max_min_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW], 224, INDEX)
+    is_scattered = stride != 1
     oh_index = oh * stride
     ow_index = ow * stride
     oh_index2 = oh_index - padding
@@ -200,7 +208,7 @@ def max_pool2d_forward(
                     test4 = index2 >= 0
                     test5 = index2 < W
                     mask = i_inside2 & j_inside2 & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test5
-                    x2 = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask).to(real)
+                    x2 = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i2 * x_stride_2 + j2 * x_stride_3, mask, is_scattered).to(real)
                     y_so_far = maximum(y_so_far, tl.where(i_inside2 & j_inside2, tl.where(test3 & test4 & test5, x2, float("-inf")), float("-inf")))
     for i_start in range(0, window, BLOCK_I):
         for i_turn in tl.static_range(BLOCK_I):
@@ -219,7 +227,7 @@ def max_pool2d_forward(
                     test9 = index4 >= 0
                     test10 = index4 < W
                     mask2 = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test6 & test7 & test9 & test10
-                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask2).to(real)
+                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask2, is_scattered).to(real)
                     chosen = tl.where(test8 & test9 & test10, x, float("-inf"))
                     y_max_min_so_far = tl.minimum(y_max_min_so_far, tl.where(i_inside & j_inside & ((chosen == y_so_far) | (chosen != chosen)), i_index + j, 224))
     mask3 = n_inside & c_inside & oh_inside & ow_inside
@@ -394,7 +402,7 @@ def max_pool2d_backward(
     h = h_outer * stride + h_inner
     w = w_outer * stride + w_inner
     mask3 = n_inside & c_inside & h_outer_inside & ((h_inner < stride) | (stride % BLOCK_H_INNER == 0)) & w_outer_inside & ((w_inner < stride) | (stride % BLOCK_W_INNER == 0)) & (h < H) & (w < W)
-    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask3)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far, mask3, stride != 1)
 
 
 @triton.jit
@@ -477,6 +485,7 @@ def max_pool2d_inference(
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
     y_so_far = tl.full([BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW], float("-inf"), real)
+    is_scattered = stride != 1
     oh_index = oh * stride
     ow_index = ow * stride
     oh_index2 = oh_index - padding
@@ -497,7 +506,7 @@ def max_pool2d_inference(
                     test4 = index2 >= 0
                     test5 = index2 < W
                     mask = i_inside & j_inside & n_inside & c_inside & oh_inside & ow_inside & test & test2 & test4 & test5
-                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask).to(real)
+                    x = load_in_order(x_ptr + (n * x_stride_0 + c * x_stride_1 + oh_index2 * x_stride_2 + ow_index2 * x_stride_3) + i * x_stride_2 + j * x_stride_3, mask, is_scattered).to(real)
                     y_so_far = maximum(y_so_far, tl.where(i_inside & j_inside, tl.where(test3 & test4 & test5, x, float("-inf")), float("-inf")))
     tl.store(y_ptr + (n * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far, mask=n_inside & c_inside & oh_inside & ow_inside)
 
@@ -523,16 +532,22 @@ def check_params(params):
 
 
 def y_max_tiles(card, vector, N, OH, window, OW, C):
+    is_across = vector > 1
     total = N * OH * window * OW * window * C
     is_small = total < 1048576
-    BLOCK_C = fit(C, vector * 16)
-    elements = (4 if is_small else 64) * 32 // BLOCK_C
-    BLOCK_N, BLOCK_OH, BLOCK_OW = fill(elements, N, OH, OW)
-    count = 9 if is_small and total < 524288 else 12
+    c_block = fit(C, vector * 16)
+    elements = (4 if is_small else 64) * 32 // c_block
+    blocks = fill(elements, N, OH, OW)
+    blocks2 = fill((4 if is_small else 16) * 32, N, OH, OW, C)
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_OH = blocks[1] if is_across else blocks2[1]
+    count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
-    return BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_J, BLOCK_I
+    BLOCK_OW = blocks[2] if is_across else blocks2[2]
+    BLOCK_C = c_block if is_across else blocks2[3]
+    return BLOCK_N, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW, BLOCK_C
 
 
 def y_max_tiles2(card, N, C, OH, window, OW):
@@ -549,34 +564,48 @@ def y_max_tiles2(card, N, C, OH, window, OW):
 
 
 def d_x_sum_tiles(card, vector, N, h_outer_count, i_count, stride, w_outer_count, C):
+    is_across = vector > 1
     total = N * h_outer_count * i_count * stride * w_outer_count * i_count * stride * C
     is_small = total < 1048576
-    BLOCK_C = fit(C, vector * 16)
-    elements = (4 if is_small else 64) * 32 // BLOCK_C
-    BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
-        elements, N, h_outer_count, stride, w_outer_count, stride,
-    )
-    count = 9 if is_small and total < 524288 else 12
+    c_block = fit(C, vector * 16)
+    elements = (4 if is_small else 64) * 32 // c_block
+    blocks = fill(elements, N, h_outer_count, stride, w_outer_count, stride)
+    blocks2 = fill((4 if is_small else 16) * 32, N, h_outer_count, stride, w_outer_count, stride, C)
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1]
+    count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
-    return BLOCK_C, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_J, BLOCK_I
+    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2]
+    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3]
+    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4]
+    BLOCK_C = c_block if is_across else blocks2[5]
+    return BLOCK_N, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C
 
 
-def d_x_sum_tiles2(card, vector, N, C, h_outer_count, i_count, stride, w_outer_count):
+def d_x_sum_tiles2(card, vector, stride, N, C, h_outer_count, i_count, w_outer_count):
+    STAGES = 1
+    are_few = stride != 1 and stride <= 8
+    is_across = stride != 1 and (vector > 1 or are_few)
     total = N * C * h_outer_count * i_count * stride * w_outer_count * i_count * stride
     is_small = total < 1048576
     warps = 4
-    BLOCK_W_INNER = fit(stride, vector * 16)
-    BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER = fill(
-        (4 if is_small else 32) * 32 // BLOCK_W_INNER, N, C, h_outer_count, stride, w_outer_count,
-    )
-    STAGES = 1
-    count = 9 if is_small and total < 524288 else 12
+    w_inner_block = fit(stride, vector * 16)
+    elements = (4 if is_small else 32 if are_few else 64) * 32 // w_inner_block
+    blocks = fill(elements, N, C, h_outer_count, stride, w_outer_count)
+    blocks2 = fill((4 if is_small else 16) * 32, N, C, h_outer_count, stride, w_outer_count, stride)
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_C = blocks[1] if is_across else blocks2[1]
+    BLOCK_H_OUTER = blocks[2] if is_across else blocks2[2]
+    count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
-    return warps, BLOCK_W_INNER, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, STAGES, BLOCK_J, BLOCK_I
+    BLOCK_H_INNER = blocks[3] if is_across else blocks2[3]
+    BLOCK_W_OUTER = blocks[4] if is_across else blocks2[4]
+    BLOCK_W_INNER = w_inner_block if is_across else blocks2[5]
+    return STAGES, warps, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER
 
 
 def plan_forward(call):
@@ -595,7 +624,7 @@ def plan_forward(call):
             y_max_min.strides[3], y.strides[0], y.strides[2], y.strides[3],
         )
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_J, BLOCK_I = y_max_tiles(call.card, vector, N, OH, window, OW, C)
+        BLOCK_N, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW, BLOCK_C = y_max_tiles(call.card, vector, N, OH, window, OW, C)
         if window <= BLOCK_I and window <= BLOCK_J:
             call.launch(
                 max_pool2d_forward_channels_last,
@@ -643,7 +672,7 @@ def plan_inference(call):
     if call.layout == 1:
         VECTOR = math.gcd(8, C, x.strides[0], x.strides[2], x.strides[3], y.strides[0], y.strides[2], y.strides[3])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        BLOCK_C, BLOCK_N, BLOCK_OH, BLOCK_OW, BLOCK_J, BLOCK_I = y_max_tiles(call.card, vector, N, OH, window, OW, C)
+        BLOCK_N, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW, BLOCK_C = y_max_tiles(call.card, vector, N, OH, window, OW, C)
         call.launch(
             max_pool2d_inference_channels_last,
             cdiv(N, BLOCK_N) * cdiv(C, BLOCK_C) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW), "x y", C, H, N, OH, OW, W,
@@ -701,7 +730,7 @@ def plan_backward(call):
         i_count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
         w_outer_count = cdiv(W, stride)
         vector = min(VECTOR, 16 // itemsize(d_x)) if d_x.strides[1] == 1 else 1
-        BLOCK_C, BLOCK_N, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_J, BLOCK_I = d_x_sum_tiles(
+        BLOCK_N, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C = d_x_sum_tiles(
             call.card, vector, N, h_outer_count, i_count, stride, w_outer_count, C,
         )
         call.launch(
@@ -716,8 +745,8 @@ def plan_backward(call):
         i_count = cdiv(floordiv(padding - 1, stride) * stride + stride + window - padding, stride)
         w_outer_count = cdiv(W, stride)
         vector = min(8, 16 // itemsize(d_x)) if d_x.strides[3] == 1 else 1
-        warps, BLOCK_W_INNER, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, STAGES, BLOCK_J, BLOCK_I = d_x_sum_tiles2(
-            call.card, vector, N, C, h_outer_count, i_count, stride, w_outer_count,
+        STAGES, warps, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = d_x_sum_tiles2(
+            call.card, vector, stride, N, C, h_outer_count, i_count, w_outer_count,
         )
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
             BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_J, BLOCK_W_INNER, warps, STAGES = found
@@ -1164,7 +1193,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "8eeb688e78e9",
+    "21aeb23f65fc",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

@@ -32,17 +32,24 @@ def pixel_shuffle(x, *, factor=2):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -90,7 +97,7 @@ def pixel_shuffle_float_forward(
     index = h_outer * factor + h_inner
     index2 = w_outer * factor + w_inner
     mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < H_times_factor) & (index2 < W_times_factor)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2, factor != 1)
 
 
 @triton.jit
@@ -121,7 +128,7 @@ def pixel_shuffle_float_backward(
     c_inner_inside = (c_inner < factor) | (factor % BLOCK_C_INNER == 0)
     o = c_outer // factor
     mask = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (o < O_)
-    d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask).to(real)
+    d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + o * d_y_stride_1 + (h2 * factor + c_outer % factor) * d_y_stride_2 + (w2 * factor + c_inner) * d_y_stride_3), mask, factor != 1).to(real)
     c = c_outer * factor + c_inner
     mask2 = n_inside & h2_inside & c_outer_inside & w2_inside & c_inner_inside & (c < C)
     tl.store(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h2 * d_x_stride_2 + w2 * d_x_stride_3), d_y, mask=mask2)
@@ -165,7 +172,7 @@ def pixel_shuffle_int_forward(
     index = h_outer * factor + h_inner
     index2 = w_outer * factor + w_inner
     mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < H_times_factor) & (index2 < W_times_factor)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), saturate(x, y_ptr), mask2)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), saturate(x, y_ptr), mask2, factor != 1)
 
 
 @triton.jit
@@ -206,7 +213,7 @@ def pixel_shuffle_bool_forward(
     index = h_outer * factor + h_inner
     index2 = w_outer * factor + w_inner
     mask2 = n_inside & o_inside & h_outer_inside & h_inner_inside & w_outer_inside & w_inner_inside & (index < H_times_factor) & (index2 < W_times_factor)
-    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2)
+    store_in_order(y_ptr + (n * y_stride_0 + o * y_stride_1 + index * y_stride_2 + index2 * y_stride_3), x, mask2, factor != 1)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -799,7 +806,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "c0e59ba0edd5",
+    "79d60bf9d0a8",
     Planner(check_params, bind),
     name="pixel_shuffle_c0fcd69091bd",
     inputs=("x",),

@@ -67,10 +67,24 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
+
+
+@triton.jit
+def store_in_order(pointers, value, mask, is_scattered=True):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -145,6 +159,7 @@ def resize_bilinear_half_pixel_forward(
     c_tiles = tl.cdiv(C, BLOCK_C)
     out_h_times_2 = out_h * 2
     out_w_times_2 = out_w * 2
+    is_scattered = C < 4
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -156,10 +171,10 @@ def resize_bilinear_half_pixel_forward(
     w2 = tl.minimum(w + 1, W - 1)
     h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
     float_value = out_h_times_2.to(real)
     float_value2 = out_w_times_2.to(real)
     oh_index2 = h * out_h * 2
@@ -170,7 +185,7 @@ def resize_bilinear_half_pixel_forward(
     quotient4 = divide((oh_index - oh_index2).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
-    tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
+    store_in_order(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask, is_scattered)
 
 
 @triton.jit
@@ -280,6 +295,7 @@ def resize_bilinear_half_pixel_backward(
     out_w_times_2 = out_w * 2
     H_minus_1 = H - 1
     W_minus_1 = W - 1
+    is_scattered = C < 4
     h_index = h * out_h * 2
     h_index2 = tl.where(h_index - out_h_times_2 <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_times_2), 0))
     oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_times_2, out_h) - h_index2
@@ -301,14 +317,14 @@ def resize_bilinear_half_pixel_backward(
         out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, is_scattered).to(real)
             index4 = tl.maximum(w_index3 + ow * W * 2 + W - out_w, 0)
             index5 = index4 // out_w_times_2
             index6 = index5 * out_w * 2
             chosen2 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6).to(real), 0.0)
             total2 = tl.where(index5 == w, (index6 + out_w_times_2 - index4).to(real), 0.0) + chosen2
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * total2 * d_y, d_x_so_far)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, n_inside & h_inside & w_inside & c_inside, is_scattered)
 
 
 @triton.jit
@@ -387,6 +403,7 @@ def resize_bilinear_align_corners_forward(
     out_w_count = tl.maximum(out_w - 1, 1)
     H_minus_1 = H - 1
     W_minus_1 = W - 1
+    is_scattered = C < 4
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -400,10 +417,10 @@ def resize_bilinear_align_corners_forward(
     w2 = tl.minimum(ow_index2 + 1, W_minus_1)
     h2 = tl.minimum(oh_index2 + 1, H_minus_1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
     float_value = out_h_count.to(real)
     float_value2 = out_w_count.to(real)
     oh_index3 = oh_index2 * out_h_count
@@ -414,7 +431,7 @@ def resize_bilinear_align_corners_forward(
     quotient4 = divide((oh_index - oh_index3 - oh).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
-    tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
+    store_in_order(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask, is_scattered)
 
 
 @triton.jit
@@ -539,6 +556,7 @@ def resize_bilinear_align_corners_backward(
     test2 = W_minus_1 == 0
     out_w_count = tl.maximum(out_w - 1, 1)
     W_count = tl.maximum(W_minus_1, 1)
+    is_scattered = C < 4
     h_index = h * out_h_count
     h_index2 = tl.where(h + 1 <= H_minus_1, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count + 1, out_h)), out_h)
     h_index3 = h_index - out_h_count
@@ -564,7 +582,7 @@ def resize_bilinear_align_corners_backward(
         out_h2 = h_index4 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index4 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index4 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, is_scattered).to(real)
             ow_index = ow * W
             index4 = w_index5 + ow_index
             index5 = floor_divide(index4 - w_index4 - ow, out_w_count)
@@ -572,7 +590,7 @@ def resize_bilinear_align_corners_backward(
             chosen3 = tl.where(tl.minimum(index5, W_minus_1) == w, (index6 + w_index4 + ow + out_w_count - w_index5 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6 - w_index4 - ow).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, n_inside & h_inside & w_inside & c_inside, is_scattered)
 
 
 @triton.jit
@@ -637,6 +655,7 @@ def resize_bilinear_asymmetric_forward(
     oh_tiles = tl.cdiv(out_h, BLOCK_OH)
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     c_tiles = tl.cdiv(C, BLOCK_C)
+    is_scattered = C < 4
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -648,10 +667,10 @@ def resize_bilinear_asymmetric_forward(
     w2 = tl.minimum(w + 1, W - 1)
     h2 = tl.minimum(h + 1, H - 1)
     mask = ((n < N) | (BLOCK_N == 1)) & ((oh < out_h) | (out_h % BLOCK_OH == 0)) & ((ow < out_w) | (out_w % BLOCK_OW == 0)) & ((c < C) | (C % BLOCK_C == 0))
-    x = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x2 = tl.load(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x3 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
-    x4 = tl.load(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask=mask, other=0).to(real)
+    x = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x2 = load_in_order(x_ptr + (n * x_stride_0 + h * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x3 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
+    x4 = load_in_order(x_ptr + (n * x_stride_0 + h2 * x_stride_1 + w2 * x_stride_2 + c * x_stride_3), mask, is_scattered).to(real)
     out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
     oh_index2 = h * out_h
@@ -662,7 +681,7 @@ def resize_bilinear_asymmetric_forward(
     quotient4 = divide((oh_index - oh_index2).to(real), out_h_float)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
-    tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
+    store_in_order(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask, is_scattered)
 
 
 @triton.jit
@@ -767,6 +786,7 @@ def resize_bilinear_asymmetric_backward(
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_minus_1 = H - 1
     W_minus_1 = W - 1
+    is_scattered = C < 4
     h_index = h * out_h
     h_index2 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
     oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index2, 0)
@@ -788,7 +808,7 @@ def resize_bilinear_asymmetric_backward(
         out_h2 = h_index2 + oh
         for ow in range(0, tl.max(ow_count2)):
             ow_inside = ow < ow_count2
-            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), mask=n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, other=0).to(real)
+            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + out_h2 * d_y_stride_1 + (w_index2 + ow) * d_y_stride_2 + c * d_y_stride_3), n_inside & h_inside & w_inside & c_inside & oh_inside & ow_inside, is_scattered).to(real)
             ow_index = ow * W
             index4 = w_index3 + ow_index
             index5 = index4 // out_w
@@ -796,7 +816,7 @@ def resize_bilinear_asymmetric_backward(
             chosen3 = tl.where(index5 == w, (index6 + out_w - w_index3 - ow_index).to(real), 0.0)
             chosen4 = tl.where(tl.minimum(index5 + 1, W_minus_1) == w, (index4 - index6).to(real), 0.0)
             d_x_so_far = tl.where(oh_inside & ow_inside, d_x_so_far + product * (chosen3 + chosen4) * d_y, d_x_so_far)
-    tl.store(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, mask=n_inside & h_inside & w_inside & c_inside)
+    store_in_order(d_x_ptr + (n * d_x_stride_0 + h * d_x_stride_1 + w * d_x_stride_2 + c * d_x_stride_3), d_x_so_far, n_inside & h_inside & w_inside & c_inside, is_scattered)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1530,7 +1550,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "e7d6cce959a0",
+    "8fc9d5a717a3",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

@@ -68,17 +68,24 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -646,7 +653,7 @@ def plan_forward(call):
         total = N * top
         is_small = total < 1048576
         BLOCK_N = (4 if is_small else 16) * 32
-        count = 9 if is_small and total < 524288 else 64
+        count = min(9 if is_small and total < 524288 else 64, 42)
         BLOCK_J = top if top <= count else cdiv(top, cdiv(top, count))
         if top <= BLOCK_J:
             call.launch(
@@ -710,7 +717,7 @@ def plan_forward(call):
             logits.strides[0], logits.strides[1], weight_max.strides[0], BLOCK_J, expert_order.strides[0],
             expert_order.strides[1], top, INDEX, call.wide,
         )
-        BLOCK_J = top if top <= 64 else cdiv(top, cdiv(top, 64))
+        BLOCK_J = top if top <= 42 else cdiv(top, cdiv(top, 42))
         call.launch(
             top_k_router_forward_weight_sum, (N + 511) // 512, "logits expert_order weight_max weight_sum", E, N,
             logits.strides[0], logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_J,
@@ -743,7 +750,7 @@ def plan_backward(call):
     total = N * top
     is_small = total < 1048576
     BLOCK_N = (4 if is_small else 16) * 32
-    count = 9 if is_small and total < 524288 else 64
+    count = min(9 if is_small and total < 524288 else 16, 12)
     BLOCK_K = top if top <= count else cdiv(top, cdiv(top, count))
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
@@ -1218,7 +1225,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "3c50c022052a",
+    "4408d006cc6f",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

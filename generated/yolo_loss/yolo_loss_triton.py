@@ -203,17 +203,24 @@ def floor_divide(a, b):
 
 
 @triton.jit
-def load_in_order(pointers, mask):
+def load_in_order(pointers, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    return tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    if is_scattered:
+        values = tl.load(pointers.ravel(), mask.ravel(), 0).reshape(pointers.shape)
+    else:
+        values = tl.load(pointers, mask, 0)
+    return values
 
 
 @triton.jit
-def store_in_order(pointers, value, mask):
+def store_in_order(pointers, value, mask, is_scattered=True):
     """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
     pointers, mask = tl.broadcast(pointers, mask)
-    tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
 
 
 @triton.jit
@@ -651,6 +658,7 @@ def yolo_loss_forward_pick(
     g_tiles = tl.cdiv(G, BLOCK_G)
     k_tiles = tl.cdiv(top, BLOCK_K)
     A_count = factor & 1
+    is_scattered = top < 4
     b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     b_inside = (b < B) | (BLOCK_B == 1)
     g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
@@ -658,8 +666,8 @@ def yolo_loss_forward_pick(
     k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, None, :]
     k_inside = (k < top) | (top % BLOCK_K == 0)
     mask = (A_count < tl.minimum(factor + 1, 2)) & b_inside & g_inside & k_inside & (k < count)
-    pick_positions = tl.load(pick_positions_ptr + (A_count * (count * B * G) + b * (count * G) + g * count + k), mask=mask, other=0)
-    tl.store(pick_ptr + (b * (G * top) + g * top + k), pick_positions, mask=b_inside & g_inside & k_inside)
+    pick_positions = load_in_order(pick_positions_ptr + (A_count * (count * B * G) + b * (count * G) + g * count + k), mask, is_scattered)
+    store_in_order(pick_ptr + (b * (G * top) + g * top + k), pick_positions, b_inside & g_inside & k_inside, is_scattered)
 
 
 @triton.jit
@@ -1520,6 +1528,7 @@ def yolo_loss_forward_side_error_sum(
     mask = b_inside & a_inside & s_inner_inside & test
     truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask, other=0).to(real)
     truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask, other=0).to(real)
+    is_scattered = R < 4
     index = s_outer * 2 + s_inner
     chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
     product = chosen * (tl.where(test, truth + chosen * truth2 * 0.5, 0.0) - points)
@@ -1527,7 +1536,7 @@ def yolo_loss_forward_side_error_sum(
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
-        sides = tl.load(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), mask=b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, other=0).to(real)
+        sides = load_in_order(sides_ptr + (b * sides_stride_0 + a * sides_stride_1 + index * sides_stride_2 + r * sides_stride_3), b_inside & a_inside & s_outer_inside & s_inner_inside & r_inside, is_scattered).to(real)
         side_error_sum_so_far = tl.where(r_inside, side_error_sum_so_far + maximum(1.0 - tl.abs(r.to(real) - min_value), 0.0) * sides, side_error_sum_so_far)
     side_error_sum = tl.sum(side_error_sum_so_far, 4, keep_dims=True)
     tl.store(side_error_sum_parts_ptr + (part * (A * B * 4) + b * (A * 4) + a * 4 + s_outer * 2 + s_inner), side_error_sum, mask=(parts > 1) & b_inside & a_inside & s_outer_inside & s_inner_inside)
@@ -5210,7 +5219,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "7fac93c5301f",
+    "5adef6a53847",
     Planner(check_params, bind),
     name="yolo_loss_f117728eb999",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

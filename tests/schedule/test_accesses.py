@@ -41,6 +41,21 @@ def test_a_strided_tile_keeps_its_threads_along_the_last_axis(tmp_path):
     assert_right(spec, "triton")
 
 
+@pytest.mark.parametrize("channels", [3, 8])
+def test_a_file_keeps_its_threads_in_order_if_the_call_has_few_channels(tmp_path, channels):
+    more = f"static: [C]\nbackward: [x]\ntests: {{a: {{N: 4, H: 9, C: {channels}}}}}"
+    spec = spec_of(tmp_path, "x: float[N, 2 * H, C]", "y: float[N, H, C]", "y[n, h, c] = x[n, 2 * h, c]", more)
+    (source,) = pass_of(bind_workload(spec, spec.tests["a"]), "forward").late_program("triton").sources.values()
+    assert "load_in_order(" in source.text and "C < 4" in source.text
+    assert_right(spec, "triton", Pass.late_program)
+
+
+def test_triton_writes_out_few_taps_of_a_long_term(tmp_path):
+    formula = "y[t] = sum(tanh(pad(x, 0)[t + k]) ** erf(w[k] * t) for k in 60)"
+    spec = spec_of(tmp_path, "x: float[T]; w: float[60]", "y: float[T]", formula, "tests: {a: {T: 100000}}")
+    assert re.findall(r"static_range\((\d+)\)", text(spec, "triton")) == ["4"]
+
+
 @pytest.mark.parametrize("bins", [8, 50000])
 def test_a_histogram_is_right_within_and_past_shared_memory(tmp_path, bins):
     more = f"draw: {{at: 'integers(-1, {bins + 1})'}}\ntests: {{a: {{N: 3000}}}}"

@@ -19,7 +19,7 @@ from codegen.backends.triton.patterns import (
 from codegen.backends.triton.values import ValuePrinter
 from codegen.ir import facts
 from codegen.ir.dtypes import FLOAT8S, HALVES
-from codegen.ir.nodes import ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, args_of, lift, select
+from codegen.ir.nodes import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Index, Symbol, Type, args_of, lift, select
 from codegen.ir.walk import replace as replace_nodes
 from codegen.schedule.late import is_one, times
 from codegen.schedule.tilings.placement import WARP
@@ -247,8 +247,8 @@ class TritonPrinter(ValuePrinter):
         if pointer.dtype in FLOAT8S:
             value = f"{pointer.dtype}_bits(tl.cast({value}, {self.real}))"
         arguments = [self._address(write.access, write.axes), value]
-        if write.access.is_scattered and not write.atomic and write.value.free:
-            return f"store_in_order({', '.join(arguments)}, {self.text(write.access.mask)})"
+        if write.access.scattered is not FALSE and not write.atomic and write.value.free:
+            return self._in_order("store", write.access, *arguments)
         if write.access.mask is not TRUE:
             arguments.append(f"mask={self.text(write.access.mask)}")
         if write.atomic:

@@ -9,7 +9,7 @@ import numpy as np
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir.dtypes import FLOAT8S, ITEM_SIZES
-from codegen.ir.nodes import TRUE, ZERO, Apply, Const, Expr, Index, Type, lift
+from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Const, Expr, Index, Type, lift
 from codegen.ir.walk import product
 from codegen.tiles.integers import is_cut, is_wide
 from codegen.tiles.kernel import (
@@ -154,14 +154,18 @@ class ValuePrinter(ExpressionPrinter):
     def _load(self, var: Var, access: Access) -> str:
         mask = "" if access.mask is TRUE else f", mask={self.text(access.mask)}, other=0"
         text = f"tl.load({self._address(access, var.axes)}{mask}{self._eviction(access)})"
-        if access.is_scattered:
-            text = f"load_in_order({self._address(access, var.axes)}, {self.text(access.mask)})"
+        if access.scattered is not FALSE:
+            text = self._in_order("load", access, self._address(access, var.axes))
         if access.pointer.dtype in FLOAT8S:
             text = f"from_{access.pointer.dtype}({text})"
         # Where a late kernel's call lacks a tensor, the pointer may have any type.
         dtype = access.pointer.dtype if not (self.kernel.is_late and access.pointer.optional) else None
         is_right = var in self.as_read or self._dtype(var) == f"tl.{dtype}" or dtype == "wide"
         return text if is_right else f"{text}.to({self._dtype(var)})"
+
+    def _in_order(self, verb: str, access: Access, *arguments: str) -> str:
+        when = [] if access.scattered is TRUE else [self.text(access.scattered)]
+        return f"{verb}_in_order({', '.join([*arguments, self.text(access.mask), *when])})"
 
     def _eviction(self, access: Access) -> str:
         """A row that a later loop reads again should stay in the cache until then, and no longer."""

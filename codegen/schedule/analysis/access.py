@@ -1,7 +1,7 @@
 """The shape of a kernel's memory traffic, which is all that the choice of tiles looks at."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
@@ -11,7 +11,7 @@ from codegen.ir.polynomial import polynomial
 from codegen.ir.walk import is_plain, loads_in, postorder
 from codegen.schedule.analysis import instructions
 from codegen.schedule.cluster import Cluster
-from codegen.schedule.late import Late, both, either, estimate, is_constant, settled
+from codegen.schedule.late import Late, both, either, equal, estimate, is_constant, is_late, negated, settled
 from codegen.schedule.memory import Memory
 from codegen.schedule.variant import VECTOR_BYTES
 
@@ -146,6 +146,25 @@ def _skips(load: Load, axes: tuple[Index, ...], cluster: Cluster) -> Late:
     is_split = is_digit and both(settled(last.extent) > 1, settled(last.extent) <= 4)
     slopes = (slope_of(subscript, last) for subscript in load.subscripts)
     return either(is_split, *(abs(slope) > 1 if isinstance(slope, int) else slope > 1 for slope in slopes))
+
+
+def when_scattered(element: Load, blocks: Mapping[Index, Late], cluster: Cluster, memory: Memory) -> Late:
+    """When the element has several of a tile's axes, and none is a long run of memory. Constants alone decide that."""
+    own = [index for index in blocks if index in element.free]
+    units = [at for at, stride in memory.terms(element) if stride is ONE]
+
+    def is_short(index: Index) -> Late:
+        if not is_constant(index.extent):
+            return not is_late(blocks[index]) and blocks[index] <= 4 and memory.divisor(index.extent) % 2 == 1
+        # Only for a gather's channels does a file ask the call. Elsewhere it merges a short axis with the one before.
+        is_channel = index in units and any(index in load.subscripts for load in cluster.loads if not is_plain(load))
+        return settled(index.extent < 4) if is_channel else estimate(index.extent) < 4
+
+    runs = (
+        both(either(*(equal(slope_of(at, index), 1) for at in units)), negated(len(own) > 2 and is_short(index)))
+        for index in own
+    )
+    return len(own) > 1 and [*blocks][-1] in own and negated(either(*runs))
 
 
 def slope_of(subscript: Expr, index: Index) -> Late:

@@ -8,13 +8,13 @@ from codegen.schedule.analysis.access import AccessPattern, slope_of
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import estimate, is_constant
 
-_LONGEST_TAP, _LONGEST_CONSTANT_TAP = 8, 16
+LONGEST_TAP, _LONGEST_CONSTANT_TAP = 8, 16
 _MOST_TAPS, _LONGEST_FILTER = 256, 2048
 
 
 def is_short(index: Index) -> bool:
     """Whether the index may be a window's tap."""
-    longest = _LONGEST_TAP if isinstance(index.extent, Const) else _LONGEST_CONSTANT_TAP
+    longest = LONGEST_TAP if isinstance(index.extent, Const) else _LONGEST_CONSTANT_TAP
     return is_constant(index.extent) and 0 < estimate(index.extent) <= longest
 
 

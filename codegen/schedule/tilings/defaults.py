@@ -9,13 +9,22 @@ from codegen.ir.walk import find
 from codegen.schedule.analysis import instructions
 from codegen.schedule.analysis.access import AccessPattern
 from codegen.schedule.analysis.affine import Affine, can_scan, scan_of
-from codegen.schedule.analysis.windows import is_short, sliding_axes, sliding_sums, window_taps, written_out_taps
+from codegen.schedule.analysis.windows import (
+    LONGEST_TAP,
+    is_short,
+    sliding_axes,
+    sliding_sums,
+    window_taps,
+    written_out_taps,
+)
 from codegen.schedule.cluster import Recurrence
 from codegen.schedule.late import (
+    Late,
     both,
     cdiv,
     either,
     equal,
+    is_constant,
     is_late,
     is_one,
     least,
@@ -25,6 +34,7 @@ from codegen.schedule.late import (
     pick,
     power_above,
     power_below,
+    settled,
     times,
 )  # fmt: skip
 from codegen.schedule.shaping.split import can_split, reuse_axes
@@ -34,7 +44,7 @@ from codegen.schedule.tilings.placement import WARP
 
 LONGEST_WHOLE_ROW = 32768
 _MOST_SUMS = 100  # accumulators in one thread
-_MOST_WRITTEN_OUT = 64  # taps
+_MOST_WRITTEN_OUT, _LONGEST_WRITTEN_OUT = 64, 512  # taps, and their instructions for each element
 _SHORT_ROW = 16  # elements
 _BUSY = 60  # instructions for each element
 
@@ -303,33 +313,58 @@ class _Chooser(TilingBuilder):
         unit = self.parallel[-1]
         subscripts = [at for load in self.cluster.loads for at in load.subscripts if unit in at.free]
         # Where vectors run across the window, a thread takes several positions for each read of the filter.
-        is_across = all(at.free.isdisjoint(self.reduced) for at in subscripts) and self.pattern.vector > 1
+        may_be = all(at.free.isdisjoint(self.reduced) for at in subscripts) and self.pattern.vector > 1
+        are_few = self.named("are_few", self.ends_short(self.parallel))
+        is_single = is_constant(unit.extent) and equal(self.size(unit), 1)  # as a file's digit may be
+        has_runs = pick(is_single, bool(subscripts), either(self.vector > 1, are_few))
+        is_across = self.named("is_across", both(may_be, has_runs))
         # Triton's time to compile grows with the square of the reads, which a tiny call would not earn back.
         is_tiny = both(self.is_small, times(*(self.context.size(index.extent) for index in self.pattern.axes)) < 2**19)
-        room = pick(is_tiny, 9, _MOST_WRITTEN_OUT // (5 if is_across else 1))
+        # The reads of all taps are in flight at once, so with three tiles for each they would spill.
+        tiles = sum(unit in load.free and not load.free.isdisjoint(self.reduced) for load in self.cluster.loads)
+        room = pick(is_tiny, 9, pick(is_across, _MOST_WRITTEN_OUT // 5, _MOST_WRITTEN_OUT // (4 if tiles > 2 else 1)))
+        term = instructions.of_floats(*self.cluster.reductions)
+        room = least(room, max(_LONGEST_WRITTEN_OUT // max(term, 1), 1))
         for tap in reversed(self.reduced):
             size = most(self.context.size(tap.extent), 1)
             self.blocks[tap] = pick(size <= room, size, cdiv(size, cdiv(size, room)))
             room = most(over(room, self.blocks[tap]), 1)
-        if is_across:
+
+        def across() -> None:
             self.fill([unit], times(16, self.vector))
             # What a group's members share goes through shared memory, which is quick only for a small tile.
-            elements = pick(self.is_small, 4, 32 if is_short(unit) else 64) * WARP
+            elements = pick(self.is_small, 4, pick(are_few, 32, 64)) * WARP
             self.fill(self.parallel[:-1], over(elements, self.blocks[unit]))
-        else:
+
+        def along() -> None:
             self.fill(self.parallel, pick(self.is_small, 4, 16) * WARP)
+
+        self.first_of((is_across, across), (True, along))
 
     def window(self, taps: list[Index]) -> None:
         others = [index for index in self.pattern.axes if index not in taps]
         if self.places_threads:
             self.window_in_registers(taps, others)
-        elif (sums := sliding_sums(self.pattern)) and not is_short(others[-1]):
+            return
+        sums = sliding_sums(self.pattern)
+
+        def in_one_warp() -> None:
             # Triton would spread further warps over the taps. One warp keeps a sum for each in every thread.
             self.warps = 1
             self.fill(sums, 64)
             self.fill(others, times(WARP, most(over(32, times(*(self.blocks[tap] for tap in sums))), 1)))
-        else:
+
+        def plain() -> None:
             self.fill([*taps, *others], pick(self.is_small, 4, 32) * WARP)
+
+        self.first_of((both(bool(sums), negated(self.ends_short(others))), in_one_warp), (True, plain))
+
+    def ends_short(self, axes: list[Index]) -> Late:
+        """Whether the last of the axes that has several elements is as short as a tap."""
+        if not axes or not is_constant(axes[-1].extent):
+            return False
+        size = settled(axes[-1].extent)
+        return pick(equal(size, 1), self.ends_short(axes[:-1]), both(size > 0, size <= LONGEST_TAP))
 
     def window_in_registers(self, taps: list[Index], others: list[Index]) -> None:
         """A thread owns all the taps of a patch of positions, so it reads each element of the window once."""

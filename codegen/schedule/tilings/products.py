@@ -118,6 +118,12 @@ class _ByPointers:
         # Exact float32 takes several products for each term.
         is_tf32 = context.given("is_tf32", both(product.tf32, not context.places_threads or context.has_sizes))
         self.is_quick = self.named("is_quick", either(negated(self.is_single), is_tf32))
+        self.is_light = _is_plain(cluster) and _epilogue_tiles(cluster, product) <= 2 and not product.stored_along_m
+        # Plain matrices share their addresses, and a larger tile spreads the cost of each single read.
+        is_ragged = both(
+            self.is_light and not context.places_threads, negated(self.in_vectors), negated(self.is_single)
+        )
+        self.is_ragged = self.named("is_ragged", is_ragged)
         self.unpacks = bool(runs_along(cluster.reductions[0].body, product.k))
 
     def tiling(self) -> Tiling:
@@ -156,8 +162,9 @@ class _ByPointers:
         def side(axis: Index, limit: Late) -> Late:
             return most(least(limit, power_above(when_compiled(axis.extent))), SMALLEST_SIDE)
 
-        m = side(product.m, pick(self.in_vectors, 128, 64))
-        n = side(product.n, pick(both(self.in_vectors, self.is_quick), 128, 64))
+        may_be_large = self.named("may_be_large", either(self.in_vectors, self.is_ragged))
+        m = side(product.m, pick(may_be_large, 128, 64))
+        n = side(product.n, pick(both(may_be_large, self.is_quick), 128, 64))
         k = side(product.k, times(pick(self.is_single, 16, 32), pick(self.is_deep, 2, 1)))
         if context.has_sizes and self.cluster.parallel[:-2]:
             # Each of many small matrices is one tile.
@@ -190,10 +197,8 @@ class _ByPointers:
 
     def _is_wide(self, m: Late, n: Late, tiles: Late) -> Late:
         """With a long sum and a light epilogue, one program with a tile twice as wide is quicker than two."""
-        cluster, device = self.cluster, self.context.device
-        is_light = _is_plain(cluster) and _epilogue_tiles(cluster, self.product) <= 2
-        is_light &= not self.product.stored_along_m
-        pays = both(self.is_deep, self.is_quick, is_light, times(m, n) >= 128 * 128, self.length >= 2048)
+        device = self.context.device
+        pays = both(self.is_deep, self.is_quick, self.is_light, times(m, n) >= 128 * 128, self.length >= 2048)
         has_work = self.columns >= 1024, tiles >= times(7, device.multiprocessors)
         return self.named("is_wide", both(pays, *has_work, device.shared_bytes > _MUCH_SHARED))
 
@@ -203,7 +208,7 @@ class _ByPointers:
         # Results that are stored one by one take an address each.
         results = _epilogue_tiles(self.cluster, self.product)
         is_spread = results > (1 if self.product.stored_along_m else 2) or len(self.cluster.reductions) > 1
-        is_alone = pick(self.is_quick, both(is_large, are_few), times(m, n) > 128 * 32)
+        is_alone = pick(self.is_quick, both(is_large, are_few, negated(self.is_ragged)), times(m, n) > 128 * 32)
         return either(is_alone, is_wide, both(is_spread, is_large))
 
     def _stages(self, m: Late, n: Late, k: Late, is_thin: Late) -> Late:
