@@ -55,6 +55,15 @@ def test_chosen_weights_stay_on_tensor_cores(tmp_path, layers):
     assert all(each.factors for each in sums if any(load.type == Type.FLOAT for load in each.loads))
 
 
+def test_rows_that_data_picks_for_a_dot_product_are_only_gathered(tmp_path):
+    formula = "y[b, t, k] = sum(q[b, t, c] * pad(x, 0)[b, near[t, k], c] for c in D)"
+    inputs = "q: float[B, N, D]; x: float[B, N, D]; near: int[N, K]"
+    more = "workloads: {a: {B: 512, N: 256, D: 128, K: 16, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, inputs, "y: float[B, N, K]", formula, more)
+    (only,) = kernels(spec, spec.workloads["a"], "forward")
+    assert [index.name for index in only.reduced] == ["c"]
+
+
 def _tensors_of(cluster):
     return {load.tensor for load in cluster.loads}
 

@@ -35,7 +35,7 @@ def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
         term = term_of(node.body, opens=lambda select: bool(loads_in(select.children[0])))
         for load in (each for each in term.above if isinstance(each, Load) and each.tensor in op.tensors):
             for at, count in zip(load.subscripts, op.tensors[load.tensor].shape, strict=True):
-                if _chooses_a_matrix(at, load, node):
+                if _chooses_a_matrix(at, load, term.above, node):
                     choice = Index(fresh("choice", {index.name for index in find(Index, node)}), count)
                     body, where = (
                         replace_nodes(part, {at: choice}) for part in (term.value, all_of([node.where, *term.tests]))
@@ -65,13 +65,15 @@ def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
     return replace(op, definitions=tuple(definitions)), counts
 
 
-def _chooses_a_matrix(at: Expr, load: Load, node: Reduce) -> bool:
+def _chooses_a_matrix(at: Expr, load: Load, factors: Collection[Expr], node: Reduce) -> bool:
     """Whether data gives that subscript for each row of the sum, or for each of a row's slots."""
     others, summed = frozenset().union(*(each.free for each in load.subscripts if each is not at)), {*node.indices}
     rows, slots = at.free - summed, at.free & summed
-    if not (loads_in(at) and rows and at.free.isdisjoint(others) and others & summed and others - summed):
+    # Without a column of its own the sum is no product, and would only grow by the number of choices.
+    columns = others.difference(summed, *(each.free for each in factors if each is not load and each.free & summed))
+    if not (loads_in(at) and rows and at.free.isdisjoint(others) and others & summed and columns):
         return False
-    is_of_rows = all(each.free >= rows for each in term_of(node.body).above if each.free & slots)
+    is_of_rows = all(each.free >= rows for each in factors if each.free & slots)
     return not slots or (is_of_rows and node.default is None and all(index.extent.on_host for index in summed))
 
 
