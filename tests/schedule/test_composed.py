@@ -5,6 +5,7 @@ from running import spec_of
 from trials import ROUTES, assert_right, kernels
 
 from codegen.ir.nodes import Type
+from codegen.ir.walk import tensors_read
 
 INPUTS = "x: float[N, D]; v: float[N, D]; w: float[3, D, D]; kind: int[N, 2]"
 SCAN = "for n in N:\n    {0}[n, d: D] = 0.5 * pad({0}, 0)[n - 1, d] + {1}[n, d]\n"
@@ -50,7 +51,9 @@ def test_pairs_are_not_stored(tmp_path, layers):
 def test_chosen_weights_stay_on_tensor_cores(tmp_path, layers):
     found = large_kernels(chained(tmp_path, *layers))
     assert not any(store.atomic for each in found for store in each.stores)
-    sums = [each for each in found if each.reductions and len(each.parallel) > 1 and "kind" in _tensors_of(each)]
+    sums = [
+        each for each in found if each.reductions and len(each.parallel) > 1 and "kind" in tensors_read(*each.loads)
+    ]
     assert len([each for each in sums if each.factors]) >= 3
     assert all(each.factors for each in sums if any(load.type == Type.FLOAT for load in each.loads))
 
@@ -62,10 +65,6 @@ def test_rows_that_data_picks_for_a_dot_product_are_only_gathered(tmp_path):
     spec = spec_of(tmp_path, inputs, "y: float[B, N, K]", formula, more)
     (only,) = kernels(spec, spec.workloads["a"], "forward")
     assert [index.name for index in only.reduced] == ["c"]
-
-
-def _tensors_of(cluster):
-    return {load.tensor for load in cluster.loads}
 
 
 @ROUTES

@@ -58,8 +58,8 @@ def _with_choices(op: Op) -> tuple[Op, list[Expr]]:
         """A pass over pairs and the steps of a recurrence have their loops already."""
         if not op.pairwise.isdisjoint({each.name, *tensors_read(*each.expressions)}):
             return each
-        states = {other.name for other in op.definitions if set(other.loops) & set(each.loops)}
-        return gathered(each.map(partial(rewrite, rule=lambda node: summed(node, states))))
+        states = {other.name for loop in each.loops for other in op.definitions if loop in other.loops}
+        return gathered(each.map(lambda expr: rewrite(expr, partial(summed, states=states))))
 
     definitions = [*map(changed, op.definitions)]
     return replace(op, definitions=tuple(definitions)), counts

@@ -1,5 +1,6 @@
 """What work costs on a card, roughly, and the choice between storing a pairwise value and computing it again."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -34,11 +35,10 @@ def ways_to_compute(
     ways = _ways_with_pairs(op, variant, size, device)
     if size is None:
         return ways
+    kinds = _ways_with_steps(op, variant, size, device), _ways_with_choices(op, variant, size), ways
     return [
         (replace(steps, recomputes=pairs.recomputes, in_chunks=pairs.in_chunks, by_choices=choices), both(a, b, c))
-        for steps, a in _ways_with_steps(op, variant, size, device)
-        for choices, b in _ways_with_choices(op, variant, size)
-        for pairs, c in ways
+        for (steps, a), (choices, b), (pairs, c) in itertools.product(*kinds)
     ]
 
 
