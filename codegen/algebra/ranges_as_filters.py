@@ -16,7 +16,7 @@ _LONGEST_WINDOW = 8  # of a literal range that is walked as it is
 
 def with_ranges_as_filters(op: Op) -> Op:
     """A range along one side of a pairwise value becomes that whole axis, with a filter."""
-    shapes = {name: tensor.shape for name, tensor in op.tensors.items()}
+    shapes = {name: tensor.shape for name, tensor in op.tensors.items()} | {d.name: d.shape for d in op.definitions}
     known: dict[str, Definition] = {}
 
     def widen(node: Expr) -> Expr:
@@ -29,7 +29,7 @@ def with_ranges_as_filters(op: Op) -> Op:
         return node
 
     for each in op.definitions:
-        known[each.name], shapes[each.name] = each.map(lambda expr: rewrite(expr, widen)), each.shape
+        known[each.name] = each.map(lambda expr: rewrite(expr, widen))
     return replace(op, definitions=tuple(known.values()))
 
 

@@ -81,6 +81,8 @@ def test_code_that_can_never_run_is_left_out(name):
         ("saved_scatter", run_built),
         ("ragged_peak", run_loaded),
         ("static_one", run_loaded),
+        ("scores_of_states", run_loaded),
+        ("nothing_to_sort", run_loaded),
         ("two_scatters", run_loaded),
         ("torch", run_built),
     ],

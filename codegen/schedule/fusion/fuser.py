@@ -103,7 +103,8 @@ class Fuser:
     def _add_whole(self, kernels: Sequence[RecurrenceDraft | Cluster], tensors: Iterable[str]) -> None:
         """Appends kernels that no stage can join, but for a recurrence's."""
         self.drafts += [Draft(each.name, (), (), "", closed=True, made=each) for each in kernels]
-        self.ready |= dict.fromkeys(tensors, len(self.drafts) - isinstance(kernels[-1], RecurrenceDraft))
+        may_be_joined = any(isinstance(each, RecurrenceDraft) for each in kernels[-1:])
+        self.ready |= dict.fromkeys(tensors, len(self.drafts) - may_be_joined)
 
     def _place_steps(self, block: Sequence[Definition]) -> None:
         self.shapes |= {each.name: each.shape for each in block}
@@ -165,7 +166,7 @@ class Fuser:
         store = Store(target, scatter.indices, scatter.value, scatter.where, adds=True)
         if scatter.distinct:
             store = replace(store, value=target + scatter.value)
-            reason = f"it adds to {stage.name} at places of which an order has none twice"
+            reason = f"it adds to {stage.name} at places that all differ"
         else:
             store = replace(store, atomic=True, tallied=self.variant.tallies and scatter.is_picked)
             reason = f"it adds to {stage.name} with atomics, since no gather can stand for it"

@@ -57,7 +57,7 @@ def sort_of(stage: Definition, variant: Variant, name: Callable[[str], str]) -> 
     """For a stage whose value is an `argsort` with the stage's last index as its place."""
     sorter = _Sorter(stage, variant, name)
     clusters = [sorter.runs()] if sorter.merges is ZERO else [sorter.runs(), sorter.merge()]
-    return Sort(clusters, sorter.buffers(), replace(stage, value=sorter.result()))
+    return Sort([each for each in clusters if each.stores], sorter.buffers(), replace(stage, value=sorter.result()))
 
 
 class _Sorter:
