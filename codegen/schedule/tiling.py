@@ -33,6 +33,7 @@ class Fusion:
     by_choices: bool = False  # whether a factor that data chooses becomes a sum over the choices
     in_segments: bool = False  # whether programs share the steps of a recurrence, where those compose
     by_launches: bool = False  # whether the host launches each step of a recurrence whose state is in memory
+    by_sorting: bool = False  # whether a reduction over the elements with one key takes a range of the sorted keys
 
 
 @dataclass(frozen=True)

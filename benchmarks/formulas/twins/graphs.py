@@ -25,6 +25,15 @@ def graph_mean(x: Tensor, graph: Tensor, graphs: int) -> Any:
     return x.new_zeros(graphs, x.shape[1]).index_add(0, graph, x) / count.clamp(min=1)[:, None]
 
 
+def node_max(message: Tensor, target: Tensor, nodes: int) -> Any:
+    start = message.new_zeros(nodes, message.shape[1])
+    return start.scatter_reduce(0, target[:, None].expand_as(message), message, "amax", include_self=False)
+
+
+def cluster_centres(x: Tensor, cluster: Tensor, clusters: int) -> Any:
+    return graph_mean(x, cluster, clusters)
+
+
 def neighbour_max(x: Tensor, near: Tensor) -> Any:
     return (F.embedding(near, x) - x[:, None]).amax(1)
 

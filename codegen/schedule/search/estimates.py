@@ -12,10 +12,12 @@ from codegen.ir.nodes import ONE, ZERO, Apply, Expr, Index, Load, Reduce, Type, 
 from codegen.ir.op import Op, expressions_of, integers_of, written_out
 from codegen.ir.reductions import is_product, lift_reductions
 from codegen.ir.simplify import simplify
+from codegen.ir.sorting import is_sort
 from codegen.ir.walk import find, postorder, rewrite, substitute, tensors_read
 from codegen.schedule.analysis.recomputing import tile_product_of
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.device import Device
+from codegen.schedule.inlining.keys import with_each_term_once
 from codegen.schedule.inlining.scatters import summed_first
 from codegen.schedule.late import estimate
 from codegen.schedule.memory import Memory
@@ -72,6 +74,7 @@ class Estimator:
 
     def bound(self, op: Op) -> Work:
         """The least work of any kernels: each tensor moves once, and each value of the formula is computed once."""
+        op = with_each_term_once(op)
         integers, variant = integers_of(op.definitions), self.memory.variant
         definitions = tuple(
             replace(each, scatters=tuple(summed_first(one, integers, variant) for one in each.scatters))
@@ -106,7 +109,8 @@ class Estimator:
             if isinstance(node, Reduce) and node in products:
                 matrix += 2 * pieces * self.count({*node.free, *node.indices})
             elif isinstance(node, Reduce):
-                plain += self.count({*node.free, *node.indices})
+                rows = replace(node, default=None).free if is_sort(node) else node.free  # one sort gives every place
+                plain += self.count({*rows, *node.indices})
             elif isinstance(node, Apply) and node.type == Type.FLOAT and node.free not in terms:
                 plain += self.count(node.free)
         return Work(plain=plain, matrix=matrix)

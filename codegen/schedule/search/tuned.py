@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -202,8 +202,8 @@ def schedule_to_json(schedule: Schedule) -> dict[str, Any]:
 
 def schedule_from_json(data: Mapping[str, Any]) -> Schedule:
     tilings = tuple((kernel, _tiling_from_json(tiling)) for kernel, tiling in data["tilings"].items())
-    pairs = (bool(data.get(key)) for key in ("recomputes", "in_chunks", "by_choices", "in_segments", "by_launches"))
-    return Schedule(tilings, Fusion(bool(data["column_sums"]), _count(data.get("unshared_axes", 1), least=0), *pairs))
+    forms = (bool(data.get(each.name)) for each in fields(Fusion)[2:])
+    return Schedule(tilings, Fusion(bool(data["column_sums"]), _count(data.get("unshared_axes", 1), least=0), *forms))
 
 
 def _tiling_from_json(data: Mapping[str, Any]) -> Tiling:
