@@ -28,6 +28,7 @@ from codegen.schedule.tiling import Schedule
 from codegen.schedule.variant import Values, Variant, general_variant, variant_of, with_any_presence
 from codegen.tiles.kernel import Write, statements
 
+_COMMENT = re.compile(r"^ *(# |// ).*\n", re.MULTILINE)
 _MODEST_CARD = replace(CARDS["sm_75"], multiprocessors=DEFAULT_CARD.multiprocessors)
 
 
@@ -110,7 +111,7 @@ class _Candidate:
 class _Router:
     def __init__(self, spec: Spec, target: str, tuned: Tuned, card: str | None) -> None:
         self.spec, self.target, self.tuned, self.card = spec, target, tuned, card
-        self.kernels: dict[str, KernelSource] = {}  # by their text without the name
+        self.kernels: dict[str, KernelSource] = {}  # by their text without the name and the comments
 
     def choice(self, choices: Choices, workloads: list[tuple[str, Call]]) -> Choice:
         op, target = self.spec.op(choices), TARGETS[self.target]
@@ -171,9 +172,9 @@ class _Router:
         return replace(program, sources={kernel: self._first_alike(each) for kernel, each in program.sources.items()})
 
     def _first_alike(self, source: KernelSource) -> KernelSource:
-        """The source, under the name of the first that has its text."""
+        """The source, under the name of the first that has its code."""
         own_name = re.compile(rf"\b{source.name}\b")
-        key = own_name.sub("", source.text)
+        key = _COMMENT.sub("", own_name.sub("", source.text))
         if key not in self.kernels:
             name = fresh(source.name, {each.name for each in self.kernels.values()})
             self.kernels[key] = replace(source, name=name, text=own_name.sub(name, source.text))

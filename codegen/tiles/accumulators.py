@@ -101,9 +101,12 @@ class Accumulator:
         return self.values.condition(conjuncts(self.node.where), frozenset(self.node.indices), scope)
 
     def start(self, scope: Scope) -> None:
-        self.state: Expr = (
-            self.declare("so_far", identity(self.node), self.node, scope, folded=True) if self.looped else TRUE
-        )
+        node, start = self.node, identity(self.node)
+        self.state: Expr = TRUE
+        if self.looped:
+            picks = node.kind in ("max", "min") and isinstance(node.body, Index)
+            wide = False if picks and self.values.fits(start) and self.values.fits(node.body) else None
+            self.state = self.declare("so_far", start, node, scope, folded=True, wide=wide)
 
     def add(self, scope: Scope) -> None:
         node = self.node

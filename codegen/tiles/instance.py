@@ -12,11 +12,13 @@ from codegen.ir.nodes import Apply, Expr, Index, Load, Symbol, Type, args_of, li
 from codegen.ir.op import Op
 from codegen.ir.ranges import divisor
 from codegen.ir.walk import find, tensors_read
+from codegen.schedule.analysis.access import access_pattern
 from codegen.schedule.analysis.vectors import Vectors, vectors_of
 from codegen.schedule.cluster import Cluster
 from codegen.schedule.late import Late, both, either, equal, gcd, is_constant, is_late
 from codegen.schedule.memory import Memory
 from codegen.schedule.targets import Target
+from codegen.schedule.tilings.templates import moves_vectors
 from codegen.schedule.variant import switches_of
 from codegen.tiles.kernel import (
     FLOAT,
@@ -38,7 +40,8 @@ VECTOR_LENGTH = Symbol(facts.plan_name("VECTOR"), least=1, most=8)
 class Instance:
     def __init__(self, cluster: Cluster, memory: Memory, target: Target) -> None:
         self.cluster, self.memory, self.target, self.variant = cluster, memory, target, memory.variant
-        self.vectors = vectors_of(cluster, memory) if self.variant.is_late else Vectors()
+        may_move = target.compiles_at_the_call or moves_vectors(access_pattern(cluster, memory))
+        self.vectors = vectors_of(cluster, memory) if self.variant.is_late and may_move else Vectors()
         self.units: dict[Expr, str] = {}  # the strides that are expected to be 1
         self.outer: dict[Expr, None] = {}  # and those that are expected to be whole vectors
         for name, unit in self.vectors.unit_axes:

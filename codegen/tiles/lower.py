@@ -28,9 +28,10 @@ from codegen.ir.reductions import is_tiny
 from codegen.ir.simplify import simplify
 from codegen.ir.walk import all_of, conjuncts, rewrite
 from codegen.schedule.analysis.access import access_pattern
+from codegen.schedule.analysis.digits import is_radix
 from codegen.schedule.analysis.windows import sliding_sums, written_out_taps
 from codegen.schedule.cluster import Cluster, Sorted, Store
-from codegen.schedule.late import Late, estimate, is_constant, is_late, is_one
+from codegen.schedule.late import Late, estimate, is_constant, is_late, is_one, settled
 from codegen.schedule.memory import Memory, digits, quotient, remainder
 from codegen.schedule.shaping.split import tile_count
 from codegen.schedule.targets import Target
@@ -93,7 +94,9 @@ class Lowering:
         self.axes = sorted(cluster.axes, key=lambda index: list(sizes).index(index.name))
         long_axes = [index for index in self.axes if not is_tiny(index)] or self.axes
         self.twins = twins_of(cluster.product) if cluster.product else {}
-        units = {cluster.pairs.n} if cluster.pairs else {*long_axes[-1:]}
+        # The last digit of a file's kernel may have a single element.
+        spare = sum(is_late(settled(index.extent)) and is_radix(index.extent) for index in long_axes[-1:])
+        units = {cluster.pairs.n} if cluster.pairs else {*long_axes[-1 - spare :]}
         units |= {cluster.product.n, *self.twins[cluster.product.k]} if cluster.product else set()
         self.values = Values(cluster, memory, target, labels, units)
         sizes = {name: self._argument(block) for name, block in sizes.items()}

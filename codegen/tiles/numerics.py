@@ -10,6 +10,7 @@ from codegen.ir.simplify import simplify
 from codegen.ir.walk import find, rewrite
 from codegen.schedule.analysis.exactness import exact_nodes
 from codegen.schedule.cluster import Cluster
+from codegen.schedule.late import is_constant
 
 # The math library builds these from products and sums, which a compiler may fuse.
 _LIBRARY = (
@@ -69,6 +70,8 @@ def spelling(node: Apply, exact: bool, single: bool, half: bool | None, units: S
 def _division(top: Expr, by: Expr, *, exact: bool, units: Set[Index]) -> str:
     if args_of(top, "float") and isinstance(by, Const) and 1 <= by.value < 2**24:
         return "ratio"
+    if args_of(top, "float") and args_of(by, "float") and is_constant(by):
+        return "shared_div"  # the same, once the kernel's compiler has the number
     if units.isdisjoint(top.free | by.free):
         return "div"
     if not exact:

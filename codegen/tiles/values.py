@@ -31,10 +31,11 @@ from codegen.ir.walk import Names, all_of, conjuncts, find, postorder, product
 from codegen.schedule.analysis.access import when_scattered
 from codegen.schedule.analysis.exactness import exact_nodes
 from codegen.schedule.analysis.instructions import of_special_functions
+from codegen.schedule.analysis.windows import when_read_singly
 from codegen.schedule.cluster import Cluster, Sorted
 from codegen.schedule.indices import range_tests
 from codegen.schedule.labels import structure_hash
-from codegen.schedule.late import Late
+from codegen.schedule.late import Late, either
 from codegen.schedule.memory import Memory, with_digits_joined
 from codegen.schedule.targets import Target
 from codegen.tiles.guards import may_skip
@@ -315,7 +316,9 @@ class Values:
         # Past an edge the given tests may fail, so there the access has to make its own.
         own = self.tests(element)
         mask = self.condition([*own, *conjuncts(where)], indices, scope, () if scope.edge is None else own)
-        when = when_scattered(element, self.lanes, self.instance.cluster, self.instance.memory)
+        cluster, expected = self.instance.cluster, self.instance.memory
+        when = when_scattered(element, self.lanes, cluster, expected)
+        when = either(when, len(self.lanes) > 1 and when_read_singly(element, cluster, expected))
         scattered = self.of(lift(when), scope, "is_scattered")
         return Access(self.pointers.setdefault(name, pointer), tuple(terms), mask, len(fixed), scattered)
 

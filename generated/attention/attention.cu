@@ -1436,8 +1436,8 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
     Data<void> lengths_ptr, Data<Float> y_ptr, real* __restrict__ peak_ptr, real* __restrict__ z_raw_ptr,
     real* __restrict__ y_raw_ptr, const real* __restrict__ peak_parts_ptr, const real* __restrict__ z_raw_parts_ptr,
     const real* __restrict__ y_raw_parts_ptr, bool lengths_present, Index B, Index BLOCK_B, Index BLOCK_E,
-    Index BLOCK_H_GROUP, Index BLOCK_M, Index BLOCK_PART, Index E, Index G, long long G_inverse, Index H, Index S,
-    Index T, Index count, Index count4, Index e_tiles, long long e_tiles_inverse, Index h_group_tiles,
+    Index BLOCK_H_GROUP, Index BLOCK_M, Index BLOCK_PART, Index D, Index E, Index G, long long G_inverse, Index H,
+    Index S, Index T, Index count, Index e_tiles, long long e_tiles_inverse, Index h_group_tiles,
     long long h_group_tiles_inverse, Index lengths_stride_0, Index m_tiles, long long m_tiles_inverse, Index parts,
     Index peak_stride_0, Index peak_stride_1, Index peak_stride_2, Index window, Index y_raw_stride_0,
     Index y_raw_stride_1, Index y_raw_stride_2, Index y_raw_stride_3, Index y_stride_0, Index y_stride_1,
@@ -1456,10 +1456,11 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
   const Index h_group = program / by_e_tiles / by_m_tiles % by_h_group_tiles * BLOCK_H_GROUP + h_group_lane;
   const Index m = program / by_e_tiles % by_m_tiles * BLOCK_M + m_lane;
   const Index e = program % by_e_tiles * BLOCK_E + e_lane;
+  const Index count2 = maximum(E, D);
   const bool b_inside = b < B;
   const bool h_group_inside = h_group < count + 1;
   const bool m_inside = m < G * T;
-  const bool e_inside = e < count4;
+  const bool e_inside = e < count2;
   real peak_so_far = real(-infinity());
   const Index peak_parts_stride = count * B * G * T + B * G * T;
   const Index peak_parts_stride2 = count * G * T + G * T;
@@ -1488,17 +1489,15 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
   real z_raw;
   z_raw = across_some_threads<Sum, 256>(z_raw_so_far, (BLOCK_PART - 1) * (BLOCK_E * BLOCK_M * BLOCK_H_GROUP * BLOCK_B));
   real y_raw_so_far = real(0.0);
-  const Index y_raw_parts_stride = count * count4 * B * G * T + count4 * B * G * T;
-  const Index y_raw_parts_stride2 = count * count4 * G * T + count4 * G * T;
-  const Index y_raw_parts_stride3 = count4 * G * T;
-  const Index y_raw_parts_stride4 = count4;
+  const Index y_raw_parts_stride = count * count2 * B * G * T + count2 * B * G * T;
+  const Index y_raw_parts_stride2 = count * count2 * G * T + count2 * G * T;
   for (Index part_start3 = 0; part_start3 < parts; part_start3 += BLOCK_PART) {
     const Index part3 = part_start3 + part_lane;
     const bool part_inside3 = part3 < parts;
     real peak_parts3;
     load<1>(&peak_parts3, peak_parts_ptr + (part3 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), b_inside && h_group_inside && m_inside && part_inside3);
     real y_raw_parts;
-    load<1>(&y_raw_parts, y_raw_parts_ptr + (part3 * y_raw_parts_stride + b * y_raw_parts_stride2 + h_group * y_raw_parts_stride3 + m * y_raw_parts_stride4 + e), b_inside && h_group_inside && m_inside && e_inside && part_inside3);
+    load<1>(&y_raw_parts, y_raw_parts_ptr + (part3 * y_raw_parts_stride + b * y_raw_parts_stride2 + h_group * (count2 * G * T) + m * count2 + e), b_inside && h_group_inside && m_inside && e_inside && part_inside3);
     y_raw_so_far = choose(part_inside3, y_raw_so_far + y_raw_parts * exp2(peak_parts3 - chosen), y_raw_so_far);
   }
   real y_raw;
@@ -1521,8 +1520,8 @@ __global__ void __launch_bounds__(256) attention_no_causal_forward_finish(
   store_one(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask2 && part_lane == 0 && e_lane == 0);
   store_one(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask2 && part_lane == 0 && e_lane == 0);
   const bool mask3 = b_inside && h_group_inside && m_inside && e_inside && e < E && test4;
-  store_one(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * unit_stride<VECTOR>(y_raw_stride_3)), y_raw, mask3 && part_lane == 0);
-  store_one(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * unit_stride<VECTOR>(y_stride_3)), y_raw * choose(test3, maybe_rough_exp<Float>(product - chosen2), real(0.0)), mask3 && part_lane == 0);
+  store_one(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * y_raw_stride_3), y_raw, mask3 && part_lane == 0);
+  store_one(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * y_stride_3), y_raw * choose(test3, maybe_rough_exp<Float>(product - chosen2), real(0.0)), mask3 && part_lane == 0);
 }
 
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
@@ -2372,7 +2371,7 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask);
   const bool test = window == 0;
   const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
@@ -2391,7 +2390,7 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_y_scale_he
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, (BLOCK_PART - 1) * (BLOCK_I * BLOCK_H * BLOCK_B));
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * unit_stride<VECTOR>(z_raw_stride_2)), mask);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask);
   const bool test3 = peak == real(-infinity());
   const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
@@ -2828,10 +2827,10 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) attention_no_causal_backward_d_q_raw_finish(
     Data<void> lengths_ptr, Data<Float> d_q_ptr, const real* __restrict__ d_q_raw_parts_ptr, bool d_q_present,
     bool lengths_present, Index B, Index BLOCK_B, Index BLOCK_D, Index BLOCK_H_GROUP, Index BLOCK_M, Index BLOCK_PART,
-    Index D, Index E, Index G, long long G_inverse, Index H, Index S, Index T, Index count, Index count4,
-    Index d_q_stride_0, Index d_q_stride_1, Index d_q_stride_2, Index d_q_stride_3, Index d_tiles,
-    long long d_tiles_inverse, Index h_group_tiles, long long h_group_tiles_inverse, Index lengths_stride_0,
-    Index m_tiles, long long m_tiles_inverse, Index parts, Index window, double factor) {
+    Index D, Index E, Index G, long long G_inverse, Index H, Index S, Index T, Index count, Index d_q_stride_0,
+    Index d_q_stride_1, Index d_q_stride_2, Index d_q_stride_3, Index d_tiles, long long d_tiles_inverse,
+    Index h_group_tiles, long long h_group_tiles_inverse, Index lengths_stride_0, Index m_tiles,
+    long long m_tiles_inverse, Index parts, Index window, double factor) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, BLOCK_D * BLOCK_M * BLOCK_H_GROUP * BLOCK_B, BLOCK_PART);
@@ -2846,19 +2845,18 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_q_raw_fini
   const Index h_group = program / by_d_tiles / by_m_tiles % by_h_group_tiles * BLOCK_H_GROUP + h_group_lane;
   const Index m = program / by_d_tiles % by_m_tiles * BLOCK_M + m_lane;
   const Index d = program % by_d_tiles * BLOCK_D + d_lane;
+  const Index count2 = maximum(D, E);
   const bool b_inside = b < B;
   const bool h_group_inside = h_group < count + 1;
   const bool m_inside = m < G * T;
-  const bool d_inside = d < count4;
+  const bool d_inside = d < count2;
   real d_q_raw_so_far = real(0.0);
-  const Index d_q_raw_parts_stride = count * count4 * B * G * T + count4 * B * G * T;
-  const Index d_q_raw_parts_stride2 = count * count4 * G * T + count4 * G * T;
-  const Index d_q_raw_parts_stride3 = count4 * G * T;
-  const Index d_q_raw_parts_stride4 = count4;
+  const Index d_q_raw_parts_stride = count * count2 * B * G * T + count2 * B * G * T;
+  const Index d_q_raw_parts_stride2 = count * count2 * G * T + count2 * G * T;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_q_raw_parts;
-    load<1>(&d_q_raw_parts, d_q_raw_parts_ptr + (part * d_q_raw_parts_stride + b * d_q_raw_parts_stride2 + h_group * d_q_raw_parts_stride3 + m * d_q_raw_parts_stride4 + d), b_inside && h_group_inside && m_inside && d_inside && part < parts);
+    load<1>(&d_q_raw_parts, d_q_raw_parts_ptr + (part * d_q_raw_parts_stride + b * d_q_raw_parts_stride2 + h_group * (count2 * G * T) + m * count2 + d), b_inside && h_group_inside && m_inside && d_inside && part < parts);
     d_q_raw_so_far += d_q_raw_parts;
   }
   real d_q_raw;
@@ -2874,7 +2872,7 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_q_raw_fini
   const long long index3 = minimum(static_cast<long long>(b_index), test ? static_cast<long long>(S) : minimum(static_cast<long long>(S), static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(index) + (static_cast<long long>(window)))) - (static_cast<long long>(T)))));
   const Index h = h_group * G + m % by_G;
   const bool mask = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && h < H;
-  store_one(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * (index2 < index3 ? real(factor) : real(0.0)) : real(0.0), mask && part_lane == 0);
+  store_one(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * d_q_stride_3), E > 0 ? d_q_raw * (index2 < index3 ? real(factor) : real(0.0)) : real(0.0), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3294,10 +3292,10 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
     Data<void> lengths_ptr, Data<Float> d_k_ptr, Data<Float> d_v_ptr, const real* __restrict__ d_k_raw_parts_ptr,
     const real* __restrict__ d_v_sum_parts_ptr, bool d_k_present, bool d_v_present, bool lengths_present, Index B,
     Index BLOCK_B, Index BLOCK_D, Index BLOCK_J, Index BLOCK_KH, Index BLOCK_PART, Index D, Index E, Index G, Index H,
-    Index KH, Index S, Index T, Index count, Index d_k_stride_0, Index d_k_stride_1, Index d_k_stride_2,
-    Index d_k_stride_3, Index d_tiles, long long d_tiles_inverse, Index d_v_stride_0, Index d_v_stride_1,
-    Index d_v_stride_2, Index d_v_stride_3, Index j_tiles, long long j_tiles_inverse, Index kh_tiles,
-    long long kh_tiles_inverse, Index lengths_stride_0, Index parts, Index window, double factor) {
+    Index KH, Index S, Index T, Index d_k_stride_0, Index d_k_stride_1, Index d_k_stride_2, Index d_k_stride_3,
+    Index d_tiles, long long d_tiles_inverse, Index d_v_stride_0, Index d_v_stride_1, Index d_v_stride_2,
+    Index d_v_stride_3, Index j_tiles, long long j_tiles_inverse, Index kh_tiles, long long kh_tiles_inverse,
+    Index lengths_stride_0, Index parts, Index window, double factor) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B, BLOCK_PART);
@@ -3315,6 +3313,7 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   const Index d = program % by_d_tiles * BLOCK_D + d_lane;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
+  const Index count = maximum(D, E);
   const bool kh_inside = kh < KH;
   const bool j_inside = j < S;
   const bool d_inside = d < count;
@@ -3322,18 +3321,14 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   const bool test = j < b_index;
   real d_k_raw_so_far = real(0.0);
   real d_v_sum_so_far = real(0.0);
-  const Index d_k_raw_parts_stride = count * B * KH * S;
-  const Index d_k_raw_parts_stride2 = count * KH * S;
-  const Index d_k_raw_parts_stride3 = count * S;
-  const Index d_k_raw_parts_stride4 = count;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     const bool mask = b_inside && kh_inside && j_inside && d_inside && part < parts;
     real d_k_raw_parts;
-    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
+    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * (count * B * KH * S) + b * (count * KH * S) + kh * (count * S) + j * count + d), mask);
     d_k_raw_so_far += d_k_raw_parts;
     real d_v_sum_parts;
-    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
+    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * (count * B * KH * S) + b * (count * KH * S) + kh * (count * S) + j * count + d), mask);
     d_v_sum_so_far += d_v_sum_parts;
   }
   real d_k_raw;
@@ -3345,9 +3340,9 @@ __global__ void __launch_bounds__(256) attention_no_causal_backward_d_k_raw_fini
   const bool test3 = (test2 ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(static_cast<unsigned long long>(j_index + 1) - (b_index))) - (static_cast<long long>(window))), 0)) < (test2 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index))));
   const real d_k_scale = test && minimum(G, H - kh * G) > 0 && test3 ? real(factor) : real(0.0);
   const bool mask2 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
-  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test ? d_k_raw * d_k_scale : real(0.0), mask2 && part_lane == 0);
+  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), E > 0 && test ? d_k_raw * d_k_scale : real(0.0), mask2 && part_lane == 0);
   const bool mask3 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
-  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * unit_stride<VECTOR>(d_v_stride_3)), test ? d_v_sum : real(0.0), mask3 && part_lane == 0);
+  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), test ? d_v_sum : real(0.0), mask3 && part_lane == 0);
 }
 
 // s_sum[b, h, i, j] = sum(q[b, h, i, d] * k[b, h // G, j, d] for d in D)
@@ -4791,8 +4786,8 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
     Data<void> lengths_ptr, Data<Float> y_ptr, real* __restrict__ peak_ptr, real* __restrict__ z_raw_ptr,
     real* __restrict__ y_raw_ptr, const real* __restrict__ peak_parts_ptr, const real* __restrict__ z_raw_parts_ptr,
     const real* __restrict__ y_raw_parts_ptr, bool lengths_present, Index B, Index BLOCK_B, Index BLOCK_E,
-    Index BLOCK_H_GROUP, Index BLOCK_M, Index BLOCK_PART, Index E, Index G, long long G_inverse, Index H, Index S,
-    Index T, Index count, Index count4, Index e_tiles, long long e_tiles_inverse, Index h_group_tiles,
+    Index BLOCK_H_GROUP, Index BLOCK_M, Index BLOCK_PART, Index D, Index E, Index G, long long G_inverse, Index H,
+    Index S, Index T, Index count, Index e_tiles, long long e_tiles_inverse, Index h_group_tiles,
     long long h_group_tiles_inverse, Index lengths_stride_0, Index m_tiles, long long m_tiles_inverse, Index parts,
     Index peak_stride_0, Index peak_stride_1, Index peak_stride_2, Index window, Index y_raw_stride_0,
     Index y_raw_stride_1, Index y_raw_stride_2, Index y_raw_stride_3, Index y_stride_0, Index y_stride_1,
@@ -4811,10 +4806,11 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
   const Index h_group = program / by_e_tiles / by_m_tiles % by_h_group_tiles * BLOCK_H_GROUP + h_group_lane;
   const Index m = program / by_e_tiles % by_m_tiles * BLOCK_M + m_lane;
   const Index e = program % by_e_tiles * BLOCK_E + e_lane;
+  const Index count2 = maximum(E, D);
   const bool b_inside = b < B;
   const bool h_group_inside = h_group < count + 1;
   const bool m_inside = m < G * T;
-  const bool e_inside = e < count4;
+  const bool e_inside = e < count2;
   real peak_so_far = real(-infinity());
   const Index peak_parts_stride = count * B * G * T + B * G * T;
   const Index peak_parts_stride2 = count * G * T + G * T;
@@ -4843,17 +4839,15 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
   real z_raw;
   z_raw = across_some_threads<Sum, 256>(z_raw_so_far, (BLOCK_PART - 1) * (BLOCK_E * BLOCK_M * BLOCK_H_GROUP * BLOCK_B));
   real y_raw_so_far = real(0.0);
-  const Index y_raw_parts_stride = count * count4 * B * G * T + count4 * B * G * T;
-  const Index y_raw_parts_stride2 = count * count4 * G * T + count4 * G * T;
-  const Index y_raw_parts_stride3 = count4 * G * T;
-  const Index y_raw_parts_stride4 = count4;
+  const Index y_raw_parts_stride = count * count2 * B * G * T + count2 * B * G * T;
+  const Index y_raw_parts_stride2 = count * count2 * G * T + count2 * G * T;
   for (Index part_start3 = 0; part_start3 < parts; part_start3 += BLOCK_PART) {
     const Index part3 = part_start3 + part_lane;
     const bool part_inside3 = part3 < parts;
     real peak_parts3;
     load<1>(&peak_parts3, peak_parts_ptr + (part3 * peak_parts_stride + b * peak_parts_stride2 + h_group * (G * T) + m), b_inside && h_group_inside && m_inside && part_inside3);
     real y_raw_parts;
-    load<1>(&y_raw_parts, y_raw_parts_ptr + (part3 * y_raw_parts_stride + b * y_raw_parts_stride2 + h_group * y_raw_parts_stride3 + m * y_raw_parts_stride4 + e), b_inside && h_group_inside && m_inside && e_inside && part_inside3);
+    load<1>(&y_raw_parts, y_raw_parts_ptr + (part3 * y_raw_parts_stride + b * y_raw_parts_stride2 + h_group * (count2 * G * T) + m * count2 + e), b_inside && h_group_inside && m_inside && e_inside && part_inside3);
     y_raw_so_far = choose(part_inside3, y_raw_so_far + y_raw_parts * exp2(peak_parts3 - chosen), y_raw_so_far);
   }
   real y_raw;
@@ -4876,8 +4870,8 @@ __global__ void __launch_bounds__(256) attention_causal_forward_finish(
   store_one(peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + t * peak_stride_2), peak, mask2 && part_lane == 0 && e_lane == 0);
   store_one(z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + t * z_raw_stride_2), z_raw, mask2 && part_lane == 0 && e_lane == 0);
   const bool mask3 = b_inside && h_group_inside && m_inside && e_inside && e < E && test4;
-  store_one(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * unit_stride<VECTOR>(y_raw_stride_3)), y_raw, mask3 && part_lane == 0);
-  store_one(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * unit_stride<VECTOR>(y_stride_3)), y_raw * choose(test3, maybe_rough_exp<Float>(product - chosen2), real(0.0)), mask3 && part_lane == 0);
+  store_one(y_raw_ptr + (b * y_raw_stride_0 + h * y_raw_stride_1 + t * y_raw_stride_2 + e * y_raw_stride_3), y_raw, mask3 && part_lane == 0);
+  store_one(y_ptr + (b * y_stride_0 + h * y_stride_1 + t * y_stride_2 + e * y_stride_3), y_raw * choose(test3, maybe_rough_exp<Float>(product - chosen2), real(0.0)), mask3 && part_lane == 0);
 }
 
 // z_max[b, h, i] = detach(peak[b, h, i] * 0.6931471805599453)
@@ -6965,7 +6959,7 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
   real peak;
-  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * unit_stride<VECTOR>(peak_stride_2)), mask);
+  load<1>(&peak, peak_ptr + (b * peak_stride_0 + h * peak_stride_1 + i * peak_stride_2), mask);
   const bool test = window == 0;
   const Index b_index = minimum(maximum(lengths_present ? lengths : 2147483647, 0), static_cast<long long>(S));
   const long long index = static_cast<long long>(static_cast<unsigned long long>(b_index) + (i));
@@ -6984,7 +6978,7 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_y_scale_heads
   real d_y_scale;
   d_y_scale = across_some_threads<Sum, 256>(d_y_scale_so_far, (BLOCK_PART - 1) * (BLOCK_I * BLOCK_H * BLOCK_B));
   real z_raw;
-  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * unit_stride<VECTOR>(z_raw_stride_2)), mask);
+  load<1>(&z_raw, z_raw_ptr + (b * z_raw_stride_0 + h * z_raw_stride_1 + i * z_raw_stride_2), mask);
   const bool test3 = peak == real(-infinity());
   const real z_scale = test2 ? (test3 ? real(not_a_number()) : real(1.0)) : real(0.0);
   const real z_sum = z_raw * z_scale;
@@ -7423,10 +7417,10 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) attention_causal_backward_d_q_raw_finish(
     Data<void> lengths_ptr, Data<Float> d_q_ptr, const real* __restrict__ d_q_raw_parts_ptr, bool d_q_present,
     bool lengths_present, Index B, Index BLOCK_B, Index BLOCK_D, Index BLOCK_H_GROUP, Index BLOCK_M, Index BLOCK_PART,
-    Index D, Index E, Index G, long long G_inverse, Index H, Index S, Index T, Index count, Index count4,
-    Index d_q_stride_0, Index d_q_stride_1, Index d_q_stride_2, Index d_q_stride_3, Index d_tiles,
-    long long d_tiles_inverse, Index h_group_tiles, long long h_group_tiles_inverse, Index lengths_stride_0,
-    Index m_tiles, long long m_tiles_inverse, Index parts, Index window, double factor) {
+    Index D, Index E, Index G, long long G_inverse, Index H, Index S, Index T, Index count, Index d_q_stride_0,
+    Index d_q_stride_1, Index d_q_stride_2, Index d_q_stride_3, Index d_tiles, long long d_tiles_inverse,
+    Index h_group_tiles, long long h_group_tiles_inverse, Index lengths_stride_0, Index m_tiles,
+    long long m_tiles_inverse, Index parts, Index window, double factor) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, BLOCK_D * BLOCK_M * BLOCK_H_GROUP * BLOCK_B, BLOCK_PART);
@@ -7441,19 +7435,18 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_q_raw_finish(
   const Index h_group = program / by_d_tiles / by_m_tiles % by_h_group_tiles * BLOCK_H_GROUP + h_group_lane;
   const Index m = program / by_d_tiles % by_m_tiles * BLOCK_M + m_lane;
   const Index d = program % by_d_tiles * BLOCK_D + d_lane;
+  const Index count2 = maximum(D, E);
   const bool b_inside = b < B;
   const bool h_group_inside = h_group < count + 1;
   const bool m_inside = m < G * T;
-  const bool d_inside = d < count4;
+  const bool d_inside = d < count2;
   real d_q_raw_so_far = real(0.0);
-  const Index d_q_raw_parts_stride = count * count4 * B * G * T + count4 * B * G * T;
-  const Index d_q_raw_parts_stride2 = count * count4 * G * T + count4 * G * T;
-  const Index d_q_raw_parts_stride3 = count4 * G * T;
-  const Index d_q_raw_parts_stride4 = count4;
+  const Index d_q_raw_parts_stride = count * count2 * B * G * T + count2 * B * G * T;
+  const Index d_q_raw_parts_stride2 = count * count2 * G * T + count2 * G * T;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     real d_q_raw_parts;
-    load<1>(&d_q_raw_parts, d_q_raw_parts_ptr + (part * d_q_raw_parts_stride + b * d_q_raw_parts_stride2 + h_group * d_q_raw_parts_stride3 + m * d_q_raw_parts_stride4 + d), b_inside && h_group_inside && m_inside && d_inside && part < parts);
+    load<1>(&d_q_raw_parts, d_q_raw_parts_ptr + (part * d_q_raw_parts_stride + b * d_q_raw_parts_stride2 + h_group * (count2 * G * T) + m * count2 + d), b_inside && h_group_inside && m_inside && d_inside && part < parts);
     d_q_raw_so_far += d_q_raw_parts;
   }
   real d_q_raw;
@@ -7470,7 +7463,7 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_q_raw_finish(
   const real chosen = (test ? 0 : maximum(static_cast<long long>(static_cast<unsigned long long>(index2) - (static_cast<long long>(window))), 0)) < index3 ? real(factor) : real(0.0);
   const Index h = h_group * G + m % by_G;
   const bool mask = d_q_present && b_inside && h_group_inside && m_inside && d_inside && d < D && h < H;
-  store_one(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * unit_stride<VECTOR>(d_q_stride_3)), E > 0 ? d_q_raw * chosen : real(0.0), mask && part_lane == 0);
+  store_one(d_q_ptr + (b * d_q_stride_0 + h * d_q_stride_1 + t * d_q_stride_2 + d * d_q_stride_3), E > 0 ? d_q_raw * chosen : real(0.0), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -7890,10 +7883,10 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
     Data<void> lengths_ptr, Data<Float> d_k_ptr, Data<Float> d_v_ptr, const real* __restrict__ d_k_raw_parts_ptr,
     const real* __restrict__ d_v_sum_parts_ptr, bool d_k_present, bool d_v_present, bool lengths_present, Index B,
     Index BLOCK_B, Index BLOCK_D, Index BLOCK_J, Index BLOCK_KH, Index BLOCK_PART, Index D, Index E, Index G, Index H,
-    Index KH, Index S, Index T, Index count, Index d_k_stride_0, Index d_k_stride_1, Index d_k_stride_2,
-    Index d_k_stride_3, Index d_tiles, long long d_tiles_inverse, Index d_v_stride_0, Index d_v_stride_1,
-    Index d_v_stride_2, Index d_v_stride_3, Index j_tiles, long long j_tiles_inverse, Index kh_tiles,
-    long long kh_tiles_inverse, Index lengths_stride_0, Index parts, Index window, double factor) {
+    Index KH, Index S, Index T, Index d_k_stride_0, Index d_k_stride_1, Index d_k_stride_2, Index d_k_stride_3,
+    Index d_tiles, long long d_tiles_inverse, Index d_v_stride_0, Index d_v_stride_1, Index d_v_stride_2,
+    Index d_v_stride_3, Index j_tiles, long long j_tiles_inverse, Index kh_tiles, long long kh_tiles_inverse,
+    Index lengths_stride_0, Index parts, Index window, double factor) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int part_lane = lane_of(thread, BLOCK_D * BLOCK_J * BLOCK_KH * BLOCK_B, BLOCK_PART);
@@ -7911,6 +7904,7 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   const Index d = program % by_d_tiles * BLOCK_D + d_lane;
   long long lengths;
   load_integers<1>(&lengths, lengths_ptr + b * lengths_stride_0, lengths_present && b_inside);
+  const Index count = maximum(D, E);
   const bool kh_inside = kh < KH;
   const bool j_inside = j < S;
   const bool d_inside = d < count;
@@ -7918,18 +7912,14 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   const bool test = j < b_index;
   real d_k_raw_so_far = real(0.0);
   real d_v_sum_so_far = real(0.0);
-  const Index d_k_raw_parts_stride = count * B * KH * S;
-  const Index d_k_raw_parts_stride2 = count * KH * S;
-  const Index d_k_raw_parts_stride3 = count * S;
-  const Index d_k_raw_parts_stride4 = count;
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
     const bool mask = b_inside && kh_inside && j_inside && d_inside && part < parts;
     real d_k_raw_parts;
-    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
+    load<1>(&d_k_raw_parts, d_k_raw_parts_ptr + (part * (count * B * KH * S) + b * (count * KH * S) + kh * (count * S) + j * count + d), mask);
     d_k_raw_so_far += d_k_raw_parts;
     real d_v_sum_parts;
-    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * d_k_raw_parts_stride + b * d_k_raw_parts_stride2 + kh * d_k_raw_parts_stride3 + j * d_k_raw_parts_stride4 + d), mask);
+    load<1>(&d_v_sum_parts, d_v_sum_parts_ptr + (part * (count * B * KH * S) + b * (count * KH * S) + kh * (count * S) + j * count + d), mask);
     d_v_sum_so_far += d_v_sum_parts;
   }
   real d_k_raw;
@@ -7942,9 +7932,9 @@ __global__ void __launch_bounds__(256) attention_causal_backward_d_k_raw_finish(
   const bool test3 = test && minimum(G, H - kh * G) > 0 && index < (test2 ? static_cast<long long>(T) : minimum(static_cast<long long>(T), static_cast<long long>(static_cast<unsigned long long>(j_index + window) - (b_index))));
   const real d_k_scale = test3 ? real(factor) : real(0.0);
   const bool mask2 = d_k_present && b_inside && kh_inside && j_inside && d_inside && d < D;
-  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * unit_stride<VECTOR>(d_k_stride_3)), E > 0 && test ? d_k_raw * d_k_scale : real(0.0), mask2 && part_lane == 0);
+  store_one(d_k_ptr + (b * d_k_stride_0 + kh * d_k_stride_1 + j * d_k_stride_2 + d * d_k_stride_3), E > 0 && test ? d_k_raw * d_k_scale : real(0.0), mask2 && part_lane == 0);
   const bool mask3 = d_v_present && b_inside && kh_inside && j_inside && d_inside && d < E;
-  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * unit_stride<VECTOR>(d_v_stride_3)), test ? d_v_sum : real(0.0), mask3 && part_lane == 0);
+  store_one(d_v_ptr + (b * d_v_stride_0 + kh * d_v_stride_1 + j * d_v_stride_2 + d * d_v_stride_3), test ? d_v_sum : real(0.0), mask3 && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -8674,7 +8664,7 @@ struct CallNoCausal {
                     y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2],
                     1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
     if (peak_parts > 1) {
-      VECTOR_ = gcd({8, most(E, D), E, vector_of(y_raw, 3), vector_of(y, 3)});
+      VECTOR_ = 8;
       h_group_count = floor_quotient(H - 1, G) + 1;
       m_count = G * T;
       e_count = most(E, D);
@@ -8690,9 +8680,9 @@ struct CallNoCausal {
       launch_plain(plan, CODEGEN_TEMPLATE(attention_no_causal_forward_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(E, D), BLOCK_E),
                    256, lengths, y, peak, z_raw, y_raw, peak_parts2, z_raw_parts, y_raw_parts, lengths.present, B,
-                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, E, G, inverse_of(G), H, S, T,
-                   floor_quotient(H - 1, G), most(E, D), cdiv(most(E, D), BLOCK_E),
-                   inverse_of(cdiv(most(E, D), BLOCK_E)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
+                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, inverse_of(G), H, S, T,
+                   floor_quotient(H - 1, G), cdiv(most(E, D), BLOCK_E), inverse_of(cdiv(most(E, D), BLOCK_E)),
+                   cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
                    inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
                    cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), peak_parts, peak.stride[0], peak.stride[1],
                    peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
@@ -8856,7 +8846,7 @@ struct CallNoCausal {
                       peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
                       y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -8898,7 +8888,7 @@ struct CallNoCausal {
                       peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
                       y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -8945,7 +8935,7 @@ struct CallNoCausal {
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_q_raw_parts > 1) {
-        VECTOR_ = gcd({8, most(D, E), D, vector_of(d_q, 3)});
+        VECTOR_ = 8;
         h_group_count = floor_quotient(H - 1, G) + 1;
         m_count = G * T;
         d_count = most(D, E);
@@ -8962,7 +8952,7 @@ struct CallNoCausal {
                      cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(D, E), BLOCK_D),
                      256, lengths, d_q, d_q_raw_parts2, d_q.present, lengths.present, B, BLOCK_B, BLOCK_D,
                      BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, inverse_of(G), H, S, T, floor_quotient(H - 1, G),
-                     most(D, E), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3], cdiv(most(D, E), BLOCK_D),
+                     d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3], cdiv(most(D, E), BLOCK_D),
                      inverse_of(cdiv(most(D, E), BLOCK_D)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
                      inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
                      cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), d_q_raw_parts, params.window,
@@ -8997,7 +8987,7 @@ struct CallNoCausal {
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_k_raw_parts > 1) {
-        VECTOR_ = gcd({8, most(D, E), D, E, vector_of(d_k, 3), vector_of(d_v, 3)});
+        VECTOR_ = 8;
         d_count = most(D, E);
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * KH * S * d_count, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
@@ -9011,10 +9001,10 @@ struct CallNoCausal {
         launch_plain(plan, CODEGEN_TEMPLATE(attention_no_causal_backward_d_k_raw_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(KH, BLOCK_KH) * cdiv(S, BLOCK_J) * cdiv(most(D, E), BLOCK_D), 256, lengths,
                      d_k, d_v, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B, BLOCK_B,
-                     BLOCK_D, BLOCK_J, BLOCK_KH, BLOCK_PART, D, E, G, H, KH, S, T, most(D, E), d_k.stride[0],
-                     d_k.stride[1], d_k.stride[2], d_k.stride[3], cdiv(most(D, E), BLOCK_D),
-                     inverse_of(cdiv(most(D, E), BLOCK_D)), d_v.stride[0], d_v.stride[1], d_v.stride[2], d_v.stride[3],
-                     cdiv(S, BLOCK_J), inverse_of(cdiv(S, BLOCK_J)), cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                     BLOCK_D, BLOCK_J, BLOCK_KH, BLOCK_PART, D, E, G, H, KH, S, T, d_k.stride[0], d_k.stride[1],
+                     d_k.stride[2], d_k.stride[3], cdiv(most(D, E), BLOCK_D), inverse_of(cdiv(most(D, E), BLOCK_D)),
+                     d_v.stride[0], d_v.stride[1], d_v.stride[2], d_v.stride[3], cdiv(S, BLOCK_J),
+                     inverse_of(cdiv(S, BLOCK_J)), cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
                      lengths.stride[0], d_k_raw_parts, params.window,
                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       }
@@ -9211,7 +9201,7 @@ struct CallCausal {
                     y.stride[2], y.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2],
                     1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))));
     if (peak_parts > 1) {
-      VECTOR_ = gcd({8, most(E, D), E, vector_of(y_raw, 3), vector_of(y, 3)});
+      VECTOR_ = 8;
       h_group_count = floor_quotient(H - 1, G) + 1;
       m_count = G * T;
       e_count = most(E, D);
@@ -9227,9 +9217,9 @@ struct CallCausal {
       launch_plain(plan, CODEGEN_TEMPLATE(attention_causal_forward_finish), VECTOR_,
                    cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(E, D), BLOCK_E),
                    256, lengths, y, peak, z_raw, y_raw, peak_parts2, z_raw_parts, y_raw_parts, lengths.present, B,
-                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, E, G, inverse_of(G), H, S, T,
-                   floor_quotient(H - 1, G), most(E, D), cdiv(most(E, D), BLOCK_E),
-                   inverse_of(cdiv(most(E, D), BLOCK_E)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
+                   BLOCK_B, BLOCK_E, BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, inverse_of(G), H, S, T,
+                   floor_quotient(H - 1, G), cdiv(most(E, D), BLOCK_E), inverse_of(cdiv(most(E, D), BLOCK_E)),
+                   cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
                    inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
                    cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), peak_parts, peak.stride[0], peak.stride[1],
                    peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1], y_raw.stride[2], y_raw.stride[3],
@@ -9477,7 +9467,7 @@ struct CallCausal {
                       peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
                       y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -9519,7 +9509,7 @@ struct CallCausal {
                       peak.stride[0], peak.stride[1], peak.stride[2], params.window, y_raw.stride[0], y_raw.stride[1],
                       y_raw.stride[2], y_raw.stride[3], z_raw.stride[0], z_raw.stride[1], z_raw.stride[2]);
       if (d_y_scale_parts > 1) {
-        VECTOR_ = gcd({8, T, vector_of(peak, 2), vector_of(z_raw, 2)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * H * T, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_I = fit(T, count2, 16);
@@ -9566,7 +9556,7 @@ struct CallCausal {
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_q_raw_parts > 1) {
-        VECTOR_ = gcd({8, most(D, E), D, vector_of(d_q, 3)});
+        VECTOR_ = 8;
         h_group_count = floor_quotient(H - 1, G) + 1;
         m_count = G * T;
         d_count = most(D, E);
@@ -9583,7 +9573,7 @@ struct CallCausal {
                      cdiv(B, BLOCK_B) * cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP) * cdiv(G * T, BLOCK_M) * cdiv(most(D, E), BLOCK_D),
                      256, lengths, d_q, d_q_raw_parts2, d_q.present, lengths.present, B, BLOCK_B, BLOCK_D,
                      BLOCK_H_GROUP, BLOCK_M, BLOCK_PART, D, E, G, inverse_of(G), H, S, T, floor_quotient(H - 1, G),
-                     most(D, E), d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3], cdiv(most(D, E), BLOCK_D),
+                     d_q.stride[0], d_q.stride[1], d_q.stride[2], d_q.stride[3], cdiv(most(D, E), BLOCK_D),
                      inverse_of(cdiv(most(D, E), BLOCK_D)), cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP),
                      inverse_of(cdiv(floor_quotient(H - 1, G) + 1, BLOCK_H_GROUP)), lengths.stride[0],
                      cdiv(G * T, BLOCK_M), inverse_of(cdiv(G * T, BLOCK_M)), d_q_raw_parts, params.window,
@@ -9618,7 +9608,7 @@ struct CallCausal {
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))),
                       1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       if (d_k_raw_parts > 1) {
-        VECTOR_ = gcd({8, most(D, E), D, E, vector_of(d_k, 3), vector_of(d_v, 3)});
+        VECTOR_ = 8;
         d_count = most(D, E);
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * KH * S * d_count, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
@@ -9632,10 +9622,10 @@ struct CallCausal {
         launch_plain(plan, CODEGEN_TEMPLATE(attention_causal_backward_d_k_raw_finish), VECTOR_,
                      cdiv(B, BLOCK_B) * cdiv(KH, BLOCK_KH) * cdiv(S, BLOCK_J) * cdiv(most(D, E), BLOCK_D), 256, lengths,
                      d_k, d_v, d_k_raw_parts2, d_v_sum_parts, d_k.present, d_v.present, lengths.present, B, BLOCK_B,
-                     BLOCK_D, BLOCK_J, BLOCK_KH, BLOCK_PART, D, E, G, H, KH, S, T, most(D, E), d_k.stride[0],
-                     d_k.stride[1], d_k.stride[2], d_k.stride[3], cdiv(most(D, E), BLOCK_D),
-                     inverse_of(cdiv(most(D, E), BLOCK_D)), d_v.stride[0], d_v.stride[1], d_v.stride[2], d_v.stride[3],
-                     cdiv(S, BLOCK_J), inverse_of(cdiv(S, BLOCK_J)), cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
+                     BLOCK_D, BLOCK_J, BLOCK_KH, BLOCK_PART, D, E, G, H, KH, S, T, d_k.stride[0], d_k.stride[1],
+                     d_k.stride[2], d_k.stride[3], cdiv(most(D, E), BLOCK_D), inverse_of(cdiv(most(D, E), BLOCK_D)),
+                     d_v.stride[0], d_v.stride[1], d_v.stride[2], d_v.stride[3], cdiv(S, BLOCK_J),
+                     inverse_of(cdiv(S, BLOCK_J)), cdiv(KH, BLOCK_KH), inverse_of(cdiv(KH, BLOCK_KH)),
                      lengths.stride[0], d_k_raw_parts, params.window,
                      1.4426950408889634 * (params.scale != 0.0 ? params.scale : inverse_root(double(D))) * 0.6931471805599453);
       }

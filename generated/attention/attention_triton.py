@@ -1661,22 +1661,23 @@ def finish_tiles(card, parts, vector, B, h_group_count, m_count, e_count):
     return BLOCK_B, BLOCK_H_GROUP, BLOCK_M, BLOCK_E, BLOCK_PART
 
 
-def d_y_scale_tiles(card, vector, E, B, T, H):
+def d_y_scale_tiles(card, vector, is_turned, E, B, T, H):
     width = power_above(E)
     count = B * T * H
     is_short = vector <= 2 and width > 16 and width <= 128 and count >= card.multiprocessors * 128
     blocks = fill(32, B, T, H)
     per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
-    blocks2 = fill(per_thread * 128 // width, B, T, H)
+    count2 = per_thread * 128 // width
+    blocks2 = fill(max(count2, 8) if is_turned else count2, B, T, H)
     BLOCK_B = blocks[0] if is_short else blocks2[0]
     BLOCK_I = blocks[1] if is_short else blocks2[1]
     BLOCK_H = blocks[2] if is_short else blocks2[2]
     BLOCK_E = 16 if is_short else width
-    warps = 2 if is_short else 4
+    warps = 2 if is_short else 8 if is_turned else 4
     tiles = cdiv(B, BLOCK_B) * cdiv(T, BLOCK_I) * cdiv(H, BLOCK_H)
     turns = cdiv(E, BLOCK_E)
     is_shared = (
-        (tiles * warps < card.multiprocessors * 8 or (tiles * warps < card.multiprocessors * 16 and turns > 64))
+        (tiles * min(warps, 4) < card.multiprocessors * 8 or (tiles * warps < card.multiprocessors * 16 and turns > 64))
         and turns > 16
     )
     programs = card.multiprocessors * (32 // warps) if is_shared else 0
@@ -1878,7 +1879,8 @@ def plan_backward_no_causal(call):
     if call.layout == 1:
         VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, T, H)
+        is_turned = d_y.strides[3] > 1
+        BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, is_turned, E, B, T, H)
         tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
         d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
@@ -1911,7 +1913,8 @@ def plan_backward_no_causal(call):
     else:
         VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, H, T)
+        is_turned = d_y.strides[3] > 1
+        BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, is_turned, E, B, H, T)
         tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
         d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
@@ -2094,7 +2097,8 @@ def plan_backward_causal(call):
     if call.layout == 1:
         VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, T, H)
+        is_turned = d_y.strides[3] > 1
+        BLOCK_B, BLOCK_I, BLOCK_H, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, is_turned, E, B, T, H)
         tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
         d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
@@ -2127,7 +2131,8 @@ def plan_backward_causal(call):
     else:
         VECTOR = math.gcd(8, E, *d_y.strides[:3], *y_raw.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, E, B, H, T)
+        is_turned = d_y.strides[3] > 1
+        BLOCK_B, BLOCK_H, BLOCK_I, BLOCK_E, warps, programs = d_y_scale_tiles(call.card, vector, is_turned, E, B, H, T)
         tiles = cdiv(B, BLOCK_B) * cdiv(H, BLOCK_H) * cdiv(T, BLOCK_I)
         d_y_scale_parts = max(min(cdiv(E, BLOCK_E), max(programs // max(tiles, 1), 1)), 1)
         if d_y_scale_parts > 1:
@@ -2734,7 +2739,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3691d3f674a2",
+    "fdab205ee0e8",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -1961,11 +1961,6 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   const Index k = k_lane;
   const Index k_index = k - 2;
   const bool k_test = k_index >= 0;
-  Index a_offset[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    a_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides);
-  }
   const bool k_test2 = k < 2;
   const Index k_index2 = k + 2;
   bool mask2[4];
@@ -1983,22 +1978,22 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   real a_0[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a_0[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1), n + n_slot * (BLOCK_N / 4) < B && p_inside);
+    load_data<1>(&a_0[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a_2[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + 2 * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
+    load_data<1>(&a_2[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1 + 2 * a_stride_2), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_1[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a_1[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
+    load_data<1>(&a_1[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1 + a_stride_2), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a_3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a_3[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + 3 * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
+    load_data<1>(&a_3[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1 + 3 * a_stride_2), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real d_a_high_sum[4];
   #pragma unroll
@@ -2008,12 +2003,12 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   real a[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside);
+    load_data<1>(&a[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1 + k * a_stride_2), n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
   real a2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a2[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k_index * unit_stride<VECTOR>(a_stride_2)), mask2[n_slot]);
+    load_data<1>(&a2[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1 + k_index * a_stride_2), mask2[n_slot]);
   }
   real d_a_high_sum2[4];
   #pragma unroll
@@ -2023,7 +2018,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   real a3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&a3[n_slot], a_ptr + (a_offset[n_slot] + p * a_stride_1 + k_index2 * unit_stride<VECTOR>(a_stride_2)), n + n_slot * (BLOCK_N / 4) < B && p_inside && k_index2 < 4);
+    load_data<1>(&a3[n_slot], a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, a_strides) + p * a_stride_1 + k_index2 * a_stride_2), n + n_slot * (BLOCK_N / 4) < B && p_inside && k_index2 < 4);
   }
   real d_a_low_sum[4];
   #pragma unroll
@@ -2035,11 +2030,9 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     load<1>(&d_a_low_sum2[n_slot], d_a_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (P * 2) + p * 2 + k), mask3[n_slot]);
   }
-  Index d_a_offset[4];
   real d_a[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_a_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, d_a_strides);
     const bool test = d_a_area[n_slot] != real(0.0);
     const real a_high = maximum(a_0[n_slot], a_2[n_slot]);
     const real a_low = minimum(a_0[n_slot], a_2[n_slot]);
@@ -2063,7 +2056,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_a(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_a_ptr + (d_a_offset[n_slot] + p * d_a_stride_1 + k * unit_stride<VECTOR>(d_a_stride_2)), d_a[n_slot], d_a_present && n + n_slot * (BLOCK_N / 4) < B && p_inside);
+    store_one(d_a_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, d_a_strides) + p * d_a_stride_1 + k * d_a_stride_2), d_a[n_slot], d_a_present && n + n_slot * (BLOCK_N / 4) < B && p_inside);
   }
 }
 
@@ -2098,11 +2091,6 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   const Index k = k_lane;
   const Index k_index = k - 2;
   const bool k_test = k_index >= 0;
-  Index b_offset[4];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    b_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides);
-  }
   const bool k_test2 = k < 2;
   const Index k_index2 = k + 2;
   bool mask2[4];
@@ -2120,22 +2108,22 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   real b_0[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b_0[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1), n + n_slot * (BLOCK_N / 4) < B && g_inside);
+    load_data<1>(&b_0[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b_2[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + 2 * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
+    load_data<1>(&b_2[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1 + 2 * b_stride_2), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_1[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b_1[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
+    load_data<1>(&b_1[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1 + b_stride_2), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b_3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b_3[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + 3 * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
+    load_data<1>(&b_3[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1 + 3 * b_stride_2), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real d_b_high_sum[4];
   #pragma unroll
@@ -2145,12 +2133,12 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   real b[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside);
+    load_data<1>(&b[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1 + k * b_stride_2), n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
   real b2[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b2[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k_index * unit_stride<VECTOR>(b_stride_2)), mask2[n_slot]);
+    load_data<1>(&b2[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1 + k_index * b_stride_2), mask2[n_slot]);
   }
   real d_b_high_sum2[4];
   #pragma unroll
@@ -2160,7 +2148,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   real b3[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    load_data<1>(&b3[n_slot], b_ptr + (b_offset[n_slot] + g * b_stride_1 + k_index2 * unit_stride<VECTOR>(b_stride_2)), n + n_slot * (BLOCK_N / 4) < B && g_inside && k_index2 < 4);
+    load_data<1>(&b3[n_slot], b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, b_strides) + g * b_stride_1 + k_index2 * b_stride_2), n + n_slot * (BLOCK_N / 4) < B && g_inside && k_index2 < 4);
   }
   real d_b_low_sum[4];
   #pragma unroll
@@ -2172,11 +2160,9 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
     load<1>(&d_b_low_sum2[n_slot], d_b_low_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * (G * 2) + g * 2 + k), mask3[n_slot]);
   }
-  Index d_b_offset[4];
   real d_b[4];
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    d_b_offset[n_slot] = find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, d_b_strides);
     const bool test = d_b_area[n_slot] != real(0.0);
     const real b_high = maximum(b_0[n_slot], b_2[n_slot]);
     const real b_low = minimum(b_0[n_slot], b_2[n_slot]);
@@ -2200,7 +2186,7 @@ __global__ void __launch_bounds__(256) box_iou_backward_d_b(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_b_ptr + (d_b_offset[n_slot] + g * d_b_stride_1 + k * unit_stride<VECTOR>(d_b_stride_2)), d_b[n_slot], d_b_present && n + n_slot * (BLOCK_N / 4) < B && g_inside);
+    store_one(d_b_ptr + (find<Index>(n + n_slot * (BLOCK_N / 4), B_sizes, d_b_strides) + g * d_b_stride_1 + k * d_b_stride_2), d_b[n_slot], d_b_present && n + n_slot * (BLOCK_N / 4) < B && g_inside);
   }
 }
 
@@ -2891,7 +2877,7 @@ struct Call {
                       d_iou.stride[1], d_iou.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), d_b_area_parts,
                       inverse_of(d_b_area_parts), B.size, a.group_stride, b.group_stride, d_iou.group_stride);
       if (d_b_area_parts > 1) {
-        VECTOR_ = gcd({8, G});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_G = fit(G, count2, 16);
@@ -2924,7 +2910,7 @@ struct Call {
                       d_iou.stride[1], d_iou.stride[2], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), d_a_area_parts,
                       inverse_of(d_a_area_parts), B.size, a.group_stride, b.group_stride, d_iou.group_stride);
       if (d_a_area_parts > 1) {
-        VECTOR_ = gcd({8, P});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_P = fit(P, count2, 16);
@@ -2963,7 +2949,7 @@ struct Call {
                       d_b_high_sum_parts, inverse_of(d_b_high_sum_parts), B.size, a.group_stride, b.group_stride,
                       d_iou.group_stride);
       if (d_b_high_sum_parts > 1) {
-        VECTOR_ = gcd({8, int64_t(1) * 2});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 2, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_K = fit(2, count2, 16);
@@ -3005,7 +2991,7 @@ struct Call {
                       d_a_high_sum_parts, inverse_of(d_a_high_sum_parts), B.size, a.group_stride, b.group_stride,
                       d_iou.group_stride);
       if (d_a_high_sum_parts > 1) {
-        VECTOR_ = gcd({8, int64_t(1) * 2});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * P * 2, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_K = fit(2, count2, 16);
@@ -3019,7 +3005,7 @@ struct Call {
                      cdiv(2, BLOCK_K), inverse_of(cdiv(2, BLOCK_K)), cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)),
                      d_a_high_sum_parts);
       }
-      VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4, int64_t(1) * -2, vector_of(a, 2), vector_of(d_a, 2)});
+      VECTOR_ = 8;
       BLOCK_P = fit(P, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_P * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_a), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,
@@ -3028,7 +3014,7 @@ struct Call {
                       cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), B.size, a.group_stride, d_a.group_stride);
     }
     if (d_b.present) {
-      VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4, int64_t(1) * -2, vector_of(b, 2), vector_of(d_b, 2)});
+      VECTOR_ = 8;
       BLOCK_G = fit(G, 64, 16);
       BLOCK_N = floor_quotient(256, BLOCK_G * 4) * 4;
       launch_instance(plan, CODEGEN_TEMPLATE(box_iou_backward_d_b), shared_dtype({&a, &b, &d_iou, &d_a, &d_b}), VECTOR_,

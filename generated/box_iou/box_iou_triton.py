@@ -780,7 +780,7 @@ def finish_tiles(card, parts, vector, B, G):
     return BLOCK_N, BLOCK_G, BLOCK_PART
 
 
-def d_a_area_tiles(card, vector, G, B, P):
+def d_a_area_tiles(card, vector, is_turned, G, B, P):
     width = power_above(G)
     is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= card.multiprocessors * 128
     blocks = fill(32, B, P)
@@ -788,13 +788,15 @@ def d_a_area_tiles(card, vector, G, B, P):
     total = B * P * G
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, B, P, G)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, B, P)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, B, P, G)
     BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_P = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_G = 16 if is_short else width if fits else blocks3[2]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
     turns = cdiv(G, BLOCK_G)
@@ -902,7 +904,8 @@ def plan_backward(call):
     if d_a.present:
         VECTOR = math.gcd(8, G, *d_iou_strides, d_iou.strides[-2])
         vector = min(VECTOR, 16 // itemsize(d_iou)) if d_iou.strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_P, BLOCK_G, warps, programs = d_a_area_tiles(call.card, vector, G, B, P)
+        is_turned = d_iou.strides[-1] > 1
+        BLOCK_N, BLOCK_P, BLOCK_G, warps, programs = d_a_area_tiles(call.card, vector, is_turned, G, B, P)
         tiles = cdiv(B, BLOCK_N) * cdiv(P, BLOCK_P)
         d_a_area_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if d_a_area_parts > 1:
@@ -1387,7 +1390,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "877513298367",
+    "7fb3ce05f8ec",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

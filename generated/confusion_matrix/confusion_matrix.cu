@@ -547,7 +547,7 @@ __global__ void __launch_bounds__(256) confusion_matrix_forward_counts_total_sca
   const bool n_inside = n < N;
   const Index s = program % by_s_tiles * BLOCK_S + s_lane;
   const bool s_inside = s < S;
-  const Index label_offset = (VECTOR > 1 ? s : find<Index>(s, S_sizes, label_strides));
+  const Index label_offset = find<Index>(s, S_sizes, label_strides);
   const bool mask = n_inside && s_inside;
   long long label;
   load_integers<1>(&label, label_ptr + (n * label_stride_0 + label_offset), mask);
@@ -1344,7 +1344,7 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total), shared_dtype({&scores}), VECTOR_,
                       INDEX, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts_total, BLOCK_P, BLOCK_T, C,
                       cdiv(C, BLOCK_P), inverse_of(cdiv(C, BLOCK_P)));
-      VECTOR_ = gcd({8, S, vector_of(label, 1)});
+      VECTOR_ = 8;
       BLOCK_S = fit(S, 256, 16);
       BLOCK_N = floor_quotient(256, BLOCK_S);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),
@@ -1373,7 +1373,7 @@ struct Call {
                    scores, best_top_parts2, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_top_parts,
                    inverse_of(best_top_parts), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), scores.stride[0],
                    scores.stride[1], S.size, scores.group_stride);
-      VECTOR_ = gcd({8, S});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * S, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_S = fit(S, count2, 16);
@@ -1397,7 +1397,7 @@ struct Call {
                    best_top, best_parts2, BLOCK_C, BLOCK_N, BLOCK_S, C, N, S, cdiv(C, BLOCK_C), best_parts,
                    inverse_of(best_parts), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), scores.stride[0],
                    scores.stride[1], S.size, scores.group_stride);
-      VECTOR_ = gcd({8, S});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * S, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_S = fit(S, count2, 16);
@@ -1415,7 +1415,7 @@ struct Call {
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total), shared_dtype({&scores}), VECTOR_,
                       INDEX, cdiv(C, BLOCK_T) * cdiv(C, BLOCK_P), 256, counts_total, BLOCK_P, BLOCK_T, C,
                       cdiv(C, BLOCK_P), inverse_of(cdiv(C, BLOCK_P)));
-      VECTOR_ = gcd({8, S, vector_of(label, 1)});
+      VECTOR_ = 8;
       BLOCK_S = fit(S, 256, 16);
       BLOCK_N = floor_quotient(256, BLOCK_S);
       launch_instance(plan, CODEGEN_TEMPLATE(confusion_matrix_forward_counts_total_scatter), shared_dtype({&scores}),

@@ -964,7 +964,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_product_finish(
   const Divisor<Index> by_OW = {OW, OW_inverse};
   const Divisor<Index> by_OH = {OH, OH_inverse};
   const Index m_index = m / by_OW;
-  store_one(y_ptr + (m_index / by_OH * y_stride_0 + o * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * unit_stride<VECTOR>(y_stride_3)), bias + y_sum, o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0);
+  store_one(y_ptr + (m_index / by_OH * y_stride_0 + o * y_stride_1 + m_index % by_OH * y_stride_2 + m % by_OW * y_stride_3), bias + y_sum, o_outer_inside && o_inner_inside && m_inside && test && part_lane == 0);
 }
 
 // y_sum[n, o, oh: OH, ow: OW] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * dilation[0] - padding[0], ow *
@@ -1004,7 +1004,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_channels_last(
   const Index o = o_outer * OG + o_inner;
   const bool test = o < O;
   real bias;
-  load_data<1>(&bias, bias_ptr + o * unit_stride<VECTOR>(bias_stride_0), bias_present && o_outer_inside && o_inner_inside && test);
+  load_data<1>(&bias, bias_ptr + o * bias_stride_0, bias_present && o_outer_inside && o_inner_inside && test);
   const bool oh_inside = oh < OH;
   const bool ow_inside = ow < OW;
   real sum_so_far[4] = {};
@@ -1040,7 +1040,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
   }
 }
 
@@ -1116,7 +1116,7 @@ __global__ void __launch_bounds__(256) conv2d_forward_y_sum(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * unit_stride<VECTOR>(y_stride_3)), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + o * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), bias + sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && o_outer_inside && o_inner_inside && oh_inside && ow_inside && test);
   }
 }
 
@@ -1629,8 +1629,8 @@ template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
     Data<Float> weight_ptr, Data<Float> d_y_ptr, Data<Float> d_x_ptr, bool d_x_present, Index BLOCK_C2_INNER,
     Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
-    Index BLOCK_W_OUTER, Index C, Index CG, Index CG_count, Index H, Index KH, Index KW, Index N, Index O, Index OG,
-    Index OH, Index OW, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index c2_outer_tiles,
+    Index BLOCK_W_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH, Index OW,
+    Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse, Index c2_outer_tiles,
     long long c2_outer_tiles_inverse, Index count, Index count10, Index count11, Index count2, Index count3,
     Index count4, Index count5, Index count6, Index count9, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2,
     Index d_x_stride_3, Index d_y_stride_0, Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3,
@@ -1661,6 +1661,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
   const Index w_inner = program / by_c2_inner_tiles / by_c2_outer_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const Index c2_outer = program / by_c2_inner_tiles % by_c2_outer_tiles * BLOCK_C2_OUTER + c2_outer_lane;
   const Index c2_inner = program % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const Index CG_count = maximum(CG, 1);
   const bool h_outer_inside = h_outer < count;
   const bool h_inner_inside = h_inner < stride_0;
   const bool w_outer_inside = w_outer < count2;
@@ -1713,7 +1714,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
           load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o2 * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask2);
+        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask2);
         const bool mask3 = test11 && test && test2 && test6 && test7 && test5 && test3 && test4 && test10 && test8 && test9;
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -1732,7 +1733,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_x_sum_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask4[n_slot]);
   }
 }
 
@@ -2030,11 +2031,11 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
     Index stride_0, Index stride_1, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_N / 4);
-  const int oh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
-  const int kh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW, BLOCK_KH);
-  const int ow_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW, BLOCK_OW);
-  const int kw_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_KW);
+  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_N / 4);
+  const int oh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3), BLOCK_OW);
+  const int kw_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_KW / 3);
   const int o_outer_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
   const int o_inner_lane = lane_of(thread, BLOCK_C, BLOCK_O_INNER);
   const int c_lane = lane_of(thread, 1, BLOCK_C);
@@ -2051,15 +2052,13 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
   const Index c = cell % by_c_tiles * BLOCK_C + c_lane;
   const Index part = program % by_parts;
   const bool kh_inside = kh < KH;
-  const bool kw_inside = kw < KW;
   const bool o_outer_inside = o_outer < count;
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
-  real d_weight_so_far = real(0.0);
+  real d_weight_so_far[3] = {};
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Index kh_index = kh * dilation_0;
-  const Index kw_index = kw * dilation_1;
   const Index o = o_outer * OG + o_inner;
   const bool test = o < O;
   const Index c2 = o_outer * CG + c;
@@ -2071,33 +2070,63 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum_channels_las
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW;
     const Index h = kh_index + oh * stride_0 - padding_0;
-    const Index w = kw_index + ow * stride_1 - padding_1;
-    bool mask[4];
+    Index w[3];
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      w[kw_slot] = (kw + kw_slot * (BLOCK_KW / 3)) * dilation_1 + ow * stride_1 - padding_1;
+    }
+    bool mask[4][3];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        mask[n_slot][kw_slot] = kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w[kw_slot] >= 0 && w[kw_slot] < W;
+      }
     }
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
-    real x[4];
+    real x[4][3];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * unit_stride<VECTOR>(x_stride_1) + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        load_data<1>(&x[n_slot][kw_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w[kw_slot] * x_stride_3), mask[n_slot][kw_slot]);
+      }
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      d_weight_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far + d_y[n_slot] * x[n_slot] : d_weight_so_far;
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        d_weight_so_far[kw_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far[kw_slot] + d_y[n_slot] * x[n_slot][kw_slot] : d_weight_so_far[kw_slot];
+      }
     }
   }
-  real d_weight;
-  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
-  const bool mask2 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask2 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask3 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
-  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask3 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_weight[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    d_weight[kw_slot] = across_some_threads<Sum, 256>(d_weight_so_far[kw_slot], (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3)) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  }
+  bool mask2[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask2[kw_slot] = parts > 1 && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && o_outer_inside && o_inner_inside && c_inside;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + (kw + kw_slot * (BLOCK_KW / 3))), d_weight[kw_slot], mask2[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
+  bool mask3[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask3[kw_slot] = d_weight_present && parts == 1 && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && o_outer_inside && o_inner_inside && c_inside && test;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + (kw + kw_slot * (BLOCK_KW / 3)) * d_weight_stride_3), d_weight[kw_slot], mask3[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
 }
 
 // Combines the partial results in a fixed order.
@@ -2168,14 +2197,14 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
     Index stride_0, Index stride_1, Index x_stride_0, Index x_stride_1, Index x_stride_2, Index x_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N / 4);
-  const int o_outer_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
-  const int o_inner_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C, BLOCK_O_INNER);
-  const int c_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_C);
-  const int oh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
-  const int kh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW, BLOCK_KH);
-  const int ow_lane = lane_of(thread, BLOCK_KW, BLOCK_OW);
-  const int kw_lane = lane_of(thread, 1, BLOCK_KW);
+  const int n_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N / 4);
+  const int o_outer_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C, BLOCK_O_INNER);
+  const int c_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_KW / 3, BLOCK_OW);
+  const int kw_lane = lane_of(thread, 1, BLOCK_KW / 3);
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
@@ -2192,12 +2221,10 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
   const bool kh_inside = kh < KH;
-  const bool kw_inside = kw < KW;
-  real d_weight_so_far = real(0.0);
+  real d_weight_so_far[3] = {};
   const Divisor<Index> by_count3 = {count3, count3_inverse};
   const Divisor<Index> by_count5 = {count5, count5_inverse};
   const Index kh_index = kh * dilation_0;
-  const Index kw_index = kw * dilation_1;
   const Index o = o_outer * OG + o_inner;
   const bool test = o < O;
   const Index c2 = o_outer * CG + c;
@@ -2209,33 +2236,63 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_weight_sum(
     const Index ow = tile % by_count5 * BLOCK_OW + ow_lane;
     const bool ow_inside = ow < OW;
     const Index h = kh_index + oh * stride_0 - padding_0;
-    const Index w = kw_index + ow * stride_1 - padding_1;
-    bool mask[4];
+    Index w[3];
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      w[kw_slot] = (kw + kw_slot * (BLOCK_KW / 3)) * dilation_1 + ow * stride_1 - padding_1;
+    }
+    bool mask[4][3];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      mask[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        mask[n_slot][kw_slot] = o_outer_inside && c_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w[kw_slot] >= 0 && w[kw_slot] < W;
+      }
     }
     real d_y[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + o * d_y_stride_1 + oh * d_y_stride_2 + ow * unit_stride<VECTOR>(d_y_stride_3)), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
-    real x[4];
+    real x[4][3];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        load_data<1>(&x[n_slot][kw_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w[kw_slot] * x_stride_3), mask[n_slot][kw_slot]);
+      }
     }
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      d_weight_so_far = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far + d_y[n_slot] * x[n_slot] : d_weight_so_far;
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        d_weight_so_far[kw_slot] = n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside ? d_weight_so_far[kw_slot] + d_y[n_slot] * x[n_slot][kw_slot] : d_weight_so_far[kw_slot];
+      }
     }
   }
-  real d_weight;
-  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
-  const bool mask2 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask2 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask3 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
-  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask3 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_weight[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    d_weight[kw_slot] = across_some_threads<Sum, 256>(d_weight_so_far[kw_slot], (BLOCK_OW - 1) * (BLOCK_KW / 3) + (BLOCK_OH - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  }
+  bool mask2[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask2[kw_slot] = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + (kw + kw_slot * (BLOCK_KW / 3))), d_weight[kw_slot], mask2[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
+  bool mask3[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask3[kw_slot] = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && test;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + (kw + kw_slot * (BLOCK_KW / 3)) * d_weight_stride_3), d_weight[kw_slot], mask3[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2312,7 +2369,7 @@ __global__ void __launch_bounds__(256) conv2d_backward_d_bias_sum_channels_last_
   }
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && o_inside && part_lane == 0);
+  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias, d_bias_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3086,7 +3143,7 @@ struct Call {
                      inverse_of(y_sum_parts), params.stride[0], params.stride[1], y.stride[0], y.stride[1], y.stride[2],
                      y.stride[3]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, OW, vector_of(y, 3)});
+        VECTOR_ = 8;
         o_outer_count = cdiv(O, OG);
         m_count = N * OH * OW;
         count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
@@ -3106,7 +3163,7 @@ struct Call {
       }
     } else {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd({8, O, OG, vector_of(bias, 0), vector_of(y, 1)});
+        VECTOR_ = 8;
         o_outer_count = cdiv(O, OG);
         BLOCK_O_INNER = fit(OG, 256, 16);
         BLOCK_O_OUTER = fit(o_outer_count, floor_quotient(256, BLOCK_O_INNER), 16);
@@ -3127,7 +3184,7 @@ struct Call {
                         weight.stride[1], weight.stride[2], weight.stride[3], x.stride[0], x.stride[1], x.stride[2],
                         x.stride[3], y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       } else {
-        VECTOR_ = gcd({8, OW, vector_of(y, 3)});
+        VECTOR_ = 8;
         o_outer_count = cdiv(O, OG);
         BLOCK_OW = fit(OW, 256, 16);
         BLOCK_OH = fit(OH, floor_quotient(256, BLOCK_OW), 16);
@@ -3215,8 +3272,8 @@ struct Call {
             count = 0, count2 = 0, BLOCK_M = 0, BLOCK_N2 = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, h_outer_count = 0,
             w_outer_count = 0, c2_inner_count = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
             BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, o_outer_count = 0, d_weight_sum_parts = 0,
-            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_C = 0, BLOCK_KW = 0, count3 = 0, BLOCK_OW = 0, BLOCK_OH = 0,
-            N_block = 0, BLOCK_KH = 0, BLOCK_O = 0, d_bias_sum_parts = 0;
+            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_C = 0, KW_block = 0, count3 = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            N_block = 0, BLOCK_KH = 0, BLOCK_KW = 0, BLOCK_O = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
     const auto term2 = cdiv(most(floor_quotient(params.padding[1] - 1, params.stride[1]) * params.stride[1] + KW * params.dilation[1] + params.stride[1] + 1 - params.dilation[1] - params.padding[1], 0), (floor_remainder(params.dilation[1], params.stride[1]) == 0 ? most(floor_quotient(params.dilation[1], params.stride[1]), 1) : 1) * params.stride[1]);
@@ -3315,7 +3372,7 @@ struct Call {
                        params.padding[1], d_x_sum_parts, inverse_of(d_x_sum_parts), params.stride[0], params.stride[1],
                        inverse_of(params.stride[1]));
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, N});
+          VECTOR_ = 8;
           c2_outer_count = cdiv(C, most(CG, 1));
           n2_count = most(CG, 1) * params.stride[0] * params.stride[1];
           m_count = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
@@ -3340,7 +3397,7 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd({8, CG, most(CG, 1), C, vector_of(weight, 1), vector_of(d_x, 1)});
+          VECTOR_ = 8;
           h_outer_count = cdiv(H, params.stride[0]);
           w_outer_count = cdiv(W, params.stride[1]);
           c2_outer_count = cdiv(C, most(CG, 1));
@@ -3360,9 +3417,8 @@ struct Call {
                           shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                           term18 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, d_y, d_x, d_x.present,
                           BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER, BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER,
-                          BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG, OH, OW, W,
-                          cdiv(most(CG, 1), BLOCK_C2_INNER), inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)),
-                          cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
+                          BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OW, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
+                          inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)), cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
                           inverse_of(cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)), cdiv(H, params.stride[0]),
                           floor_remainder(params.dilation[1], params.stride[1]),
                           floor_quotient(params.dilation[1], params.stride[1]), cdiv(W, params.stride[1]),
@@ -3472,7 +3528,7 @@ struct Call {
                        params.padding[0], params.padding[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts),
                        params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, CG});
+          VECTOR_ = 8;
           o_outer_count = cdiv(O, OG);
           m_count = CG * KH * KW;
           count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
@@ -3493,23 +3549,24 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd({8, C, CG, vector_of(x, 1), vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           o_outer_count = cdiv(O, OG);
-          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * o_outer_count * OG * CG, 1)) <= 1 ?
-                  int64_t(256) : 32;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * cdiv(KW, 3) * o_outer_count * OG * CG, 1)) <= 1
+                  ? int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
           BLOCK_O_OUTER = fit(o_outer_count, count2, 16);
-          BLOCK_KW = fit(KW, floor_quotient(count2, BLOCK_O_OUTER), 16);
-          count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), BLOCK_KW), 16) *
-                   BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
+          KW_block = fit(cdiv(KW, 3), floor_quotient(count2, BLOCK_O_OUTER), 16);
+          count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), KW_block), 16) *
+                   KW_block * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
           BLOCK_OW = fit(OW, count3, 16);
           BLOCK_OH = fit(OH, floor_quotient(count3, BLOCK_OW), 16);
           N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
           BLOCK_N = N_block * 4;
-          BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
+          BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * KW_block * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
+          BLOCK_KW = KW_block * 3;
           programs = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG,
                      BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH,
                      BLOCK_OH) * cdiv(OW, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
@@ -3559,21 +3616,21 @@ struct Call {
         } else {
           VECTOR_ = gcd({8, OW, vector_of(d_y, 3)});
           o_outer_count = cdiv(O, OG);
-          count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1)) <= 1 ?
-                  int64_t(256) : 32;
-          BLOCK_KW = fit(KW, count, 16);
-          BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-          count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-          BLOCK_C = fit(CG, count2, 16);
-          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
-          count3 = floor_quotient(256, fit(o_outer_count, floor_quotient(floor_quotient(count2, BLOCK_C),
-                   BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-          BLOCK_OW = fit(OW, count3, 16);
-          BLOCK_OH = fit(OH, floor_quotient(count3, BLOCK_OW), 16);
-          N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
+          count = least(most(power_below(most(cdiv(N, 4) * OH * OW / 4, floor_quotient(multiprocessors(plan) * 1024,
+                  most(o_outer_count * OG * CG * KH * cdiv(KW, 3), 1)))), 4), 256);
+          BLOCK_OW = fit(OW, count, 16);
+          BLOCK_OH = fit(OH, floor_quotient(count, BLOCK_OW), 16);
+          N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
           BLOCK_N = N_block * 4;
+          count2 = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW);
+          KW_block = fit(cdiv(KW, 3), count2, 16);
+          BLOCK_KH = fit(KH, floor_quotient(count2, KW_block), 16);
+          count3 = floor_quotient(floor_quotient(count2, KW_block), BLOCK_KH);
+          BLOCK_C = fit(CG, count3, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
-                          BLOCK_KW);
+                          KW_block);
+          BLOCK_KW = KW_block * 3;
           programs = cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
                      BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH)
                      * cdiv(OW, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
@@ -3647,7 +3704,7 @@ struct Call {
                         d_bias.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                         inverse_of(d_bias_sum_parts));
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
@@ -3680,7 +3737,7 @@ struct Call {
                         d_bias.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                         inverse_of(d_bias_sum_parts));
         if (d_bias_sum_parts > 1) {
-          VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);

@@ -413,7 +413,7 @@ def conv2d_forward_y_sum(
     oh_inside = (oh < OH) | (OH % BLOCK_OH == 0)
     ow_inside = (ow < OW) | (OW % BLOCK_OW == 0)
     sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW], real)
-    is_scattered = stride_1 != 1
+    is_scattered = (stride_1 != 1) | (((dilation_1 & 1) == 1) & (CG * KH * KW > 4))
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     oh_index2 = oh_index - padding_0
@@ -811,7 +811,7 @@ def conv2d_backward_d_x_sum_channels_last(
     count11 = tl.maximum(count10 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
     count12 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
     count13 = tl.cdiv(count11, count12 * stride_1)
-    is_scattered = CG_count < 4
+    is_scattered = (CG_count < 4) | ((CG_count & 1) == 1)
     c2_outer_index = c2_outer * OG
     h_outer_index = h_outer + count4 + 1
     w_outer_index = w_outer + count9 + 1
@@ -924,6 +924,7 @@ def conv2d_backward_d_x_sum(
     count11 = tl.maximum(count10 + KW * dilation_1 + stride_1 + 1 - dilation_1 - padding_1, 0)
     count12 = tl.where(dilation_1 % stride_1 == 0, tl.maximum(dilation_1 // stride_1, 1), 1)
     count13 = tl.cdiv(count11, count12 * stride_1)
+    is_scattered = ((-count12 & 1) == 1) & (OG * count8 * count13 > 4)
     c2_outer_index = c2_outer * OG
     h_outer_index = h_outer + count4 + 1
     w_outer_index = w_outer + count9 + 1
@@ -960,7 +961,7 @@ def conv2d_backward_d_x_sum(
                             test10 = kw2 < KW
                             mask = o_inside & kh_inside & kw_inside & n_inside & c2_outer_inside & h_outer_inside & w_outer_inside & test & test2 & test3 & test7 & test8
                             mask2 = o_inside & kh_inside & kw_inside & c2_outer_inside & c2_inner_inside & h_inner_inside & w_inner_inside & test & c2_inner_test & test4 & test5 & test9 & test10
-                            d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + -kw_index * d_y_stride_3, mask=mask, other=0).to(real)
+                            d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + c2_outer_index * d_y_stride_1 + h_outer_index * d_y_stride_2 + w_outer_index * d_y_stride_3) + o * d_y_stride_1 + kh_index2 * d_y_stride_2 + -kw_index * d_y_stride_3, mask, is_scattered).to(real)
                             weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3) + o * weight_stride_0, mask2).to(real)
                             mask3 = o_inside & kh_inside & kw_inside & test & test2 & test3 & test7 & test8 & test6 & test4 & test5 & (kw2 * dilation_1 == index4) & test9 & test10
                             sum_so_far = tl.where(mask3, sum_so_far + d_y * weight, sum_so_far)
@@ -1663,34 +1664,49 @@ def y_sum_tiles(card, vector, OG, o_outer_count, OW, OH, N, KH, KW, CG):
     o_inner_block = fit(OG, vector * 16)
     elements = (4 if is_small else 32 if are_few else 64) * 32 // o_inner_block
     blocks = fill(elements, N, OH, OW, o_outer_count)
-    blocks2 = fill((4 if is_small else 16) * 32, N, OH, OW, o_outer_count, OG)
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    test = OW <= 32 and CG * KH * KW > 4 and total >= 1048576
+    blocks2 = fill(128, N, OH, OW, o_outer_count, OG)
+    factor = min(4, power_above(N // blocks2[0]))
+    blocks3 = fill((4 if is_small else 16) * 32, N, OH, OW, o_outer_count, OG)
+    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
     count2 = max(count // BLOCK_C, 1)
     BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
     count3 = max(count2 // BLOCK_KW, 1)
     BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-    BLOCK_OH = blocks[1] if is_across else blocks2[1]
-    BLOCK_OW = blocks[2] if is_across else blocks2[2]
-    BLOCK_O_OUTER = blocks[3] if is_across else blocks2[3]
-    BLOCK_O_INNER = o_inner_block if is_across else blocks2[4]
+    BLOCK_OH = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
+    BLOCK_OW = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    BLOCK_O_OUTER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_O_INNER = o_inner_block if is_across else blocks2[4] if test else blocks3[4]
     return warps, BLOCK_N, BLOCK_C, BLOCK_KW, BLOCK_KH, BLOCK_OH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER
 
 
 def y_sum_tiles2(card, N, o_outer_count, CG, OG, KH, OH, KW, OW):
     total = N * o_outer_count * CG * OG * KH * OH * KW * OW
+    test = OW <= 32 and CG * KH * KW > 4 and total >= 1048576
+    blocks = fill(128, N, o_outer_count, OG, OH, OW)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = fill(
-        (4 if is_small else 16) * 32, N, o_outer_count, OG, OH, OW,
-    )
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
-    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_C = max(CG, 1) if max(CG, 1) <= count3 else cdiv(max(CG, 1), cdiv(max(CG, 1), count3))
-    return BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C
+    blocks2 = fill((4 if is_small else 16) * 32, N, o_outer_count, OG, OH, OW)
+    BLOCK_N = count if test else blocks2[0]
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    o_outer_factor = min(factor2, power_below(power_above(o_outer_count) // blocks[1]))
+    count2 = blocks[1] * o_outer_factor
+    BLOCK_O_OUTER = count2 if test else blocks2[1]
+    count3 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count3 else cdiv(max(KW, 1), cdiv(max(KW, 1), count3))
+    count4 = max(count3 // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count4 else cdiv(max(KH, 1), cdiv(max(KH, 1), count4))
+    count5 = max(count4 // BLOCK_KH, 1)
+    BLOCK_C = max(CG, 1) if max(CG, 1) <= count5 else cdiv(max(CG, 1), cdiv(max(CG, 1), count5))
+    factor3 = max(floordiv(factor2, count2 // blocks[1]), 1)
+    o_inner_factor = min(factor3, power_below(power_above(OG) // blocks[2]))
+    BLOCK_O_INNER = blocks[2] * o_inner_factor if test else blocks2[2]
+    BLOCK_OH = blocks[3] if test else blocks2[3]
+    BLOCK_OW = blocks[4] if test else blocks2[4]
+    return BLOCK_N, BLOCK_O_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW
 
 
 def product_tiles2(card, rows, columns, length, matrices, factors, in_vectors, H, stride_0, W, stride_1):
@@ -1754,12 +1770,15 @@ def d_x_sum_tiles(card, vector, c2_inner_count, c2_outer_count, stride_1, w_oute
     c2_inner_block = fit(c2_inner_count, vector * 16)
     elements = (4 if is_small else 32 if are_few else 64) * 32 // c2_inner_block
     blocks = fill(elements, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count)
-    blocks2 = fill(
+    test = w_outer_count <= 32 and OG * kh_count * kw_count > 4 and total >= 1048576
+    blocks2 = fill(128, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count, c2_inner_count)
+    factor = min(4, power_above(N // blocks2[0]))
+    blocks3 = fill(
         (4 if is_small else 16) * 32, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count,
         c2_inner_count,
     )
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
-    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1]
+    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
+    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_O = OG if OG <= count else cdiv(OG, cdiv(OG, count))
     count2 = max(count // BLOCK_O, 1)
@@ -1770,11 +1789,11 @@ def d_x_sum_tiles(card, vector, c2_inner_count, c2_outer_count, stride_1, w_oute
     BLOCK_KH = (
         max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
     )
-    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2]
-    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3]
-    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4]
-    BLOCK_C2_OUTER = blocks[5] if is_across else blocks2[5]
-    BLOCK_C2_INNER = c2_inner_block if is_across else blocks2[6]
+    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4] if test else blocks3[4]
+    BLOCK_C2_OUTER = blocks[5] if is_across else blocks2[5] if test else blocks3[5]
+    BLOCK_C2_INNER = c2_inner_block if is_across else blocks2[6] if test else blocks3[6]
     return (
         BLOCK_N, BLOCK_H_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER,
         BLOCK_C2_OUTER, BLOCK_C2_INNER
@@ -1786,22 +1805,40 @@ def d_x_sum_tiles2(card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, k
         N * c2_outer_count * OG * c2_inner_count * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count
         * stride_1
     )
+    test = w_outer_count <= 32 and OG * kh_count * kw_count > 4 and total >= 1048576
+    blocks = fill(128, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count, stride_1)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+    blocks2 = fill(
         (4 if is_small else 16) * 32, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count,
         stride_1,
     )
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
-    BLOCK_KH = (
-        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+    BLOCK_N = count if test else blocks2[0]
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    c2_outer_factor = min(factor2, power_below(power_above(c2_outer_count) // blocks[1]))
+    count2 = blocks[1] * c2_outer_factor
+    BLOCK_C2_OUTER = count2 if test else blocks2[1]
+    count3 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = (
+        max(kw_count, 1) if max(kw_count, 1) <= count3 else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count3))
     )
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_O = OG if OG <= count3 else cdiv(OG, cdiv(OG, count3))
+    count4 = max(count3 // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count4 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count4))
+    )
+    count5 = max(count4 // BLOCK_KH, 1)
+    BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
+    factor3 = max(floordiv(factor2, count2 // blocks[1]), 1)
+    c2_inner_factor = min(factor3, power_below(power_above(c2_inner_count) // blocks[2]))
+    BLOCK_C2_INNER = blocks[2] * c2_inner_factor if test else blocks2[2]
+    BLOCK_H_OUTER = blocks[3] if test else blocks2[3]
+    BLOCK_H_INNER = blocks[4] if test else blocks2[4]
+    BLOCK_W_OUTER = blocks[5] if test else blocks2[5]
+    BLOCK_W_INNER = blocks[6] if test else blocks2[6]
     return (
-        BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW,
-        BLOCK_KH, BLOCK_O
+        BLOCK_N, BLOCK_C2_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER,
+        BLOCK_W_OUTER, BLOCK_W_INNER
     )
 
 
@@ -1948,20 +1985,22 @@ def finish_tiles3(card, parts, vector, O_):
     return BLOCK_O, BLOCK_PART
 
 
-def d_bias_sum_tiles2(card, vector, oh_ow_count, O_, N):
+def d_bias_sum_tiles2(card, vector, is_turned, oh_ow_count, O_, N):
     width = power_above(oh_ow_count)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * oh_ow_count
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, oh_ow_count)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, oh_ow_count)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW)
@@ -1973,21 +2012,23 @@ def d_bias_sum_tiles2(card, vector, oh_ow_count, O_, N):
     return BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs
 
 
-def d_bias_sum_tiles3(card, vector, OW, O_, N, OH):
+def d_bias_sum_tiles3(card, vector, is_turned, OW, O_, N, OH):
     width = power_above(OW)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OH * OW
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, OH, OW)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N, OH)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, OH, OW)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
     BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
@@ -2157,7 +2198,7 @@ def plan_forward(call):
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
         o_outer_count = cdiv(O_, OG)
-        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C = y_sum_tiles2(
+        BLOCK_N, BLOCK_O_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = y_sum_tiles2(
             call.card, N, o_outer_count, CG, OG, KH, OH, KW, OW,
         )
         call.launch(
@@ -2229,7 +2270,7 @@ def plan_backward(call):
         cdiv(C, max(CG, 1)) * abs(d_y.strides[1]) * OG,
         (max(floordiv(dilation[0], stride[0]), 1) if remainder(dilation[0], stride[0]) == 0 else 1) * part2
         * abs(d_y.strides[2]), floordiv(padding[1] + 1, stride[1]) + cdiv(W, stride[1]),
-        cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]),
+        cdiv(H, stride[0]) + floordiv(padding[0] + 1, stride[0]), cdiv(H, stride[0]) * cdiv(W, stride[1]), part2 * OG,
         abs(weight.strides[0]) * OG,
         (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1) * stride[1],
         abs(d_y.strides[1]) * OG) <= 1073741824
@@ -2512,7 +2553,7 @@ def plan_backward(call):
                     (max(floordiv(dilation[1], stride[1]), 1) if remainder(dilation[1], stride[1]) == 0 else 1)
                     * stride[1],
                 )
-                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW, BLOCK_KH, BLOCK_O = d_x_sum_tiles2(
+                BLOCK_N, BLOCK_C2_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = d_x_sum_tiles2(
                     call.card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, kh_count, stride[0],
                     w_outer_count, kw_count, stride[1],
                 )
@@ -2740,8 +2781,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             oh_ow_count = OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+            is_turned = d_y.strides[3] > 1
             BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs = d_bias_sum_tiles2(
-                call.card, vector, oh_ow_count, O_, N,
+                call.card, vector, is_turned, oh_ow_count, O_, N,
             )
             d_bias_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW),
@@ -2765,8 +2807,9 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+            is_turned = d_y.strides[3] > 1
             BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles3(
-                call.card, vector, OW, O_, N, OH,
+                call.card, vector, is_turned, OW, O_, N, OH,
             )
             if found := tuned(
                 TUNED_BACKWARD_D_BIAS_SUM, (call.card.name, itemsize(x), C, CG, H, KH, KW, O_, W, dilation[0],
@@ -3289,7 +3332,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "b42ae82dd5ea",
+    "6018666ebae7",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

@@ -1012,7 +1012,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_pr
   const Divisor<Index> by_OH2 = {OH2, OH2_inverse};
   const Index m_index = m / by_OW2;
   const Index o = o_outer * OG + o_inner;
-  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + o * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * unit_stride<VECTOR>(features_sum_stride_3)), features_sum, o_outer_inside && o_inner_inside && m_inside && o < O && part_lane == 0);
+  store_one(features_sum_ptr + (m_index / by_OH2 * features_sum_stride_0 + o * features_sum_stride_1 + m_index % by_OH2 * features_sum_stride_2 + m % by_OW2 * features_sum_stride_3), features_sum, o_outer_inside && o_inner_inside && m_inside && o < O && part_lane == 0);
 }
 
 // features_sum[n, o, oh: OH2, ow: OW2] = sum((x[n, o // OG * CG + c, oh * stride[0] + kh * 1 - padding[0], ow *
@@ -1085,7 +1085,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_forward_features_sum_ch
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * unit_stride<VECTOR>(features_sum_stride_1) + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
+    store_one(features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), features_sum_so_far[n_slot], n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && o_outer_inside && o_inner_inside && test);
   }
 }
 
@@ -1929,8 +1929,8 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
     Data<Float> weight_ptr, Data<Float> scale_ptr, Data<Float> shift_ptr, Data<Float> d_y_ptr,
     const real* __restrict__ features_sum_ptr, Data<Float> d_x_ptr, bool d_x_present, Index BLOCK_C2_INNER,
     Index BLOCK_C2_OUTER, Index BLOCK_H_INNER, Index BLOCK_H_OUTER, Index BLOCK_N, Index BLOCK_W_INNER,
-    Index BLOCK_W_OUTER, Index C, Index CG, Index CG_count, Index H, Index KH, Index KW, Index N, Index O, Index OG,
-    Index OH, Index OH2, Index OW, Index OW2, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse,
+    Index BLOCK_W_OUTER, Index C, Index CG, Index H, Index KH, Index KW, Index N, Index O, Index OG, Index OH,
+    Index OH2, Index OW, Index OW2, Index W, Index c2_inner_tiles, long long c2_inner_tiles_inverse,
     Index c2_outer_tiles, long long c2_outer_tiles_inverse, Index count, Index count2, Index count3, Index count4,
     Index count5, Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index d_x_stride_3, Index d_y_stride_0,
     Index d_y_stride_1, Index d_y_stride_2, Index d_y_stride_3, Index features_sum_stride_0,
@@ -1962,6 +1962,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
   const Index w_inner = program / by_c2_inner_tiles / by_c2_outer_tiles % by_w_inner_tiles * BLOCK_W_INNER + w_inner_lane;
   const Index c2_outer = program / by_c2_inner_tiles % by_c2_outer_tiles * BLOCK_C2_OUTER + c2_outer_lane;
   const Index c2_inner = program % by_c2_inner_tiles * BLOCK_C2_INNER + c2_inner_lane;
+  const Index CG_count = maximum(CG, 1);
   const bool h_outer_inside = h_outer < count;
   const bool h_inner_inside = h_inner < stride_0;
   const bool w_outer_inside = w_outer < count2;
@@ -2019,11 +2020,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
           load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o2 * features_sum_stride_1 + oh2 * features_sum_stride_2 + ow2 * features_sum_stride_3), mask3[n_slot]);
         }
         real weight;
-        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * unit_stride<VECTOR>(weight_stride_1) + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask4);
+        load_data<1>(&weight, weight_ptr + (o2 * weight_stride_0 + c2_inner * weight_stride_1 + kh2 * weight_stride_2 + kw2 * weight_stride_3), mask4);
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
-          const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
+          const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
           const real chosen = test11 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
           const bool mask5 = (test12 && test2 && test3 && test7 && test8 && test4 && test5 && test9 && test10) & (chosen2 != real(0.0));
@@ -2042,7 +2043,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum_channe
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), c2_inner_test ? sum_so_far[n_slot] : real(0.0), mask6[n_slot]);
   }
 }
 
@@ -2158,7 +2159,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_x_sum(
         #pragma unroll
         for (int n_slot = 0; n_slot < 4; ++n_slot) {
           const real total = features_sum[n_slot] * scale + shift;
-          const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-total));
+          const real quotient = fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-total));
           const real chosen = test2 && test7 ? d_y[n_slot] * quotient + d_y[n_slot] * total * (quotient * (real(1.0) - quotient)) : real(0.0);
           const real chosen2 = chosen != real(0.0) ? chosen * scale : real(0.0);
           const bool mask5 = (test && test3 && test4 && test8 && test9 && test5 && test6 && test10 && test11) & (chosen2 != real(0.0));
@@ -2379,11 +2380,11 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     Index x_stride_2, Index x_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_N / 4);
-  const int oh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
-  const int kh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW, BLOCK_KH);
-  const int ow_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW, BLOCK_OW);
-  const int kw_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_KW);
+  const int n_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_N / 4);
+  const int oh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3), BLOCK_OW);
+  const int kw_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_KW / 3);
   const int o_outer_lane = lane_of(thread, BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
   const int o_inner_lane = lane_of(thread, BLOCK_C, BLOCK_O_INNER);
   const int c_lane = lane_of(thread, 1, BLOCK_C);
@@ -2400,11 +2401,10 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
   const Index c = cell % by_c_tiles * BLOCK_C + c_lane;
   const Index part = program % by_parts;
   const bool kh_inside = kh < KH;
-  const bool kw_inside = kw < KW;
   const bool o_outer_inside = o_outer < count;
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
-  real d_weight_so_far = real(0.0);
+  real d_weight_so_far[3] = {};
   const Index o = o_outer * OG + o_inner;
   const bool test = o < O;
   const bool mask = o_outer_inside && o_inner_inside && test;
@@ -2425,13 +2425,23 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     const bool oh_test = oh < OH;
     const bool ow_test = ow < OW;
     const Index h = oh * stride_0 + kh - padding_0;
-    const Index w = ow * stride_1 + kw - padding_1;
+    Index w[3];
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      w[kw_slot] = ow * stride_1 + (kw + kw_slot * (BLOCK_KW / 3)) - padding_1;
+    }
     bool mask2[4];
-    bool mask3[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       mask2[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test;
-      mask3[n_slot] = kh_inside && kw_inside && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
+    }
+    bool mask3[4][3];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        mask3[n_slot][kw_slot] = kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && o_outer_inside && c_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w[kw_slot] >= 0 && w[kw_slot] < W;
+      }
     }
     real d_y[4];
     #pragma unroll
@@ -2443,26 +2453,53 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum_c
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
-    real x[4];
+    real x[4][3];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * unit_stride<VECTOR>(x_stride_1) + h * x_stride_2 + w * x_stride_3), mask3[n_slot]);
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        load_data<1>(&x[n_slot][kw_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w[kw_slot] * x_stride_3), mask3[n_slot][kw_slot]);
+      }
     }
+    real d_features[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real z = features_sum[n_slot] * scale + shift;
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-z));
       const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const real d_features = d_z != real(0.0) ? d_z * scale : real(0.0);
-      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_features != real(0.0)) ? d_weight_so_far + d_features * x[n_slot] : d_weight_so_far;
+      d_features[n_slot] = d_z != real(0.0) ? d_z * scale : real(0.0);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        d_weight_so_far[kw_slot] = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_features[n_slot] != real(0.0)) ? d_weight_so_far[kw_slot] + d_features[n_slot] * x[n_slot][kw_slot] : d_weight_so_far[kw_slot];
+      }
     }
   }
-  real d_weight;
-  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH));
-  const bool mask4 = parts > 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask5 = d_weight_present && parts == 1 && kh_inside && kw_inside && o_outer_inside && o_inner_inside && c_inside && test;
-  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * unit_stride<VECTOR>(d_weight_stride_1) + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_weight[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    d_weight[kw_slot] = across_some_threads<Sum, 256>(d_weight_so_far[kw_slot], (BLOCK_OW - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3)) + (BLOCK_OH - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER * (BLOCK_KW / 3) * BLOCK_OW * BLOCK_KH * BLOCK_OH));
+  }
+  bool mask4[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask4[kw_slot] = parts > 1 && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && o_outer_inside && o_inner_inside && c_inside;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + (kw + kw_slot * (BLOCK_KW / 3))), d_weight[kw_slot], mask4[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
+  bool mask5[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask5[kw_slot] = d_weight_present && parts == 1 && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && o_outer_inside && o_inner_inside && c_inside && test;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + (kw + kw_slot * (BLOCK_KW / 3)) * d_weight_stride_3), d_weight[kw_slot], mask5[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
 }
 
 // Combines the partial results in a fixed order.
@@ -2542,14 +2579,14 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     Index x_stride_2, Index x_stride_3) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N / 4);
-  const int o_outer_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
-  const int o_inner_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C, BLOCK_O_INNER);
-  const int c_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_C);
-  const int oh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
-  const int kh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW, BLOCK_KH);
-  const int ow_lane = lane_of(thread, BLOCK_KW, BLOCK_OW);
-  const int kw_lane = lane_of(thread, 1, BLOCK_KW);
+  const int n_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER, BLOCK_N / 4);
+  const int o_outer_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER, BLOCK_O_OUTER);
+  const int o_inner_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C, BLOCK_O_INNER);
+  const int c_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_C);
+  const int oh_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_KW / 3, BLOCK_OW);
+  const int kw_lane = lane_of(thread, 1, BLOCK_KW / 3);
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_o_inner_tiles = {o_inner_tiles, o_inner_tiles_inverse};
@@ -2566,8 +2603,7 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
   const bool o_inner_inside = o_inner < OG;
   const bool c_inside = c < CG;
   const bool kh_inside = kh < KH;
-  const bool kw_inside = kw < KW;
-  real d_weight_so_far = real(0.0);
+  real d_weight_so_far[3] = {};
   const Index o = o_outer * OG + o_inner;
   const bool test = o < O;
   const bool mask = o_outer_inside && o_inner_inside && test;
@@ -2588,13 +2624,23 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     const bool oh_test = oh < OH;
     const bool ow_test = ow < OW;
     const Index h = oh * stride_0 + kh - padding_0;
-    const Index w = ow * stride_1 + kw - padding_1;
+    Index w[3];
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      w[kw_slot] = ow * stride_1 + (kw + kw_slot * (BLOCK_KW / 3)) - padding_1;
+    }
     bool mask2[4];
-    bool mask3[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       mask2[n_slot] = o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && oh_test && ow_test && test;
-      mask3[n_slot] = o_outer_inside && c_inside && kh_inside && kw_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w >= 0 && w < W;
+    }
+    bool mask3[4][3];
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        mask3[n_slot][kw_slot] = o_outer_inside && c_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test2 && h >= 0 && h < H && w[kw_slot] >= 0 && w[kw_slot] < W;
+      }
     }
     real d_y[4];
     #pragma unroll
@@ -2606,26 +2652,53 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_weight_sum(
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       load<1>(&features_sum[n_slot], features_sum_ptr + ((n + n_slot * (BLOCK_N / 4)) * features_sum_stride_0 + o * features_sum_stride_1 + oh * features_sum_stride_2 + ow * features_sum_stride_3), o_outer_inside && o_inner_inside && n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside && test);
     }
-    real x[4];
+    real x[4][3];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
-      load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask3[n_slot]);
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        load_data<1>(&x[n_slot][kw_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c2 * x_stride_1 + h * x_stride_2 + w[kw_slot] * x_stride_3), mask3[n_slot][kw_slot]);
+      }
     }
+    real d_features[4];
     #pragma unroll
     for (int n_slot = 0; n_slot < 4; ++n_slot) {
       const real z = features_sum[n_slot] * scale + shift;
       const real quotient = real(1.0) / (real(1.0) + maybe_rough_exp<Float>(-z));
       const real d_z = oh_test && ow_test ? d_y[n_slot] * quotient + d_y[n_slot] * z * (quotient * (real(1.0) - quotient)) : real(0.0);
-      const real d_features = d_z != real(0.0) ? d_z * scale : real(0.0);
-      d_weight_so_far = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_features != real(0.0)) ? d_weight_so_far + d_features * x[n_slot] : d_weight_so_far;
+      d_features[n_slot] = d_z != real(0.0) ? d_z * scale : real(0.0);
+    }
+    #pragma unroll
+    for (int n_slot = 0; n_slot < 4; ++n_slot) {
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        d_weight_so_far[kw_slot] = (n + n_slot * (BLOCK_N / 4) < N && oh_inside && ow_inside) & (d_features[n_slot] != real(0.0)) ? d_weight_so_far[kw_slot] + d_features[n_slot] * x[n_slot][kw_slot] : d_weight_so_far[kw_slot];
+      }
     }
   }
-  real d_weight;
-  d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
-  const bool mask4 = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside;
-  store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + kw), d_weight, mask4 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  const bool mask5 = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw_inside && test;
-  store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, mask5 && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  real d_weight[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    d_weight[kw_slot] = across_some_threads<Sum, 256>(d_weight_so_far[kw_slot], (BLOCK_OW - 1) * (BLOCK_KW / 3) + (BLOCK_OH - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH) + (BLOCK_N / 4 - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_C * BLOCK_O_INNER * BLOCK_O_OUTER));
+  }
+  bool mask4[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask4[kw_slot] = parts > 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_sum_parts_ptr + (part * (count * CG * KH * KW * OG) + o_outer * (CG * KH * KW * OG) + o_inner * (CG * KH * KW) + c * (KH * KW) + kh * KW + (kw + kw_slot * (BLOCK_KW / 3))), d_weight[kw_slot], mask4[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
+  bool mask5[3];
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    mask5[kw_slot] = d_weight_present && parts == 1 && o_outer_inside && o_inner_inside && c_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && test;
+  }
+  #pragma unroll
+  for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+    store_one(d_weight_ptr + (o * d_weight_stride_0 + c * d_weight_stride_1 + kh * d_weight_stride_2 + (kw + kw_slot * (BLOCK_KW / 3)) * d_weight_stride_3), d_weight[kw_slot], mask5[kw_slot] && n_lane == 0 && oh_lane == 0 && ow_lane == 0);
+  }
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2763,8 +2836,8 @@ __global__ void __launch_bounds__(256) conv2d_scale_silu_backward_d_scale_sum_ch
   d_scale = across_some_threads<Sum, 256>(d_scale_so_far, (BLOCK_PART - 1) * BLOCK_O);
   real d_shift;
   d_shift = across_some_threads<Sum, 256>(d_shift_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_scale_ptr + o * unit_stride<VECTOR>(d_scale_stride_0), d_scale, d_scale_present && o_inside && part_lane == 0);
-  store_one(d_shift_ptr + o * unit_stride<VECTOR>(d_shift_stride_0), d_shift, d_shift_present && o_inside && part_lane == 0);
+  store_one(d_scale_ptr + o * d_scale_stride_0, d_scale, d_scale_present && o_inside && part_lane == 0);
+  store_one(d_shift_ptr + o * d_shift_stride_0, d_shift, d_shift_present && o_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3606,7 +3679,7 @@ struct Call {
                      inverse_of((OG + 63) / 64), params.padding[0], params.padding[1], features_sum_parts,
                      inverse_of(features_sum_parts), params.stride[0], params.stride[1]);
       if (features_sum_parts > 1) {
-        VECTOR_ = gcd({8, OW2, vector_of(features_sum, 3)});
+        VECTOR_ = 8;
         o_outer_count = cdiv(O, OG);
         m_count = N * OH2 * OW2;
         count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
@@ -3627,7 +3700,7 @@ struct Call {
       }
     } else {
       if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd({8, O, OG, vector_of(features_sum, 1)});
+        VECTOR_ = 8;
         o_outer_count = cdiv(O, OG);
         BLOCK_O_INNER = fit(OG, 256, 16);
         BLOCK_O_OUTER = fit(o_outer_count, floor_quotient(256, BLOCK_O_INNER), 16);
@@ -3781,8 +3854,8 @@ struct Call {
             count = 0, count2 = 0, BLOCK_M = 0, BLOCK_N2 = 0, BLOCK_PART = 0, BLOCK_C2_OUTER = 0, h_outer_count = 0,
             w_outer_count = 0, c2_inner_count = 0, BLOCK_C2_INNER = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0,
             BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, BLOCK_N = 0, W_block = 0, o_outer_count = 0, d_weight_sum_parts = 0,
-            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_C = 0, BLOCK_KW = 0, count3 = 0, BLOCK_OW = 0, BLOCK_OH = 0,
-            N_block = 0, BLOCK_KH = 0, BLOCK_O = 0, d_scale_sum_parts = 0, OW2_block = 0;
+            BLOCK_O_INNER = 0, BLOCK_O_OUTER = 0, BLOCK_C = 0, KW_block = 0, count3 = 0, BLOCK_OW = 0, BLOCK_OH = 0,
+            N_block = 0, BLOCK_KH = 0, BLOCK_KW = 0, BLOCK_O = 0, d_scale_sum_parts = 0, OW2_block = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer factor_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_scale_sum_parts2,
            d_shift_sum_parts;
@@ -3878,7 +3951,7 @@ struct Call {
                        params.padding[1], d_x_sum_parts, inverse_of(d_x_sum_parts), params.stride[0], params.stride[1],
                        inverse_of(params.stride[1]));
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, N});
+          VECTOR_ = 8;
           c2_outer_count = cdiv(C, most(CG, 1));
           n2_count = most(CG, 1) * params.stride[0] * params.stride[1];
           m_count = cdiv(H, params.stride[0]) * cdiv(W, params.stride[1]) * N;
@@ -3903,7 +3976,7 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd({8, CG, most(CG, 1), C, vector_of(weight, 1), vector_of(d_x, 1)});
+          VECTOR_ = 8;
           h_outer_count = cdiv(H, params.stride[0]);
           w_outer_count = cdiv(W, params.stride[1]);
           c2_outer_count = cdiv(C, most(CG, 1));
@@ -3923,9 +3996,9 @@ struct Call {
                           shared_dtype({&x, &weight, &scale, &shift, &d_y, &d_x, &d_weight, &d_scale, &d_shift}),
                           VECTOR_, INDEX, term17 * cdiv(params.stride[1], BLOCK_W_INNER), 256, weight, scale, shift,
                           d_y, features_sum, d_x, d_x.present, BLOCK_C2_INNER, BLOCK_C2_OUTER, BLOCK_H_INNER,
-                          BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, most(CG, 1), H, KH, KW, N, O, OG,
-                          OH, OH2, OW, OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER),
-                          inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)), cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
+                          BLOCK_H_OUTER, BLOCK_N, BLOCK_W_INNER, BLOCK_W_OUTER, C, CG, H, KH, KW, N, O, OG, OH, OH2, OW,
+                          OW2, W, cdiv(most(CG, 1), BLOCK_C2_INNER), inverse_of(cdiv(most(CG, 1), BLOCK_C2_INNER)),
+                          cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER),
                           inverse_of(cdiv(cdiv(C, most(CG, 1)), BLOCK_C2_OUTER)), cdiv(H, params.stride[0]),
                           cdiv(W, params.stride[1]), cdiv(C, most(CG, 1)),
                           floor_quotient(params.padding[0] - 1, params.stride[0]),
@@ -4031,7 +4104,7 @@ struct Call {
                        inverse_of((OG + 63) / 64), params.padding[0], params.padding[1], d_weight_sum_parts,
                        inverse_of(d_weight_sum_parts), params.stride[0], params.stride[1]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, CG});
+          VECTOR_ = 8;
           o_outer_count = cdiv(O, OG);
           m_count = CG * KH * KW;
           count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * m_count, 1));
@@ -4052,23 +4125,24 @@ struct Call {
         }
       } else {
         if ((follows({{x, {0, 2, 3, 1}}, {weight, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-          VECTOR_ = gcd({8, C, CG, vector_of(x, 1), vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           o_outer_count = cdiv(O, OG);
-          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * o_outer_count * OG * CG, 1)) <= 1 ?
-                  int64_t(256) : 32;
+          count = floor_quotient(multiprocessors(plan) * 1024, most(KH * cdiv(KW, 3) * o_outer_count * OG * CG, 1)) <= 1
+                  ? int64_t(256) : 32;
           BLOCK_C = fit(CG, count, 16);
           BLOCK_O_INNER = fit(OG, floor_quotient(count, BLOCK_C), 16);
           count2 = floor_quotient(floor_quotient(count, BLOCK_C), BLOCK_O_INNER);
           BLOCK_O_OUTER = fit(o_outer_count, count2, 16);
-          BLOCK_KW = fit(KW, floor_quotient(count2, BLOCK_O_OUTER), 16);
-          count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), BLOCK_KW), 16) *
-                   BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
+          KW_block = fit(cdiv(KW, 3), floor_quotient(count2, BLOCK_O_OUTER), 16);
+          count3 = floor_quotient(256, fit(KH, floor_quotient(floor_quotient(count2, BLOCK_O_OUTER), KW_block), 16) *
+                   KW_block * BLOCK_O_OUTER * BLOCK_O_INNER * BLOCK_C);
           BLOCK_OW = fit(OW2, count3, 16);
           BLOCK_OH = fit(OH2, floor_quotient(count3, BLOCK_OW), 16);
           N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
           BLOCK_N = N_block * 4;
-          BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * BLOCK_KW * BLOCK_O_OUTER * BLOCK_O_INNER *
+          BLOCK_KH = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW * KW_block * BLOCK_O_OUTER * BLOCK_O_INNER *
                      BLOCK_C);
+          BLOCK_KW = KW_block * 3;
           programs = cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) * cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG,
                      BLOCK_O_INNER) * cdiv(CG, BLOCK_C) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2,
                      BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
@@ -4121,21 +4195,21 @@ struct Call {
         } else {
           VECTOR_ = 8;
           o_outer_count = cdiv(O, OG);
-          count = floor_quotient(multiprocessors(plan) * 1024, most(o_outer_count * OG * CG * KH * KW, 1)) <= 1 ?
-                  int64_t(256) : 32;
-          BLOCK_KW = fit(KW, count, 16);
-          BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-          count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-          BLOCK_C = fit(CG, count2, 16);
-          BLOCK_O_INNER = fit(OG, floor_quotient(count2, BLOCK_C), 16);
-          count3 = floor_quotient(256, fit(o_outer_count, floor_quotient(floor_quotient(count2, BLOCK_C),
-                   BLOCK_O_INNER), 16) * BLOCK_O_INNER * BLOCK_C * BLOCK_KH * BLOCK_KW);
-          BLOCK_OW = fit(OW2, count3, 16);
-          BLOCK_OH = fit(OH2, floor_quotient(count3, BLOCK_OW), 16);
-          N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH), 16);
+          count = least(most(power_below(most(cdiv(N, 4) * OH2 * OW2 / 4, floor_quotient(multiprocessors(plan) * 1024,
+                  most(o_outer_count * OG * CG * KH * cdiv(KW, 3), 1)))), 4), 256);
+          BLOCK_OW = fit(OW2, count, 16);
+          BLOCK_OH = fit(OH2, floor_quotient(count, BLOCK_OW), 16);
+          N_block = fit(cdiv(N, 4), floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH), 16);
           BLOCK_N = N_block * 4;
+          count2 = floor_quotient(256, N_block * BLOCK_OH * BLOCK_OW);
+          KW_block = fit(cdiv(KW, 3), count2, 16);
+          BLOCK_KH = fit(KH, floor_quotient(count2, KW_block), 16);
+          count3 = floor_quotient(floor_quotient(count2, KW_block), BLOCK_KH);
+          BLOCK_C = fit(CG, count3, 16);
+          BLOCK_O_INNER = fit(OG, floor_quotient(count3, BLOCK_C), 16);
           BLOCK_O_OUTER = floor_quotient(256, N_block * BLOCK_O_INNER * BLOCK_C * BLOCK_OH * BLOCK_KH * BLOCK_OW *
-                          BLOCK_KW);
+                          KW_block);
+          BLOCK_KW = KW_block * 3;
           programs = cdiv(o_outer_count, BLOCK_O_OUTER) * cdiv(OG, BLOCK_O_INNER) * cdiv(CG, BLOCK_C) * cdiv(KH,
                      BLOCK_KH) * cdiv(KW, BLOCK_KW) < multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OH2,
                      BLOCK_OH) * cdiv(OW2, BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
@@ -4216,7 +4290,7 @@ struct Call {
                         features_sum.stride[3], d_scale_sum_parts, inverse_of(d_scale_sum_parts), scale.stride[0],
                         shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd({8, O, vector_of(d_scale, 0), vector_of(d_shift, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -4254,7 +4328,7 @@ struct Call {
                         features_sum.stride[3], d_scale_sum_parts, inverse_of(d_scale_sum_parts), scale.stride[0],
                         shift.stride[0]);
         if (d_scale_sum_parts > 1) {
-          VECTOR_ = gcd({8, O, vector_of(d_scale, 0), vector_of(d_shift, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
           BLOCK_PART = fit(d_scale_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);

@@ -406,7 +406,7 @@ def conv2d_scale_silu_forward_features_sum(
     oh_inside = (oh < OH2) | (OH2 % BLOCK_OH == 0)
     ow_inside = (ow < OW2) | (OW2 % BLOCK_OW == 0)
     features_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW], real)
-    is_scattered = stride_1 != 1
+    is_scattered = (stride_1 != 1) | (CG * KH * KW > 4)
     o_outer_index = o_outer * CG
     oh_index = oh * stride_0
     oh_index2 = oh_index - padding_0
@@ -885,7 +885,7 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
     count7 = floor_divide(padding_1 - 1, stride_1)
     count8 = count7 * stride_1
     count9 = tl.cdiv(count8 + KW + stride_1 - padding_1, stride_1)
-    is_scattered = CG_count < 4
+    is_scattered = (CG_count < 4) | ((CG_count & 1) == 1)
     h_outer_index = h_outer + count4 + 1
     w_outer_index = w_outer + count7 + 1
     c2_outer_index = c2_outer * OG
@@ -933,7 +933,7 @@ def conv2d_scale_silu_backward_d_x_sum_channels_last(
                             features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index * features_sum_stride_2 + w_outer_index * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask3, other=0)
                             weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index * weight_stride_2 + w_inner_index * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask4, is_scattered).to(real)
                             total = features_sum * scale + shift
-                            quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+                            quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
                             chosen = tl.where(test11, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                             chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
                             mask5 = kh_inside & kw_inside & o_inside & test12 & test2 & test3 & test7 & test8 & test4 & test5 & test9 & test10 & (chosen2 != 0.0)
@@ -1061,7 +1061,7 @@ def conv2d_scale_silu_backward_d_x_sum(
                             features_sum = tl.load(features_sum_ptr + (n * features_sum_stride_0 + c2_outer_index * features_sum_stride_1 + h_outer_index * features_sum_stride_2 + w_outer_index * features_sum_stride_3) + o * features_sum_stride_1 + kh_index * features_sum_stride_2 + kw_index * features_sum_stride_3, mask=mask3, other=0)
                             weight = load_in_order(weight_ptr + (c2_outer_index * weight_stride_0 + c2_inner * weight_stride_1 + h_inner_index * weight_stride_2 + w_inner_index * weight_stride_3) + o * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index2 * weight_stride_3, mask4).to(real)
                             total = features_sum * scale + shift
-                            quotient = divide(tl.full((), 1.0, real), 1.0 + maybe_rough_exp(-total, ROUGH))
+                            quotient = 1.0 / (1.0 + maybe_rough_exp(-total, ROUGH))
                             chosen = tl.where(test2 & test7, d_y * quotient + d_y * total * (quotient * (1.0 - quotient)), 0.0)
                             chosen2 = tl.where(chosen != 0.0, chosen * scale, 0.0)
                             mask5 = o_inside & kh_inside & kw_inside & test & test3 & test4 & test8 & test9 & test5 & test6 & test10 & test11 & (chosen2 != 0.0)
@@ -1776,34 +1776,49 @@ def features_sum_tiles(card, vector, OG, o_outer_count, OW2, OH2, N, KH, KW, CG)
     o_inner_block = fit(OG, vector * 16)
     elements = (4 if is_small else 32 if are_few else 64) * 32 // o_inner_block
     blocks = fill(elements, N, OH2, OW2, o_outer_count)
-    blocks2 = fill((4 if is_small else 16) * 32, N, OH2, OW2, o_outer_count, OG)
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
-    BLOCK_OH = blocks[1] if is_across else blocks2[1]
+    test = OW2 <= 32 and CG * KH * KW > 4 and total >= 1048576
+    blocks2 = fill(128, N, OH2, OW2, o_outer_count, OG)
+    factor = min(4, power_above(N // blocks2[0]))
+    blocks3 = fill((4 if is_small else 16) * 32, N, OH2, OW2, o_outer_count, OG)
+    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
+    BLOCK_OH = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_C = max(CG, 1) if max(CG, 1) <= count else cdiv(max(CG, 1), cdiv(max(CG, 1), count))
     count2 = max(count // BLOCK_C, 1)
     BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
     count3 = max(count2 // BLOCK_KW, 1)
     BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
-    BLOCK_OW = blocks[2] if is_across else blocks2[2]
-    BLOCK_O_OUTER = blocks[3] if is_across else blocks2[3]
-    BLOCK_O_INNER = o_inner_block if is_across else blocks2[4]
+    BLOCK_OW = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    BLOCK_O_OUTER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_O_INNER = o_inner_block if is_across else blocks2[4] if test else blocks3[4]
     return BLOCK_N, BLOCK_OH, BLOCK_C, BLOCK_KW, BLOCK_KH, BLOCK_OW, BLOCK_O_OUTER, BLOCK_O_INNER
 
 
 def features_sum_tiles2(card, N, o_outer_count, CG, OG, OH2, KH, OW2, KW):
     total = N * o_outer_count * CG * OG * OH2 * KH * OW2 * KW
+    test = OW2 <= 32 and CG * KH * KW > 4 and total >= 1048576
+    blocks = fill(128, N, o_outer_count, OG, OH2, OW2)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = fill(
-        (4 if is_small else 16) * 32, N, o_outer_count, OG, OH2, OW2,
-    )
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
-    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_C = max(CG, 1) if max(CG, 1) <= count3 else cdiv(max(CG, 1), cdiv(max(CG, 1), count3))
-    return BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C
+    blocks2 = fill((4 if is_small else 16) * 32, N, o_outer_count, OG, OH2, OW2)
+    BLOCK_N = count if test else blocks2[0]
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    o_outer_factor = min(factor2, power_below(power_above(o_outer_count) // blocks[1]))
+    count2 = blocks[1] * o_outer_factor
+    BLOCK_O_OUTER = count2 if test else blocks2[1]
+    count3 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count3 else cdiv(max(KW, 1), cdiv(max(KW, 1), count3))
+    count4 = max(count3 // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count4 else cdiv(max(KH, 1), cdiv(max(KH, 1), count4))
+    count5 = max(count4 // BLOCK_KH, 1)
+    BLOCK_C = max(CG, 1) if max(CG, 1) <= count5 else cdiv(max(CG, 1), cdiv(max(CG, 1), count5))
+    factor3 = max(floordiv(factor2, count2 // blocks[1]), 1)
+    o_inner_factor = min(factor3, power_below(power_above(OG) // blocks[2]))
+    BLOCK_O_INNER = blocks[2] * o_inner_factor if test else blocks2[2]
+    BLOCK_OH = blocks[3] if test else blocks2[3]
+    BLOCK_OW = blocks[4] if test else blocks2[4]
+    return BLOCK_N, BLOCK_O_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW
 
 
 def y_tiles(card, vector, N, OH, OW, O_):
@@ -1875,12 +1890,15 @@ def d_x_sum_tiles(card, vector, c2_inner_count, c2_outer_count, stride_1, w_oute
     c2_inner_block = fit(c2_inner_count, vector * 16)
     elements = (4 if is_small else 32 if are_few else 64) * 32 // c2_inner_block
     blocks = fill(elements, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count)
-    blocks2 = fill(
+    test = w_outer_count <= 32 and OG * kh_count * kw_count > 4 and total >= 1048576
+    blocks2 = fill(128, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count, c2_inner_count)
+    factor = min(4, power_above(N // blocks2[0]))
+    blocks3 = fill(
         (4 if is_small else 16) * 32, N, h_outer_count, stride_0, w_outer_count, stride_1, c2_outer_count,
         c2_inner_count,
     )
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
-    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1]
+    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
+    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
     count = min(9 if is_small and total < 524288 else 12 if is_across else 64, 14)
     BLOCK_O = OG if OG <= count else cdiv(OG, cdiv(OG, count))
     count2 = max(count // BLOCK_O, 1)
@@ -1891,11 +1909,11 @@ def d_x_sum_tiles(card, vector, c2_inner_count, c2_outer_count, stride_1, w_oute
     BLOCK_KH = (
         max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
     )
-    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2]
-    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3]
-    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4]
-    BLOCK_C2_OUTER = blocks[5] if is_across else blocks2[5]
-    BLOCK_C2_INNER = c2_inner_block if is_across else blocks2[6]
+    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4] if test else blocks3[4]
+    BLOCK_C2_OUTER = blocks[5] if is_across else blocks2[5] if test else blocks3[5]
+    BLOCK_C2_INNER = c2_inner_block if is_across else blocks2[6] if test else blocks3[6]
     return (
         BLOCK_N, BLOCK_H_OUTER, BLOCK_O, BLOCK_KW, BLOCK_KH, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER,
         BLOCK_C2_OUTER, BLOCK_C2_INNER
@@ -1907,22 +1925,40 @@ def d_x_sum_tiles2(card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, k
         N * c2_outer_count * OG * c2_inner_count * h_outer_count * kh_count * stride_0 * w_outer_count * kw_count
         * stride_1
     )
+    test = w_outer_count <= 32 and OG * kh_count * kw_count > 4 and total >= 1048576
+    blocks = fill(128, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count, stride_1)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+    blocks2 = fill(
         (4 if is_small else 16) * 32, N, c2_outer_count, c2_inner_count, h_outer_count, stride_0, w_outer_count,
         stride_1,
     )
-    count = min(9 if is_small and total < 524288 else 64, 14)
-    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
-    BLOCK_KH = (
-        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+    BLOCK_N = count if test else blocks2[0]
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    c2_outer_factor = min(factor2, power_below(power_above(c2_outer_count) // blocks[1]))
+    count2 = blocks[1] * c2_outer_factor
+    BLOCK_C2_OUTER = count2 if test else blocks2[1]
+    count3 = min(9 if is_small and total < 524288 else 64, 14)
+    BLOCK_KW = (
+        max(kw_count, 1) if max(kw_count, 1) <= count3 else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count3))
     )
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_O = OG if OG <= count3 else cdiv(OG, cdiv(OG, count3))
+    count4 = max(count3 // BLOCK_KW, 1)
+    BLOCK_KH = (
+        max(kh_count, 1) if max(kh_count, 1) <= count4 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count4))
+    )
+    count5 = max(count4 // BLOCK_KH, 1)
+    BLOCK_O = OG if OG <= count5 else cdiv(OG, cdiv(OG, count5))
+    factor3 = max(floordiv(factor2, count2 // blocks[1]), 1)
+    c2_inner_factor = min(factor3, power_below(power_above(c2_inner_count) // blocks[2]))
+    BLOCK_C2_INNER = blocks[2] * c2_inner_factor if test else blocks2[2]
+    BLOCK_H_OUTER = blocks[3] if test else blocks2[3]
+    BLOCK_H_INNER = blocks[4] if test else blocks2[4]
+    BLOCK_W_OUTER = blocks[5] if test else blocks2[5]
+    BLOCK_W_INNER = blocks[6] if test else blocks2[6]
     return (
-        BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW,
-        BLOCK_KH, BLOCK_O
+        BLOCK_N, BLOCK_C2_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER,
+        BLOCK_W_OUTER, BLOCK_W_INNER
     )
 
 
@@ -2069,21 +2105,23 @@ def finish_tiles3(card, parts, vector, O_):
     return BLOCK_O, BLOCK_PART
 
 
-def d_scale_sum_tiles2(card, vector, OW2, O_, N, OH2):
+def d_scale_sum_tiles2(card, vector, is_turned, OW2, O_, N, OH2):
     width = power_above(OW2)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OH2 * OW2
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH2)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, OH2, OW2)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N, OH2)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, OH2, OW2)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
     BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW)
@@ -2235,7 +2273,7 @@ def plan_forward(call):
             )
     elif not (call.wide == "float32" and ((OG >= 16 and CG * KH * KW >= 16) or (CG * KH * KW >= 256 and OG > 1))):
         o_outer_count = cdiv(O_, OG)
-        BLOCK_N, BLOCK_O_OUTER, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_C = features_sum_tiles2(
+        BLOCK_N, BLOCK_O_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_C, BLOCK_O_INNER, BLOCK_OH, BLOCK_OW = features_sum_tiles2(
             call.card, N, o_outer_count, CG, OG, OH2, KH, OW2, KW,
         )
         call.launch(
@@ -2671,7 +2709,7 @@ def plan_backward(call):
                 kw_count = cdiv(
                     floordiv(padding[1] - 1, stride[1]) * stride[1] + KW + stride[1] - padding[1], stride[1],
                 )
-                BLOCK_N, BLOCK_C2_OUTER, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW, BLOCK_KH, BLOCK_O = d_x_sum_tiles2(
+                BLOCK_N, BLOCK_C2_OUTER, BLOCK_KW, BLOCK_KH, BLOCK_O, BLOCK_C2_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = d_x_sum_tiles2(
                     call.card, N, c2_outer_count, OG, c2_inner_count, h_outer_count, kh_count, stride[0],
                     w_outer_count, kw_count, stride[1],
                 )
@@ -2920,8 +2958,9 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, OW, OW2, *d_y.strides[:3], *features_sum.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
+            is_turned = d_y.strides[3] > 1
             BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_scale_sum_tiles2(
-                call.card, vector, OW2, O_, N, OH2,
+                call.card, vector, is_turned, OW2, O_, N, OH2,
             )
             d_scale_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(OH2, BLOCK_OH) * cdiv(OW2, BLOCK_OW),
@@ -3452,7 +3491,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "be1ee43caa76",
+    "3e246feeb978",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

@@ -1105,7 +1105,7 @@ __global__ void __launch_bounds__(256) conv3d_forward_y_sum_product_finish(
   const Divisor<Index> by_OD = {OD, OD_inverse};
   const Index m_index = m / by_OW;
   const Index m_index2 = m_index / by_OH;
-  store_one(y_ptr + (m_index2 / by_OD * y_stride_0 + o * y_stride_1 + m_index2 % by_OD * y_stride_2 + m_index % by_OH * y_stride_3 + m % by_OW * unit_stride<VECTOR>(y_stride_4)), bias + y_sum, o_inside && m_inside && part_lane == 0);
+  store_one(y_ptr + (m_index2 / by_OD * y_stride_0 + o * y_stride_1 + m_index2 % by_OD * y_stride_2 + m_index % by_OH * y_stride_3 + m % by_OW * y_stride_4), bias + y_sum, o_inside && m_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1255,7 +1255,7 @@ __global__ void __launch_bounds__(256) conv3d_forward_y_sum_finish(
   }
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_OW * BLOCK_OH * BLOCK_OD * BLOCK_O * BLOCK_N));
-  store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * unit_stride<VECTOR>(y_stride_4)), bias + y_sum, n_inside && o_inside && od_inside && oh_inside && ow_inside && part_lane == 0);
+  store_one(y_ptr + (n * y_stride_0 + o * y_stride_1 + od * y_stride_2 + oh * y_stride_3 + ow * y_stride_4), bias + y_sum, n_inside && o_inside && od_inside && oh_inside && ow_inside && part_lane == 0);
 }
 
 // A factor of a product is copied into an order in which it is read in vectors.
@@ -2390,15 +2390,15 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum(
     Index x_stride_2, Index x_stride_3, Index x_stride_4) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int n_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C * (BLOCK_O / 4), BLOCK_N);
-  const int o_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C, BLOCK_O / 4);
-  const int c_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD, BLOCK_C);
-  const int od_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD, BLOCK_OD);
-  const int kd_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_KD);
-  const int oh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW * BLOCK_KH, BLOCK_OH);
-  const int kh_lane = lane_of(thread, BLOCK_KW * BLOCK_OW, BLOCK_KH);
-  const int ow_lane = lane_of(thread, BLOCK_KW, BLOCK_OW);
-  const int kw_lane = lane_of(thread, 1, BLOCK_KW);
+  const int n_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C * (BLOCK_O / 4), BLOCK_N);
+  const int o_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C, BLOCK_O / 4);
+  const int c_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD, BLOCK_C);
+  const int od_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD, BLOCK_OD);
+  const int kd_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH, BLOCK_KD);
+  const int oh_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH, BLOCK_OH);
+  const int kh_lane = lane_of(thread, BLOCK_KW / 3 * BLOCK_OW, BLOCK_KH);
+  const int ow_lane = lane_of(thread, BLOCK_KW / 3, BLOCK_OW);
+  const int kw_lane = lane_of(thread, 1, BLOCK_KW / 3);
   const Divisor<Index> by_parts = {parts, parts_inverse};
   const Index cell = program / by_parts;
   const Divisor<Index> by_c_tiles = {c_tiles, c_tiles_inverse};
@@ -2414,8 +2414,7 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum(
   const bool c_inside = c < C;
   const bool kd_inside = kd < KD;
   const bool kh_inside = kh < KH;
-  const bool kw_inside = kw < KW;
-  real d_weight_so_far[4] = {};
+  real d_weight_so_far[4][3] = {};
   const Divisor<Index> by_count2 = {count2, count2_inverse};
   const Divisor<Index> by_count4 = {count4, count4_inverse};
   const Divisor<Index> by_count6 = {count6, count6_inverse};
@@ -2430,42 +2429,68 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_weight_sum(
     const bool ow_inside = ow < OW;
     const Index d = od * stride_0 + kd - padding_0;
     const Index h = oh * stride_1 + kh - padding_1;
-    const Index w = ow * stride_2 + kw - padding_2;
-    const bool mask = c_inside && kd_inside && kh_inside && kw_inside && n_inside && od_inside && oh_inside && ow_inside && d >= 0 && d < D && h >= 0 && h < H && w >= 0 && w < W;
+    Index w[3];
+    bool mask[3];
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      w[kw_slot] = ow * stride_2 + (kw + kw_slot * (BLOCK_KW / 3)) - padding_2;
+      mask[kw_slot] = c_inside && kd_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW && n_inside && od_inside && oh_inside && ow_inside && d >= 0 && d < D && h >= 0 && h < H && w[kw_slot] >= 0 && w[kw_slot] < W;
+    }
     real d_y[4];
     #pragma unroll
     for (int o_slot = 0; o_slot < 4; ++o_slot) {
       load_data<1>(&d_y[o_slot], d_y_ptr + (n * d_y_stride_0 + (o + o_slot * (BLOCK_O / 4)) * d_y_stride_1 + od * d_y_stride_2 + oh * d_y_stride_3 + ow * d_y_stride_4), o + o_slot * (BLOCK_O / 4) < O && n_inside && od_inside && oh_inside && ow_inside);
     }
-    real x;
-    load_data<1>(&x, x_ptr + (n * x_stride_0 + c * x_stride_1 + d * x_stride_2 + h * x_stride_3 + w * x_stride_4), mask);
+    real x[3];
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      load_data<1>(&x[kw_slot], x_ptr + (n * x_stride_0 + c * x_stride_1 + d * x_stride_2 + h * x_stride_3 + w[kw_slot] * x_stride_4), mask[kw_slot]);
+    }
     #pragma unroll
     for (int o_slot = 0; o_slot < 4; ++o_slot) {
-      d_weight_so_far[o_slot] = n_inside && od_inside && oh_inside && ow_inside ? d_weight_so_far[o_slot] + d_y[o_slot] * x : d_weight_so_far[o_slot];
+      #pragma unroll
+      for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+        d_weight_so_far[o_slot][kw_slot] = n_inside && od_inside && oh_inside && ow_inside ? d_weight_so_far[o_slot][kw_slot] + d_y[o_slot] * x[kw_slot] : d_weight_so_far[o_slot][kw_slot];
+      }
     }
   }
-  real d_weight[4];
+  real d_weight[4][3];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    d_weight[o_slot] = across_some_threads<Sum, 256>(d_weight_so_far[o_slot], (BLOCK_OW - 1) * BLOCK_KW + (BLOCK_OH - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH) + (BLOCK_OD - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD) + (BLOCK_N - 1) * (BLOCK_KW * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C * (BLOCK_O / 4)));
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      d_weight[o_slot][kw_slot] = across_some_threads<Sum, 256>(d_weight_so_far[o_slot][kw_slot], (BLOCK_OW - 1) * (BLOCK_KW / 3) + (BLOCK_OH - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH) + (BLOCK_OD - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD) + (BLOCK_N - 1) * (BLOCK_KW / 3 * BLOCK_OW * BLOCK_KH * BLOCK_OH * BLOCK_KD * BLOCK_OD * BLOCK_C * (BLOCK_O / 4)));
+    }
   }
-  bool mask2[4];
+  bool mask2[4][3];
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    mask2[o_slot] = parts > 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw_inside;
-  }
-  #pragma unroll
-  for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + o_slot * (BLOCK_O / 4)) * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + kw), d_weight[o_slot], mask2[o_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
-  }
-  bool mask3[4];
-  #pragma unroll
-  for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    mask3[o_slot] = d_weight_present && parts == 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw_inside;
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      mask2[o_slot][kw_slot] = parts > 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW;
+    }
   }
   #pragma unroll
   for (int o_slot = 0; o_slot < 4; ++o_slot) {
-    store_one(d_weight_ptr + ((o + o_slot * (BLOCK_O / 4)) * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + kw * d_weight_stride_4), d_weight[o_slot], mask3[o_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      store_one(d_weight_sum_parts_ptr + (part * (C * KD * KH * KW * O) + (o + o_slot * (BLOCK_O / 4)) * (C * KD * KH * KW) + c * (KD * KH * KW) + kd * (KH * KW) + kh * KW + (kw + kw_slot * (BLOCK_KW / 3))), d_weight[o_slot][kw_slot], mask2[o_slot][kw_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    }
+  }
+  bool mask3[4][3];
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      mask3[o_slot][kw_slot] = d_weight_present && parts == 1 && o + o_slot * (BLOCK_O / 4) < O && c_inside && kd_inside && kh_inside && kw + kw_slot * (BLOCK_KW / 3) < KW;
+    }
+  }
+  #pragma unroll
+  for (int o_slot = 0; o_slot < 4; ++o_slot) {
+    #pragma unroll
+    for (int kw_slot = 0; kw_slot < 3; ++kw_slot) {
+      store_one(d_weight_ptr + ((o + o_slot * (BLOCK_O / 4)) * d_weight_stride_0 + c * d_weight_stride_1 + kd * d_weight_stride_2 + kh * d_weight_stride_3 + (kw + kw_slot * (BLOCK_KW / 3)) * d_weight_stride_4), d_weight[o_slot][kw_slot], mask3[o_slot][kw_slot] && n_lane == 0 && od_lane == 0 && oh_lane == 0 && ow_lane == 0);
+    }
   }
 }
 
@@ -2582,7 +2607,7 @@ __global__ void __launch_bounds__(256) conv3d_backward_d_bias_sum_finish(
   }
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && o_inside && part_lane == 0);
+  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias, d_bias_present && o_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -3301,7 +3326,7 @@ struct Call {
                      inverse_of(y_sum_parts), params.stride[0], params.stride[1], params.stride[2], y.stride[0],
                      y.stride[1], y.stride[2], y.stride[3], y.stride[4]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, OW, vector_of(y, 4)});
+        VECTOR_ = 8;
         m_count = N * OD * OH * OW;
         count = floor_quotient(multiprocessors(plan) * 1024, most(O * m_count, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
@@ -3345,7 +3370,7 @@ struct Call {
                       x.stride[0], x.stride[1], x.stride[2], x.stride[3], x.stride[4], y.stride[0], y.stride[1],
                       y.stride[2], y.stride[3], y.stride[4]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, OW, vector_of(y, 4)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(N * O * OD * OH * OW, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_OW = fit(OW, count2, 16);
@@ -3500,8 +3525,8 @@ struct Call {
             count2 = 0, BLOCK_M = 0, BLOCK_PART = 0, BLOCK_N2 = 0, d_outer_count = 0, h_outer_count = 0,
             w_outer_count = 0, BLOCK_W_INNER = 0, BLOCK_W_OUTER = 0, BLOCK_H_INNER = 0, BLOCK_H_OUTER = 0, count3 = 0,
             BLOCK_D_INNER = 0, BLOCK_D_OUTER = 0, count4 = 0, BLOCK_C = 0, BLOCK_O = 0, BLOCK_N = 0, count5 = 0,
-            W_block = 0, d_weight_sum_parts = 0, BLOCK_KW = 0, BLOCK_KH = 0, BLOCK_KD = 0, BLOCK_OW = 0, BLOCK_OH = 0,
-            BLOCK_OD = 0, d_bias_sum_parts = 0;
+            W_block = 0, d_weight_sum_parts = 0, BLOCK_OW = 0, BLOCK_OH = 0, BLOCK_OD = 0, KW_block = 0, BLOCK_KH = 0,
+            BLOCK_KD = 0, BLOCK_KW = 0, d_bias_sum_parts = 0;
     bool is_product = 0, is_product2 = 0;
     Buffer d_y_packed, weight_packed, d_x_sum_parts2, x_packed, d_weight_sum_parts2, d_bias_sum_parts2;
     const auto term2 = floor_quotient((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + params.padding[0] + 1, params.stride[0]);
@@ -3661,7 +3686,7 @@ struct Call {
                        inverse_of(d_x_sum_parts), params.stride[0], params.stride[1], inverse_of(params.stride[1]),
                        params.stride[2], inverse_of(params.stride[2]));
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, N});
+          VECTOR_ = 8;
           n2_count = C * params.stride[0] * params.stride[1] * params.stride[2];
           const auto term64 = cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KD, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + D, params.stride[0]) * cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KH, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + H, params.stride[1]);
           m_count = term64 * cdiv((floor_remainder(-params.padding[2], params.stride[2]) > floor_remainder(-KW,
@@ -3899,7 +3924,7 @@ struct Call {
                        params.padding[0], params.padding[1], params.padding[2], d_weight_sum_parts,
                        inverse_of(d_weight_sum_parts), params.stride[0], params.stride[1], params.stride[2]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, C});
+          VECTOR_ = 8;
           m_count = C * KD * KH * KW;
           count = floor_quotient(multiprocessors(plan) * 1024, most(O * m_count, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
@@ -3916,22 +3941,22 @@ struct Call {
         }
       } else {
         VECTOR_ = 8;
-        count = floor_quotient(multiprocessors(plan) * 1024, most(cdiv(O, 4) * C * KD * KH * KW, 1)) <= 1 ? int64_t(256)
-                : 32;
-        BLOCK_KW = fit(KW, count, 16);
-        BLOCK_KH = fit(KH, floor_quotient(count, BLOCK_KW), 16);
-        count2 = floor_quotient(floor_quotient(count, BLOCK_KW), BLOCK_KH);
-        BLOCK_KD = fit(KD, count2, 16);
-        BLOCK_C = fit(C, floor_quotient(count2, BLOCK_KD), 16);
-        count3 = floor_quotient(256, fit(cdiv(O, 4), floor_quotient(floor_quotient(count2, BLOCK_KD), BLOCK_C), 16) *
-                 BLOCK_C * BLOCK_KD * BLOCK_KH * BLOCK_KW);
-        BLOCK_OW = fit(OW, count3, 16);
-        BLOCK_OH = fit(OH, floor_quotient(count3, BLOCK_OW), 16);
-        count4 = floor_quotient(floor_quotient(count3, BLOCK_OW), BLOCK_OH);
-        BLOCK_OD = fit(OD, count4, 16);
-        BLOCK_N = fit(N, floor_quotient(count4, BLOCK_OD), 16);
+        count = least(most(power_below(most(N * OD * OH * OW / 4, floor_quotient(multiprocessors(plan) * 1024,
+                most(cdiv(O, 4) * C * KD * KH * cdiv(KW, 3), 1)))), 4), 256);
+        BLOCK_OW = fit(OW, count, 16);
+        BLOCK_OH = fit(OH, floor_quotient(count, BLOCK_OW), 16);
+        count2 = floor_quotient(floor_quotient(count, BLOCK_OW), BLOCK_OH);
+        BLOCK_OD = fit(OD, count2, 16);
+        BLOCK_N = fit(N, floor_quotient(count2, BLOCK_OD), 16);
+        count3 = floor_quotient(256, BLOCK_N * BLOCK_OD * BLOCK_OH * BLOCK_OW);
+        KW_block = fit(cdiv(KW, 3), count3, 16);
+        BLOCK_KH = fit(KH, floor_quotient(count3, KW_block), 16);
+        count4 = floor_quotient(floor_quotient(count3, KW_block), BLOCK_KH);
+        BLOCK_KD = fit(KD, count4, 16);
+        BLOCK_C = fit(C, floor_quotient(count4, BLOCK_KD), 16);
         BLOCK_O = floor_quotient(256, BLOCK_N * BLOCK_C * BLOCK_OD * BLOCK_KD * BLOCK_OH * BLOCK_KH * BLOCK_OW *
-                  BLOCK_KW) * 4;
+                  KW_block) * 4;
+        BLOCK_KW = KW_block * 3;
         programs = cdiv(O, BLOCK_O) * cdiv(C, BLOCK_C) * cdiv(KD, BLOCK_KD) * cdiv(KH, BLOCK_KH) * cdiv(KW, BLOCK_KW) <
                    multiprocessors(plan) * 4 && cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW,
                    BLOCK_OW) > 4 ? multiprocessors(plan) * 8 : 0;
@@ -4005,7 +4030,7 @@ struct Call {
                       d_y.stride[1], d_y.stride[2], d_y.stride[3], d_y.stride[4], d_bias_sum_parts,
                       inverse_of(d_bias_sum_parts));
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);

@@ -324,7 +324,7 @@ def conv3d_forward_y_sum(
     oh_inside = (oh < OH) | (BLOCK_OH == 1)
     ow_inside = (ow < OW) | (BLOCK_OW == 1)
     y_sum_so_far = tl.zeros([BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW], real)
-    is_scattered = stride_2 != 1
+    is_scattered = (stride_2 != 1) | (C * KD * KH * KW > 4)
     od_index = od * stride_0
     od_index2 = od_index - padding_0
     oh_index = oh * stride_1
@@ -770,6 +770,7 @@ def conv3d_backward_d_x_sum(
     count16 = floor_divide(padding_2 - count7 - 1, stride_2)
     count17 = count16 * stride_2
     count18 = tl.cdiv(count17 + count7 + KW + stride_2 - padding_2, stride_2)
+    is_scattered = O_ * count12 * count15 * count18 > 4
     d_outer_index = d_outer + count10 + 1
     h_outer_index = h_outer + count13 + 1
     w_outer_index = w_outer + count16 + 1
@@ -817,7 +818,7 @@ def conv3d_backward_d_x_sum(
                                     test12 = index6 < KW
                                     mask = o_inside & kd_inside & kh_inside & kw_inside & n_inside & d_outer_inside & h_outer_inside & w_outer_inside & test & test2 & test5 & test6 & test9 & test10
                                     mask2 = o_inside & kd_inside & kh_inside & kw_inside & c_inside & d_inner_inside & h_inner_inside & w_inner_inside & test3 & test4 & test7 & test8 & test11 & test12
-                                    d_y = tl.load(d_y_ptr + (n * d_y_stride_0 + d_outer_index * d_y_stride_2 + h_outer_index * d_y_stride_3 + w_outer_index * d_y_stride_4) + o * d_y_stride_1 + kd_index * d_y_stride_2 + kh_index * d_y_stride_3 + -kw * d_y_stride_4, mask=mask, other=0).to(real)
+                                    d_y = load_in_order(d_y_ptr + (n * d_y_stride_0 + d_outer_index * d_y_stride_2 + h_outer_index * d_y_stride_3 + w_outer_index * d_y_stride_4) + o * d_y_stride_1 + kd_index * d_y_stride_2 + kh_index * d_y_stride_3 + -kw * d_y_stride_4, mask, is_scattered).to(real)
                                     weight = load_in_order(weight_ptr + (c * weight_stride_1 + d_inner_index * weight_stride_2 + h_inner_index * weight_stride_3 + w_inner_index * weight_stride_4) + o * weight_stride_0 + kd_index2 * weight_stride_2 + kh_index2 * weight_stride_3 + kw_index * weight_stride_4, mask2).to(real)
                                     mask3 = o_inside & kd_inside & kh_inside & kw_inside & test & test2 & test5 & test6 & test9 & test10 & test3 & test4 & test7 & test8 & test11 & test12
                                     d_x_so_far = tl.where(mask3, d_x_so_far + d_y * weight, d_x_so_far)
@@ -1303,17 +1304,28 @@ def product_tiles2(card, rows, columns, length, factors):
 
 def y_sum_tiles(card, N, C, O_, OD, KD, OH, KH, OW, KW):
     total = N * C * O_ * OD * KD * OH * KH * OW * KW
+    test = OW <= 32 and C * KD * KH * KW > 4 and total >= 1048576
+    blocks = fill(128, N, O_, OD, OH, OW)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, O_, OD, OH, OW)
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
-    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_KD = max(KD, 1) if max(KD, 1) <= count3 else cdiv(max(KD, 1), cdiv(max(KD, 1), count3))
-    count4 = max(count3 // BLOCK_KD, 1)
-    BLOCK_C = max(C, 1) if max(C, 1) <= count4 else cdiv(max(C, 1), cdiv(max(C, 1), count4))
-    return BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_C
+    blocks2 = fill((4 if is_small else 16) * 32, N, O_, OD, OH, OW)
+    BLOCK_N = count if test else blocks2[0]
+    count2 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+    count3 = max(count2 // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+    count4 = max(count3 // BLOCK_KH, 1)
+    BLOCK_KD = max(KD, 1) if max(KD, 1) <= count4 else cdiv(max(KD, 1), cdiv(max(KD, 1), count4))
+    count5 = max(count4 // BLOCK_KD, 1)
+    BLOCK_C = max(C, 1) if max(C, 1) <= count5 else cdiv(max(C, 1), cdiv(max(C, 1), count5))
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    o_factor = min(factor2, power_below(power_above(O_) // blocks[1]))
+    BLOCK_O = blocks[1] * o_factor if test else blocks2[1]
+    BLOCK_OD = blocks[2] if test else blocks2[2]
+    BLOCK_OH = blocks[3] if test else blocks2[3]
+    BLOCK_OW = blocks[4] if test else blocks2[4]
+    return BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_C, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW
 
 
 def d_x_sum_tiles(card, N, O_, C, d_outer_count, kd_count, stride_0, h_outer_count, kh_count, stride_1, w_outer_count, kw_count, stride_2):
@@ -1321,25 +1333,41 @@ def d_x_sum_tiles(card, N, O_, C, d_outer_count, kd_count, stride_0, h_outer_cou
         N * O_ * C * d_outer_count * kd_count * stride_0 * h_outer_count * kh_count * stride_1 * w_outer_count
         * kw_count * stride_2
     )
+    test = w_outer_count <= 32 and O_ * kd_count * kh_count * kw_count > 4 and total >= 1048576
+    blocks = fill(128, N, C, d_outer_count, stride_0, h_outer_count, stride_1, w_outer_count, stride_2)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = fill(
+    blocks2 = fill(
         (4 if is_small else 16) * 32, N, C, d_outer_count, stride_0, h_outer_count, stride_1, w_outer_count, stride_2,
     )
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
+    BLOCK_N = count if test else blocks2[0]
+    count2 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = (
+        max(kw_count, 1) if max(kw_count, 1) <= count2 else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count2))
+    )
+    count3 = max(count2 // BLOCK_KW, 1)
     BLOCK_KH = (
-        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+        max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
     )
-    count3 = max(count2 // BLOCK_KH, 1)
+    count4 = max(count3 // BLOCK_KH, 1)
     BLOCK_KD = (
-        max(kd_count, 1) if max(kd_count, 1) <= count3 else cdiv(max(kd_count, 1), cdiv(max(kd_count, 1), count3))
+        max(kd_count, 1) if max(kd_count, 1) <= count4 else cdiv(max(kd_count, 1), cdiv(max(kd_count, 1), count4))
     )
-    count4 = max(count3 // BLOCK_KD, 1)
-    BLOCK_O = max(O_, 1) if max(O_, 1) <= count4 else cdiv(max(O_, 1), cdiv(max(O_, 1), count4))
+    count5 = max(count4 // BLOCK_KD, 1)
+    BLOCK_O = max(O_, 1) if max(O_, 1) <= count5 else cdiv(max(O_, 1), cdiv(max(O_, 1), count5))
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    c_factor = min(factor2, power_below(power_above(C) // blocks[1]))
+    BLOCK_C = blocks[1] * c_factor if test else blocks2[1]
+    BLOCK_D_OUTER = blocks[2] if test else blocks2[2]
+    BLOCK_D_INNER = blocks[3] if test else blocks2[3]
+    BLOCK_H_OUTER = blocks[4] if test else blocks2[4]
+    BLOCK_H_INNER = blocks[5] if test else blocks2[5]
+    BLOCK_W_OUTER = blocks[6] if test else blocks2[6]
+    BLOCK_W_INNER = blocks[7] if test else blocks2[7]
     return (
-        BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER,
-        BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_O
+        BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_O, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER,
+        BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER
     )
 
 
@@ -1404,20 +1432,22 @@ def finish_tiles2(card, parts, O_, C, KD, KH, KW):
     return BLOCK_O, BLOCK_C, BLOCK_KD, BLOCK_KH, BLOCK_KW, BLOCK_PART
 
 
-def d_bias_sum_tiles(card, vector, od_oh_ow_count, O_, N):
+def d_bias_sum_tiles(card, vector, is_turned, od_oh_ow_count, O_, N):
     width = power_above(od_oh_ow_count)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * od_oh_ow_count
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, od_oh_ow_count)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, od_oh_ow_count)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OD_OH_OW = 16 if is_short else width if fits else blocks2[2]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(od_oh_ow_count, BLOCK_OD_OH_OW)
@@ -1441,22 +1471,24 @@ def finish_tiles3(card, parts, vector, O_):
     return BLOCK_O, BLOCK_PART
 
 
-def d_bias_sum_tiles2(card, vector, OW, O_, N, OD, OH):
+def d_bias_sum_tiles2(card, vector, is_turned, OW, O_, N, OD, OH):
     width = power_above(OW)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OD * OH * OW
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OD, OH)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, OD, OH, OW)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N, OD, OH)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, OD, OH, OW)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OD = 1 if is_short else blocks[2] if fits else blocks2[2]
     BLOCK_OH = 1 if is_short else blocks[3] if fits else blocks2[3]
     BLOCK_OW = 16 if is_short else width if fits else blocks2[4]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
@@ -1572,7 +1604,7 @@ def plan_forward(call):
         not (call.wide == "float32"
         and ((O_ >= 16 and C * KD * KH * KW >= 16) or (C * KD * KH * KW >= 256 and O_ > 1)))
     ):
-        BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_C = y_sum_tiles(
+        BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_C, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW = y_sum_tiles(
             call.card, N, C, O_, OD, KD, OH, KH, OW, KW,
         )
         call.launch(
@@ -2350,7 +2382,7 @@ def plan_backward(call):
                     else 0)
                 )
                 kw_count = cdiv(part94 + KW + stride[2] - padding[2], stride[2])
-                BLOCK_N, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_O = d_x_sum_tiles(
+                BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_KD, BLOCK_O, BLOCK_C, BLOCK_D_OUTER, BLOCK_D_INNER, BLOCK_H_OUTER, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER = d_x_sum_tiles(
                     call.card, N, O_, C, d_outer_count, kd_count, stride[0], h_outer_count, kh_count, stride[1],
                     w_outer_count, kw_count, stride[2],
                 )
@@ -2478,8 +2510,9 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, *d_y.strides[:4])
             od_oh_ow_count = OD * OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
+            is_turned = d_y.strides[4] > 1
             BLOCK_N, BLOCK_O, BLOCK_OD_OH_OW, warps, programs = d_bias_sum_tiles(
-                call.card, vector, od_oh_ow_count, O_, N,
+                call.card, vector, is_turned, od_oh_ow_count, O_, N,
             )
             d_bias_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(od_oh_ow_count, BLOCK_OD_OH_OW),
@@ -2504,8 +2537,9 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, OW, *d_y.strides[:4])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[4] == 1 else 1
+            is_turned = d_y.strides[4] > 1
             BLOCK_N, BLOCK_O, BLOCK_OD, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles2(
-                call.card, vector, OW, O_, N, OD, OH,
+                call.card, vector, is_turned, OW, O_, N, OD, OH,
             )
             d_bias_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(OD, BLOCK_OD) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
@@ -2988,7 +3022,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "df0fd035b4a6",
+    "7edb0b7cf11e",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

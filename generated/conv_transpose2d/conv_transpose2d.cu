@@ -1997,7 +1997,7 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_x_sum_product
   const Divisor<Index> by_W = {W, W_inverse};
   const Divisor<Index> by_H = {H, H_inverse};
   const Index m_index = m / by_W;
-  store_one(d_x_ptr + (m_index / by_H * d_x_stride_0 + c * d_x_stride_1 + m_index % by_H * d_x_stride_2 + m % by_W * unit_stride<VECTOR>(d_x_stride_3)), d_x, d_x_present && c_inside && m_inside && part_lane == 0);
+  store_one(d_x_ptr + (m_index / by_H * d_x_stride_0 + c * d_x_stride_1 + m_index % by_H * d_x_stride_2 + m % by_W * d_x_stride_3), d_x, d_x_present && c_inside && m_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2121,7 +2121,7 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_x_sum_finish(
   }
   real d_x;
   d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_W * BLOCK_H * BLOCK_C * BLOCK_N));
-  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * unit_stride<VECTOR>(d_x_stride_3)), d_x, d_x_present && n_inside && c_inside && h_inside && w_inside && part_lane == 0);
+  store_one(d_x_ptr + (n * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x, d_x_present && n_inside && c_inside && h_inside && w_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2419,7 +2419,7 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_weight_sum_fi
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_KW * BLOCK_KH * BLOCK_O * BLOCK_C));
-  store_one(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * unit_stride<VECTOR>(d_weight_stride_3)), d_weight, d_weight_present && c_inside && o_inside && kh_inside && kw_inside && part_lane == 0);
+  store_one(d_weight_ptr + (c * d_weight_stride_0 + o * d_weight_stride_1 + kh * d_weight_stride_2 + kw * d_weight_stride_3), d_weight, d_weight_present && c_inside && o_inside && kh_inside && kw_inside && part_lane == 0);
 }
 
 // d_weight[c, o, kh, kw] = d_weight_sum[c, o, kh, kw]
@@ -2522,7 +2522,7 @@ __global__ void __launch_bounds__(256) conv_transpose2d_backward_d_bias_sum_fini
   }
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_O);
-  store_one(d_bias_ptr + o * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && o_inside && part_lane == 0);
+  store_one(d_bias_ptr + o * d_bias_stride_0, d_bias, d_bias_present && o_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -3289,7 +3289,7 @@ struct Call {
                      params.padding[1], y_sum_parts, inverse_of(y_sum_parts), params.stride[0], params.stride[1],
                      inverse_of(params.stride[1]), y.stride[0], y.stride[1], y.stride[2], y.stride[3]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N});
+        VECTOR_ = 8;
         n2_count = O * params.stride[0] * params.stride[1];
         const auto term38 = cdiv((floor_remainder(-params.padding[1], params.stride[1]) > floor_remainder(-KW, params.stride[1]) ? floor_remainder(params.padding[1], params.stride[1]) : 0) + OW, params.stride[1]) * cdiv((floor_remainder(-params.padding[0], params.stride[0]) > floor_remainder(-KH, params.stride[0]) ? floor_remainder(params.padding[0], params.stride[0]) : 0) + OH, params.stride[0]);
         m_count = term38 * N;
@@ -3645,7 +3645,7 @@ struct Call {
                        d_x.stride[1], d_x.stride[2], d_x.stride[3], params.padding[0], params.padding[1], d_x_sum_parts,
                        inverse_of(d_x_sum_parts), params.stride[0], params.stride[1]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, W, vector_of(d_x, 3)});
+          VECTOR_ = 8;
           m_count = H * N * W;
           count = floor_quotient(multiprocessors(plan) * 1024, most(C * m_count, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
@@ -3692,7 +3692,7 @@ struct Call {
                         cdiv(W, BLOCK_W), inverse_of(cdiv(W, BLOCK_W)), weight.stride[0], weight.stride[1],
                         weight.stride[2], weight.stride[3]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, W, vector_of(d_x, 3)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * C * H * W, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_W = fit(W, count2, 16);
@@ -3754,7 +3754,7 @@ struct Call {
                        params.stride[0], modular_inverse(-1, params.stride[0]), inverse_of(params.stride[0]),
                        params.stride[1], modular_inverse(-1, params.stride[1]), inverse_of(params.stride[1]));
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, O});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(KH * KW * C * O, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_O = fit(O, count2, 16);
@@ -3813,7 +3813,7 @@ struct Call {
                         params.stride[1], modular_inverse(-1, params.stride[1]), inverse_of(params.stride[1]),
                         x.stride[0], x.stride[1], x.stride[2], x.stride[3]);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, KW, vector_of(d_weight, 3)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(C * O * KH * KW, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_KW = fit(KW, count2, 16);
@@ -3872,7 +3872,7 @@ struct Call {
                       d_bias.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2], d_y.stride[3], d_bias_sum_parts,
                       inverse_of(d_bias_sum_parts));
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd({8, O, vector_of(d_bias, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(O, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(O, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);

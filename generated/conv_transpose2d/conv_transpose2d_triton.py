@@ -440,6 +440,7 @@ def conv_transpose2d_forward_y_sum(
     count10 = floor_divide(padding_1 - count4 - 1, stride_1)
     count11 = count10 * stride_1
     count12 = tl.cdiv(count11 + count4 + KW + stride_1 - padding_1, stride_1)
+    is_scattered = C * count9 * count12 > 4
     oh_outer_index = oh_outer + count7 + 1
     ow_outer_index = ow_outer + count10 + 1
     oh_inner_index = oh_inner + padding_0 - count8 - count - stride_0
@@ -471,7 +472,7 @@ def conv_transpose2d_forward_y_sum(
                             test6 = index4 < KW
                             mask = c_inside & kh_inside & kw_inside & n_inside & oh_outer_inside & ow_outer_inside & test & test2 & (index3 >= 0) & (index3 < W)
                             mask2 = c_inside & kh_inside & kw_inside & o_inside & oh_inner_inside & ow_inner_inside & test3 & test4 & test5 & test6
-                            x = tl.load(x_ptr + (n * x_stride_0 + oh_outer_index * x_stride_2 + ow_outer_index * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + -kw * x_stride_3, mask=mask, other=0).to(real)
+                            x = load_in_order(x_ptr + (n * x_stride_0 + oh_outer_index * x_stride_2 + ow_outer_index * x_stride_3) + c * x_stride_1 + kh_index * x_stride_2 + -kw * x_stride_3, mask, is_scattered).to(real)
                             weight = load_in_order(weight_ptr + (o * weight_stride_1 + oh_inner_index * weight_stride_2 + ow_inner_index * weight_stride_3) + c * weight_stride_0 + kh_index2 * weight_stride_2 + kw_index * weight_stride_3, mask2).to(real)
                             mask3 = c_inside & kh_inside & kw_inside & test3 & test4 & test5 & test6
                             sum_so_far = tl.where(mask3, sum_so_far + x * weight, sum_so_far)
@@ -676,7 +677,7 @@ def conv_transpose2d_backward_d_x_sum(
     h_inside = (h < H) | (BLOCK_H == 1)
     w_inside = (w < W) | (BLOCK_W == 1)
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W], real)
-    is_scattered = stride_1 != 1
+    is_scattered = (stride_1 != 1) | (O_ * KH * KW > 4)
     h_index = h * stride_0
     h_index2 = h_index - padding_0
     w_index = w * stride_1
@@ -1233,32 +1234,54 @@ def finish_tiles(card, parts, vector, n2_count, m_count):
 
 def y_sum_tiles(card, N, C, O_, oh_outer_count, kh_count, stride_0, ow_outer_count, kw_count, stride_1):
     total = N * C * O_ * oh_outer_count * kh_count * stride_0 * ow_outer_count * kw_count * stride_1
+    test = ow_outer_count <= 32 and C * kh_count * kw_count > 4 and total >= 1048576
+    blocks = fill(128, N, O_, oh_outer_count, stride_0, ow_outer_count, stride_1)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = fill(
-        (4 if is_small else 16) * 32, N, O_, oh_outer_count, stride_0, ow_outer_count, stride_1,
+    blocks2 = fill((4 if is_small else 16) * 32, N, O_, oh_outer_count, stride_0, ow_outer_count, stride_1)
+    BLOCK_N = count if test else blocks2[0]
+    count2 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = (
+        max(kw_count, 1) if max(kw_count, 1) <= count2 else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count2))
     )
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(kw_count, 1) if max(kw_count, 1) <= count else cdiv(max(kw_count, 1), cdiv(max(kw_count, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
+    count3 = max(count2 // BLOCK_KW, 1)
     BLOCK_KH = (
-        max(kh_count, 1) if max(kh_count, 1) <= count2 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count2))
+        max(kh_count, 1) if max(kh_count, 1) <= count3 else cdiv(max(kh_count, 1), cdiv(max(kh_count, 1), count3))
     )
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_C = max(C, 1) if max(C, 1) <= count3 else cdiv(max(C, 1), cdiv(max(C, 1), count3))
-    return BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER, BLOCK_KW, BLOCK_KH, BLOCK_C
+    count4 = max(count3 // BLOCK_KH, 1)
+    BLOCK_C = max(C, 1) if max(C, 1) <= count4 else cdiv(max(C, 1), cdiv(max(C, 1), count4))
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    o_factor = min(factor2, power_below(power_above(O_) // blocks[1]))
+    BLOCK_O = blocks[1] * o_factor if test else blocks2[1]
+    BLOCK_OH_OUTER = blocks[2] if test else blocks2[2]
+    BLOCK_OH_INNER = blocks[3] if test else blocks2[3]
+    BLOCK_OW_OUTER = blocks[4] if test else blocks2[4]
+    BLOCK_OW_INNER = blocks[5] if test else blocks2[5]
+    return BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_C, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER
 
 
 def d_x_sum_tiles(card, N, O_, C, H, KH, W, KW):
     total = N * O_ * C * H * KH * W * KW
+    test = W <= 32 and O_ * KH * KW > 4 and total >= 1048576
+    blocks = fill(128, N, C, H, W)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
     is_small = total < 1048576
-    BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W = fill((4 if is_small else 16) * 32, N, C, H, W)
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count else cdiv(max(KW, 1), cdiv(max(KW, 1), count))
-    count2 = max(count // BLOCK_KW, 1)
-    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count2 else cdiv(max(KH, 1), cdiv(max(KH, 1), count2))
-    count3 = max(count2 // BLOCK_KH, 1)
-    BLOCK_O = max(O_, 1) if max(O_, 1) <= count3 else cdiv(max(O_, 1), cdiv(max(O_, 1), count3))
-    return BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W, BLOCK_KW, BLOCK_KH, BLOCK_O
+    blocks2 = fill((4 if is_small else 16) * 32, N, C, H, W)
+    BLOCK_N = count if test else blocks2[0]
+    count2 = 9 if is_small and total < 524288 else 64
+    BLOCK_KW = max(KW, 1) if max(KW, 1) <= count2 else cdiv(max(KW, 1), cdiv(max(KW, 1), count2))
+    count3 = max(count2 // BLOCK_KW, 1)
+    BLOCK_KH = max(KH, 1) if max(KH, 1) <= count3 else cdiv(max(KH, 1), cdiv(max(KH, 1), count3))
+    count4 = max(count3 // BLOCK_KH, 1)
+    BLOCK_O = max(O_, 1) if max(O_, 1) <= count4 else cdiv(max(O_, 1), cdiv(max(O_, 1), count4))
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    c_factor = min(factor2, power_below(power_above(C) // blocks[1]))
+    BLOCK_C = blocks[1] * c_factor if test else blocks2[1]
+    BLOCK_H = blocks[2] if test else blocks2[2]
+    BLOCK_W = blocks[3] if test else blocks2[3]
+    return BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_O, BLOCK_C, BLOCK_H, BLOCK_W
 
 
 def product_tiles2(card, rows, columns, length, matrices, factors, in_vectors):
@@ -1330,20 +1353,22 @@ def d_weight_sum_tiles(card, vector, N, oh_count, ow_count, C, O_, KH, KW):
     return BLOCK_C, BLOCK_O, BLOCK_KH, BLOCK_KW, BLOCK_N, BLOCK_OH, BLOCK_OW, programs
 
 
-def d_bias_sum_tiles(card, vector, oh_ow_count, O_, N):
+def d_bias_sum_tiles(card, vector, is_turned, oh_ow_count, O_, N):
     width = power_above(oh_ow_count)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * oh_ow_count
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, oh_ow_count)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, oh_ow_count)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OH_OW = 16 if is_short else width if fits else blocks2[2]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW)
@@ -1367,21 +1392,23 @@ def finish_tiles3(card, parts, vector, O_):
     return BLOCK_O, BLOCK_PART
 
 
-def d_bias_sum_tiles2(card, vector, OW, O_, N, OH):
+def d_bias_sum_tiles2(card, vector, is_turned, OW, O_, N, OH):
     width = power_above(OW)
     is_short = vector <= 2 and width > 16 and width <= 128 and O_ >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OH * OW
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, O_, N, OH)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, O_, N, OH, OW)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, O_, N, OH)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, O_, N, OH, OW)
     BLOCK_N = 1 if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_O = fit(O_, 32) if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_OH = 1 if is_short else blocks[2] if fits else blocks2[2]
     BLOCK_OW = 16 if is_short else width if fits else blocks2[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(O_, BLOCK_O)
     turns = cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW)
@@ -1843,7 +1870,7 @@ def plan_forward(call):
                 else 0)
             )
             kw_count = cdiv(part50 + KW + stride[1] - padding[1], stride[1])
-            BLOCK_N, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER, BLOCK_KW, BLOCK_KH, BLOCK_C = y_sum_tiles(
+            BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_C, BLOCK_O, BLOCK_OH_OUTER, BLOCK_OH_INNER, BLOCK_OW_OUTER, BLOCK_OW_INNER = y_sum_tiles(
                 call.card, N, C, O_, oh_outer_count, kh_count, stride[0], ow_outer_count, kw_count, stride[1],
             )
             call.launch(
@@ -1973,7 +2000,7 @@ def plan_backward(call):
                     BLOCK_PART, C, VECTOR, INDEX, call.wide,
                 )
         elif not (call.wide == "float32" and ((C >= 16 and KH * KW * O_ >= 16) or (KH * KW * O_ >= 256 and C > 1))):
-            BLOCK_N, BLOCK_C, BLOCK_H, BLOCK_W, BLOCK_KW, BLOCK_KH, BLOCK_O = d_x_sum_tiles(
+            BLOCK_N, BLOCK_KW, BLOCK_KH, BLOCK_O, BLOCK_C, BLOCK_H, BLOCK_W = d_x_sum_tiles(
                 call.card, N, O_, C, H, KH, W, KW,
             )
             call.launch(
@@ -2166,7 +2193,10 @@ def plan_backward(call):
             VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             oh_ow_count = OH * OW
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs = d_bias_sum_tiles(call.card, vector, oh_ow_count, O_, N)
+            is_turned = d_y.strides[3] > 1
+            BLOCK_N, BLOCK_O, BLOCK_OH_OW, warps, programs = d_bias_sum_tiles(
+                call.card, vector, is_turned, oh_ow_count, O_, N,
+            )
             d_bias_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(oh_ow_count, BLOCK_OH_OW), max(programs // max(cdiv(O_, BLOCK_O), 1), 1)),
                 1,
@@ -2190,7 +2220,10 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, OW, *d_y.strides[:3])
             vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-            BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles2(call.card, vector, OW, O_, N, OH)
+            is_turned = d_y.strides[3] > 1
+            BLOCK_N, BLOCK_O, BLOCK_OH, BLOCK_OW, warps, programs = d_bias_sum_tiles2(
+                call.card, vector, is_turned, OW, O_, N, OH,
+            )
             d_bias_sum_parts = max(
                 min(cdiv(N, BLOCK_N) * cdiv(OH, BLOCK_OH) * cdiv(OW, BLOCK_OW),
                 max(programs // max(cdiv(O_, BLOCK_O), 1), 1)), 1,
@@ -2671,7 +2704,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "492b4a1ead0a",
+    "0588c9b4469b",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

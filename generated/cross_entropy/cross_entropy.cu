@@ -515,7 +515,7 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_top_max_finish(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max, b_inside && part_lane == 0);
+  store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -583,16 +583,16 @@ __global__ void __launch_bounds__(256) cross_entropy_forward_total_finish(
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
   long long label;
-  load_integers<1>(&label, label_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, label_strides)), b_inside);
+  load_integers<1>(&label, label_ptr + find<Index>(b, B_sizes, label_strides), b_inside);
   real top_max;
-  load<1>(&top_max, top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), b_inside);
+  load<1>(&top_max, top_max_ptr + find<Index>(b, B_sizes, top_max_strides), b_inside);
   const bool b_test = label >= 0;
   const bool b_test2 = label < static_cast<long long>(V);
   real logits;
   load_data<1>(&logits, logits_ptr + (find<Index>(b, B_sizes, logits_strides) + label * logits_stride_1), b_inside && b_test && b_test2);
   const real product = (log(total) - (logits - top_max)) * (b_test && b_test2 ? real(1.0) : real(not_a_number()));
-  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
-  store_one(loss_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, loss_strides)), label == ignore_index ? real(0.0) : product, b_inside && part_lane == 0);
+  store_one(total_ptr + find<Index>(b, B_sizes, total_strides), total, b_inside && part_lane == 0);
+  store_one(loss_ptr + find<Index>(b, B_sizes, loss_strides), label == ignore_index ? real(0.0) : product, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -1303,7 +1303,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts,
                    256, logits, top_max_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
                    top_max_parts, inverse_of(top_max_parts), B.size, logits.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(top_max, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1321,7 +1321,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(cross_entropy_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256,
                    logits, top_max, total_parts2, B, BLOCK_B, BLOCK_V, V, cdiv(V, BLOCK_V), logits.stride[1],
                    total_parts, inverse_of(total_parts), B.size, logits.group_stride, top_max.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(label, 0), vector_of(top_max, 0), vector_of(total, 0), vector_of(loss, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);

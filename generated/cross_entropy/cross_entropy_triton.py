@@ -260,6 +260,23 @@ def check_params(params):
     return {"ignore_index": ignore_index}
 
 
+def top_max_tiles(card, vector, is_turned, V, B):
+    width = power_above(V)
+    fits = width <= 2048
+    total = B * V
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    count2 = 32 if width >= 16384 and B <= card.multiprocessors else 8
+    blocks = fill(count2 * 32 * max(vector, 4), B, V)
+    BLOCK_B = power_below(elements) if fits else blocks[0]
+    BLOCK_V = width if fits else blocks[1]
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else count2
+    warps = min(chosen_warps, card.most_warps)
+    return BLOCK_B, BLOCK_V, warps
+
+
 def finish_tiles(card, parts, vector, B):
     run = max(vector, 2)
     is_roomy = B >= card.multiprocessors * (run * 128) * 4
@@ -273,28 +290,19 @@ def finish_tiles(card, parts, vector, B):
 
 
 def plan_forward(call):
-    V, logits, ignore_index, loss, label, top_max, total2, B_shape = call[
+    V, logits, ignore_index, loss, label, top_max, total, B_shape = call[
         "V logits ignore_index loss label top_max total *B"
     ]
     B_sizes, logits_strides, label_strides, loss_strides, top_max_strides, total_strides = merge_axes(
-        B_shape, [logits.strides, label.strides, loss.strides, top_max.strides, total2.strides],
+        B_shape, [logits.strides, label.strides, loss.strides, top_max.strides, total.strides],
     )
     B = math.prod(B_shape)
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (V > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, V, *logits_strides)
         vector = min(VECTOR, 16 // itemsize(logits)) if logits.strides[-1] == 1 else 1
-        width = power_above(V)
-        fits = width <= 2048
-        total = B * V
-        row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
-        per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        count = 32 if width >= 16384 and B <= call.card.multiprocessors else 8
-        blocks = fill(count * 32 * max(vector, 4), B, V)
-        BLOCK_B = b_block if fits else blocks[0]
-        BLOCK_V = width if fits else blocks[1]
-        warps = min(row_warps if fits else count, call.card.most_warps)
+        is_turned = logits.strides[-1] > 1
+        BLOCK_B, BLOCK_V, warps = top_max_tiles(call.card, vector, is_turned, V, B)
         call.launch(
             cross_entropy_forward, cdiv(B, BLOCK_B), "logits label loss top_max total", B, V, ignore_index,
             logits.strides[-1], B_sizes, label_strides, logits_strides, loss_strides, top_max_strides, total_strides,
@@ -795,7 +803,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "4e73fcd3e5d8",
+    "cc51a736a172",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

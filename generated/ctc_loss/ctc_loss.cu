@@ -593,15 +593,15 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha2(
       const Index s2 = s - 1;
       const bool element_test5 = s2 < S;
       real alpha;
-      load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside);
+      load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + element * alpha_stride_2), t_test2 && b_inside && element_inside);
       real alpha2;
-      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside && element_test);
+      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * alpha_stride_2), t_test2 && b_inside && element_inside && element_test);
       long long targets;
       load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside && element_inside && element_test3);
       long long targets2;
       load_integers<1>(&targets2, targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), b_inside && element_inside && s2 >= 0 && element_test5);
       real alpha3;
-      load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * unit_stride<VECTOR>(alpha_stride_2)), t_test2 && b_inside && element_inside && element_test4);
+      load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * alpha_stride_2), t_test2 && b_inside && element_inside && element_test4);
       const long long label = element_test2 && element_test3 ? targets : static_cast<long long>(blank);
       const bool test2 = label >= 0 && label < static_cast<long long>(C);
       real log_probs;
@@ -616,7 +616,7 @@ __global__ void __launch_bounds__(256) ctc_loss_forward_alpha2(
       const real max_value = maximum(before, maximum(chosen, chosen2));
       const real log_value = log(maybe_rough_exp<Float>(before - max_value) + maybe_rough_exp<Float>(chosen - max_value) + maybe_rough_exp<Float>(chosen2 - max_value));
       const real alpha4 = choose(test && static_cast<long long>(element) <= b_index, (max_value == real(-infinity()) ? max_value : max_value + log_value) + (test2 ? log_probs : real(-infinity())), real(-infinity()));
-      store_one(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), alpha4, b_inside && element_inside);
+      store_one(alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * alpha_stride_2), alpha4, b_inside && element_inside);
     }
     __syncthreads();
   }
@@ -1262,9 +1262,9 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_log_probs_total_scatt
   long long targets;
   load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside && p_inside && p_test2);
   real alpha2;
-  load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && p_inside);
+  load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * alpha_stride_2), b_inside && t_inside && p_inside);
   real alpha5;
-  load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p2 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && p_inside && p_test);
+  load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p2 * alpha_stride_2), b_inside && t_inside && p_inside && p_test);
   real d_before;
   load<1>(&d_before, d_before_ptr + (b * (P * T) + t2 * P + p), b_inside && t_inside && p_inside && t_test);
   const long long p3 = static_cast<long long>(static_cast<unsigned long long>(target_lengths) * (2));
@@ -1277,11 +1277,11 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_log_probs_total_scatt
   const bool b_test5 = b_test4 && b_test && b_test2;
   const bool b_test6 = b_test4 && p4 >= 0 && p4 < static_cast<long long>(P);
   real alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test5);
+  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p3 * alpha_stride_2), b_inside && b_test5);
   real alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p4 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test6);
+  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t3 * alpha_stride_1 + p4 * alpha_stride_2), b_inside && b_test6);
   real alpha;
-  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && t_inside && b_test3);
+  load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * alpha_stride_2), b_inside && t_inside && b_test3);
   const bool b_test7 = input_lengths > 0;
   const real chosen = p3 == 0 ? real(0.0) : real(-infinity());
   const real chosen2 = b_test7 ? (b_test5 ? alpha3 : real(-infinity())) : chosen;
@@ -1381,9 +1381,9 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before2(
   const bool b_test4 = b_test3 && b_test && b_test2;
   const bool b_test5 = b_test3 && p2 >= 0 && p2 < static_cast<long long>(P);
   real alpha3;
-  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test4);
+  load<1>(&alpha3, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p * alpha_stride_2), b_inside && b_test4);
   real alpha4;
-  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test5);
+  load<1>(&alpha4, alpha_ptr + (b * alpha_stride_0 + t2 * alpha_stride_1 + p2 * alpha_stride_2), b_inside && b_test5);
   const bool b_test6 = input_lengths > 0;
   const bool b_test7 = b_test && b_test2;
   const real chosen = p == 0 ? real(0.0) : real(-infinity());
@@ -1398,7 +1398,7 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before2(
   for (Index steps_taken = 0; steps_taken < T; ++steps_taken) {
     const Index t = T - 1 - steps_taken;
     real alpha;
-    load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * unit_stride<VECTOR>(alpha_stride_2)), b_inside && b_test7);
+    load<1>(&alpha, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p * alpha_stride_2), b_inside && b_test7);
     const Index t3 = t + 1;
     const bool t_test = t3 < T;
     const bool t_test2 = t > 0;
@@ -1431,23 +1431,23 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before2(
       const bool element_test9 = s5 < S;
       const bool mask = b_inside && element_inside;
       real alpha2;
-      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test);
+      load<1>(&alpha2, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p3 * alpha_stride_2), b_inside && element_inside && element_test);
       real alpha5;
-      load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p4 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test2);
+      load<1>(&alpha5, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p4 * alpha_stride_2), b_inside && element_inside && element_test2);
       real d_before;
       load<1>(&d_before, d_before_ptr + (b * (P * T) + t3 * P + p3), t_test && b_inside && element_inside && element_test);
       real alpha6;
-      load<1>(&alpha6, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p3 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test);
+      load<1>(&alpha6, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p3 * alpha_stride_2), t_test3 && b_inside && element_inside && element_test);
       real alpha7;
-      load<1>(&alpha7, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p4 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test2);
+      load<1>(&alpha7, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p4 * alpha_stride_2), t_test3 && b_inside && element_inside && element_test2);
       long long targets;
       load_integers<1>(&targets, targets_ptr + (b * targets_stride_0 + s2 * targets_stride_1), b_inside && element_inside && element_test3);
       long long targets2;
       load_integers<1>(&targets2, targets_ptr + (b * targets_stride_0 + s * targets_stride_1), b_inside && element_inside && element_test4);
       real alpha8;
-      load<1>(&alpha8, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside);
+      load<1>(&alpha8, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + element * alpha_stride_2), t_test3 && b_inside && element_inside);
       real alpha9;
-      load<1>(&alpha9, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * unit_stride<VECTOR>(alpha_stride_2)), mask);
+      load<1>(&alpha9, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + element * alpha_stride_2), mask);
       real d_before2;
       load<1>(&d_before2, d_before_ptr + (b * (P * T) + t3 * P + p4), t_test && b_inside && element_inside && element_test2);
       long long targets3;
@@ -1455,15 +1455,15 @@ __global__ void __launch_bounds__(256) ctc_loss_backward_d_before2(
       long long targets4;
       load_integers<1>(&targets4, targets_ptr + (b * targets_stride_0 + s4 * targets_stride_1), b_inside && element_inside && s4 >= 0 && element_test7);
       real alpha10;
-      load<1>(&alpha10, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p5 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test6);
+      load<1>(&alpha10, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p5 * alpha_stride_2), t_test3 && b_inside && element_inside && element_test6);
       real alpha11;
-      load<1>(&alpha11, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p5 * unit_stride<VECTOR>(alpha_stride_2)), b_inside && element_inside && element_test6);
+      load<1>(&alpha11, alpha_ptr + (b * alpha_stride_0 + t * alpha_stride_1 + p5 * alpha_stride_2), b_inside && element_inside && element_test6);
       real d_before3;
       load<1>(&d_before3, d_before_ptr + (b * (P * T) + t3 * P + element), t_test && b_inside && element_inside);
       long long targets5;
       load_integers<1>(&targets5, targets_ptr + (b * targets_stride_0 + s5 * targets_stride_1), b_inside && element_inside && s5 >= 0 && element_test9);
       real alpha12;
-      load<1>(&alpha12, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p6 * unit_stride<VECTOR>(alpha_stride_2)), t_test3 && b_inside && element_inside && element_test8);
+      load<1>(&alpha12, alpha_ptr + (b * alpha_stride_0 + t4 * alpha_stride_1 + p6 * alpha_stride_2), t_test3 && b_inside && element_inside && element_test8);
       const bool element_test10 = (element & 1) == 1;
       const real chosen5 = element == 0 ? real(0.0) : real(-infinity());
       const bool element_test11 = (p4 & 1) == 1;
@@ -2121,7 +2121,7 @@ struct Call {
                       target_lengths.stride[0]);
     } else {
       INDEX = largest({plan.reach, params.blank}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd({8, P, int64_t(1) * -2, vector_of(alpha, 2)});
+      VECTOR_ = 8;
       BLOCK_ELEMENT = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_ELEMENT);
       launch_instance(plan, CODEGEN_TEMPLATE(ctc_loss_forward_alpha2), shared_dtype({&log_probs, &loss}), VECTOR_,
@@ -2209,7 +2209,7 @@ struct Call {
                       cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C), 256, d_log_probs_total, B, BLOCK_B,
                       BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(C, BLOCK_C),
                       inverse_of(cdiv(C, BLOCK_C)));
-      VECTOR_ = gcd({8, P, vector_of(alpha, 2)});
+      VECTOR_ = 8;
       BLOCK_P = fit(P, 256, 16);
       BLOCK_T = fit(T, floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_T * BLOCK_P);
@@ -2233,7 +2233,7 @@ struct Call {
                       d_log_probs.stride[2]);
     } else {
       INDEX = largest({plan.reach, params.blank}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd({8, P, int64_t(1) * 2, int64_t(1) * -2, vector_of(alpha, 2)});
+      VECTOR_ = 8;
       BLOCK_ELEMENT = fit(P, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_ELEMENT);
       d_before = plan.workspace.take(B * T * P, plan.real);
@@ -2253,7 +2253,7 @@ struct Call {
                       cdiv(T, BLOCK_T) * cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C), 256, d_log_probs_total, B, BLOCK_B,
                       BLOCK_C, BLOCK_T, C, T, cdiv(B, BLOCK_B), inverse_of(cdiv(B, BLOCK_B)), cdiv(C, BLOCK_C),
                       inverse_of(cdiv(C, BLOCK_C)));
-      VECTOR_ = gcd({8, P, vector_of(alpha, 2)});
+      VECTOR_ = 8;
       BLOCK_P = fit(P, 256, 16);
       BLOCK_T = fit(T, floor_quotient(256, BLOCK_P), 16);
       BLOCK_B = floor_quotient(256, BLOCK_T * BLOCK_P);

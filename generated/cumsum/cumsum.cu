@@ -154,10 +154,6 @@ __device__ __forceinline__ void store_data(Data<void> to, const double* from, bo
 template <typename Pointer, typename Real>
 __device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
-// Where there are vectors it is 1, which the compiler should know.
-template <int VECTOR, typename Index>
-__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
-
 // A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
 __device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
@@ -393,7 +389,7 @@ __global__ void __launch_bounds__(256, 1) cumsum_forward_y_sum_total(
     for (Index turn = 0; turn < 16; ++turn) {
       const Index t = segment_index + minimum(t_start + turn, 256 - 1);
       real x;
-      load_data<1>(&x, x_ptr + (x_offset + t * unit_stride<VECTOR>(x_stride_1)), b_inside && segment_inside && t < T);
+      load_data<1>(&x, x_ptr + (x_offset + t * x_stride_1), b_inside && segment_inside && t < T);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -462,13 +458,13 @@ __global__ void __launch_bounds__(256, 1) cumsum_forward_y_sum(
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       real x;
-      load_data<1>(&x, x_ptr + (x_offset + minimum(t_start + turn, T - 1) * unit_stride<VECTOR>(x_stride_1)), b_inside);
+      load_data<1>(&x, x_ptr + (x_offset + minimum(t_start + turn, T - 1) * x_stride_1), b_inside);
       x_series[turn] = x;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const real y_sum = y_sum_before + x_series[turn2];
-      store_one(y_ptr + (y_offset + minimum(t_start + turn2, T - 1) * unit_stride<VECTOR>(y_stride_1)), y_sum, t_start + turn2 < T && b_inside);
+      store_one(y_ptr + (y_offset + minimum(t_start + turn2, T - 1) * y_stride_1), y_sum, t_start + turn2 < T && b_inside);
       y_sum_before = y_sum;
     }
   }
@@ -493,13 +489,13 @@ __global__ void __launch_bounds__(256, 1) cumsum_forward(
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       real x;
-      load_data<1>(&x, x_ptr + (x_offset + minimum(t_start + turn, T - 1) * unit_stride<VECTOR>(x_stride_1)), b_inside);
+      load_data<1>(&x, x_ptr + (x_offset + minimum(t_start + turn, T - 1) * x_stride_1), b_inside);
       x_series[turn] = x;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const real y_sum = y_sum_before + x_series[turn2];
-      store_one(y_ptr + (y_offset + minimum(t_start + turn2, T - 1) * unit_stride<VECTOR>(y_stride_1)), y_sum, t_start + turn2 < T && b_inside);
+      store_one(y_ptr + (y_offset + minimum(t_start + turn2, T - 1) * y_stride_1), y_sum, t_start + turn2 < T && b_inside);
       y_sum_before = y_sum;
     }
   }
@@ -668,7 +664,7 @@ __global__ void __launch_bounds__(256, 1) cumsum_backward_d_x_sum_total(
     for (Index turn = 0; turn < 16; ++turn) {
       const Index t = segment_index + minimum(s_start + (15 - turn), 256 - 1);
       real d_y;
-      load_data<1>(&d_y, d_y_ptr + (d_y_offset + t * unit_stride<VECTOR>(d_y_stride_1)), b_inside && segment_inside && t < T);
+      load_data<1>(&d_y, d_y_ptr + (d_y_offset + t * d_y_stride_1), b_inside && segment_inside && t < T);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
@@ -742,14 +738,14 @@ __global__ void __launch_bounds__(256, 1) cumsum_backward_d_x_sum(
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       real d_y;
-      load_data<1>(&d_y, d_y_ptr + (d_y_offset + minimum(s_start + (15 - turn), T - 1) * unit_stride<VECTOR>(d_y_stride_1)), b_inside);
+      load_data<1>(&d_y, d_y_ptr + (d_y_offset + minimum(s_start + (15 - turn), T - 1) * d_y_stride_1), b_inside);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const Index s2 = minimum(s_start + (15 - turn2), T - 1);
       const real d_x_sum = (s2 + 1 < T ? d_x_sum_before : real(0.0)) + d_y_series[turn2];
-      store_one(d_x_ptr + (d_x_offset + s2 * unit_stride<VECTOR>(d_x_stride_1)), d_x_sum, s_start + (15 - turn2) < T && b_inside);
+      store_one(d_x_ptr + (d_x_offset + s2 * d_x_stride_1), d_x_sum, s_start + (15 - turn2) < T && b_inside);
       d_x_sum_before = d_x_sum;
     }
   }
@@ -775,14 +771,14 @@ __global__ void __launch_bounds__(256, 1) cumsum_backward(
     #pragma unroll
     for (Index turn = 0; turn < 16; ++turn) {
       real d_y;
-      load_data<1>(&d_y, d_y_ptr + (d_y_offset + minimum(s_start + (15 - turn), T - 1) * unit_stride<VECTOR>(d_y_stride_1)), b_inside);
+      load_data<1>(&d_y, d_y_ptr + (d_y_offset + minimum(s_start + (15 - turn), T - 1) * d_y_stride_1), b_inside);
       d_y_series[turn] = d_y;
     }
     #pragma unroll
     for (Index turn2 = 0; turn2 < 16; ++turn2) {
       const Index s2 = minimum(s_start + (15 - turn2), T - 1);
       const real d_x_sum = (s2 + 1 < T ? d_x_sum_before : real(0.0)) + d_y_series[turn2];
-      store_one(d_x_ptr + (d_x_offset + s2 * unit_stride<VECTOR>(d_x_stride_1)), d_x_sum, s_start + (15 - turn2) < T && b_inside);
+      store_one(d_x_ptr + (d_x_offset + s2 * d_x_stride_1), d_x_sum, s_start + (15 - turn2) < T && b_inside);
       d_x_sum_before = d_x_sum;
     }
   }
@@ -1128,25 +1124,6 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(List<int64_t> numbers) {
-  int64_t found = 0;
-  for (int64_t number : numbers) {
-    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
-  }
-  return magnitude(found);
-}
-
-// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
-inline int64_t vector_of(const Tensor& tensor, int axis) {
-  if (!tensor.present) return 8;
-  const Parts& parts = tensor.group_stride;
-  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
-  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
-  return length;
-}
-
 inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
@@ -1368,7 +1345,7 @@ struct Call {
     if (B < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
-      VECTOR_ = gcd({8, T, vector_of(x, 1)});
+      VECTOR_ = 8;
       segment_count = (T + 255) / 256;
       BLOCK_SEGMENT = fit(segment_count, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT);
@@ -1381,13 +1358,13 @@ struct Call {
       y_sum_ends = plan.workspace.take(B * ((T + 255) / 256), plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward_y_sum_ends), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       (B + 255) / 256, 256, y_sum_total, y_sum_ends, B, (T + 255) / 256);
-      VECTOR_ = gcd({8, T, vector_of(x, 1), vector_of(y, 1)});
+      VECTOR_ = 8;
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward_y_sum), shared_dtype({&x, &y}), VECTOR_, INDEX,
                       (B + 255) / 256 * ((T + 255) / 256), 256, x, y, y_sum_ends, B, T, (T + 255) / 256,
                       inverse_of((T + 255) / 256), x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd({8, T, vector_of(x, 1), vector_of(y, 1)});
+      VECTOR_ = 8;
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_forward), shared_dtype({&x, &y}), VECTOR_, INDEX, (B + 255) / 256,
                       256, x, y, B, T, x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
     }
@@ -1443,7 +1420,7 @@ struct Call {
     if (B < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
-      VECTOR_ = gcd({8, T, vector_of(d_y, 1)});
+      VECTOR_ = 8;
       segment_count = (T + 255) / 256;
       BLOCK_SEGMENT = fit(segment_count, 256, 16);
       BLOCK_B = floor_quotient(256, BLOCK_SEGMENT);
@@ -1456,14 +1433,14 @@ struct Call {
       d_x_sum_ends = plan.workspace.take(B * ((T + 255) / 256), plan.real);
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward_d_x_sum_ends), shared_dtype({&x, &d_y, &d_x}), VECTOR_,
                       INDEX, (B + 255) / 256, 256, d_x_sum_total, d_x_sum_ends, B, (T + 255) / 256);
-      VECTOR_ = gcd({8, T, vector_of(d_y, 1), vector_of(d_x, 1)});
+      VECTOR_ = 8;
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward_d_x_sum), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       (B + 255) / 256 * ((T + 255) / 256), 256, d_y, d_x, d_x_sum_ends, B, T, d_x.stride[1],
                       d_y.stride[1], (T + 255) / 256, inverse_of((T + 255) / 256), B.size, d_x.group_stride,
                       d_y.group_stride);
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd({8, T, vector_of(d_y, 1), vector_of(d_x, 1)});
+      VECTOR_ = 8;
       launch_instance(plan, CODEGEN_TEMPLATE(cumsum_backward), shared_dtype({&x, &d_y, &d_x}), VECTOR_, INDEX,
                       (B + 255) / 256, 256, d_y, d_x, B, T, d_x.stride[1], d_y.stride[1], B.size, d_x.group_stride,
                       d_y.group_stride);

@@ -289,6 +289,13 @@ __device__ __forceinline__ auto floor_modulo(A a, B b) -> decltype(a + b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Without a sign, so that bits may fall off the top. Only an idle thread's count can pass the width.
+template <typename A, typename B>
+__device__ __forceinline__ auto shift_left(A a, B count) -> decltype(a + count) {
+  if constexpr (sizeof(a + count) == 4) return unsigned(a) << (count & 31);
+  else return static_cast<unsigned long long>(a) << (count & 63);
+}
+
 // A size, with 2^62 / size + 1 from the host. A division by it takes three instructions, where one by an int takes 25.
 template <typename Int>
 struct Divisor {
@@ -881,7 +888,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
     const Index p = tile % by_count2 * BLOCK_P + p_lane;
     const bool b_inside = b < B;
     const bool p_inside = p < P;
-    long long owner_so_far = -1;
+    Index owner_so_far = -1;
     for (Index g_start = 0; g_start < G; g_start += BLOCK_G) {
       const Index g = g_start + g_lane;
       real mask2[4];
@@ -899,7 +906,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner(
         owner_so_far = maximum(owner_so_far, (g + g_slot * (BLOCK_G / 4) < G) & (mask2[g_slot] >= real(0.5)) && claim[g_slot] == static_cast<long long>(p) ? g + g_slot * (BLOCK_G / 4) : -1);
       }
     }
-    long long owner;
+    Index owner;
     owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_G / 4 - 1) * (BLOCK_P * BLOCK_B));
     const bool mask3 = b_inside && p_inside;
     if (mask3 && g_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
@@ -1279,7 +1286,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner2(
   const Index p = cell % by_p_tiles * BLOCK_P + p_lane;
   const Index part = program % by_parts;
   const bool b_inside = b < B;
-  long long owner_so_far = -1;
+  Index owner_so_far = -1;
   for (Index tile = part; tile < count; tile += parts) {
     const Index g = tile * BLOCK_G + g_lane * VECTOR;
     real mask2[8];
@@ -1297,7 +1304,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner2(
       owner_so_far = maximum(owner_so_far, (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) & (mask2[g_slot] >= real(0.5)) && claim[g_slot] == static_cast<long long>(p) ? g + (g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) + g_slot % VECTOR) : -1);
     }
   }
-  long long owner;
+  Index owner;
   owner = across_some_threads<Maximum, 256>(owner_so_far, BLOCK_G / 8 - 1);
   if (b_inside && p < P && g_lane == 0) owner_parts_ptr[part * (B * P) + b * P + p] = owner;
 }
@@ -1328,7 +1335,7 @@ __global__ void __launch_bounds__(256) detection_loss_forward_owner_finish(
   }
   long long owner;
   owner = across_some_threads<Maximum, 256>(owner_so_far, (BLOCK_PART - 1) * (BLOCK_P * BLOCK_B));
-  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)] = owner;
+  if (b_inside && p_inside && part_lane == 0) owner_ptr[b * owner_stride_0 + p * owner_stride_1] = owner;
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1790,7 +1797,331 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
+// by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner_runs(
+    const long long* __restrict__ owner_ptr, long long* __restrict__ by_owner_keys_ptr,
+    long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B, Index BLOCK_P_OUTER, Index P, Index P_count,
+    Index owner_stride_0, Index owner_stride_1, Index p_outer_tiles, long long p_outer_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_P_OUTER * 4, BLOCK_B);
+  const int p_outer_lane = lane_of(thread, 4, BLOCK_P_OUTER);
+  const int p_inner_lane = lane_of(thread, 1, 4);
+  const Divisor<Index> by_p_outer_tiles = {p_outer_tiles, p_outer_tiles_inverse};
+  const Index b = program / by_p_outer_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index p_outer = program % by_p_outer_tiles * BLOCK_P_OUTER + p_outer_lane;
+  const bool p_outer_inside = p_outer < P_count;
+  const Index p_inner = p_inner_lane * VECTOR;
+  const Index p_outer_index = p_outer * 32;
+  long long owner[8];
+  #pragma unroll
+  for (int p_inner_slot = 0; p_inner_slot < 8; p_inner_slot += VECTOR) {
+    load<VECTOR>(&owner[p_inner_slot], owner_ptr + (b * owner_stride_0 + (p_outer_index + (p_inner + p_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(owner_stride_1)), b_inside && p_outer_inside && p_outer_index + (p_inner + p_inner_slot / VECTOR * (VECTOR * 4)) < P);
+  }
+  long long sum_so_far[8] = {};
+  for (Index rival = 0; rival < 32; ++rival) {
+    const Index p = p_outer_index + rival;
+    const bool test2 = p < P;
+    long long owner2;
+    load<1>(&owner2, owner_ptr + (b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)), b_inside && p_outer_inside && test2);
+    #pragma unroll
+    for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
+      sum_so_far[p_inner_slot] += test2 && (owner2 < owner[p_inner_slot] || (owner2 == owner[p_inner_slot] && p < p_outer_index + (p_inner + (p_inner_slot / VECTOR * (VECTOR * 4) + p_inner_slot % VECTOR)))) ? 1 : 0;
+    }
+  }
+  const bool test3 = P > 32;
+  long long p2[8];
+  bool test6[8];
+  bool mask[8];
+  #pragma unroll
+  for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
+    p2[p_inner_slot] = static_cast<long long>(static_cast<unsigned long long>(static_cast<long long>(p_outer * minimum(P, 32))) + (sum_so_far[p_inner_slot]));
+    test6[p_inner_slot] = sum_so_far[p_inner_slot] < static_cast<long long>(P);
+    mask[p_inner_slot] = int(test3) * 2 > 0 && test3 && b_inside && p_outer_inside && p_outer_index + (p_inner + (p_inner_slot / VECTOR * (VECTOR * 4) + p_inner_slot % VECTOR)) < P && p2[p_inner_slot] >= 0 && p2[p_inner_slot] < static_cast<long long>(P) && test6[p_inner_slot];
+  }
+  #pragma unroll
+  for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
+    if (mask[p_inner_slot]) by_owner_keys_ptr[b * P + p2[p_inner_slot]] = owner[p_inner_slot];
+  }
+  #pragma unroll
+  for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
+    if (b_inside && p_outer_inside && p_outer_index + (p_inner + (p_inner_slot / VECTOR * (VECTOR * 4) + p_inner_slot % VECTOR)) < P && p2[p_inner_slot] >= 0 && p2[p_inner_slot] < static_cast<long long>(P) && test6[p_inner_slot]) by_owner_positions_ptr[b * P + p2[p_inner_slot]] = p_outer_index + (p_inner + (p_inner_slot / VECTOR * (VECTOR * 4) + p_inner_slot % VECTOR));
+  }
+}
+
+// It merges pairs of sorted runs.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner_merge(
+    long long* __restrict__ by_owner_keys_ptr, long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PLACE2, Index BLOCK_RUN, Index P, Index by_owner_merge_count, Index by_owner_run, Index count,
+    Index factor, Index factor2, Index place2_tiles, long long place2_tiles_inverse, Index run_tiles,
+    long long run_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_PLACE2 * BLOCK_RUN, BLOCK_B);
+  const int run_lane = lane_of(thread, BLOCK_PLACE2, BLOCK_RUN);
+  const int place2_lane = lane_of(thread, 1, BLOCK_PLACE2);
+  const Divisor<Index> by_run_tiles = {run_tiles, run_tiles_inverse};
+  const Divisor<Index> by_place2_tiles = {place2_tiles, place2_tiles_inverse};
+  const Index b = program / by_place2_tiles / by_run_tiles * BLOCK_B + b_lane;
+  const Index run = program / by_place2_tiles % by_run_tiles * BLOCK_RUN + run_lane;
+  const Index place2 = program % by_place2_tiles * BLOCK_PLACE2 + place2_lane;
+  const Index count2 = minimum(by_owner_run, P);
+  const bool b_inside = b < B;
+  const bool run_inside = run < count + 1;
+  const bool place2_inside = place2 < count2;
+  long long ahead_before = 0;
+  const bool test = P > 32;
+  const Index P_count = int(test) * 2;
+  const bool test2 = by_owner_merge_count < P_count;
+  const Index P_count2 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count2;
+  const Index p = run_index + place2;
+  const bool test3 = p < P;
+  long long by_owner_keys2;
+  load<1>(&by_owner_keys2, by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), test2 && b_inside && run_inside && place2_inside && test3);
+  long long by_owner_positions;
+  load<1>(&by_owner_positions, by_owner_positions_ptr + (by_owner_merge_count * (B * P) + b * P + p), by_owner_merge_count < P_count2 && b_inside && run_inside && place2_inside && test3);
+  const Index by_owner_merge_count2 = 1 - by_owner_merge_count;
+  const bool test4 = by_owner_merge_count2 < P_count;
+  const bool test5 = by_owner_merge_count2 < P_count2;
+  const Index count3 = factor - 1;
+  const Index run_index2 = run & 1;
+  const bool run_test = run_index2 == 1;
+  const Index run_index3 = run * by_owner_run;
+  const Index run_index4 = maximum(minimum(count2, run_index2 * by_owner_run * 2 + P - run_index3 - by_owner_run), 0);
+  const Index run_index5 = run_index2 * count2 * 2;
+  const bool run_test2 = run_index2 != 1;
+  const Index run_index6 = (run >> 1) * minimum(by_owner_run * 2, P);
+  const bool test6 = run_index3 + place2 < P;
+  for (Index halving_start = 0; halving_start < factor; ++halving_start) {
+    const Index halving_index = factor - halving_start - 1;
+    const long long index = (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0) + ahead_before;
+    const long long index2 = minimum(index, static_cast<long long>(run_index4));
+    const long long p2 = static_cast<long long>(run_index) + index2 + static_cast<long long>(count2) - static_cast<long long>(run_index5) - 1;
+    const bool mask = test2 && b_inside && run_inside && place2_inside && p2 >= 0 && p2 < static_cast<long long>(P);
+    long long by_owner_keys;
+    load<1>(&by_owner_keys, by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask);
+    const long long ahead = (run_test && by_owner_keys <= by_owner_keys2) || (run_test2 && by_owner_keys < by_owner_keys2) ? index2 : ahead_before;
+    if (halving_start == count3) {
+      const long long p3 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place2);
+      const bool test7 = p3 < static_cast<long long>(P);
+      const bool test8 = ahead + static_cast<long long>(place2) < static_cast<long long>(P);
+      const bool mask2 = test4 && test && b_inside && run_inside && place2_inside && test6 && test7 && test8;
+      if (mask2) by_owner_keys_ptr[by_owner_merge_count2 * (B * P) + b * P + p3] = by_owner_keys2;
+      const bool mask3 = test5 && b_inside && run_inside && place2_inside && test6 && test7 && test8;
+      if (mask3) by_owner_positions_ptr[by_owner_merge_count2 * (B * P) + b * P + p3] = by_owner_positions;
+    }
+    ahead_before = ahead;
+  }
+}
+
+// by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner(
+    long long* __restrict__ by_owner_ptr, const long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B,
+    Index BLOCK_PLACE, Index P, Index P_count, Index factor, Index place_tiles, long long place_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_PLACE / 8, BLOCK_B);
+  const int place_lane = lane_of(thread, 1, BLOCK_PLACE / 8);
+  const Divisor<Index> by_place_tiles = {place_tiles, place_tiles_inverse};
+  const Index b = program / by_place_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index place = program % by_place_tiles * BLOCK_PLACE + place_lane * VECTOR;
+  long long by_owner_positions[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; place_slot += VECTOR) {
+    load<VECTOR>(&by_owner_positions[place_slot], by_owner_positions_ptr + (P_count * (B * P) + b * P + (place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR))), P_count < minimum(factor + 1, 2) && b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P);
+  }
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; place_slot += VECTOR) {
+    if (b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P) store<VECTOR>(by_owner_ptr + (b * P + (place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR))), &by_owner_positions[place_slot]);
+  }
+}
+
+// by_owner_key[b, place] = owner[b, by_owner[b, place]]
+// by_owner_start[b: B, g: G] = 0
+// for b in B:
+//     for place in P:
+//         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+//     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+//     0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner_start(
+    long long* __restrict__ by_owner_start_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index G, Index g_tiles,
+    long long g_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_G / 8, BLOCK_B);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane * VECTOR;
+  Index by_owner_start_out[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) by_owner_start_out[g_slot] = 0;
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+    if (b < B && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) store<VECTOR>(by_owner_start_ptr + (b * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &by_owner_start_out[g_slot]);
+  }
+}
+
+// by_owner_key[b, place] = owner[b, by_owner[b, place]]
+// by_owner_start[b: B, g: G] = 0
+// for b in B:
+//     for place in P:
+//         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+//     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+//     0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner_start_scatter(
+    const long long* __restrict__ owner_ptr, const long long* __restrict__ by_owner_ptr,
+    long long* __restrict__ by_owner_start_ptr, Index B, Index BLOCK_B, Index BLOCK_PLACE, Index G, Index P,
+    Index owner_stride_0, Index owner_stride_1, Index place_tiles, long long place_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_PLACE / 8, BLOCK_B);
+  const int place_lane = lane_of(thread, 1, BLOCK_PLACE / 8);
+  const Divisor<Index> by_place_tiles = {place_tiles, place_tiles_inverse};
+  const Index b = program / by_place_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index place = program % by_place_tiles * BLOCK_PLACE + place_lane * VECTOR;
+  long long by_owner[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; place_slot += VECTOR) {
+    load<VECTOR>(&by_owner[place_slot], by_owner_ptr + (b * P + (place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR))), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P);
+  }
+  long long by_owner2[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&by_owner2[place_slot], by_owner_ptr + (b * P + (place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR) - 1)), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR) - 1 >= 0);
+  }
+  long long owner[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&owner[place_slot], owner_ptr + (b * owner_stride_0 + by_owner[place_slot] * owner_stride_1), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && by_owner[place_slot] >= 0 && by_owner[place_slot] < static_cast<long long>(P));
+  }
+  long long owner2[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&owner2[place_slot], owner_ptr + (b * owner_stride_0 + by_owner2[place_slot] * owner_stride_1), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && by_owner2[place_slot] >= 0 && by_owner2[place_slot] < static_cast<long long>(P));
+  }
+  bool test[8];
+  bool test2[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    test[place_slot] = owner[place_slot] >= 0;
+    test2[place_slot] = owner[place_slot] < static_cast<long long>(G);
+  }
+  long long by_owner_start[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&by_owner_start[place_slot], by_owner_start_ptr + (b * G + owner[place_slot]), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && test[place_slot] && test2[place_slot]);
+  }
+  bool mask[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    mask[place_slot] = b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && test[place_slot] && test2[place_slot] && (place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR) - 1 < 0 || owner2[place_slot] != owner[place_slot]);
+  }
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    if (mask[place_slot]) by_owner_start_ptr[b * G + owner[place_slot]] = static_cast<long long>(static_cast<unsigned long long>(by_owner_start[place_slot]) + (static_cast<long long>(place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR))));
+  }
+}
+
+// by_owner_key[b, place] = owner[b, by_owner[b, place]]
+// by_owner_stop[b: B, g: G] = 0
+// for b in B:
+//     for place in P:
+//         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+//     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+//     place] < G) else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner_stop(
+    long long* __restrict__ by_owner_stop_ptr, Index B, Index BLOCK_B, Index BLOCK_G, Index G, Index g_tiles,
+    long long g_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_G / 8, BLOCK_B);
+  const int g_lane = lane_of(thread, 1, BLOCK_G / 8);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane * VECTOR;
+  Index by_owner_stop_out[8];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; ++g_slot) by_owner_stop_out[g_slot] = 0;
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 8; g_slot += VECTOR) {
+    if (b < B && g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR) < G) store<VECTOR>(by_owner_stop_ptr + (b * G + (g + g_slot / VECTOR * (BLOCK_G / 8 * VECTOR))), &by_owner_stop_out[g_slot]);
+  }
+}
+
+// by_owner_key[b, place] = owner[b, by_owner[b, place]]
+// by_owner_stop[b: B, g: G] = 0
+// for b in B:
+//     for place in P:
+//         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+//     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+//     place] < G) else 0
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_by_owner_stop_scatter(
+    const long long* __restrict__ owner_ptr, const long long* __restrict__ by_owner_ptr,
+    long long* __restrict__ by_owner_stop_ptr, Index B, Index BLOCK_B, Index BLOCK_PLACE, Index G, Index P,
+    Index owner_stride_0, Index owner_stride_1, Index place_tiles, long long place_tiles_inverse) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_PLACE / 8, BLOCK_B);
+  const int place_lane = lane_of(thread, 1, BLOCK_PLACE / 8);
+  const Divisor<Index> by_place_tiles = {place_tiles, place_tiles_inverse};
+  const Index b = program / by_place_tiles * BLOCK_B + b_lane;
+  const bool b_inside = b < B;
+  const Index place = program % by_place_tiles * BLOCK_PLACE + place_lane * VECTOR;
+  long long by_owner[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; place_slot += VECTOR) {
+    load<VECTOR>(&by_owner[place_slot], by_owner_ptr + (b * P + (place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR))), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P);
+  }
+  long long by_owner2[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&by_owner2[place_slot], by_owner_ptr + (b * P + (place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR) + 1)), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR) + 1 < P);
+  }
+  long long owner[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&owner[place_slot], owner_ptr + (b * owner_stride_0 + by_owner[place_slot] * owner_stride_1), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && by_owner[place_slot] >= 0 && by_owner[place_slot] < static_cast<long long>(P));
+  }
+  long long owner2[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&owner2[place_slot], owner_ptr + (b * owner_stride_0 + by_owner2[place_slot] * owner_stride_1), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && by_owner2[place_slot] >= 0 && by_owner2[place_slot] < static_cast<long long>(P));
+  }
+  bool test[8];
+  bool test2[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    test[place_slot] = owner[place_slot] >= 0;
+    test2[place_slot] = owner[place_slot] < static_cast<long long>(G);
+  }
+  long long by_owner_stop[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    load<1>(&by_owner_stop[place_slot], by_owner_stop_ptr + (b * G + owner[place_slot]), b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && test[place_slot] && test2[place_slot]);
+  }
+  bool mask[8];
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    mask[place_slot] = b_inside && place + place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) < P && test[place_slot] && test2[place_slot] && (place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR) + 1 >= P || owner2[place_slot] != owner[place_slot]);
+  }
+  #pragma unroll
+  for (int place_slot = 0; place_slot < 8; ++place_slot) {
+    if (mask[place_slot]) by_owner_stop_ptr[b * G + owner[place_slot]] = static_cast<long long>(static_cast<unsigned long long>(by_owner_stop[place_slot]) + (static_cast<long long>(place + (place_slot / VECTOR * (BLOCK_PLACE / 8 * VECTOR) + place_slot % VECTOR)))) + 1;
+  }
+}
+
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
 // obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
 // target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
@@ -1800,105 +2131,101 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
 //     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k])) if d_error != 0.0 and
 //     owner[b, p] >= 0 else 0.0
 // greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
-// greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// greedy_match_d_truth[b, g, k] = sum(greedy_match_d_box_targets[b, by_owner[b, by_owner_start[b, g] + p], k]
+//     for p in range(0, max(by_owner_stop[b, g] - by_owner_start[b, g], 0)))
 // d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth(
     Data<Float> boxes_ptr, Data<Float> truth_ptr, Data<Float> d_loss_ptr, const long long* __restrict__ owner_ptr,
-    const real* __restrict__ count_ptr, Data<Float> d_truth_ptr, real* __restrict__ greedy_match_d_truth_parts_ptr,
-    bool d_truth_present, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_P, Index G, Index P,
-    Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index d_truth_stride_0,
-    Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
-    long long k_tiles_inverse, Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse,
-    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double lambda_box) {
+    const real* __restrict__ count_ptr, Data<Float> d_truth_ptr, const long long* __restrict__ by_owner_ptr,
+    const long long* __restrict__ by_owner_start_ptr, const long long* __restrict__ by_owner_stop_ptr,
+    bool d_truth_present, Index B, Index BLOCK_B, Index BLOCK_G, Index G, Index P, Index boxes_stride_0,
+    Index boxes_stride_1, Index boxes_stride_2, Index d_truth_stride_0, Index d_truth_stride_1, Index d_truth_stride_2,
+    Index g_tiles, long long g_tiles_inverse, Index owner_stride_0, Index owner_stride_1, Index truth_stride_0,
+    Index truth_stride_1, Index truth_stride_2, double lambda_box) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_P * (BLOCK_G / 4), BLOCK_B);
-  const int g_lane = lane_of(thread, BLOCK_K * BLOCK_P, BLOCK_G / 4);
-  const int p_lane = lane_of(thread, BLOCK_K, BLOCK_P);
-  const int k_lane = lane_of(thread, 1, BLOCK_K);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
+  const int b_lane = lane_of(thread, BLOCK_G * 4, BLOCK_B / 4);
+  const int g_lane = lane_of(thread, 4, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, 4);
   const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
-  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
-  const Index b = cell / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
-  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
-  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
-  const Index part = program % by_parts;
-  const bool b_inside = b < B;
-  const bool k_inside = k < 4;
+  const Index b = program / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = k_lane;
+  const bool g_inside = g < G;
   real d_truth_so_far[4] = {};
-  real count2;
-  load<1>(&count2, count_ptr);
+  real count;
+  load<1>(&count, count_ptr);
   real d_loss;
   load_data<1>(&d_loss, d_loss_ptr);
-  const real d_error = choose(count2 > real(0.0), d_loss * real(lambda_box) / count2, real(0.0));
+  long long by_owner_stop[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&by_owner_stop[b_slot], by_owner_stop_ptr + ((b + b_slot * (BLOCK_B / 4)) * G + g), b + b_slot * (BLOCK_B / 4) < B && g_inside);
+  }
+  long long by_owner_start[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    load<1>(&by_owner_start[b_slot], by_owner_start_ptr + ((b + b_slot * (BLOCK_B / 4)) * G + g), b + b_slot * (BLOCK_B / 4) < B && g_inside);
+  }
+  const real d_error = choose(count > real(0.0), d_loss * real(lambda_box) / count, real(0.0));
   const bool test = d_error != real(0.0);
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index p = tile * BLOCK_P + p_lane;
-    const bool p_inside = p < P;
-    long long owner;
-    load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), b_inside && p_inside);
-    real boxes;
-    load_data<1>(&boxes, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * unit_stride<VECTOR>(boxes_stride_2)), b_inside && k_inside && p_inside);
-    const bool test2 = owner >= 0;
-    real truth;
-    load_data<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b_inside && k_inside && p_inside && test2 && owner < static_cast<long long>(G));
-    const real obj_targets = test2 ? real(1.0) : real(0.0);
-    const real difference = boxes - truth;
-    const real negated = -(d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference));
-    const real d_target = test && test2 ? negated : real(0.0);
+  long long p_count2[4];
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    p_count2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && g_inside ? maximum(static_cast<long long>(static_cast<unsigned long long>(by_owner_stop[b_slot]) - (by_owner_start[b_slot])), 0) : 0;
+  }
+  long long p_longest = 0;
+  #pragma unroll
+  for (int b_slot = 0; b_slot < 4; ++b_slot) p_longest = maximum(p_longest, p_count2[b_slot]);
+  for (long long p = 0; p < p_longest; ++p) {
+    long long p2[4];
+    bool mask2[4];
     #pragma unroll
-    for (int g_slot = 0; g_slot < 4; ++g_slot) {
-      d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_so_far[g_slot] + d_target : d_truth_so_far[g_slot];
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      p2[b_slot] = static_cast<long long>(static_cast<unsigned long long>(by_owner_start[b_slot]) + (p));
+      mask2[b_slot] = b + b_slot * (BLOCK_B / 4) < B && g_inside && p < p_count2[b_slot] && p2[b_slot] >= 0 && p2[b_slot] < static_cast<long long>(P);
+    }
+    long long by_owner[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&by_owner[b_slot], by_owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * P + p2[b_slot]), mask2[b_slot]);
+    }
+    bool mask3[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      mask3[b_slot] = b + b_slot * (BLOCK_B / 4) < B && g_inside && p < p_count2[b_slot] && by_owner[b_slot] >= 0 && by_owner[b_slot] < static_cast<long long>(P);
+    }
+    long long owner[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load<1>(&owner[b_slot], owner_ptr + ((b + b_slot * (BLOCK_B / 4)) * owner_stride_0 + by_owner[b_slot] * owner_stride_1), mask3[b_slot]);
+    }
+    real boxes[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&boxes[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + by_owner[b_slot] * boxes_stride_1 + k * boxes_stride_2), mask3[b_slot]);
+    }
+    bool test2[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) test2[b_slot] = owner[b_slot] >= 0;
+    real truth[4];
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * truth_stride_2), b + b_slot * (BLOCK_B / 4) < B && g_inside && p < p_count2[b_slot] && test2[b_slot] && owner[b_slot] < static_cast<long long>(G));
+    }
+    #pragma unroll
+    for (int b_slot = 0; b_slot < 4; ++b_slot) {
+      const real difference = boxes[b_slot] - truth[b_slot];
+      const real product = d_error * (test2[b_slot] ? real(1.0) : real(0.0)) * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference);
+      const real greedy_match_d_box_targets = test && test2[b_slot] ? -product : real(0.0);
+      d_truth_so_far[b_slot] = p < p_count2[b_slot] ? d_truth_so_far[b_slot] + greedy_match_d_box_targets : d_truth_so_far[b_slot];
     }
   }
-  real d_truth[4];
   #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    d_truth[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+  for (int b_slot = 0; b_slot < 4; ++b_slot) {
+    store_one(d_truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth_so_far[b_slot], d_truth_present && b + b_slot * (BLOCK_B / 4) < B && g_inside);
   }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
-  }
-  #pragma unroll
-  for (int g_slot = 0; g_slot < 4; ++g_slot) {
-    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
-  }
-}
-
-// Combines the partial results in a fixed order.
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth_finish(
-    Data<Float> d_truth_ptr, const real* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present, Index B,
-    Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0,
-    Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
-    long long k_tiles_inverse, Index parts) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_B, BLOCK_PART);
-  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
-  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
-  const int k_lane = lane_of(thread, 1, BLOCK_K);
-  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
-  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
-  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
-  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
-  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
-  const bool b_inside = b < B;
-  const bool g_inside = g < G;
-  const bool k_inside = k < 4;
-  real d_truth_so_far = real(0.0);
-  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
-    const Index part = part_start + part_lane;
-    real greedy_match_d_truth_parts;
-    load<1>(&greedy_match_d_truth_parts, greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
-    d_truth_so_far += greedy_match_d_truth_parts;
-  }
-  real d_truth;
-  d_truth = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
-  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * unit_stride<VECTOR>(d_truth_stride_2)), d_truth, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
@@ -1952,7 +2279,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
   real boxes[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_data<1>(&boxes[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + k * unit_stride<VECTOR>(boxes_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    load_data<1>(&boxes[b_slot], boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
   bool test[4];
   #pragma unroll
@@ -1960,7 +2287,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
   real truth[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * unit_stride<VECTOR>(truth_stride_2)), b + b_slot * (BLOCK_B / 4) < B && p_inside && test[b_slot] && owner[b_slot] < static_cast<long long>(G));
+    load_data<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + k * truth_stride_2), b + b_slot * (BLOCK_B / 4) < B && p_inside && test[b_slot] && owner[b_slot] < static_cast<long long>(G));
   }
   const real d_error = choose(count > real(0.0), d_loss * real(lambda_box) / count, real(0.0));
   const real d_objectness = d_loss * real(lambda_obj);
@@ -1977,12 +2304,123 @@ __global__ void __launch_bounds__(256) detection_loss_backward_d_boxes(
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(d_boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_boxes_stride_0 + p * d_boxes_stride_1 + k * unit_stride<VECTOR>(d_boxes_stride_2)), d_boxes[b_slot], d_boxes_present && b + b_slot * (BLOCK_B / 4) < B && p_inside);
+    store_one(d_boxes_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_boxes_stride_0 + p * d_boxes_stride_1 + k * d_boxes_stride_2), d_boxes[b_slot], d_boxes_present && b + b_slot * (BLOCK_B / 4) < B && p_inside);
   }
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
     store_one(d_scores_ptr + ((b + b_slot * (BLOCK_B / 4)) * d_scores_stride_0 + p * d_scores_stride_1), d_scores[b_slot], d_scores_present && b + b_slot * (BLOCK_B / 4) < B && p_inside && k_lane == 0);
   }
+}
+
+// Each of the `parts` leaves a partial result, which a later kernel combines.
+// greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+// obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+// target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+// weight[b, p, k: 4] = obj_targets[b, p]
+// d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
+// d_target[b, p, k] = -(d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+//     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k])) if d_error != 0.0 and
+//     owner[b, p] >= 0 else 0.0
+// greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
+// greedy_match_d_truth[b, g: G, k] = sum(greedy_match_d_box_targets[b, p, k] for p in P if owner[b, p] == g)
+// d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth2(
+    Data<Float> boxes_ptr, Data<Float> truth_ptr, Data<Float> d_loss_ptr, const long long* __restrict__ owner_ptr,
+    const real* __restrict__ count_ptr, Data<Float> d_truth_ptr, real* __restrict__ greedy_match_d_truth_parts_ptr,
+    bool d_truth_present, Index B, Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_P, Index G, Index P,
+    Index boxes_stride_0, Index boxes_stride_1, Index boxes_stride_2, Index count, Index d_truth_stride_0,
+    Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index owner_stride_0, Index owner_stride_1, Index parts, long long parts_inverse,
+    Index truth_stride_0, Index truth_stride_1, Index truth_stride_2, double lambda_box) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_P * (BLOCK_G / 4), BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K * BLOCK_P, BLOCK_G / 4);
+  const int p_lane = lane_of(thread, BLOCK_K, BLOCK_P);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_parts = {parts, parts_inverse};
+  const Index cell = program / by_parts;
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = cell / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = cell / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
+  const Index part = program % by_parts;
+  const bool b_inside = b < B;
+  const bool k_inside = k < 4;
+  real d_truth_so_far[4] = {};
+  real count2;
+  load<1>(&count2, count_ptr);
+  real d_loss;
+  load_data<1>(&d_loss, d_loss_ptr);
+  const real d_error = choose(count2 > real(0.0), d_loss * real(lambda_box) / count2, real(0.0));
+  const bool test = d_error != real(0.0);
+  for (Index tile = part; tile < count; tile += parts) {
+    const Index p = tile * BLOCK_P + p_lane;
+    const bool p_inside = p < P;
+    long long owner;
+    load<1>(&owner, owner_ptr + (b * owner_stride_0 + p * owner_stride_1), b_inside && p_inside);
+    real boxes;
+    load_data<1>(&boxes, boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), b_inside && k_inside && p_inside);
+    const bool test2 = owner >= 0;
+    real truth;
+    load_data<1>(&truth, truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), b_inside && k_inside && p_inside && test2 && owner < static_cast<long long>(G));
+    const real obj_targets = test2 ? real(1.0) : real(0.0);
+    const real difference = boxes - truth;
+    const real negated = -(d_error * obj_targets * choose(difference > real(0.0), real(1.0), difference < real(0.0) ? real(-1.0) : difference));
+    const real d_target = test && test2 ? negated : real(0.0);
+    #pragma unroll
+    for (int g_slot = 0; g_slot < 4; ++g_slot) {
+      d_truth_so_far[g_slot] = p_inside && owner == static_cast<long long>(g + g_slot * (BLOCK_G / 4)) ? d_truth_so_far[g_slot] + d_target : d_truth_so_far[g_slot];
+    }
+  }
+  real d_truth[4];
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    d_truth[g_slot] = across_some_threads<Sum, 256>(d_truth_so_far[g_slot], (BLOCK_P - 1) * BLOCK_K);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    store_one(greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + (g + g_slot * (BLOCK_G / 4)) * 4 + k), d_truth[g_slot], parts > 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+  }
+  #pragma unroll
+  for (int g_slot = 0; g_slot < 4; ++g_slot) {
+    store_one(d_truth_ptr + (b * d_truth_stride_0 + (g + g_slot * (BLOCK_G / 4)) * d_truth_stride_1 + k * d_truth_stride_2), d_truth[g_slot], d_truth_present && parts == 1 && b_inside && g + g_slot * (BLOCK_G / 4) < G && k_inside && p_lane == 0);
+  }
+}
+
+// Combines the partial results in a fixed order.
+template <typename Float, int VECTOR, typename Index, typename real>
+__global__ void __launch_bounds__(256) detection_loss_backward_greedy_match_d_truth_finish(
+    Data<Float> d_truth_ptr, const real* __restrict__ greedy_match_d_truth_parts_ptr, bool d_truth_present, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_K, Index BLOCK_PART, Index G, Index d_truth_stride_0,
+    Index d_truth_stride_1, Index d_truth_stride_2, Index g_tiles, long long g_tiles_inverse, Index k_tiles,
+    long long k_tiles_inverse, Index parts) {
+  const Index program = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int part_lane = lane_of(thread, BLOCK_K * BLOCK_G * BLOCK_B, BLOCK_PART);
+  const int b_lane = lane_of(thread, BLOCK_K * BLOCK_G, BLOCK_B);
+  const int g_lane = lane_of(thread, BLOCK_K, BLOCK_G);
+  const int k_lane = lane_of(thread, 1, BLOCK_K);
+  const Divisor<Index> by_g_tiles = {g_tiles, g_tiles_inverse};
+  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
+  const Index b = program / by_k_tiles / by_g_tiles * BLOCK_B + b_lane;
+  const Index g = program / by_k_tiles % by_g_tiles * BLOCK_G + g_lane;
+  const Index k = program % by_k_tiles * BLOCK_K + k_lane;
+  const bool b_inside = b < B;
+  const bool g_inside = g < G;
+  const bool k_inside = k < 4;
+  real d_truth_so_far = real(0.0);
+  for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
+    const Index part = part_start + part_lane;
+    real greedy_match_d_truth_parts;
+    load<1>(&greedy_match_d_truth_parts, greedy_match_d_truth_parts_ptr + (part * (B * G * 4) + b * (G * 4) + g * 4 + k), b_inside && g_inside && k_inside && part < parts);
+    d_truth_so_far += greedy_match_d_truth_parts;
+  }
+  real d_truth;
+  d_truth = across_some_threads<Sum, 256>(d_truth_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_G * BLOCK_B));
+  store_one(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth, d_truth_present && b_inside && g_inside && k_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -2339,6 +2777,8 @@ inline int64_t vector_of(const Tensor& tensor, int axis) {
 
 inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+inline int64_t bit_length(int64_t number) { return number < 1 ? 0 : 1 + bit_length(number / 2); }
+
 inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
 
 inline int64_t power_above(int64_t number) { return number < 2 ? 1 : 2 * power_below(number - 1); }
@@ -2348,6 +2788,12 @@ inline int64_t fit(int64_t size, int64_t limit, int64_t floor) {
   int64_t block = least(power_below(limit), power_above(size));
   while (block > floor && 6 * (cdiv(size, block) * block - size) > size) block /= 2;
   return block;
+}
+
+inline int64_t largest(List<int64_t> numbers) {
+  int64_t found = 0;
+  for (int64_t number : numbers) found = most(found, number);
+  return found;
 }
 
 inline int64_t of_the_card(Plan& plan, cudaDeviceAttr attribute) {
@@ -2372,6 +2818,8 @@ inline int64_t floor_remainder(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return 0;
   return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
 }
+
+inline int64_t shifted_left(int64_t a, int64_t count) { return uint64_t(count) < 64 ? int64_t(uint64_t(a) << count) : 0; }
 
 // In bytes from a tensor's address.
 struct Reach {
@@ -2649,7 +3097,7 @@ struct Call {
                    boxes, truth, claim_top_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
                    boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_top_parts,
                    inverse_of(claim_top_parts), truth.stride[0], truth.stride[1], truth.stride[2]);
-      VECTOR_ = gcd({8, G});
+      VECTOR_ = 8;
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(G, count2, 16);
@@ -2673,7 +3121,7 @@ struct Call {
                    truth, claim_top, claim_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, boxes.stride[0], boxes.stride[1],
                    boxes.stride[2], cdiv(P, BLOCK_P), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), claim_parts,
                    inverse_of(claim_parts), truth.stride[0], truth.stride[1], truth.stride[2]);
-      VECTOR_ = gcd({8, G});
+      VECTOR_ = 8;
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(G, count2, 16);
@@ -2697,7 +3145,7 @@ struct Call {
                    claim, owner_parts2, B, BLOCK_B, BLOCK_G, BLOCK_P, G, P, cdiv(G, BLOCK_G), mask.stride[0],
                    mask.stride[1], cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), owner_parts,
                    inverse_of(owner_parts));
-      VECTOR_ = gcd({8, P, vector_of(owner, 1)});
+      VECTOR_ = 8;
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * P, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_P = fit(P, count2, 16);
@@ -2804,63 +3252,180 @@ struct Call {
     }
 
     // any call
-    int64_t INDEX = 0, VECTOR_ = 0, count_ = 0, BLOCK_K = 0, G_block = 0, BLOCK_P = 0, BLOCK_B = 0, BLOCK_G = 0,
-            programs = 0, tiles_ = 0, greedy_match_d_truth_parts = 0, count2 = 0, BLOCK_PART = 0;
-    Buffer greedy_match_d_truth_parts2;
-    INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
-    if (d_truth.present) {
-      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(boxes, 2), vector_of(truth, 2), vector_of(d_truth, 2)});
-      count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
-      BLOCK_K = fit(4, count_, 16);
-      G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
-      BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, BLOCK_K), G_block), 16) *
-                G_block * BLOCK_K), 16);
-      BLOCK_B = floor_quotient(256, G_block * BLOCK_P * BLOCK_K);
-      BLOCK_G = G_block * 4;
-      programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P, BLOCK_P)
-                 > 4 ? multiprocessors(plan) * 8 : 0;
-      tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K);
-      greedy_match_d_truth_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)), 1);
-      if (greedy_match_d_truth_parts > 1) {
-        greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, plan.real);
+    int64_t INDEX = 0, VECTOR_ = 0, p_outer_count = 0, BLOCK_P_OUTER = 0, BLOCK_B = 0, by_owner_run = 0, run_count = 0,
+            place2_count = 0, BLOCK_PLACE2 = 0, BLOCK_RUN = 0, P_block = 0, BLOCK_PLACE = 0, G_block = 0, BLOCK_G = 0,
+            BLOCK_P = 0, count_ = 0, BLOCK_K = 0, programs = 0, tiles_ = 0, greedy_match_d_truth_parts = 0, count2 = 0,
+            BLOCK_PART = 0;
+    Buffer by_owner_keys, by_owner_positions, by_owner, by_owner_start, by_owner_stop, greedy_match_d_truth_parts2;
+    if (least(G, P) > 128 && B * G * P * 4 > 1073741824) {
+      const auto term = floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))) * shifted_left(32, bit_length((P + 31) / 32 - 1)) + least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) + shifted_left(32, bit_length((P + 31) / 32 - 1));
+      const auto term2 = floor_quotient(floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))) + 1, 2) * least(shifted_left(32, bit_length((P + 31) / 32 - 1)) * 2, P) + least(shifted_left(32, bit_length((P + 31) / 32 - 1)) * 2, P);
+      const auto term3 = largest({plan.reach, (P + 31) / 32 * 32, floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))) * shifted_left(32, bit_length((P + 31) / 32 - 1)) + shifted_left(32, bit_length((P + 31) / 32 - 1)) * 6 + P, term, least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) * 2 + least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) * floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))), int64_t(P > 32) * B * P * 2, term2, least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) * 4, least(bit_length((P + 31) / 32 - 1) + 1, 2) * B * P, least(P, 32) * ((P + 31) / 32), floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1)))}) <= 1073741824;
+      INDEX = term3 ? CODEGEN_INT32 : CODEGEN_INT64;
+      if (d_truth.present) {
+        VECTOR_ = gcd({8, P, vector_of(owner, 1)});
+        p_outer_count = (P + 31) / 32;
+        BLOCK_P_OUTER = fit(p_outer_count, 64, 16);
+        BLOCK_B = floor_quotient(256, BLOCK_P_OUTER * 4);
+        by_owner_keys = plan.workspace.take(int64_t(P > 32) * 2 * B * P, CODEGEN_INT64);
+        by_owner_positions = plan.workspace.take(least(bit_length((P + 31) / 32 - 1) + 1, 2) * B * P, CODEGEN_INT64);
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_runs),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv((P + 31) / 32, BLOCK_P_OUTER), 256, owner, by_owner_keys,
+                        by_owner_positions, B, BLOCK_B, BLOCK_P_OUTER, P, (P + 31) / 32, owner.stride[0],
+                        owner.stride[1], cdiv((P + 31) / 32, BLOCK_P_OUTER),
+                        inverse_of(cdiv((P + 31) / 32, BLOCK_P_OUTER)));
       }
-      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
-                      INDEX, tiles_ * greedy_match_d_truth_parts, 256, boxes, truth, d_loss, owner, count, d_truth,
-                      greedy_match_d_truth_parts2, d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P,
-                      boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), d_truth.stride[0],
-                      d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
-                      cdiv(4, BLOCK_K), inverse_of(cdiv(4, BLOCK_K)), owner.stride[0], owner.stride[1],
-                      greedy_match_d_truth_parts, inverse_of(greedy_match_d_truth_parts), truth.stride[0],
-                      truth.stride[1], truth.stride[2], params.lambda_box);
-      if (greedy_match_d_truth_parts > 1) {
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(d_truth, 2)});
-        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
-        count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
-        BLOCK_K = fit(4, count2, 16);
-        BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
-        BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
-                     BLOCK_K), BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
-        BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
-        launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,
-                     cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth, greedy_match_d_truth_parts2,
-                     d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G, d_truth.stride[0], d_truth.stride[1],
-                     d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), cdiv(4, BLOCK_K),
-                     inverse_of(cdiv(4, BLOCK_K)), greedy_match_d_truth_parts);
+      for (int64_t turn_ = 0; turn_ < bit_length((P + 31) / 32 - 1); turn_ += 1) {
+        by_owner_run = shifted_left(32, turn_);
+        if (d_truth.present) {
+          VECTOR_ = 8;
+          run_count = floor_quotient(P - 1, by_owner_run) + 1;
+          place2_count = least(by_owner_run, P);
+          BLOCK_PLACE2 = fit(place2_count, 256, 16);
+          BLOCK_RUN = fit(run_count, floor_quotient(256, BLOCK_PLACE2), 16);
+          BLOCK_B = floor_quotient(256, BLOCK_RUN * BLOCK_PLACE2);
+          launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_merge),
+                          shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}),
+                          VECTOR_, INDEX,
+                          cdiv(B, BLOCK_B) * cdiv(floor_quotient(P - 1, by_owner_run) + 1, BLOCK_RUN) * cdiv(least(by_owner_run, P), BLOCK_PLACE2),
+                          256, by_owner_keys, by_owner_positions, B, BLOCK_B, BLOCK_PLACE2, BLOCK_RUN, P, turn_ % 2,
+                          by_owner_run, floor_quotient(P - 1, by_owner_run), bit_length(least(by_owner_run, P)),
+                          bit_length((P + 31) / 32 - 1), cdiv(least(by_owner_run, P), BLOCK_PLACE2),
+                          inverse_of(cdiv(least(by_owner_run, P), BLOCK_PLACE2)),
+                          cdiv(floor_quotient(P - 1, by_owner_run) + 1, BLOCK_RUN),
+                          inverse_of(cdiv(floor_quotient(P - 1, by_owner_run) + 1, BLOCK_RUN)));
+        }
       }
-    }
-    if (d_boxes.present || d_scores.present) {
-      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(boxes, 2), vector_of(truth, 2), vector_of(d_boxes, 2)});
-      BLOCK_P = fit(P, 64, 16);
-      BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
-      launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
-                      shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
-                      INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner, count,
-                      d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P, boxes.stride[0],
-                      boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1], d_boxes.stride[2],
-                      d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1], cdiv(P, BLOCK_P),
-                      inverse_of(cdiv(P, BLOCK_P)), scores.stride[0], scores.stride[1], truth.stride[0],
-                      truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
+      if (d_truth.present) {
+        VECTOR_ = gcd({8, P});
+        P_block = fit(cdiv(P, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, P_block);
+        BLOCK_PLACE = P_block * 8;
+        by_owner = plan.workspace.take(B * P, CODEGEN_INT64);
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE), 256, by_owner, by_owner_positions, B, BLOCK_B,
+                        BLOCK_PLACE, P, bit_length((P + 31) / 32 - 1) % 2, bit_length((P + 31) / 32 - 1),
+                        cdiv(P, BLOCK_PLACE), inverse_of(cdiv(P, BLOCK_PLACE)));
+        VECTOR_ = gcd({8, G});
+        G_block = fit(cdiv(G, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, G_block);
+        BLOCK_G = G_block * 8;
+        by_owner_start = plan.workspace.take(B * G, CODEGEN_INT64);
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_start),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, by_owner_start, B, BLOCK_B, BLOCK_G, G,
+                        cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)));
+        VECTOR_ = gcd({8, P});
+        P_block = fit(cdiv(P, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, P_block);
+        BLOCK_PLACE = P_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_start_scatter),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE), 256, owner, by_owner, by_owner_start, B,
+                        BLOCK_B, BLOCK_PLACE, G, P, owner.stride[0], owner.stride[1], cdiv(P, BLOCK_PLACE),
+                        inverse_of(cdiv(P, BLOCK_PLACE)));
+        VECTOR_ = gcd({8, G});
+        G_block = fit(cdiv(G, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, G_block);
+        BLOCK_G = G_block * 8;
+        by_owner_stop = plan.workspace.take(B * G, CODEGEN_INT64);
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_stop),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, by_owner_stop, B, BLOCK_B, BLOCK_G, G,
+                        cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)));
+        VECTOR_ = gcd({8, P});
+        P_block = fit(cdiv(P, 8), 256, 16);
+        BLOCK_B = floor_quotient(256, P_block);
+        BLOCK_PLACE = P_block * 8;
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_stop_scatter),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE), 256, owner, by_owner, by_owner_stop, B, BLOCK_B,
+                        BLOCK_PLACE, G, P, owner.stride[0], owner.stride[1], cdiv(P, BLOCK_PLACE),
+                        inverse_of(cdiv(P, BLOCK_PLACE)));
+        VECTOR_ = 8;
+        BLOCK_G = fit(G, 64, 16);
+        BLOCK_B = floor_quotient(256, BLOCK_G * 4) * 4;
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), 256, boxes, truth, d_loss, owner, count, d_truth,
+                        by_owner, by_owner_start, by_owner_stop, d_truth.present, B, BLOCK_B, BLOCK_G, G, P,
+                        boxes.stride[0], boxes.stride[1], boxes.stride[2], d_truth.stride[0], d_truth.stride[1],
+                        d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)), owner.stride[0],
+                        owner.stride[1], truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box);
+      }
+      if (d_boxes.present || d_scores.present) {
+        VECTOR_ = 8;
+        BLOCK_P = fit(P, 64, 16);
+        BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner, count,
+                        d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P,
+                        boxes.stride[0], boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1],
+                        d_boxes.stride[2], d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1],
+                        cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), scores.stride[0], scores.stride[1],
+                        truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
+      }
+    } else {
+      INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
+      if (d_truth.present) {
+        VECTOR_ = 8;
+        count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * cdiv(G, 4) * 4, 1)) <= 1 ? int64_t(256) : 32;
+        BLOCK_K = fit(4, count_, 16);
+        G_block = fit(cdiv(G, 4), floor_quotient(count_, BLOCK_K), 16);
+        BLOCK_P = fit(P, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count_, BLOCK_K), G_block), 16) *
+                  G_block * BLOCK_K), 16);
+        BLOCK_B = floor_quotient(256, G_block * BLOCK_P * BLOCK_K);
+        BLOCK_G = G_block * 4;
+        programs = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K) < multiprocessors(plan) * 4 && cdiv(P,
+                   BLOCK_P) > 4 ? multiprocessors(plan) * 8 : 0;
+        tiles_ = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K);
+        greedy_match_d_truth_parts = most(least(cdiv(P, BLOCK_P), most(floor_quotient(programs, most(tiles_, 1)), 1)),
+                                     1);
+        if (greedy_match_d_truth_parts > 1) {
+          greedy_match_d_truth_parts2 = plan.workspace.take(greedy_match_d_truth_parts * B * G * 4, plan.real);
+        }
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth2),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, tiles_ * greedy_match_d_truth_parts, 256, boxes, truth, d_loss, owner, count, d_truth,
+                        greedy_match_d_truth_parts2, d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, G, P,
+                        boxes.stride[0], boxes.stride[1], boxes.stride[2], cdiv(P, BLOCK_P), d_truth.stride[0],
+                        d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
+                        cdiv(4, BLOCK_K), inverse_of(cdiv(4, BLOCK_K)), owner.stride[0], owner.stride[1],
+                        greedy_match_d_truth_parts, inverse_of(greedy_match_d_truth_parts), truth.stride[0],
+                        truth.stride[1], truth.stride[2], params.lambda_box);
+        if (greedy_match_d_truth_parts > 1) {
+          VECTOR_ = 8;
+          count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * 4, 1));
+          count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
+          BLOCK_K = fit(4, count2, 16);
+          BLOCK_G = fit(G, floor_quotient(count2, BLOCK_K), 16);
+          BLOCK_PART = fit(greedy_match_d_truth_parts, floor_quotient(256, fit(B, floor_quotient(floor_quotient(count2,
+                       BLOCK_K), BLOCK_G), 16) * BLOCK_G * BLOCK_K), 16);
+          BLOCK_B = floor_quotient(256, BLOCK_PART * BLOCK_G * BLOCK_K);
+          launch_plain(plan, CODEGEN_TEMPLATE(detection_loss_backward_greedy_match_d_truth_finish), VECTOR_,
+                       cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), 256, d_truth,
+                       greedy_match_d_truth_parts2, d_truth.present, B, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART, G,
+                       d_truth.stride[0], d_truth.stride[1], d_truth.stride[2], cdiv(G, BLOCK_G),
+                       inverse_of(cdiv(G, BLOCK_G)), cdiv(4, BLOCK_K), inverse_of(cdiv(4, BLOCK_K)),
+                       greedy_match_d_truth_parts);
+        }
+      }
+      if (d_boxes.present || d_scores.present) {
+        VECTOR_ = 8;
+        BLOCK_P = fit(P, 64, 16);
+        BLOCK_B = floor_quotient(256, BLOCK_P * 4) * 4;
+        launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_d_boxes),
+                        shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,
+                        INDEX, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), 256, boxes, scores, truth, d_loss, owner, count,
+                        d_boxes, d_scores, d_boxes.present, d_scores.present, B, BLOCK_B, BLOCK_P, G, P,
+                        boxes.stride[0], boxes.stride[1], boxes.stride[2], d_boxes.stride[0], d_boxes.stride[1],
+                        d_boxes.stride[2], d_scores.stride[0], d_scores.stride[1], owner.stride[0], owner.stride[1],
+                        cdiv(P, BLOCK_P), inverse_of(cdiv(P, BLOCK_P)), scores.stride[0], scores.stride[1],
+                        truth.stride[0], truth.stride[1], truth.stride[2], params.lambda_box, params.lambda_obj);
+      }
     }
   }
 };

@@ -83,6 +83,53 @@ def load_in_order(pointers, mask, is_scattered=True):
 
 
 @triton.jit
+def store_in_order(pointers, value, mask, is_scattered=True):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
+
+
+@triton.jit
+def or_greatest(keep, x):
+    return tl.where(keep, x, 0x7FFFFFFF if x.dtype == tl.int32 else 0x7FFFFFFFFFFFFFFF)
+
+
+@triton.jit
+def partner(x, DISTANCE: tl.constexpr):
+    # The value of the lane whose number differs in that bit.
+    pairs = tl.reshape(x, (x.numel // (2 * DISTANCE), 2, DISTANCE))
+    return tl.reshape(tl.sum(pairs, 1, keep_dims=True) - pairs, x.shape)
+
+
+@triton.jit
+def sort_pairs(key, position, is_real, places):
+    # Sorts along the last axis by key and then by position. Only the first `places` lanes need be right.
+    axis: tl.constexpr = len(key.shape) - 1
+    length: tl.constexpr = key.shape[axis]
+    lane = tl.arange(0, length)
+    key, position = or_greatest(is_real, key), or_greatest(is_real, position)
+    keys, positions = key, position
+    if places <= 16:
+        for place in range(places):
+            least = tl.min(key, axis, keep_dims=True)
+            first = tl.min(or_greatest(key == least, position), axis, keep_dims=True)
+            keys, positions = tl.where(lane == place, least, keys), tl.where(lane == place, first, positions)
+            key, position = or_greatest(position != first, key), or_greatest(position != first, position)
+    else:
+        # Batcher's bitonic network.
+        for stage in tl.static_range(1, 16):
+            for step in tl.static_range(1, stage + 1 if 2**stage <= length else 1):
+                other, its_position = partner(keys, 2 ** (stage - step)), partner(positions, 2 ** (stage - step))
+                is_less = (other < keys) | ((other == keys) & (its_position < positions))
+                takes = is_less == ((lane >> stage & 1) == (lane >> (stage - step) & 1))
+                keys, positions = tl.where(takes, other, keys), tl.where(takes, its_position, positions)
+    return keys, positions
+
+
+@triton.jit
 def detection_loss_forward_claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
@@ -241,7 +288,7 @@ def detection_loss_forward_owner_looped(
         p = tile % count * BLOCK_P + tl.arange(0, BLOCK_P)[None, None, :]
         b_inside = (b < B) | (BLOCK_B == 1)
         p_inside = (p < P) | (BLOCK_P == 1)
-        owner_so_far = tl.full([BLOCK_G, BLOCK_B, BLOCK_P], -1, tl.int64)
+        owner_so_far = tl.full([BLOCK_G, BLOCK_B, BLOCK_P], -1, INDEX)
         for g_start in range(0, G, BLOCK_G):
             g = g_start + tl.arange(0, BLOCK_G)[:, None, None]
             g_inside = (g < G) | (BLOCK_G == 1)
@@ -487,7 +534,7 @@ def detection_loss_forward_owner2(
     p = cell % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[:, None]
     part = program % parts
     b = cell // p_tiles
-    owner_so_far = tl.full([BLOCK_P, BLOCK_G], -1, tl.int64)
+    owner_so_far = tl.full([BLOCK_P, BLOCK_G], -1, INDEX)
     for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, :]
         g_inside = (g < G) | (BLOCK_G == 1)
@@ -612,7 +659,393 @@ def detection_loss_forward_objectness_sum_finish(
 
 
 @triton.jit
+def detection_loss_backward_by_owner_runs(
+    owner_ptr, by_owner_keys_ptr, by_owner_positions_ptr, B, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
+    BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    B, P = [tl.cast(each, INDEX) for each in (B, P)]
+    P, owner_stride_0 = [each // VECTOR * VECTOR for each in (P, owner_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    b = program // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
+    p_inside = (p < P) | (BLOCK_P == 1)
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
+    P_count = tl.minimum(P, 4096)
+    keys, positions = sort_pairs(owner, tl.zeros([BLOCK_B, BLOCK_P], INDEX) + p, b_inside & p_inside, P_count)
+    test = P > 4096
+    p_index = p & 4095
+    p2 = (p >> 12) * P_count + p_index
+    p_test = p2 < P
+    p_test2 = p_index < P
+    mask = (test.to(tl.int32) * 2 > 0) & test & b_inside & p_inside & p_test & p_test2
+    tl.store(by_owner_keys_ptr + (b * P + p2), keys, mask=mask)
+    tl.store(by_owner_positions_ptr + (b * P + p2), positions, mask=b_inside & p_inside & p_test & p_test2)
+
+
+@triton.jit
+def detection_loss_backward_by_owner_merge(
+    by_owner_keys_ptr, by_owner_positions_ptr, B, P, by_owner_merge, by_owner_run, count3, factor, factor2,
+    BLOCK_B: tl.constexpr, BLOCK_PLACE2: tl.constexpr, BLOCK_RUN: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # It merges pairs of sorted runs.
+    B, P, by_owner_merge, by_owner_run = [tl.cast(each, INDEX) for each in (B, P, by_owner_merge, by_owner_run)]
+    count3, factor, factor2 = [tl.cast(each, INDEX) for each in (count3, factor, factor2)]
+    P, count3 = [each // VECTOR * VECTOR for each in (P, count3)]  # the same, now known to allow vectors
+    by_owner_run = by_owner_run // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = (P - 1) // by_owner_run + 1
+    run_tiles = tl.cdiv(count, BLOCK_RUN)
+    place2_tiles = tl.cdiv(count3, BLOCK_PLACE2)
+    b = program // place2_tiles // run_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    run = program // place2_tiles % run_tiles * BLOCK_RUN + tl.arange(0, BLOCK_RUN)[None, :, None]
+    place2 = program % place2_tiles * BLOCK_PLACE2 + tl.arange(0, BLOCK_PLACE2)[None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    run_inside = (run < count) | (BLOCK_RUN == 1)
+    place2_inside = (place2 < count3) | (BLOCK_PLACE2 == 1)
+    ahead_before = tl.zeros([BLOCK_B, BLOCK_RUN, BLOCK_PLACE2], tl.int64)
+    by_owner_merge_count = by_owner_merge & 1
+    test = P > 4096
+    P_count = test.to(tl.int32) * 2
+    test2 = by_owner_merge_count < P_count
+    P_count2 = tl.minimum(factor2 + 1, 2)
+    run_index = run * count3
+    p = run_index + place2
+    test3 = p < P
+    by_owner_keys2 = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=test2 & b_inside & run_inside & place2_inside & test3, other=0)
+    by_owner_positions = tl.load(by_owner_positions_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=(by_owner_merge_count < P_count2) & b_inside & run_inside & place2_inside & test3, other=0)
+    by_owner_merge_count2 = 1 - by_owner_merge_count
+    test4 = by_owner_merge_count2 < P_count
+    test5 = by_owner_merge_count2 < P_count2
+    count2 = factor - 1
+    run_index2 = run & 1
+    run_test = run_index2 == 1
+    run_index3 = run * by_owner_run
+    run_index4 = tl.maximum(tl.minimum(count3, run_index2 * by_owner_run * 2 + P - run_index3 - by_owner_run), 0)
+    run_index5 = run_index2 * count3 * 2
+    run_test2 = run_index2 != 1
+    run_index6 = (run >> 1) * tl.minimum(by_owner_run * 2, P)
+    test6 = run_index3 + place2 < P
+    for halving_start in range(0, factor):
+        halving_index = factor - halving_start - 1
+        index = tl.where((halving_index >= 0) & (halving_index < 64), tl.cast(1, tl.int64) << tl.where((halving_index >= 0) & (halving_index < 64), halving_index, 63), 0) + ahead_before
+        index2 = tl.minimum(index, tl.cast(run_index4, tl.int64))
+        p2 = tl.cast(run_index, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
+        mask = test2 & b_inside & run_inside & place2_inside & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
+        by_owner_keys = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask=mask, other=0)
+        ahead = tl.where((run_test & (by_owner_keys <= by_owner_keys2)) | (run_test2 & (by_owner_keys < by_owner_keys2)), index2, ahead_before)
+        if halving_start == count2:
+            p3 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place2, tl.int64)
+            test7 = p3 < tl.cast(P, tl.int64)
+            test8 = ahead + tl.cast(place2, tl.int64) < tl.cast(P, tl.int64)
+            mask2 = test4 & test & b_inside & run_inside & place2_inside & test6 & test7 & test8
+            tl.store(by_owner_keys_ptr + (by_owner_merge_count2 * (B * P) + b * P + p3), by_owner_keys2, mask=mask2)
+            mask3 = test5 & b_inside & run_inside & place2_inside & test6 & test7 & test8
+            tl.store(by_owner_positions_ptr + (by_owner_merge_count2 * (B * P) + b * P + p3), by_owner_positions, mask=mask3)
+        ahead_before = ahead
+
+
+@triton.jit
+def detection_loss_backward_by_owner(
+    by_owner_ptr, by_owner_positions_ptr, B, P, factor, BLOCK_B: tl.constexpr, BLOCK_PLACE: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    B, P, factor = [tl.cast(each, INDEX) for each in (B, P, factor)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    place_tiles = tl.cdiv(P, BLOCK_PLACE)
+    P_count = factor & 1
+    b = program // place_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, :]
+    place_inside = (place < P) | (BLOCK_PLACE == 1)
+    by_owner_positions = tl.load(by_owner_positions_ptr + (P_count * (B * P) + b * P + place), mask=(P_count < tl.minimum(factor + 1, 2)) & b_inside & place_inside, other=0)
+    tl.store(by_owner_ptr + (b * P + place), by_owner_positions, mask=b_inside & place_inside)
+
+
+@triton.jit
+def detection_loss_backward_by_owner_start(
+    by_owner_start_ptr, B_tail, G_tail, BLOCK_B_G: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_start[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+    #     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+    #     0
+    B_tail, G_tail = [tl.cast(each, INDEX) for each in (B_tail, G_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_g_start = program * BLOCK_B_G
+    B_times_G_tail = B_tail * G_tail
+    if b_g_start + BLOCK_B_G <= B_times_G_tail:
+        b_g = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_start_ptr + b_g, 0)
+    else:
+        b_g_tail = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_start_ptr + b_g_tail, 0, mask=(b_g_tail < B_times_G_tail) | (BLOCK_B_G == 1))
+
+
+@triton.jit
+def detection_loss_backward_by_owner_start2(
+    by_owner_start_ptr, B, G, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_start[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+    #     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+    #     0
+    B, G = [tl.cast(each, INDEX) for each in (B, G)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((g < G) | (BLOCK_G == 1))
+    tl.store(by_owner_start_ptr + (b * G + g), 0, mask=mask)
+
+
+@triton.jit
+def detection_loss_backward_by_owner_start_scatter(
+    owner_ptr, by_owner_ptr, by_owner_start_ptr, B, G, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
+    BLOCK_PLACE: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_start[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+    #     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+    #     0
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    place_tiles = tl.cdiv(P, BLOCK_PLACE)
+    b = program // place_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, :]
+    place_inside = (place < P) | (BLOCK_PLACE == 1)
+    p = place - 1
+    by_owner = tl.load(by_owner_ptr + (b * P + place), mask=b_inside & place_inside, other=0)
+    by_owner2 = tl.load(by_owner_ptr + (b * P + p), mask=b_inside & place_inside & (p >= 0), other=0)
+    owner = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner * owner_stride_1), b_inside & place_inside & (by_owner >= 0) & (by_owner < tl.cast(P, tl.int64)))
+    owner2 = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner2 * owner_stride_1), b_inside & place_inside & (by_owner2 >= 0) & (by_owner2 < tl.cast(P, tl.int64)))
+    test = owner >= 0
+    test2 = owner < tl.cast(G, tl.int64)
+    by_owner_start = load_in_order(by_owner_start_ptr + (b * G + owner), b_inside & place_inside & test & test2)
+    mask = b_inside & place_inside & test & test2 & ((p < 0) | (owner2 != owner))
+    store_in_order(by_owner_start_ptr + (b * G + owner), by_owner_start + tl.cast(place, tl.int64), mask)
+
+
+@triton.jit
+def detection_loss_backward_by_owner_stop(
+    by_owner_stop_ptr, B_tail, G_tail, BLOCK_B_G: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_stop[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+    #     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+    #     place] < G) else 0
+    B_tail, G_tail = [tl.cast(each, INDEX) for each in (B_tail, G_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_g_start = program * BLOCK_B_G
+    B_times_G_tail = B_tail * G_tail
+    if b_g_start + BLOCK_B_G <= B_times_G_tail:
+        b_g = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_stop_ptr + b_g, 0)
+    else:
+        b_g_tail = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_stop_ptr + b_g_tail, 0, mask=(b_g_tail < B_times_G_tail) | (BLOCK_B_G == 1))
+
+
+@triton.jit
+def detection_loss_backward_by_owner_stop2(
+    by_owner_stop_ptr, B, G, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_stop[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+    #     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+    #     place] < G) else 0
+    B, G = [tl.cast(each, INDEX) for each in (B, G)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((g < G) | (BLOCK_G == 1))
+    tl.store(by_owner_stop_ptr + (b * G + g), 0, mask=mask)
+
+
+@triton.jit
+def detection_loss_backward_by_owner_stop_scatter(
+    owner_ptr, by_owner_ptr, by_owner_stop_ptr, B, G, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
+    BLOCK_PLACE: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_stop[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+    #     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+    #     place] < G) else 0
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    place_tiles = tl.cdiv(P, BLOCK_PLACE)
+    b = program // place_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, :]
+    place_inside = (place < P) | (BLOCK_PLACE == 1)
+    p = place + 1
+    by_owner = tl.load(by_owner_ptr + (b * P + place), mask=b_inside & place_inside, other=0)
+    by_owner2 = tl.load(by_owner_ptr + (b * P + p), mask=b_inside & place_inside & (p < P), other=0)
+    owner = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner * owner_stride_1), b_inside & place_inside & (by_owner >= 0) & (by_owner < tl.cast(P, tl.int64)))
+    owner2 = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner2 * owner_stride_1), b_inside & place_inside & (by_owner2 >= 0) & (by_owner2 < tl.cast(P, tl.int64)))
+    test = owner >= 0
+    test2 = owner < tl.cast(G, tl.int64)
+    by_owner_stop = load_in_order(by_owner_stop_ptr + (b * G + owner), b_inside & place_inside & test & test2)
+    mask = b_inside & place_inside & test & test2 & ((p >= P) | (owner2 != owner))
+    store_in_order(by_owner_stop_ptr + (b * G + owner), by_owner_stop + tl.cast(place, tl.int64) + 1, mask)
+
+
+@triton.jit
 def detection_loss_backward_greedy_match_d_truth(
+    boxes_ptr, truth_ptr, d_loss_ptr, owner_ptr, count_ptr, d_truth_ptr, by_owner_ptr, by_owner_start_ptr,
+    by_owner_stop_ptr, lambda_box_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, d_truth_stride_0,
+    d_truth_stride_1, d_truth_stride_2, owner_stride_0, owner_stride_1, truth_stride_0, truth_stride_1, truth_stride_2,
+    lambda_box: tl.float64, d_truth_present: tl.constexpr, lambda_box_present: tl.constexpr, BLOCK_B: tl.constexpr,
+    BLOCK_G: tl.constexpr, BLOCK_K: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+    # target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+    # weight[b, p, k: 4] = obj_targets[b, p]
+    # d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
+    # d_target[b, p, k] = -(d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+    #     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k])) if d_error != 0.0 and
+    #     owner[b, p] >= 0 else 0.0
+    # greedy_match_d_box_targets[b, p, k] = d_target[b, p, k]
+    # greedy_match_d_truth[b, g, k] = sum(greedy_match_d_box_targets[b, by_owner[b, by_owner_start[b, g] + p], k]
+    #     for p in range(0, max(by_owner_stop[b, g] - by_owner_start[b, g], 0)))
+    # d_truth[i, i2, i3] = greedy_match_d_truth[i, i2, i3]
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
+    lambda_box = tl.cast(lambda_box, real)
+    boxes_stride_0, boxes_stride_1 = [each // VECTOR * VECTOR for each in (boxes_stride_0, boxes_stride_1)]  # the same, now known to allow vectors
+    d_truth_stride_0, d_truth_stride_1 = [each // VECTOR * VECTOR for each in (d_truth_stride_0, d_truth_stride_1)]
+    truth_stride_0, truth_stride_1 = [each // VECTOR * VECTOR for each in (truth_stride_0, truth_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
+    d_truth_so_far = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_K], real)
+    mask = b_inside & g_inside
+    count = tl.load(count_ptr)
+    d_loss = tl.load(d_loss_ptr).to(real)
+    by_owner_stop = tl.load(by_owner_stop_ptr + (b * G + g), mask=mask, other=0)
+    by_owner_start = tl.load(by_owner_start_ptr + (b * G + g), mask=mask, other=0)
+    d_error = tl.where(count > 0.0, divide(d_loss * lambda_box, count), 0.0)
+    test = d_error != 0.0
+    p_count2 = tl.where(b_inside & g_inside, tl.maximum(by_owner_stop - by_owner_start, 0), 0)
+    for p in range(0, tl.max(p_count2)):
+        p_inside = p < p_count2
+        p2 = by_owner_start + p
+        mask2 = b_inside & g_inside & p_inside & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
+        by_owner = tl.load(by_owner_ptr + (b * P + p2), mask=mask2, other=0)
+        test2 = by_owner >= 0
+        test3 = by_owner < tl.cast(P, tl.int64)
+        owner = tl.load(owner_ptr + (b * owner_stride_0 + by_owner * owner_stride_1), mask=b_inside & g_inside & p_inside & test2 & test3, other=0)
+        boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + by_owner * boxes_stride_1 + k * boxes_stride_2), mask=b_inside & g_inside & k_inside & p_inside & test2 & test3, other=0).to(real)
+        test4 = owner >= 0
+        mask3 = b_inside & g_inside & k_inside & p_inside & test4 & (owner < tl.cast(G, tl.int64))
+        truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=mask3, other=0).to(real)
+        difference = boxes - truth
+        product = d_error * tl.where(test4, tl.full((), 1.0, real), tl.full((), 0.0, real)) * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference))
+        greedy_match_d_box_targets = tl.where(test & test4, -product, 0.0)
+        d_truth_so_far += tl.where(p_inside, greedy_match_d_box_targets, 0.0)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth_so_far, mask=d_truth_present & b_inside & g_inside & k_inside)
+
+
+@triton.jit
+def detection_loss_backward_d_boxes(
+    boxes_ptr, scores_ptr, truth_ptr, d_loss_ptr, owner_ptr, count_ptr, d_boxes_ptr, d_scores_ptr, lambda_box_ptr,
+    lambda_obj_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, d_boxes_stride_0, d_boxes_stride_1,
+    d_boxes_stride_2, d_scores_stride_0, d_scores_stride_1, owner_stride_0, owner_stride_1, scores_stride_0,
+    scores_stride_1, truth_stride_0, truth_stride_1, truth_stride_2, lambda_box: tl.float64, lambda_obj: tl.float64,
+    d_boxes_present: tl.constexpr, d_scores_present: tl.constexpr, lambda_box_present: tl.constexpr,
+    lambda_obj_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_P: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
+    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
+    # matched[b, p] = obj_targets[b, p]
+    # target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
+    # weight[b, p, k: 4] = obj_targets[b, p]
+    # d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
+    # d_objectness = d_loss * lambda_obj
+    # d_objectness_sum = d_objectness / float(B * P)
+    # d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
+    #     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 and
+    #     owner[b, p] >= 0 else 0.0
+    # d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
+    #     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
+    #     not scores[b, p] > 0.999999 else 0.0
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
+    lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
+    lambda_box, lambda_obj = [tl.cast(each, real) for each in (lambda_box, lambda_obj)]
+    boxes_stride_0, boxes_stride_1 = [each // VECTOR * VECTOR for each in (boxes_stride_0, boxes_stride_1)]  # the same, now known to allow vectors
+    d_boxes_stride_0, d_boxes_stride_1 = [each // VECTOR * VECTOR for each in (d_boxes_stride_0, d_boxes_stride_1)]
+    truth_stride_0, truth_stride_1 = [each // VECTOR * VECTOR for each in (truth_stride_0, truth_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    b = program // k_tiles // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
+    p_inside = (p < P) | (BLOCK_P == 1)
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
+    mask = b_inside & p_inside
+    count = tl.load(count_ptr)
+    d_loss = tl.load(d_loss_ptr).to(real)
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=mask, other=0)
+    scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask, other=0).to(real)
+    boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), mask=b_inside & p_inside & k_inside, other=0).to(real)
+    test = owner >= 0
+    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & p_inside & k_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(real)
+    d_error = tl.where(count > 0.0, divide(d_loss * lambda_box, count), 0.0)
+    d_objectness = d_loss * lambda_obj
+    d_objectness_sum = divide(d_objectness, (B * P).to(real))
+    obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
+    min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
+    d_scores = tl.where(~(scores < tl.full((), 1e-06, real)) & ~(scores > tl.full((), 0.999999, real)), d_objectness_sum * (1.0 - obj_targets) / (1.0 - min_value) - d_objectness_sum * obj_targets / min_value, 0.0)
+    difference = boxes - truth
+    d_boxes = tl.where((d_error != 0.0) & test, d_error * obj_targets * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
+    tl.store(d_boxes_ptr + (b * d_boxes_stride_0 + p * d_boxes_stride_1 + k * d_boxes_stride_2), d_boxes, mask=d_boxes_present & b_inside & p_inside & k_inside)
+    tl.store(d_scores_ptr + (b * d_scores_stride_0 + p * d_scores_stride_1), d_scores, mask=d_scores_present & b_inside & p_inside)
+
+
+@triton.jit
+def detection_loss_backward_greedy_match_d_truth2(
     boxes_ptr, truth_ptr, d_loss_ptr, owner_ptr, count_ptr, d_truth_ptr, greedy_match_d_truth_parts_ptr, lambda_box_ptr,
     B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2,
     owner_stride_0, owner_stride_1, parts, truth_stride_0, truth_stride_1, truth_stride_2, lambda_box: tl.float64,
@@ -698,66 +1131,6 @@ def detection_loss_backward_greedy_match_d_truth_finish(
     tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth, mask=d_truth_present & b_inside & g_inside & k_inside)
 
 
-@triton.jit
-def detection_loss_backward_d_boxes(
-    boxes_ptr, scores_ptr, truth_ptr, d_loss_ptr, owner_ptr, count_ptr, d_boxes_ptr, d_scores_ptr, lambda_box_ptr,
-    lambda_obj_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, d_boxes_stride_0, d_boxes_stride_1,
-    d_boxes_stride_2, d_scores_stride_0, d_scores_stride_1, owner_stride_0, owner_stride_1, scores_stride_0,
-    scores_stride_1, truth_stride_0, truth_stride_1, truth_stride_2, lambda_box: tl.float64, lambda_obj: tl.float64,
-    d_boxes_present: tl.constexpr, d_scores_present: tl.constexpr, lambda_box_present: tl.constexpr,
-    lambda_obj_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_P: tl.constexpr,
-    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # greedy_match_truth[i, i2, i3] = truth[i, i2, i3]
-    # obj_targets[b, p] = float(1 if owner[b, p] >= 0 else 0)
-    # matched[b, p] = obj_targets[b, p]
-    # target[b, p, k] = greedy_match_truth[b, owner[b, p], k] if 0 <= owner[b, p] and owner[b, p] < G else 0.0
-    # weight[b, p, k: 4] = obj_targets[b, p]
-    # d_error = d_loss * lambda_box / count if count > 0.0 else 0.0
-    # d_objectness = d_loss * lambda_obj
-    # d_objectness_sum = d_objectness / float(B * P)
-    # d_boxes[b, p, k] = d_error * weight[b, p, k] * (1.0 if boxes[b, p, k] - target[b, p, k] > 0.0 else -1.0 if
-    #     boxes[b, p, k] - target[b, p, k] < 0.0 else boxes[b, p, k] - target[b, p, k]) if d_error != 0.0 and
-    #     owner[b, p] >= 0 else 0.0
-    # d_scores[b, p] = d_objectness_sum * (1.0 - matched[b, p]) / (1.0 - min(max(scores[b, p], 1e-06), 0.999999)) -
-    #     d_objectness_sum * matched[b, p] / min(max(scores[b, p], 1e-06), 0.999999) if not scores[b, p] < 1e-06 and
-    #     not scores[b, p] > 0.999999 else 0.0
-    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
-    lambda_box = tl.load(lambda_box_ptr).to(tl.float64) if lambda_box_present else lambda_box
-    lambda_obj = tl.load(lambda_obj_ptr).to(tl.float64) if lambda_obj_present else lambda_obj
-    lambda_box, lambda_obj = [tl.cast(each, real) for each in (lambda_box, lambda_obj)]
-    boxes_stride_0, boxes_stride_1 = [each // VECTOR * VECTOR for each in (boxes_stride_0, boxes_stride_1)]  # the same, now known to allow vectors
-    d_boxes_stride_0, d_boxes_stride_1 = [each // VECTOR * VECTOR for each in (d_boxes_stride_0, d_boxes_stride_1)]
-    truth_stride_0, truth_stride_1 = [each // VECTOR * VECTOR for each in (truth_stride_0, truth_stride_1)]
-    program = tl.program_id(0).to(INDEX)
-    p_tiles = tl.cdiv(P, BLOCK_P)
-    k_tiles = tl.cdiv(4, BLOCK_K)
-    b = program // k_tiles // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    b_inside = (b < B) | (BLOCK_B == 1)
-    p = program // k_tiles % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :, None]
-    p_inside = (p < P) | (BLOCK_P == 1)
-    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
-    k_inside = (k < 4) | (4 % BLOCK_K == 0)
-    mask = b_inside & p_inside
-    count = tl.load(count_ptr)
-    d_loss = tl.load(d_loss_ptr).to(real)
-    owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=mask, other=0)
-    scores = tl.load(scores_ptr + (b * scores_stride_0 + p * scores_stride_1), mask=mask, other=0).to(real)
-    boxes = tl.load(boxes_ptr + (b * boxes_stride_0 + p * boxes_stride_1 + k * boxes_stride_2), mask=b_inside & p_inside & k_inside, other=0).to(real)
-    test = owner >= 0
-    truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + k * truth_stride_2), mask=b_inside & p_inside & k_inside & test & (owner < tl.cast(G, tl.int64)), other=0).to(real)
-    d_error = tl.where(count > 0.0, divide(d_loss * lambda_box, count), 0.0)
-    d_objectness = d_loss * lambda_obj
-    d_objectness_sum = divide(d_objectness, (B * P).to(real))
-    obj_targets = tl.where(test, tl.full((), 1.0, real), tl.full((), 0.0, real))
-    min_value = minimum(maximum(scores, tl.full((), 1e-06, real)), tl.full((), 0.999999, real))
-    d_scores = tl.where(~(scores < tl.full((), 1e-06, real)) & ~(scores > tl.full((), 0.999999, real)), d_objectness_sum * (1.0 - obj_targets) / (1.0 - min_value) - d_objectness_sum * obj_targets / min_value, 0.0)
-    difference = boxes - truth
-    d_boxes = tl.where((d_error != 0.0) & test, d_error * obj_targets * tl.where(difference > 0.0, 1.0, tl.where(difference < 0.0, -1.0, difference)), 0.0)
-    tl.store(d_boxes_ptr + (b * d_boxes_stride_0 + p * d_boxes_stride_1 + k * d_boxes_stride_2), d_boxes, mask=d_boxes_present & b_inside & p_inside & k_inside)
-    tl.store(d_scores_ptr + (b * d_scores_stride_0 + p * d_scores_stride_1), d_scores, mask=d_scores_present & b_inside & p_inside)
-
-
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
@@ -767,19 +1140,20 @@ def check_params(params):
     return {"lambda_box": lambda_box, "lambda_obj": lambda_obj}
 
 
-def claim_tiles(card, P, B, G):
+def claim_tiles(card, is_turned, P, B, G):
     width = power_above(P)
     fits = width <= 2048
     total = B * G * P
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
-    elements = row_warps * (2 if is_small else 8) * 32 // width
+    count = row_warps * (2 if is_small else 8) * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
     blocks = fill(elements, B, G)
     BLOCK_B = blocks[0] if fits else 1
     g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
     BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
     BLOCK_P = width if fits else fit(P, 256)
-    warps = min(row_warps if fits else 8, card.most_warps)
+    warps = min((max(row_warps, 8) if is_turned else row_warps) if fits else 8, card.most_warps)
     return BLOCK_B, BLOCK_G, BLOCK_P, warps
 
 
@@ -793,6 +1167,30 @@ def finish_tiles(card, parts, B, G):
     elements = 1 if is_short else 1024 // (BLOCK_B * BLOCK_G)
     BLOCK_PART = fit(parts, elements)
     return BLOCK_B, BLOCK_G, BLOCK_PART
+
+
+def by_owner_tiles(card, vector, B, P):
+    is_small = B * P < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_PLACE = fill(elements, B, P)
+    return BLOCK_B, BLOCK_PLACE
+
+
+def by_owner_start_tiles(card, vector, B, G):
+    is_small = B * G < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_G = fill(elements, B, G)
+    return BLOCK_B, BLOCK_G
+
+
+def d_boxes_tiles(card, vector, B, P):
+    is_small = B * P * 4 < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
+    return BLOCK_B, BLOCK_P, BLOCK_K
 
 
 def greedy_match_d_truth_tiles(card, vector, B, G, P):
@@ -836,7 +1234,8 @@ def plan_forward(call):
         not (P > 131072 and B * G * 11 < call.card.multiprocessors * 8)
         and not (G > 4096 and B * P * 11 < call.card.multiprocessors * 256)
     ):
-        BLOCK_B, BLOCK_G, BLOCK_P, warps = claim_tiles(call.card, P, B, G)
+        is_turned = boxes.strides[2] > 1
+        BLOCK_B, BLOCK_G, BLOCK_P, warps = claim_tiles(call.card, is_turned, P, B, G)
         call.allocate("claim", B * G, "int64")
         call.launch(
             detection_loss_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
@@ -945,13 +1344,16 @@ def plan_forward(call):
             detection_loss_forward_owner_finish, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), "owner owner_parts", B, P,
             owner.strides[0], owner.strides[1], owner_parts, BLOCK_B, BLOCK_P, BLOCK_PART, VECTOR, INDEX, call.wide,
         )
+        is_turned = boxes.strides[2] > 1
         width = power_above(P)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
+        count = row_warps * 256 // width
+        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
         blocks = fill(1024, B, P)
-        BLOCK_B = power_below(row_warps * 256 // width) if fits else blocks[0]
+        BLOCK_B = power_below(elements) if fits else blocks[0]
         BLOCK_P = width if fits else blocks[1]
-        chosen_warps = row_warps if fits else 8
+        chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 8
         warps = min(chosen_warps, call.card.most_warps)
         programs = call.card.multiprocessors * max(32 // chosen_warps, 2)
         objectness_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P), programs), 1)
@@ -976,56 +1378,193 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    d_truth, boxes, truth, B, G, P, owner, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
-        "d_truth boxes truth B G P owner lambda_box d_boxes d_scores scores lambda_obj"
+    G, P, B, d_truth, owner, boxes, truth, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
+        "G P B d_truth owner boxes truth lambda_box d_boxes d_scores scores lambda_obj"
     ]
-    INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    if d_truth.present:
-        VECTOR = math.gcd(
-            8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_truth.strides[0],
-            d_truth.strides[1],
+    if (G > 128 and P > 128) and B * G * P * 4 > 1073741824:
+        part = (
+            shift_left(4096, bit_length((P + 4095) // 4096 - 1))
+            * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1)))
+            + shift_left(4096, bit_length((P + 4095) // 4096 - 1))
+            + min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P)
         )
-        vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
-        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, programs = greedy_match_d_truth_tiles(call.card, vector, B, G, P)
-        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
-        greedy_match_d_truth_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
-        if greedy_match_d_truth_parts > 1:
-            call.allocate("greedy_match_d_truth_parts", greedy_match_d_truth_parts * B * G * 4, call.wide)
-        call.launch(
-            detection_loss_backward_greedy_match_d_truth, tiles * greedy_match_d_truth_parts,
-            "boxes truth d_loss owner count d_truth greedy_match_d_truth_parts lambda_box", B, G, P, *boxes.strides[:3],
-            *d_truth.strides[:3], owner.strides[0], owner.strides[1], greedy_match_d_truth_parts, *truth.strides[:3],
-            lambda_box, d_truth.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, VECTOR,
-            INDEX, call.wide,
+        part2 = (
+            (floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1))) + 1) // 2
+            * min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)) * 2, P)
+            + min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)) * 2, P)
         )
-        if greedy_match_d_truth_parts > 1:
-            VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
-            vector = min(VECTOR, 4)
-            BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, greedy_match_d_truth_parts, vector, B, G)
+        part3 = (
+            max(call.reach, shift_left(4096, bit_length((P + 4095) // 4096 - 1)) * 6
+            + shift_left(4096, bit_length((P + 4095) // 4096 - 1))
+            * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1))) + P, part,
+            min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P) * 2
+            + min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P)
+            * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1))), part2, int(P > 4096) * B * P * 2,
+            min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P) * 4,
+            min(bit_length((P + 4095) // 4096 - 1) + 1, 2) * B * P,
+            floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1)))) <= 1073741824
+        )
+        INDEX = "int32" if part3 else "int64"
+        if d_truth.present:
+            VECTOR = math.gcd(8, P, owner.strides[0])
+            BLOCK_P = min(power_above(P), 4096)
+            BLOCK_B = power_below(max(256 // BLOCK_P, 1))
+            warps = max(BLOCK_P // 512, 1)
+            call.allocate("by_owner_keys", int(P > 4096) * 2 * B * P, "int64")
+            call.allocate("by_owner_positions", min(bit_length((P + 4095) // 4096 - 1) + 1, 2) * B * P, "int64")
             call.launch(
-                detection_loss_backward_greedy_match_d_truth_finish,
-                cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts", B, G,
-                *d_truth.strides[:3], greedy_match_d_truth_parts, d_truth.present, BLOCK_B, BLOCK_G, BLOCK_K,
-                BLOCK_PART, VECTOR, INDEX, call.wide,
+                detection_loss_backward_by_owner_runs, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
+                "owner by_owner_keys by_owner_positions", B, P, owner.strides[0], owner.strides[1], BLOCK_B, BLOCK_P,
+                VECTOR, INDEX, call.wide, num_warps=warps,
             )
-    if d_boxes.present or d_scores.present:
-        VECTOR = math.gcd(
-            8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_boxes.strides[0],
-            d_boxes.strides[1],
-        )
-        vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
-        is_small = B * P * 4 < 1048576
-        factor = 1 if is_small else 2 if vector > 1 else 4
-        elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
-        BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
-        call.launch(
-            detection_loss_backward_d_boxes, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
-            "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P, *boxes.strides[:3],
-            *d_boxes.strides[:3], d_scores.strides[0], d_scores.strides[1], owner.strides[0], owner.strides[1],
-            scores.strides[0], scores.strides[1], *truth.strides[:3], lambda_box, lambda_obj, d_boxes.present,
-            d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B, BLOCK_K, BLOCK_P,
-            VECTOR, INDEX, call.wide,
-        )
+        for by_owner_merge in range(0, bit_length((P + 4095) // 4096 - 1), 1):
+            by_owner_run = shift_left(4096, by_owner_merge)
+            if d_truth.present:
+                VECTOR = math.gcd(8, P, min(by_owner_run, P))
+                run_count = (P - 1) // by_owner_run + 1
+                place2_count = min(by_owner_run, P)
+                warps = 2 if B * run_count * place2_count >= call.card.multiprocessors * 512 else 1
+                BLOCK_B, BLOCK_RUN, BLOCK_PLACE2 = fill(warps * 32, B, run_count, place2_count)
+                call.launch(
+                    detection_loss_backward_by_owner_merge,
+                    cdiv(B, BLOCK_B) * cdiv(run_count, BLOCK_RUN) * cdiv(place2_count, BLOCK_PLACE2),
+                    "by_owner_keys by_owner_positions", B, P, by_owner_merge, by_owner_run, place2_count,
+                    bit_length(place2_count), bit_length((P + 4095) // 4096 - 1), BLOCK_B, BLOCK_PLACE2, BLOCK_RUN,
+                    VECTOR, INDEX, call.wide, num_warps=warps,
+                )
+        if d_truth.present:
+            VECTOR = math.gcd(8, P)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_PLACE = by_owner_tiles(call.card, vector, B, P)
+            call.allocate("by_owner", B * P, "int64")
+            call.launch(
+                detection_loss_backward_by_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE),
+                "by_owner by_owner_positions", B, P, bit_length((P + 4095) // 4096 - 1), BLOCK_B, BLOCK_PLACE, VECTOR,
+                INDEX, call.wide,
+            )
+            b_g_count = B * G
+            BLOCK_B_G = (1 if b_g_count < 1048576 else 2) * 256
+            call.allocate("by_owner_start", b_g_count, "int64")
+            call.launch(
+                detection_loss_backward_by_owner_start, cdiv(b_g_count, BLOCK_B_G), "by_owner_start", B, G, BLOCK_B_G,
+                INDEX, call.wide,
+            )
+            if False:
+                VECTOR = math.gcd(8, G)
+                vector = min(VECTOR, 2)
+                BLOCK_B, BLOCK_G = by_owner_start_tiles(call.card, vector, B, G)
+                call.allocate("by_owner_start", b_g_count, "int64")
+                call.launch(
+                    detection_loss_backward_by_owner_start2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "by_owner_start", B,
+                    G, BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
+                )
+            VECTOR = math.gcd(8, P)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_PLACE = by_owner_tiles(call.card, vector, B, P)
+            call.launch(
+                detection_loss_backward_by_owner_start_scatter, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE),
+                "owner by_owner by_owner_start", B, G, P, owner.strides[0], owner.strides[1], BLOCK_B, BLOCK_PLACE,
+                VECTOR, INDEX, call.wide,
+            )
+            BLOCK_B_G = (1 if b_g_count < 1048576 else 2) * 256
+            call.allocate("by_owner_stop", b_g_count, "int64")
+            call.launch(
+                detection_loss_backward_by_owner_stop, cdiv(b_g_count, BLOCK_B_G), "by_owner_stop", B, G, BLOCK_B_G,
+                INDEX, call.wide,
+            )
+            if False:
+                VECTOR = math.gcd(8, G)
+                vector = min(VECTOR, 2)
+                BLOCK_B, BLOCK_G = by_owner_start_tiles(call.card, vector, B, G)
+                call.allocate("by_owner_stop", b_g_count, "int64")
+                call.launch(
+                    detection_loss_backward_by_owner_stop2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "by_owner_stop", B, G,
+                    BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
+                )
+            VECTOR = math.gcd(8, P)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_PLACE = by_owner_tiles(call.card, vector, B, P)
+            call.launch(
+                detection_loss_backward_by_owner_stop_scatter, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE),
+                "owner by_owner by_owner_stop", B, G, P, owner.strides[0], owner.strides[1], BLOCK_B, BLOCK_PLACE,
+                VECTOR, INDEX, call.wide,
+            )
+            VECTOR = math.gcd(
+                8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_truth.strides[0],
+                d_truth.strides[1],
+            )
+            vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
+            elements = vector * max(1, 1 if b_g_count * 4 < 1048576 else 512 // (vector * 128)) * 128
+            BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
+            call.launch(
+                detection_loss_backward_greedy_match_d_truth, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+                "boxes truth d_loss owner count d_truth by_owner by_owner_start by_owner_stop lambda_box", B, G, P,
+                *boxes.strides[:3], *d_truth.strides[:3], owner.strides[0], owner.strides[1], *truth.strides[:3],
+                lambda_box, d_truth.present, ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, VECTOR, INDEX,
+                call.wide,
+            )
+        if d_boxes.present or d_scores.present:
+            VECTOR = math.gcd(
+                8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_boxes.strides[0],
+                d_boxes.strides[1],
+            )
+            vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
+            BLOCK_B, BLOCK_P, BLOCK_K = d_boxes_tiles(call.card, vector, B, P)
+            call.launch(
+                detection_loss_backward_d_boxes, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
+                "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P,
+                *boxes.strides[:3], *d_boxes.strides[:3], d_scores.strides[0], d_scores.strides[1], owner.strides[0],
+                owner.strides[1], scores.strides[0], scores.strides[1], *truth.strides[:3], lambda_box, lambda_obj,
+                d_boxes.present, d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B,
+                BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            )
+    else:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
+        if d_truth.present:
+            VECTOR = math.gcd(
+                8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_truth.strides[0],
+                d_truth.strides[1],
+            )
+            vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
+            BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, programs = greedy_match_d_truth_tiles(call.card, vector, B, G, P)
+            tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
+            greedy_match_d_truth_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
+            if greedy_match_d_truth_parts > 1:
+                call.allocate("greedy_match_d_truth_parts", greedy_match_d_truth_parts * B * G * 4, call.wide)
+            call.launch(
+                detection_loss_backward_greedy_match_d_truth2, tiles * greedy_match_d_truth_parts,
+                "boxes truth d_loss owner count d_truth greedy_match_d_truth_parts lambda_box", B, G, P,
+                *boxes.strides[:3], *d_truth.strides[:3], owner.strides[0], owner.strides[1],
+                greedy_match_d_truth_parts, *truth.strides[:3], lambda_box, d_truth.present,
+                ("lambda_box" in call.views), BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            )
+            if greedy_match_d_truth_parts > 1:
+                VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
+                vector = min(VECTOR, 4)
+                BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(
+                    call.card, greedy_match_d_truth_parts, vector, B, G,
+                )
+                call.launch(
+                    detection_loss_backward_greedy_match_d_truth_finish,
+                    cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K), "d_truth greedy_match_d_truth_parts", B, G,
+                    *d_truth.strides[:3], greedy_match_d_truth_parts, d_truth.present, BLOCK_B, BLOCK_G, BLOCK_K,
+                    BLOCK_PART, VECTOR, INDEX, call.wide,
+                )
+        if d_boxes.present or d_scores.present:
+            VECTOR = math.gcd(
+                8, 1 * 4, boxes.strides[0], boxes.strides[1], truth.strides[0], truth.strides[1], d_boxes.strides[0],
+                d_boxes.strides[1],
+            )
+            vector = min(VECTOR, 16 // itemsize(boxes)) if boxes.strides[2] == 1 else 1
+            BLOCK_B, BLOCK_P, BLOCK_K = d_boxes_tiles(call.card, vector, B, P)
+            call.launch(
+                detection_loss_backward_d_boxes, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P) * cdiv(4, BLOCK_K),
+                "boxes scores truth d_loss owner count d_boxes d_scores lambda_box lambda_obj", B, G, P,
+                *boxes.strides[:3], *d_boxes.strides[:3], d_scores.strides[0], d_scores.strides[1], owner.strides[0],
+                owner.strides[1], scores.strides[0], scores.strides[1], *truth.strides[:3], lambda_box, lambda_obj,
+                d_boxes.present, d_scores.present, ("lambda_box" in call.views), ("lambda_obj" in call.views), BLOCK_B,
+                BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            )
 
 
 def bind(call):
@@ -1066,6 +1605,10 @@ def power_below(number):
     return 1 << (max(number, 1).bit_length() - 1)
 
 
+def bit_length(number):
+    return max(number, 0).bit_length()
+
+
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
@@ -1088,6 +1631,14 @@ def cdiv(top, by):
 
 def floordiv(a, b):
     return a // b if b != 0 else 0
+
+
+def in_64_bits(a):
+    return a if -(2**63) <= a <= 2**63 - 1 else (a + 2**63) % 2**64 - 2**63
+
+
+def shift_left(a, count):
+    return in_64_bits(a << count) if 0 <= count < 64 else 0
 
 
 FLOAT_OUTPUTS = "float outputs"  # among the params, where no spec can have that name
@@ -1465,7 +2016,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "1c5945a9b871",
+    "bf724bddc4ca",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

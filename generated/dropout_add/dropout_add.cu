@@ -597,7 +597,7 @@ __global__ void __launch_bounds__(256) dropout_add_backward_finish(
   }
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && d_inside && part_lane == 0);
+  store_one(d_bias_ptr + d * d_bias_stride_0, d_bias, d_bias_present && d_inside && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1280,7 +1280,7 @@ struct Call {
                     inverse_of(d_bias_sum_parts), 1.0 / (1.0 - params.p), params.p, B.size, d_residual.group_stride,
                     d_x.group_stride, d_y.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd({8, D, vector_of(d_bias, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

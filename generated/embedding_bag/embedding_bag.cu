@@ -437,7 +437,7 @@ __global__ void __launch_bounds__(256) embedding_bag_forward_finish(
   real y;
   y = across_some_threads<Sum, 256>(y_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + d * unit_stride<VECTOR>(y_stride_1)), y, b_inside && d_inside && part_lane == 0);
+  store_one(y_ptr + (y_offset + d * y_stride_1), y, b_inside && d_inside && part_lane == 0);
 }
 
 // d_table[v: V, d: D] = 0.0
@@ -607,7 +607,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_table_total_scat
   const Index weight_offset = find<Index>(b, B_sizes, weight_strides);
   const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
   real d_y;
-  load_data<1>(&d_y, d_y_ptr + (d_y_offset + d * unit_stride<VECTOR>(d_y_stride_1)), b_inside && d_inside);
+  load_data<1>(&d_y, d_y_ptr + (d_y_offset + d * d_y_stride_1), b_inside && d_inside);
   real weight;
   load_data<1>(&weight, weight_ptr + (weight_offset + l * weight_stride_1), weight_present && b_inside && l_inside);
   long long ids;
@@ -692,7 +692,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum_finis
   const bool l_inside = l < L;
   const Index ids_offset = find<Index>(b, B_sizes, ids_strides);
   long long ids;
-  load_integers<1>(&ids, ids_ptr + (ids_offset + l * unit_stride<VECTOR>(ids_stride_1)), b_inside && l_inside);
+  load_integers<1>(&ids, ids_ptr + (ids_offset + l * ids_stride_1), b_inside && l_inside);
   real d_weight_sum_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
@@ -703,7 +703,7 @@ __global__ void __launch_bounds__(256) embedding_bag_backward_d_weight_sum_finis
   real d_weight_sum;
   d_weight_sum = across_some_threads<Sum, 256>(d_weight_sum_so_far, (BLOCK_PART - 1) * (BLOCK_L * BLOCK_B));
   const Index d_weight_offset = find<Index>(b, B_sizes, d_weight_strides);
-  store_one(d_weight_ptr + (d_weight_offset + l * unit_stride<VECTOR>(d_weight_stride_1)), ids >= 0 && ids < static_cast<long long>(V) ? d_weight_sum : real(0.0), d_weight_present && b_inside && l_inside && part_lane == 0);
+  store_one(d_weight_ptr + (d_weight_offset + l * d_weight_stride_1), ids >= 0 && ids < static_cast<long long>(V) ? d_weight_sum : real(0.0), d_weight_present && b_inside && l_inside && part_lane == 0);
 }
 
 // d_table[v, d] = d_table_total[v, d]
@@ -1326,7 +1326,7 @@ struct Call {
                     y_sum_parts, inverse_of(y_sum_parts), table.stride[0], table.stride[1], weight.stride[1],
                     y.stride[1], B.size, ids.group_stride, weight.group_stride, y.group_stride);
     if (y_sum_parts > 1) {
-      VECTOR_ = gcd({8, D, vector_of(y, 1)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B * D, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_D = fit(D, count2, 16);
@@ -1396,7 +1396,7 @@ struct Call {
                       shared_dtype({&table, &weight, &d_y, &d_table, &d_weight}), VECTOR_, INDEX,
                       cdiv(V, BLOCK_V) * cdiv(D, BLOCK_D), 256, d_table_total, BLOCK_D, BLOCK_V, D, V, cdiv(D, BLOCK_D),
                       inverse_of(cdiv(D, BLOCK_D)));
-      VECTOR_ = gcd({8, D, vector_of(d_y, 1)});
+      VECTOR_ = 8;
       BLOCK_D = fit(D, 256, 16);
       BLOCK_L = fit(L, floor_quotient(256, BLOCK_D), 16);
       BLOCK_B = floor_quotient(256, BLOCK_L * BLOCK_D);
@@ -1430,7 +1430,7 @@ struct Call {
                       inverse_of(d_weight_sum_parts), table.stride[0], table.stride[1], B.size, d_weight.group_stride,
                       d_y.group_stride, ids.group_stride);
       if (d_weight_sum_parts > 1) {
-        VECTOR_ = gcd({8, L, vector_of(ids, 1), vector_of(d_weight, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * L, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_L = fit(L, count2, 16);

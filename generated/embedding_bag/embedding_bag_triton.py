@@ -327,7 +327,7 @@ def d_table_total_tiles(card, vector, V, D):
     return BLOCK_V, BLOCK_D
 
 
-def d_weight_sum_tiles(card, vector, D, B, L):
+def d_weight_sum_tiles(card, vector, is_turned, D, B, L):
     width = power_above(D)
     is_short = vector <= 2 and width > 16 and width <= 128 and B * L >= card.multiprocessors * 128
     blocks = fill(32, B, L)
@@ -335,13 +335,15 @@ def d_weight_sum_tiles(card, vector, D, B, L):
     total = B * L * D
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, B, L)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, B, L, D)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, B, L)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, B, L, D)
     BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_L = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_D = 16 if is_short else width if fits else blocks3[2]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
     turns = cdiv(D, BLOCK_D)
@@ -423,7 +425,8 @@ def plan_backward(call):
     if d_weight.present:
         VECTOR = math.gcd(8, D, *d_y_strides, table.strides[0])
         vector = min(VECTOR, 16 // itemsize(table)) if table.strides[1] == 1 else 1
-        BLOCK_B, BLOCK_L, BLOCK_D, warps, programs = d_weight_sum_tiles(call.card, vector, D, B, L)
+        is_turned = table.strides[1] > 1
+        BLOCK_B, BLOCK_L, BLOCK_D, warps, programs = d_weight_sum_tiles(call.card, vector, is_turned, D, B, L)
         tiles = cdiv(B, BLOCK_B) * cdiv(L, BLOCK_L)
         d_weight_sum_parts = max(min(cdiv(D, BLOCK_D), max(programs // max(tiles, 1), 1)), 1)
         if d_weight_sum_parts > 1:
@@ -892,7 +895,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "fa23f1b2ff28",
+    "5d7f9e4eee3e",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

@@ -1341,7 +1341,7 @@ __global__ void __launch_bounds__(256) expert_linear_forward_y_sum_product_finis
   }
   real y;
   y = across_some_threads<Sum, 256>(y_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_T));
-  store_one(y_ptr + (t * y_stride_0 + n * unit_stride<VECTOR>(y_stride_1)), y, t_inside && n_inside && part_lane == 0);
+  store_one(y_ptr + (t * y_stride_0 + n * y_stride_1), y, t_inside && n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2250,7 +2250,7 @@ __global__ void __launch_bounds__(256) expert_linear_backward_d_x_sum_product_fi
   }
   real d_x_sum;
   d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_T));
-  store_one(d_x_ptr + (t * d_x_stride_0 + k * unit_stride<VECTOR>(d_x_stride_1)), expert >= 0 && expert < static_cast<long long>(E) ? d_x_sum : real(0.0), d_x_present && t_inside && k_inside && part_lane == 0);
+  store_one(d_x_ptr + (t * d_x_stride_0 + k * d_x_stride_1), expert >= 0 && expert < static_cast<long long>(E) ? d_x_sum : real(0.0), d_x_present && t_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2431,7 +2431,7 @@ __global__ void __launch_bounds__(256) expert_linear_backward_d_weight_sum_produ
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N * BLOCK_E));
-  store_one(d_weight_ptr + (e * d_weight_stride_0 + n * d_weight_stride_1 + k * unit_stride<VECTOR>(d_weight_stride_2)), d_weight, d_weight_present && e_inside && n_inside && k_inside && part_lane == 0);
+  store_one(d_weight_ptr + (e * d_weight_stride_0 + n * d_weight_stride_1 + k * d_weight_stride_2), d_weight, d_weight_present && e_inside && n_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2612,7 +2612,7 @@ __global__ void __launch_bounds__(256) expert_linear_backward_d_weight_total_sca
   real d_y;
   load_data<1>(&d_y, d_y_ptr + (t * d_y_stride_0 + n * d_y_stride_1), t_inside && n_inside);
   real x;
-  load_data<1>(&x, x_ptr + (t * x_stride_0 + k * unit_stride<VECTOR>(x_stride_1)), t_inside && k_inside);
+  load_data<1>(&x, x_ptr + (t * x_stride_0 + k * x_stride_1), t_inside && k_inside);
   const bool mask = t_inside && n_inside && k_inside && expert >= 0 && expert < static_cast<long long>(E);
   if (mask) add_atomically(d_weight_total_ptr + (expert * (K * N) + n * K + k), d_y * x);
 }
@@ -3249,7 +3249,7 @@ struct Call {
                         INDEX, cdiv(E, BLOCK_CHOICE) * used_parts, 256, expert, used, used_parts2, BLOCK_CHOICE,
                         BLOCK_T, E, T, cdiv(T, BLOCK_T), expert.stride[0], used_parts, inverse_of(used_parts));
         if (used_parts > 1) {
-          VECTOR_ = gcd({8, E});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(E, 1));
           BLOCK_PART = fit(used_parts, floor_quotient(256, fit(E, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -3289,7 +3289,7 @@ struct Call {
                        inverse_of((N + 63) / 64), y_sum_parts, inverse_of(y_sum_parts), x.stride[0], x.stride[1],
                        y.stride[0], y.stride[1]);
         if (y_sum_parts > 1) {
-          VECTOR_ = gcd({8, N, vector_of(y, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * N, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_N = fit(N, count2, 16);
@@ -3323,7 +3323,7 @@ struct Call {
                         y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], weight.stride[2],
                         x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
         if (y_sum_parts > 1) {
-          VECTOR_ = gcd({8, N, vector_of(y, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * N, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_N = fit(N, count2, 16);
@@ -3355,7 +3355,7 @@ struct Call {
                       y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], weight.stride[2],
                       x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3464,7 +3464,7 @@ struct Call {
                         cdiv(E, BLOCK_CHOICE) * used_parts, 256, expert, used, used_parts2, BLOCK_CHOICE, BLOCK_T, E, T,
                         cdiv(T, BLOCK_T), expert.stride[0], used_parts, inverse_of(used_parts));
         if (used_parts > 1) {
-          VECTOR_ = gcd({8, E});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(E, 1));
           BLOCK_PART = fit(used_parts, floor_quotient(256, fit(E, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -3505,7 +3505,7 @@ struct Call {
                          d_y.stride[0], d_y.stride[1], expert.stride[0], (K + 63) / 64, inverse_of((K + 63) / 64),
                          d_x_sum_parts, inverse_of(d_x_sum_parts));
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3542,7 +3542,7 @@ struct Call {
                           cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts),
                           weight.stride[0], weight.stride[1], weight.stride[2]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3573,7 +3573,7 @@ struct Call {
                          (K + 63) / 64, inverse_of((K + 63) / 64), (N + 127) / 128, inverse_of((N + 127) / 128),
                          d_weight_sum_parts, inverse_of(d_weight_sum_parts), x.stride[0], x.stride[1]);
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd({8, K, vector_of(d_weight, 2)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(E * N * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3612,7 +3612,7 @@ struct Call {
                           inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts, inverse_of(d_weight_sum_parts), x.stride[0],
                           x.stride[1]);
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd({8, K, vector_of(d_weight, 2)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(E * N * K, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_K = fit(K, count2, 16);
@@ -3651,7 +3651,7 @@ struct Call {
                         cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts),
                         weight.stride[0], weight.stride[1], weight.stride[2]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3676,7 +3676,7 @@ struct Call {
                         cdiv(E, BLOCK_E) * cdiv(N, BLOCK_N) * cdiv(K, BLOCK_K), 256, d_weight_total, BLOCK_E, BLOCK_K,
                         BLOCK_N, E, K, N, cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), cdiv(N, BLOCK_N),
                         inverse_of(cdiv(N, BLOCK_N)));
-        VECTOR_ = gcd({8, K, vector_of(x, 1)});
+        VECTOR_ = 8;
         BLOCK_K = fit(K, 256, 16);
         BLOCK_N = fit(N, floor_quotient(256, BLOCK_K), 16);
         BLOCK_T = floor_quotient(256, BLOCK_N * BLOCK_K);

@@ -630,7 +630,7 @@ def finish_tiles(card, parts, vector, T, N):
     return BLOCK_T, BLOCK_N, BLOCK_PART
 
 
-def y_sum_tiles2(card, vector, K, T, N):
+def y_sum_tiles2(card, vector, is_turned, K, T, N):
     width = power_above(K)
     is_short = vector <= 2 and width > 16 and width <= 128 and T * N >= card.multiprocessors * 128
     blocks = fill(32, T, N)
@@ -638,13 +638,15 @@ def y_sum_tiles2(card, vector, K, T, N):
     total = T * N * K
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, T, N)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, T, N, K)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, T, N)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, T, N, K)
     BLOCK_T = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_K = 16 if is_short else width if fits else blocks3[2]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
     turns = cdiv(K, BLOCK_K)
@@ -656,7 +658,7 @@ def y_sum_tiles2(card, vector, K, T, N):
     return BLOCK_T, BLOCK_N, BLOCK_K, warps, programs
 
 
-def passing_start_tiles(card, vector, T, E):
+def passing_start_tiles(card, vector, is_turned, T, E):
     width = power_above(T)
     is_short = vector <= 2 and width > 16 and width <= 128 and E >= card.multiprocessors * 128
     fits = width <= 2048
@@ -664,10 +666,11 @@ def passing_start_tiles(card, vector, T, E):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    e_block = power_below(row_warps * per_thread * 32 // width)
-    BLOCK_E = 32 if is_short else e_block * (1 if is_small else 4) if fits else 4
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    BLOCK_E = 32 if is_short else power_below(elements) * (1 if is_small else 4) if fits else 4
     BLOCK_T = 16 if is_short else width if fits else fit(T, vector * 256)
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = cdiv(E, BLOCK_E) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(T, BLOCK_T) > 16
@@ -767,7 +770,8 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0], weight.strides[1])
         vector = min(VECTOR, 16 // itemsize(weight)) if weight.strides[2] == 1 else 1
-        BLOCK_T, BLOCK_N, BLOCK_K, warps, programs = y_sum_tiles2(call.card, vector, K, T, N)
+        is_turned = weight.strides[2] > 1
+        BLOCK_T, BLOCK_N, BLOCK_K, warps, programs = y_sum_tiles2(call.card, vector, is_turned, K, T, N)
         tiles = cdiv(T, BLOCK_T) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -819,7 +823,8 @@ def plan_backward(call):
                 )
         if d_weight.present:
             vector = min(8, 16 // itemsize(expert)) if expert.strides[0] == 1 else 1
-            BLOCK_E, BLOCK_T, warps, programs = passing_start_tiles(call.card, vector, T, E)
+            is_turned = expert.strides[0] > 1
+            BLOCK_E, BLOCK_T, warps, programs = passing_start_tiles(call.card, vector, is_turned, T, E)
             passing_start_parts = max(min(cdiv(T, BLOCK_T), max(programs // max(cdiv(E, BLOCK_E), 1), 1)), 1)
             if passing_start_parts > 1:
                 call.allocate("passing_start_parts", passing_start_parts * E, "int64")
@@ -1347,7 +1352,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "ce9efc7d31fa",
+    "d124de3e52e1",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

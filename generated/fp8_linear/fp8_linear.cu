@@ -1183,7 +1183,7 @@ __global__ void __launch_bounds__(256) fp8_linear_forward_y_sum_product_finish(
   real x_scale;
   load<1>(&x_scale, x_scale_ptr + m * x_scale_stride_0, m_inside);
   real weight_scale;
-  load<1>(&weight_scale, weight_scale_ptr + n * unit_stride<VECTOR>(weight_scale_stride_0), n_inside);
+  load<1>(&weight_scale, weight_scale_ptr + n * weight_scale_stride_0, n_inside);
   real y_sum_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
     const Index part = part_start + part_lane;
@@ -1193,7 +1193,7 @@ __global__ void __launch_bounds__(256) fp8_linear_forward_y_sum_product_finish(
   }
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_M));
-  store_one(y_ptr + (m * y_stride_0 + n * unit_stride<VECTOR>(y_stride_1)), x_scale * weight_scale * y_sum, m_inside && n_inside && part_lane == 0);
+  store_one(y_ptr + (m * y_stride_0 + n * y_stride_1), x_scale * weight_scale * y_sum, m_inside && n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1836,7 +1836,7 @@ struct Call {
                      weight_scale.stride[0], weight.stride[0], weight.stride[1], x_scale.stride[0], x.stride[0],
                      x.stride[1], y.stride[0], y.stride[1]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(weight_scale, 0), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(M * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -1867,7 +1867,7 @@ struct Call {
                       inverse_of(y_sum_parts), weight_scale.stride[0], weight.stride[0], weight.stride[1],
                       x_scale.stride[0], x.stride[0], x.stride[1], y.stride[0], y.stride[1]);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(weight_scale, 0), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(M * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);

@@ -248,7 +248,7 @@ def finish_tiles(card, parts, vector, M, N):
     return BLOCK_M, BLOCK_N, BLOCK_PART
 
 
-def y_sum_tiles(card, vector, K, N, M):
+def y_sum_tiles(card, vector, is_turned, K, N, M):
     width = power_above(K)
     is_short = vector <= 2 and width > 16 and width <= 128 and N * M >= card.multiprocessors * 128
     blocks = fill(32, N, M)
@@ -257,11 +257,13 @@ def y_sum_tiles(card, vector, K, N, M):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, M)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, N, M)
     BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_M = blocks[1] if is_short else blocks2[1] if fits else 1
     BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
@@ -321,7 +323,8 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, x.strides[0], weight.strides[0])
         vector = VECTOR if x.strides[1] == 1 else 1
-        BLOCK_N, BLOCK_M, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, M)
+        is_turned = x.strides[1] > 1
+        BLOCK_N, BLOCK_M, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, is_turned, K, N, M)
         tiles = cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -744,7 +747,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "8f35fcf024f0",
+    "3fa64e1ee0e2",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

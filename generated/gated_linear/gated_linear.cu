@@ -1429,7 +1429,7 @@ __global__ void __launch_bounds__(256) gated_linear_forward_y_sum_product_finish
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
-  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum, b_inside && n_inside && part_lane == 0);
+  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum, b_inside && n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1616,11 +1616,11 @@ __global__ void __launch_bounds__(256) gated_linear_forward_y_sum2_product_finis
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   const bool mask = b_inside && n_inside;
   real y_sum;
-  load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), mask);
+  load<1>(&y_sum, y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), mask);
   const Index y_sum2_offset = find<Index>(b, B_sizes, y_sum2_strides);
-  store_one(y_sum2_ptr + (y_sum2_offset + n * unit_stride<VECTOR>(y_sum2_stride_1)), y_sum2, mask && part_lane == 0);
+  store_one(y_sum2_ptr + (y_sum2_offset + n * y_sum2_stride_1), y_sum2, mask && part_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(maximum(y_sum, real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum)) * y_sum2, mask && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), fast_divide(maximum(y_sum, real(-1000.0)), real(1.0) + maybe_rough_exp<Float>(-y_sum)) * y_sum2, mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2491,7 +2491,7 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_x_sum2_product_fi
   real d_x_sum2;
   d_x_sum2 = across_some_threads<Sum, 256>(d_x_sum2_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_B));
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x_sum + d_x_sum2, d_x_present && b_inside && k_inside && part_lane == 0);
+  store_one(d_x_ptr + (d_x_offset + k * d_x_stride_1), d_x_sum + d_x_sum2, d_x_present && b_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2659,7 +2659,7 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_gate_sum_product_
   }
   real d_gate;
   d_gate = across_some_threads<Sum, 256>(d_gate_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
-  store_one(d_gate_ptr + (n * d_gate_stride_0 + k * unit_stride<VECTOR>(d_gate_stride_1)), d_gate, d_gate_present && n_inside && k_inside && part_lane == 0);
+  store_one(d_gate_ptr + (n * d_gate_stride_0 + k * d_gate_stride_1), d_gate, d_gate_present && n_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2817,7 +2817,7 @@ __global__ void __launch_bounds__(256) gated_linear_backward_d_up_sum_product_fi
   }
   real d_up;
   d_up = across_some_threads<Sum, 256>(d_up_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
-  store_one(d_up_ptr + (n * d_up_stride_0 + k * unit_stride<VECTOR>(d_up_stride_1)), d_up, d_up_present && n_inside && k_inside && part_lane == 0);
+  store_one(d_up_ptr + (n * d_up_stride_0 + k * d_up_stride_1), d_up, d_up_present && n_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3527,7 +3527,7 @@ struct Call {
                      gate.stride[0], gate.stride[1], (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts,
                      inverse_of(y_sum_parts), x.stride[1], y_sum.stride[1], B.size, x.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y_sum, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3558,7 +3558,7 @@ struct Call {
                       gate.stride[1], y_sum_parts, inverse_of(y_sum_parts), x.stride[1], y_sum.stride[1], B.size,
                       x.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y_sum, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3585,7 +3585,7 @@ struct Call {
                      up.stride[0], up.stride[1], x.stride[1], y.stride[1], y_sum2.stride[1], y_sum.stride[1], B.size,
                      x.group_stride, y.group_stride, y_sum2.group_stride, y_sum.group_stride);
       if (y_sum2_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y_sum, 1), vector_of(y_sum2, 1), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3617,7 +3617,7 @@ struct Call {
                       inverse_of(y_sum2_parts), up.stride[0], up.stride[1], x.stride[1], y.stride[1], y_sum2.stride[1],
                       y_sum.stride[1], B.size, x.group_stride, y.group_stride, y_sum2.group_stride, y_sum.group_stride);
       if (y_sum2_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y_sum, 1), vector_of(y_sum2, 1), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3769,7 +3769,7 @@ struct Call {
                        (N + 31) / 32, (K + 63) / 64, inverse_of((K + 63) / 64), d_x_sum_parts,
                        inverse_of(d_x_sum_parts), up.stride[0], up.stride[1]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3800,7 +3800,7 @@ struct Call {
                         BLOCK_N, K, N, cdiv(N, BLOCK_N), cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts,
                         inverse_of(d_x_sum_parts), up.stride[0], up.stride[1]);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3827,7 +3827,7 @@ struct Call {
                        gate.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64), d_x_sum2_parts,
                        inverse_of(d_x_sum2_parts), B.size, d_x.group_stride);
         if (d_x_sum2_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3860,7 +3860,7 @@ struct Call {
                         gate.stride[1], cdiv(K, BLOCK_K), inverse_of(cdiv(K, BLOCK_K)), d_x_sum2_parts,
                         inverse_of(d_x_sum2_parts), B.size, d_x.group_stride);
         if (d_x_sum2_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3890,7 +3890,7 @@ struct Call {
                        inverse_of((K + 63) / 64), d_gate_sum_parts, inverse_of(d_gate_sum_parts), x.stride[1], B.size,
                        x.group_stride);
         if (d_gate_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_gate, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3923,7 +3923,7 @@ struct Call {
                         cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_gate_sum_parts, inverse_of(d_gate_sum_parts),
                         x.stride[1], B.size, x.group_stride);
         if (d_gate_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_gate, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3953,7 +3953,7 @@ struct Call {
                        inverse_of((K + 63) / 64), d_up_sum_parts, inverse_of(d_up_sum_parts), x.stride[1], B.size,
                        x.group_stride);
         if (d_up_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_up, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3986,7 +3986,7 @@ struct Call {
                         inverse_of(cdiv(N, BLOCK_N)), d_up_sum_parts, inverse_of(d_up_sum_parts), x.stride[1], B.size,
                         x.group_stride);
         if (d_up_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_up, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);

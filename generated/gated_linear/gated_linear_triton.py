@@ -922,7 +922,7 @@ def finish_tiles(card, parts, vector, B, N):
     return BLOCK_B, BLOCK_N, BLOCK_PART
 
 
-def y_sum_tiles(card, vector, K, N, B):
+def y_sum_tiles(card, vector, is_turned, K, N, B):
     width = power_above(K)
     is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= card.multiprocessors * 128
     blocks = fill(32, N, B)
@@ -931,11 +931,13 @@ def y_sum_tiles(card, vector, K, N, B):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, N, B)
     BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
     BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
@@ -992,7 +994,7 @@ def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes
     return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
 
 
-def y_sum2_tiles(card, vector, K, N, B):
+def y_sum2_tiles(card, vector, is_turned, K, N, B):
     width = power_above(K)
     is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= card.multiprocessors * 128
     blocks = fill(32, N, B)
@@ -1001,13 +1003,15 @@ def y_sum2_tiles(card, vector, K, N, B):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, N, B, K)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, N, B)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, N, B, K)
     BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else blocks3[0]
     BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_K = 16 if is_short else width if fits else blocks3[2]
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
@@ -1089,8 +1093,8 @@ def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, su
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
-    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
     is_ragged = vector <= 1 and factors != "float32"
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
     may_be_large = in_vectors or is_ragged
     m_most = (
         max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
@@ -1109,32 +1113,39 @@ def product_tiles4(card, rows, columns, length, factors, in_vectors, is_tf32, su
     )
     side = min(largest, max(power_below(card.shared_bytes // 512), 32))
     m = min(m_most, side)
-    BLOCK_M = 128 if is_boxed else m
+    n = min(n_most, side)
+    is_lopsided = (
+        is_ragged and rows % 2 == 1 and columns % 16 == 0 and columns >= 512 and m * n >= 16384
+        and card.shared_bytes > 196608
+    )
+    factors2 = 64 if is_lopsided else m
+    BLOCK_M = 128 if is_boxed else factors2
     is_wide_box = (
         cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
         <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
     )
-    n = min(n_most, side)
-    tiles = cdiv(rows, m) * cdiv(columns, n)
+    factors3 = 256 if is_lopsided else n
+    tiles = cdiv(rows, factors2) * cdiv(columns, factors3)
     is_wide = (
-        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        in_vectors and is_quick and factors2 * factors3 >= 16384 and length >= 2048 and columns >= 1024
         and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
     )
-    n_final = n * (2 if is_wide else 1)
+    n_final = factors3 * (2 if is_wide else 1)
     BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
-    BLOCK_K = 64 if is_boxed else depth
-    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    factors4 = 64 if is_lopsided else depth
+    BLOCK_K = 64 if is_boxed else factors4
+    is_slight = not is_thin and factors2 * n_final <= (8192 if is_single else 4096)
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
-        or (not is_quick and m * n > 4096) or is_wide) and not (splits and is_quick)
+        ((is_quick and factors2 * factors3 > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (not is_quick and factors2 * factors3 > 4096) or is_wide) and not (splits and is_quick)
     )
-    is_one_turn = depth <= 16 and length <= depth
-    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    is_one_turn = factors4 <= 16 and length <= factors4
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(factors2 * n_final // (1024 if is_one_turn else 256), 1), 4)
     STAGES = (
         (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
-        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+        else 3 if (factors2 + n_final) * factors4 * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
     )
     programs = 0 if is_boxed else wanted if splits else 0
     return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
@@ -1208,7 +1219,8 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, gate.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, is_turned, K, N, B)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1273,7 +1285,8 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, up.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum2_tiles(call.card, vector, K, N, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum2_tiles(call.card, vector, is_turned, K, N, B)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         y_sum2_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum2_parts > 1:
@@ -2006,7 +2019,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3bcf785ac3c5",
+    "655129be70a0",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

@@ -74,6 +74,53 @@ def load_in_order(pointers, mask, is_scattered=True):
 
 
 @triton.jit
+def store_in_order(pointers, value, mask, is_scattered=True):
+    """Where no axis is contiguous, Triton 3.6 would put neighbouring threads along the first."""
+    pointers, mask = tl.broadcast(pointers, mask)
+    if is_scattered:
+        tl.store(pointers.ravel(), value.broadcast_to(pointers.shape).ravel(), mask.ravel())
+    else:
+        tl.store(pointers, value, mask)
+
+
+@triton.jit
+def or_greatest(keep, x):
+    return tl.where(keep, x, 0x7FFFFFFF if x.dtype == tl.int32 else 0x7FFFFFFFFFFFFFFF)
+
+
+@triton.jit
+def partner(x, DISTANCE: tl.constexpr):
+    # The value of the lane whose number differs in that bit.
+    pairs = tl.reshape(x, (x.numel // (2 * DISTANCE), 2, DISTANCE))
+    return tl.reshape(tl.sum(pairs, 1, keep_dims=True) - pairs, x.shape)
+
+
+@triton.jit
+def sort_pairs(key, position, is_real, places):
+    # Sorts along the last axis by key and then by position. Only the first `places` lanes need be right.
+    axis: tl.constexpr = len(key.shape) - 1
+    length: tl.constexpr = key.shape[axis]
+    lane = tl.arange(0, length)
+    key, position = or_greatest(is_real, key), or_greatest(is_real, position)
+    keys, positions = key, position
+    if places <= 16:
+        for place in range(places):
+            least = tl.min(key, axis, keep_dims=True)
+            first = tl.min(or_greatest(key == least, position), axis, keep_dims=True)
+            keys, positions = tl.where(lane == place, least, keys), tl.where(lane == place, first, positions)
+            key, position = or_greatest(position != first, key), or_greatest(position != first, position)
+    else:
+        # Batcher's bitonic network.
+        for stage in tl.static_range(1, 16):
+            for step in tl.static_range(1, stage + 1 if 2**stage <= length else 1):
+                other, its_position = partner(keys, 2 ** (stage - step)), partner(positions, 2 ** (stage - step))
+                is_less = (other < keys) | ((other == keys) & (its_position < positions))
+                takes = is_less == ((lane >> stage & 1) == (lane >> (stage - step) & 1))
+                keys, positions = tl.where(takes, other, keys), tl.where(takes, its_position, positions)
+    return keys, positions
+
+
+@triton.jit
 def greedy_match_forward_claim(
     boxes_ptr, truth_ptr, claim_ptr, B, G, P, boxes_stride_0, boxes_stride_1, boxes_stride_2, truth_stride_0,
     truth_stride_1, truth_stride_2, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_P: tl.constexpr,
@@ -152,7 +199,7 @@ def greedy_match_forward_owner(
     part = program % parts
     b_inside = (b < B) | (BLOCK_B == 1)
     p_inside = (p < P) | (BLOCK_P == 1)
-    owner_so_far = tl.full([BLOCK_B, BLOCK_P, BLOCK_G], -1, tl.int64)
+    owner_so_far = tl.full([BLOCK_B, BLOCK_P, BLOCK_G], -1, INDEX)
     for tile in range(part, tl.cdiv(G, BLOCK_G), parts):
         g = tile * BLOCK_G + tl.arange(0, BLOCK_G)[None, None, :]
         g_inside = (g < G) | (BLOCK_G == 1)
@@ -386,6 +433,308 @@ def greedy_match_forward_claim_finish(
 
 
 @triton.jit
+def greedy_match_backward_by_owner_runs(
+    owner_ptr, by_owner_keys_ptr, by_owner_positions_ptr, B, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
+    BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    B, P = [tl.cast(each, INDEX) for each in (B, P)]
+    P, owner_stride_0 = [each // VECTOR * VECTOR for each in (P, owner_stride_0)]  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    p_tiles = tl.cdiv(P, BLOCK_P)
+    b = program // p_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    p = program % p_tiles * BLOCK_P + tl.arange(0, BLOCK_P)[None, :]
+    p_inside = (p < P) | (BLOCK_P == 1)
+    owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
+    P_count = tl.minimum(P, 4096)
+    keys, positions = sort_pairs(owner, tl.zeros([BLOCK_B, BLOCK_P], INDEX) + p, b_inside & p_inside, P_count)
+    test = P > 4096
+    p_index = p & 4095
+    p2 = (p >> 12) * P_count + p_index
+    p_test = p2 < P
+    p_test2 = p_index < P
+    mask = (test.to(tl.int32) * 2 > 0) & test & b_inside & p_inside & p_test & p_test2
+    tl.store(by_owner_keys_ptr + (b * P + p2), keys, mask=mask)
+    tl.store(by_owner_positions_ptr + (b * P + p2), positions, mask=b_inside & p_inside & p_test & p_test2)
+
+
+@triton.jit
+def greedy_match_backward_by_owner_merge(
+    by_owner_keys_ptr, by_owner_positions_ptr, B, P, by_owner_merge, by_owner_run, count3, factor, factor2,
+    BLOCK_B: tl.constexpr, BLOCK_PLACE2: tl.constexpr, BLOCK_RUN: tl.constexpr, VECTOR: tl.constexpr,
+    INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # It merges pairs of sorted runs.
+    B, P, by_owner_merge, by_owner_run = [tl.cast(each, INDEX) for each in (B, P, by_owner_merge, by_owner_run)]
+    count3, factor, factor2 = [tl.cast(each, INDEX) for each in (count3, factor, factor2)]
+    P, count3 = [each // VECTOR * VECTOR for each in (P, count3)]  # the same, now known to allow vectors
+    by_owner_run = by_owner_run // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    count = (P - 1) // by_owner_run + 1
+    run_tiles = tl.cdiv(count, BLOCK_RUN)
+    place2_tiles = tl.cdiv(count3, BLOCK_PLACE2)
+    b = program // place2_tiles // run_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    run = program // place2_tiles % run_tiles * BLOCK_RUN + tl.arange(0, BLOCK_RUN)[None, :, None]
+    place2 = program % place2_tiles * BLOCK_PLACE2 + tl.arange(0, BLOCK_PLACE2)[None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    run_inside = (run < count) | (BLOCK_RUN == 1)
+    place2_inside = (place2 < count3) | (BLOCK_PLACE2 == 1)
+    ahead_before = tl.zeros([BLOCK_B, BLOCK_RUN, BLOCK_PLACE2], tl.int64)
+    by_owner_merge_count = by_owner_merge & 1
+    test = P > 4096
+    P_count = test.to(tl.int32) * 2
+    test2 = by_owner_merge_count < P_count
+    P_count2 = tl.minimum(factor2 + 1, 2)
+    run_index = run * count3
+    p = run_index + place2
+    test3 = p < P
+    by_owner_keys2 = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=test2 & b_inside & run_inside & place2_inside & test3, other=0)
+    by_owner_positions = tl.load(by_owner_positions_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=(by_owner_merge_count < P_count2) & b_inside & run_inside & place2_inside & test3, other=0)
+    by_owner_merge_count2 = 1 - by_owner_merge_count
+    test4 = by_owner_merge_count2 < P_count
+    test5 = by_owner_merge_count2 < P_count2
+    count2 = factor - 1
+    run_index2 = run & 1
+    run_test = run_index2 == 1
+    run_index3 = run * by_owner_run
+    run_index4 = tl.maximum(tl.minimum(count3, run_index2 * by_owner_run * 2 + P - run_index3 - by_owner_run), 0)
+    run_index5 = run_index2 * count3 * 2
+    run_test2 = run_index2 != 1
+    run_index6 = (run >> 1) * tl.minimum(by_owner_run * 2, P)
+    test6 = run_index3 + place2 < P
+    for halving_start in range(0, factor):
+        halving_index = factor - halving_start - 1
+        index = tl.where((halving_index >= 0) & (halving_index < 64), tl.cast(1, tl.int64) << tl.where((halving_index >= 0) & (halving_index < 64), halving_index, 63), 0) + ahead_before
+        index2 = tl.minimum(index, tl.cast(run_index4, tl.int64))
+        p2 = tl.cast(run_index, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
+        mask = test2 & b_inside & run_inside & place2_inside & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
+        by_owner_keys = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask=mask, other=0)
+        ahead = tl.where((run_test & (by_owner_keys <= by_owner_keys2)) | (run_test2 & (by_owner_keys < by_owner_keys2)), index2, ahead_before)
+        if halving_start == count2:
+            p3 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place2, tl.int64)
+            test7 = p3 < tl.cast(P, tl.int64)
+            test8 = ahead + tl.cast(place2, tl.int64) < tl.cast(P, tl.int64)
+            mask2 = test4 & test & b_inside & run_inside & place2_inside & test6 & test7 & test8
+            tl.store(by_owner_keys_ptr + (by_owner_merge_count2 * (B * P) + b * P + p3), by_owner_keys2, mask=mask2)
+            mask3 = test5 & b_inside & run_inside & place2_inside & test6 & test7 & test8
+            tl.store(by_owner_positions_ptr + (by_owner_merge_count2 * (B * P) + b * P + p3), by_owner_positions, mask=mask3)
+        ahead_before = ahead
+
+
+@triton.jit
+def greedy_match_backward_by_owner(
+    by_owner_ptr, by_owner_positions_ptr, B, P, factor, BLOCK_B: tl.constexpr, BLOCK_PLACE: tl.constexpr,
+    VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    B, P, factor = [tl.cast(each, INDEX) for each in (B, P, factor)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    place_tiles = tl.cdiv(P, BLOCK_PLACE)
+    P_count = factor & 1
+    b = program // place_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, :]
+    place_inside = (place < P) | (BLOCK_PLACE == 1)
+    by_owner_positions = tl.load(by_owner_positions_ptr + (P_count * (B * P) + b * P + place), mask=(P_count < tl.minimum(factor + 1, 2)) & b_inside & place_inside, other=0)
+    tl.store(by_owner_ptr + (b * P + place), by_owner_positions, mask=b_inside & place_inside)
+
+
+@triton.jit
+def greedy_match_backward_by_owner_start(
+    by_owner_start_ptr, B_tail, G_tail, BLOCK_B_G: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_start[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+    #     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+    #     0
+    B_tail, G_tail = [tl.cast(each, INDEX) for each in (B_tail, G_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_g_start = program * BLOCK_B_G
+    B_times_G_tail = B_tail * G_tail
+    if b_g_start + BLOCK_B_G <= B_times_G_tail:
+        b_g = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_start_ptr + b_g, 0)
+    else:
+        b_g_tail = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_start_ptr + b_g_tail, 0, mask=(b_g_tail < B_times_G_tail) | (BLOCK_B_G == 1))
+
+
+@triton.jit
+def greedy_match_backward_by_owner_start2(
+    by_owner_start_ptr, B, G, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_start[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+    #     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+    #     0
+    B, G = [tl.cast(each, INDEX) for each in (B, G)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((g < G) | (BLOCK_G == 1))
+    tl.store(by_owner_start_ptr + (b * G + g), 0, mask=mask)
+
+
+@triton.jit
+def greedy_match_backward_by_owner_start_scatter(
+    owner_ptr, by_owner_ptr, by_owner_start_ptr, B, G, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
+    BLOCK_PLACE: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_start[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_start[b, by_owner_key[b, place]] += place if (by_owner_key[b, place + -1] != by_owner_key[b,
+    #     place] if place - 1 >= 0 else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b, place] < G) else
+    #     0
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    place_tiles = tl.cdiv(P, BLOCK_PLACE)
+    b = program // place_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, :]
+    place_inside = (place < P) | (BLOCK_PLACE == 1)
+    p = place - 1
+    by_owner = tl.load(by_owner_ptr + (b * P + place), mask=b_inside & place_inside, other=0)
+    by_owner2 = tl.load(by_owner_ptr + (b * P + p), mask=b_inside & place_inside & (p >= 0), other=0)
+    owner = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner * owner_stride_1), b_inside & place_inside & (by_owner >= 0) & (by_owner < tl.cast(P, tl.int64)))
+    owner2 = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner2 * owner_stride_1), b_inside & place_inside & (by_owner2 >= 0) & (by_owner2 < tl.cast(P, tl.int64)))
+    test = owner >= 0
+    test2 = owner < tl.cast(G, tl.int64)
+    by_owner_start = load_in_order(by_owner_start_ptr + (b * G + owner), b_inside & place_inside & test & test2)
+    mask = b_inside & place_inside & test & test2 & ((p < 0) | (owner2 != owner))
+    store_in_order(by_owner_start_ptr + (b * G + owner), by_owner_start + tl.cast(place, tl.int64), mask)
+
+
+@triton.jit
+def greedy_match_backward_by_owner_stop(
+    by_owner_stop_ptr, B_tail, G_tail, BLOCK_B_G: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_stop[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+    #     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+    #     place] < G) else 0
+    B_tail, G_tail = [tl.cast(each, INDEX) for each in (B_tail, G_tail)]
+    program = tl.program_id(0).to(INDEX)
+    b_g_start = program * BLOCK_B_G
+    B_times_G_tail = B_tail * G_tail
+    if b_g_start + BLOCK_B_G <= B_times_G_tail:
+        b_g = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_stop_ptr + b_g, 0)
+    else:
+        b_g_tail = b_g_start + tl.arange(0, BLOCK_B_G)
+        tl.store(by_owner_stop_ptr + b_g_tail, 0, mask=(b_g_tail < B_times_G_tail) | (BLOCK_B_G == 1))
+
+
+@triton.jit
+def greedy_match_backward_by_owner_stop2(
+    by_owner_stop_ptr, B, G, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_stop[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+    #     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+    #     place] < G) else 0
+    B, G = [tl.cast(each, INDEX) for each in (B, G)]
+    G = G // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    b = program // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    g = program % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :]
+    mask = ((b < B) | (BLOCK_B == 1)) & ((g < G) | (BLOCK_G == 1))
+    tl.store(by_owner_stop_ptr + (b * G + g), 0, mask=mask)
+
+
+@triton.jit
+def greedy_match_backward_by_owner_stop_scatter(
+    owner_ptr, by_owner_ptr, by_owner_stop_ptr, B, G, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
+    BLOCK_PLACE: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # by_owner_key[b, place] = owner[b, by_owner[b, place]]
+    # by_owner_stop[b: B, g: G] = 0
+    # for b in B:
+    #     for place in P:
+    #         by_owner_stop[b, by_owner_key[b, place]] += place + 1 if (by_owner_key[b, place + 1] !=
+    #     by_owner_key[b, place] if place + 1 < P else True) and (by_owner_key[b, place] >= 0 and by_owner_key[b,
+    #     place] < G) else 0
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    P = P // VECTOR * VECTOR  # the same, now known to allow vectors
+    program = tl.program_id(0).to(INDEX)
+    place_tiles = tl.cdiv(P, BLOCK_PLACE)
+    b = program // place_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    place = program % place_tiles * BLOCK_PLACE + tl.arange(0, BLOCK_PLACE)[None, :]
+    place_inside = (place < P) | (BLOCK_PLACE == 1)
+    p = place + 1
+    by_owner = tl.load(by_owner_ptr + (b * P + place), mask=b_inside & place_inside, other=0)
+    by_owner2 = tl.load(by_owner_ptr + (b * P + p), mask=b_inside & place_inside & (p < P), other=0)
+    owner = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner * owner_stride_1), b_inside & place_inside & (by_owner >= 0) & (by_owner < tl.cast(P, tl.int64)))
+    owner2 = load_in_order(owner_ptr + (b * owner_stride_0 + by_owner2 * owner_stride_1), b_inside & place_inside & (by_owner2 >= 0) & (by_owner2 < tl.cast(P, tl.int64)))
+    test = owner >= 0
+    test2 = owner < tl.cast(G, tl.int64)
+    by_owner_stop = load_in_order(by_owner_stop_ptr + (b * G + owner), b_inside & place_inside & test & test2)
+    mask = b_inside & place_inside & test & test2 & ((p >= P) | (owner2 != owner))
+    store_in_order(by_owner_stop_ptr + (b * G + owner), by_owner_stop + tl.cast(place, tl.int64) + 1, mask)
+
+
+@triton.jit
+def greedy_match_backward_d_truth_sum(
+    d_box_targets_ptr, d_truth_ptr, by_owner_ptr, by_owner_start_ptr, by_owner_stop_ptr, B, G, P,
+    d_box_targets_stride_0, d_box_targets_stride_1, d_box_targets_stride_2, d_truth_stride_0, d_truth_stride_1,
+    d_truth_stride_2, d_box_targets_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_K: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
+):
+    # d_truth_sum[b, g, k] = sum(d_box_targets[b, by_owner[b, by_owner_start[b, g] + p], k] for p in range(0,
+    #     max(by_owner_stop[b, g] - by_owner_start[b, g], 0)))
+    # d_truth[b, g, k] = d_truth_sum[b, g, k]
+    B, G, P = [tl.cast(each, INDEX) for each in (B, G, P)]
+    d_box_targets_stride_0 = d_box_targets_stride_0 // VECTOR * VECTOR  # the same, now known to allow vectors
+    d_box_targets_stride_1 = d_box_targets_stride_1 // VECTOR * VECTOR
+    d_truth_stride_0, d_truth_stride_1 = [each // VECTOR * VECTOR for each in (d_truth_stride_0, d_truth_stride_1)]
+    program = tl.program_id(0).to(INDEX)
+    g_tiles = tl.cdiv(G, BLOCK_G)
+    k_tiles = tl.cdiv(4, BLOCK_K)
+    b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
+    g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
+    k = program % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K).to(INDEX)[None, None, :]
+    b_inside = (b < B) | (BLOCK_B == 1)
+    g_inside = (g < G) | (BLOCK_G == 1)
+    k_inside = (k < 4) | (4 % BLOCK_K == 0)
+    d_truth_so_far = tl.zeros([BLOCK_B, BLOCK_G, BLOCK_K], real)
+    mask = b_inside & g_inside
+    by_owner_stop = tl.load(by_owner_stop_ptr + (b * G + g), mask=mask, other=0)
+    by_owner_start = tl.load(by_owner_start_ptr + (b * G + g), mask=mask, other=0)
+    p_count2 = tl.where(b_inside & g_inside, tl.maximum(by_owner_stop - by_owner_start, 0), 0)
+    for p in range(0, tl.max(p_count2)):
+        p_inside = p < p_count2
+        p2 = by_owner_start + p
+        mask2 = b_inside & g_inside & p_inside & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
+        by_owner = tl.load(by_owner_ptr + (b * P + p2), mask=mask2, other=0)
+        mask3 = d_box_targets_present & b_inside & g_inside & k_inside & p_inside & (by_owner >= 0) & (by_owner < tl.cast(P, tl.int64))
+        d_box_targets = tl.load(d_box_targets_ptr + (b * d_box_targets_stride_0 + by_owner * d_box_targets_stride_1 + k * d_box_targets_stride_2), mask=mask3, other=0).to(real)
+        d_truth_so_far += tl.where(p_inside, d_box_targets, 0.0)
+    tl.store(d_truth_ptr + (b * d_truth_stride_0 + g * d_truth_stride_1 + k * d_truth_stride_2), d_truth_so_far, mask=b_inside & g_inside & k_inside)
+
+
+@triton.jit
 def greedy_match_backward(
     d_box_targets_ptr, owner_ptr, d_truth_ptr, d_truth_sum_parts_ptr, B, G, P, d_box_targets_stride_0,
     d_box_targets_stride_1, d_box_targets_stride_2, d_truth_stride_0, d_truth_stride_1, d_truth_stride_2,
@@ -458,23 +807,24 @@ def check_params(params):
     return {}
 
 
-def claim_tiles(card, P, B, G):
+def claim_tiles(card, is_turned, P, B, G):
     width = power_above(P)
     fits = width <= 2048
     total = B * G * P
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
-    elements = row_warps * (2 if is_small else 8) * 32 // width
+    count = row_warps * (2 if is_small else 8) * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
     blocks = fill(elements, B, G)
     BLOCK_B = blocks[0] if fits else 1
     g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
     BLOCK_G = blocks[1] * g_factor if fits else min(4, power_above(G))
     BLOCK_P = width if fits else fit(P, 256)
-    warps = min(row_warps if fits else 8, card.most_warps)
+    warps = min((max(row_warps, 8) if is_turned else row_warps) if fits else 8, card.most_warps)
     return BLOCK_B, BLOCK_G, BLOCK_P, warps
 
 
-def owner_tiles(card, vector, G, B, P):
+def owner_tiles(card, vector, is_turned, G, B, P):
     width = power_above(G)
     is_short = vector <= 2 and width > 16 and width <= 128 and B * P >= card.multiprocessors * 128
     blocks = fill(32, B, P)
@@ -483,12 +833,14 @@ def owner_tiles(card, vector, G, B, P):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, B, P)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, B, P)
     BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
     p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
     BLOCK_P = blocks[1] if is_short else blocks2[1] * p_factor if fits else min(4, power_above(P))
     BLOCK_G = 16 if is_short else width if fits else fit(G, vector * 256)
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
@@ -516,6 +868,22 @@ def box_targets_tiles(card, vector, B, P):
     elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
     BLOCK_B, BLOCK_P, BLOCK_K = fill(elements, B, P, 4)
     return BLOCK_B, BLOCK_P, BLOCK_K
+
+
+def by_owner_tiles(card, vector, B, P):
+    is_small = B * P < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 512 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_PLACE = fill(elements, B, P)
+    return BLOCK_B, BLOCK_PLACE
+
+
+def by_owner_start_tiles(card, vector, B, G):
+    is_small = B * G < 1048576
+    factor = 1 if is_small else 2 if vector > 1 else 4
+    elements = vector * max(factor, 1 if is_small else 256 // (vector * 128)) * 128
+    BLOCK_B, BLOCK_G = fill(elements, B, G)
+    return BLOCK_B, BLOCK_G
 
 
 def d_truth_sum_tiles(card, vector, B, G, P):
@@ -558,7 +926,8 @@ def plan_forward(call):
     ]
     INDEX = "int32" if call.reach <= 1073741824 else "int64"
     if not (P > 131072 and B * G * 11 < call.card.multiprocessors * 8):
-        BLOCK_B, BLOCK_G, BLOCK_P, warps = claim_tiles(call.card, P, B, G)
+        is_turned = boxes.strides[2] > 1
+        BLOCK_B, BLOCK_G, BLOCK_P, warps = claim_tiles(call.card, is_turned, P, B, G)
         call.allocate("claim", B * G, "int64")
         call.launch(
             greedy_match_forward_claim, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "boxes truth claim", B, G, P,
@@ -567,7 +936,8 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, G, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
-        BLOCK_B, BLOCK_P, BLOCK_G, warps, programs = owner_tiles(call.card, vector, G, B, P)
+        is_turned = mask.strides[1] > 1
+        BLOCK_B, BLOCK_P, BLOCK_G, warps, programs = owner_tiles(call.card, vector, is_turned, G, B, P)
         tiles = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P)
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if owner_parts > 1:
@@ -643,7 +1013,8 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(VECTOR, mask.strides[0])
         vector = min(VECTOR, 16 // itemsize(mask)) if mask.strides[1] == 1 else 1
-        BLOCK_B, BLOCK_P, BLOCK_G, warps, programs = owner_tiles(call.card, vector, G, B, P)
+        is_turned = mask.strides[1] > 1
+        BLOCK_B, BLOCK_P, BLOCK_G, warps, programs = owner_tiles(call.card, vector, is_turned, G, B, P)
         tiles = cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P)
         owner_parts = max(min(cdiv(G, BLOCK_G), max(programs // max(tiles, 1), 1)), 1)
         if owner_parts > 1:
@@ -675,31 +1046,148 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    d_box_targets, d_truth, B, G, P, owner = call["d_box_targets d_truth B G P owner"]
-    INDEX = "int32" if call.reach <= 1073741824 else "int64"
-    VECTOR = math.gcd(
-        8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1],
-    )
-    vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
-    BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, warps, programs = d_truth_sum_tiles(call.card, vector, B, G, P)
-    tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
-    d_truth_sum_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
-    if d_truth_sum_parts > 1:
-        call.allocate("d_truth_sum_parts", d_truth_sum_parts * B * G * 4, call.wide)
-    call.launch(
-        greedy_match_backward, tiles * d_truth_sum_parts, "d_box_targets owner d_truth d_truth_sum_parts", B, G, P,
-        *known(d_box_targets.strides[:3]), *d_truth.strides[:3], owner.strides[0], owner.strides[1], d_truth_sum_parts,
-        d_box_targets.present, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide, num_warps=warps,
-    )
-    if d_truth_sum_parts > 1:
-        VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
-        vector = min(VECTOR, 4)
-        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, d_truth_sum_parts, vector, B, G)
-        call.launch(
-            greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
-            "d_truth d_truth_sum_parts", B, G, *d_truth.strides[:3], d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K,
-            BLOCK_PART, VECTOR, INDEX, call.wide,
+    G, P, B, owner, d_box_targets, d_truth = call["G P B owner d_box_targets d_truth"]
+    if (G > 128 and P > 128) and B * G * P * 4 > 1073741824:
+        part = (
+            shift_left(4096, bit_length((P + 4095) // 4096 - 1))
+            * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1)))
+            + shift_left(4096, bit_length((P + 4095) // 4096 - 1))
+            + min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P)
         )
+        part2 = (
+            (floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1))) + 1) // 2
+            * min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)) * 2, P)
+            + min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)) * 2, P)
+        )
+        part3 = (
+            max(call.reach, shift_left(4096, bit_length((P + 4095) // 4096 - 1)) * 6
+            + shift_left(4096, bit_length((P + 4095) // 4096 - 1))
+            * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1))) + P, part,
+            min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P) * 2
+            + min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P)
+            * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1))), part2, int(P > 4096) * B * P * 2,
+            min(shift_left(4096, bit_length((P + 4095) // 4096 - 1)), P) * 4,
+            min(bit_length((P + 4095) // 4096 - 1) + 1, 2) * B * P,
+            floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1)))) <= 1073741824
+        )
+        INDEX = "int32" if part3 else "int64"
+        VECTOR = math.gcd(8, P, owner.strides[0])
+        BLOCK_P = min(power_above(P), 4096)
+        BLOCK_B = power_below(max(256 // BLOCK_P, 1))
+        warps = max(BLOCK_P // 512, 1)
+        call.allocate("by_owner_keys", int(P > 4096) * 2 * B * P, "int64")
+        call.allocate("by_owner_positions", min(bit_length((P + 4095) // 4096 - 1) + 1, 2) * B * P, "int64")
+        call.launch(
+            greedy_match_backward_by_owner_runs, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
+            "owner by_owner_keys by_owner_positions", B, P, owner.strides[0], owner.strides[1], BLOCK_B, BLOCK_P,
+            VECTOR, INDEX, call.wide, num_warps=warps,
+        )
+        for by_owner_merge in range(0, bit_length((P + 4095) // 4096 - 1), 1):
+            by_owner_run = shift_left(4096, by_owner_merge)
+            VECTOR = math.gcd(8, P, min(by_owner_run, P))
+            run_count = (P - 1) // by_owner_run + 1
+            place2_count = min(by_owner_run, P)
+            warps = 2 if B * run_count * place2_count >= call.card.multiprocessors * 512 else 1
+            BLOCK_B, BLOCK_RUN, BLOCK_PLACE2 = fill(warps * 32, B, run_count, place2_count)
+            call.launch(
+                greedy_match_backward_by_owner_merge,
+                cdiv(B, BLOCK_B) * cdiv(run_count, BLOCK_RUN) * cdiv(place2_count, BLOCK_PLACE2),
+                "by_owner_keys by_owner_positions", B, P, by_owner_merge, by_owner_run, place2_count,
+                bit_length(place2_count), bit_length((P + 4095) // 4096 - 1), BLOCK_B, BLOCK_PLACE2, BLOCK_RUN, VECTOR,
+                INDEX, call.wide, num_warps=warps,
+            )
+        VECTOR = math.gcd(8, P)
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_PLACE = by_owner_tiles(call.card, vector, B, P)
+        call.allocate("by_owner", B * P, "int64")
+        call.launch(
+            greedy_match_backward_by_owner, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE), "by_owner by_owner_positions", B,
+            P, bit_length((P + 4095) // 4096 - 1), BLOCK_B, BLOCK_PLACE, VECTOR, INDEX, call.wide,
+        )
+        b_g_count = B * G
+        BLOCK_B_G = (1 if b_g_count < 1048576 else 2) * 256
+        call.allocate("by_owner_start", b_g_count, "int64")
+        call.launch(
+            greedy_match_backward_by_owner_start, cdiv(b_g_count, BLOCK_B_G), "by_owner_start", B, G, BLOCK_B_G, INDEX,
+            call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, G)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_G = by_owner_start_tiles(call.card, vector, B, G)
+            call.allocate("by_owner_start", b_g_count, "int64")
+            call.launch(
+                greedy_match_backward_by_owner_start2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "by_owner_start", B, G,
+                BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
+            )
+        VECTOR = math.gcd(8, P)
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_PLACE = by_owner_tiles(call.card, vector, B, P)
+        call.launch(
+            greedy_match_backward_by_owner_start_scatter, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE),
+            "owner by_owner by_owner_start", B, G, P, owner.strides[0], owner.strides[1], BLOCK_B, BLOCK_PLACE, VECTOR,
+            INDEX, call.wide,
+        )
+        BLOCK_B_G = (1 if b_g_count < 1048576 else 2) * 256
+        call.allocate("by_owner_stop", b_g_count, "int64")
+        call.launch(
+            greedy_match_backward_by_owner_stop, cdiv(b_g_count, BLOCK_B_G), "by_owner_stop", B, G, BLOCK_B_G, INDEX,
+            call.wide,
+        )
+        if False:
+            VECTOR = math.gcd(8, G)
+            vector = min(VECTOR, 2)
+            BLOCK_B, BLOCK_G = by_owner_start_tiles(call.card, vector, B, G)
+            call.allocate("by_owner_stop", b_g_count, "int64")
+            call.launch(
+                greedy_match_backward_by_owner_stop2, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G), "by_owner_stop", B, G,
+                BLOCK_B, BLOCK_G, VECTOR, INDEX, call.wide,
+            )
+        VECTOR = math.gcd(8, P)
+        vector = min(VECTOR, 2)
+        BLOCK_B, BLOCK_PLACE = by_owner_tiles(call.card, vector, B, P)
+        call.launch(
+            greedy_match_backward_by_owner_stop_scatter, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_PLACE),
+            "owner by_owner by_owner_stop", B, G, P, owner.strides[0], owner.strides[1], BLOCK_B, BLOCK_PLACE, VECTOR,
+            INDEX, call.wide,
+        )
+        VECTOR = math.gcd(
+            8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1],
+        )
+        vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
+        elements = vector * max(1, 1 if b_g_count * 4 < 1048576 else 512 // (vector * 128)) * 128
+        BLOCK_B, BLOCK_G, BLOCK_K = fill(elements, B, G, 4)
+        call.launch(
+            greedy_match_backward_d_truth_sum, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+            "d_box_targets d_truth by_owner by_owner_start by_owner_stop", B, G, P, *known(d_box_targets.strides[:3]),
+            *d_truth.strides[:3], d_box_targets.present, BLOCK_B, BLOCK_G, BLOCK_K, VECTOR, INDEX, call.wide,
+        )
+    else:
+        INDEX = "int32" if call.reach <= 1073741824 else "int64"
+        VECTOR = math.gcd(
+            8, 1 * 4, d_box_targets.strides[0], d_box_targets.strides[1], d_truth.strides[0], d_truth.strides[1],
+        )
+        vector = min(VECTOR, 16 // itemsize(d_box_targets)) if d_box_targets.strides[2] == 1 else 1
+        BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, warps, programs = d_truth_sum_tiles(call.card, vector, B, G, P)
+        tiles = cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K)
+        d_truth_sum_parts = max(min(cdiv(P, BLOCK_P), max(programs // max(tiles, 1), 1)), 1)
+        if d_truth_sum_parts > 1:
+            call.allocate("d_truth_sum_parts", d_truth_sum_parts * B * G * 4, call.wide)
+        call.launch(
+            greedy_match_backward, tiles * d_truth_sum_parts, "d_box_targets owner d_truth d_truth_sum_parts", B, G, P,
+            *known(d_box_targets.strides[:3]), *d_truth.strides[:3], owner.strides[0], owner.strides[1],
+            d_truth_sum_parts, d_box_targets.present, BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_P, VECTOR, INDEX, call.wide,
+            num_warps=warps,
+        )
+        if d_truth_sum_parts > 1:
+            VECTOR = math.gcd(8, 1 * 4, d_truth.strides[0], d_truth.strides[1])
+            vector = min(VECTOR, 4)
+            BLOCK_B, BLOCK_G, BLOCK_K, BLOCK_PART = finish_tiles2(call.card, d_truth_sum_parts, vector, B, G)
+            call.launch(
+                greedy_match_backward_finish, cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(4, BLOCK_K),
+                "d_truth d_truth_sum_parts", B, G, *d_truth.strides[:3], d_truth_sum_parts, BLOCK_B, BLOCK_G, BLOCK_K,
+                BLOCK_PART, VECTOR, INDEX, call.wide,
+            )
 
 
 def bind(call):
@@ -738,6 +1226,10 @@ def power_below(number):
     return 1 << (max(number, 1).bit_length() - 1)
 
 
+def bit_length(number):
+    return max(number, 0).bit_length()
+
+
 def fit(size, most, least=16):
     """The largest block up to `most` that leaves few lanes idle along an axis of that size."""
     block = min(power_below(most), power_above(size))
@@ -760,6 +1252,14 @@ def cdiv(top, by):
 
 def floordiv(a, b):
     return a // b if b != 0 else 0
+
+
+def in_64_bits(a):
+    return a if -(2**63) <= a <= 2**63 - 1 else (a + 2**63) % 2**64 - 2**63
+
+
+def shift_left(a, count):
+    return in_64_bits(a << count) if 0 <= count < 64 else 0
 
 
 def require(holds, message, values):
@@ -1093,7 +1593,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "354bf5648377",
+    "8e8baaa8da5f",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

@@ -154,10 +154,6 @@ __device__ __forceinline__ void store_data(Data<void> to, const double* from, bo
 template <typename Pointer, typename Real>
 __device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
-// Where there are vectors it is 1, which the compiler should know.
-template <int VECTOR, typename Index>
-__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
-
 // A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
 __device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
@@ -562,7 +558,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_centre_sum_finish
   }
   real centre_sum;
   centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * unit_stride<VECTOR>(centre_sum_stride_1)), centre_sum, n_inside && g_inside && part_lane == 0);
+  store_one(centre_sum_ptr + (n * centre_sum_stride_0 + g * centre_sum_stride_1), centre_sum, n_inside && g_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -642,7 +638,7 @@ __global__ void __launch_bounds__(256) group_norm_silu_forward_scale_sum_finish(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_N));
-  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * unit_stride<VECTOR>(scale_sum_stride_1)), scale_sum, n_inside && g_inside && part_lane == 0);
+  store_one(scale_sum_ptr + (n * scale_sum_stride_0 + g * scale_sum_stride_1), scale_sum, n_inside && g_inside && part_lane == 0);
 }
 
 // centre[n, g] = centre_sum[n, g] / float(CG * size(S))
@@ -1260,8 +1256,8 @@ __global__ void __launch_bounds__(256) group_norm_silu_backward_d_weight_sum_fin
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * (BLOCK_C_INNER * BLOCK_C_OUTER));
   const Index c = c_outer * CG + c_inner;
   const bool test = c < C;
-  store_one(d_weight_ptr + c * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
-  store_one(d_bias_ptr + c * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
+  store_one(d_weight_ptr + c * d_weight_stride_0, d_weight, d_weight_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
+  store_one(d_bias_ptr + c * d_bias_stride_0, d_bias, d_bias_present && c_outer_inside && c_inner_inside && test && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -1931,7 +1927,7 @@ struct Call {
                    cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)), cdiv(params.groups, BLOCK_G),
                    inverse_of(cdiv(params.groups, BLOCK_G)), params.groups, centre_sum_parts,
                    inverse_of(centre_sum_parts), x.stride[0], x.stride[1], S.size, x.group_stride);
-      VECTOR_ = gcd({8, params.groups, vector_of(centre_sum, 1)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
@@ -1960,7 +1956,7 @@ struct Call {
                    centre_sum.stride[1], cdiv(CG, BLOCK_J), cdiv(S, BLOCK_S), inverse_of(cdiv(S, BLOCK_S)),
                    cdiv(params.groups, BLOCK_G), inverse_of(cdiv(params.groups, BLOCK_G)), params.groups,
                    scale_sum_parts, inverse_of(scale_sum_parts), x.stride[0], x.stride[1], S.size, x.group_stride);
-      VECTOR_ = gcd({8, params.groups, vector_of(scale_sum, 1)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
@@ -2087,7 +2083,7 @@ struct Call {
                     scale_sum.stride[0], scale_sum.stride[1], weight.stride[0], x.stride[0], x.stride[1], params.eps,
                     S.size, d_y.group_stride, x.group_stride);
     if (d_scale_parts > 1) {
-      VECTOR_ = gcd({8, params.groups});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * params.groups, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_G = fit(params.groups, count2, 16);
@@ -2128,7 +2124,7 @@ struct Call {
                     weight.stride[0], x.stride[0], x.stride[1], params.eps, S.size, d_x.group_stride, d_y.group_stride,
                     x.group_stride);
     if (d_weight_sum_parts > 1) {
-      VECTOR_ = gcd({8, CG, C, vector_of(d_weight, 0), vector_of(d_bias, 0)});
+      VECTOR_ = 8;
       c_outer_count = cdiv(C, CG);
       count = floor_quotient(multiprocessors(plan) * 1024, c_outer_count * CG);
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;

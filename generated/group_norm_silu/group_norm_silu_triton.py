@@ -640,20 +640,22 @@ def centre_sum_tiles(card, vector, S, CG, N, groups):
     return BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps
 
 
-def centre_sum_tiles2(card, vector, S, N, groups, CG):
+def centre_sum_tiles2(card, vector, is_turned, S, N, groups, CG):
     width = power_above(S)
     is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= card.multiprocessors * 128
     blocks = fill(32, N, groups)
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     per_thread = max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, N, groups, CG)
     blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
     BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_J = 1 if is_short else blocks2[2] if fits else blocks3[2]
     BLOCK_S = 16 if is_short else width if fits else blocks3[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     programs = card.multiprocessors * max(32 // chosen_warps, 2)
     return BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs
@@ -672,7 +674,7 @@ def finish_tiles(card, parts, vector, N, groups):
     return BLOCK_N, BLOCK_G, BLOCK_PART
 
 
-def d_scale_tiles(card, vector, S, N, groups, CG):
+def d_scale_tiles(card, vector, is_turned, S, N, groups, CG):
     width = power_above(S)
     is_short = vector <= 2 and width > 16 and width <= 128 and N * groups >= card.multiprocessors * 128
     blocks = fill(32, N, groups)
@@ -680,14 +682,16 @@ def d_scale_tiles(card, vector, S, N, groups, CG):
     row_warps = max(min(width // 512, 32), 4)
     total = N * groups * CG * S
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, groups, CG)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, N, groups, CG, S)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, N, groups, CG)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, N, groups, CG, S)
     BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_G = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_C = 1 if is_short else blocks2[2] if fits else blocks3[2]
     BLOCK_S = 16 if is_short else width if fits else blocks3[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
     turns = cdiv(CG, BLOCK_C) * cdiv(S, BLOCK_S)
@@ -699,21 +703,23 @@ def d_scale_tiles(card, vector, S, N, groups, CG):
     return BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs
 
 
-def d_weight_sum_tiles(card, vector, S, c_outer_count, CG, N):
+def d_weight_sum_tiles(card, vector, is_turned, S, c_outer_count, CG, N):
     width = power_above(S)
     is_short = vector <= 2 and width > 16 and width <= 128 and c_outer_count * CG >= card.multiprocessors * 128
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = N * c_outer_count * CG * S
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, c_outer_count, CG, N)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, c_outer_count, CG, N)
     blocks2 = fill(max(vector, 4) * 128, c_outer_count, CG, N, S)
     BLOCK_N = 1 if is_short else blocks[2] if fits else blocks2[2]
     blocks3 = fill(32, c_outer_count, CG)
     BLOCK_C_OUTER = blocks3[0] if is_short else blocks[0] if fits else blocks2[0]
     BLOCK_C_INNER = blocks3[1] if is_short else blocks[1] if fits else blocks2[1]
     BLOCK_S = 16 if is_short else width if fits else blocks2[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 4
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 4
     warps = min(chosen_warps, card.most_warps)
     turns = cdiv(N, BLOCK_N) * cdiv(S, BLOCK_S)
     tiles = cdiv(c_outer_count, BLOCK_C_OUTER) * cdiv(CG, BLOCK_C_INNER)
@@ -758,7 +764,10 @@ def plan_forward(call):
         INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs = centre_sum_tiles2(call.card, vector, S, N, groups, CG)
+        is_turned = x_strides[-1] > 1
+        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs = centre_sum_tiles2(
+            call.card, vector, is_turned, S, N, groups, CG,
+        )
         tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
         centre_sum_parts = max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("centre_sum_parts", centre_sum_parts * N * groups, call.wide)
@@ -777,7 +786,9 @@ def plan_forward(call):
         )
         VECTOR = math.gcd(8, S, x.strides[0], x.strides[1])
         vector = min(VECTOR, 16 // itemsize(x)) if x_strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs = centre_sum_tiles2(call.card, vector, S, N, groups, CG)
+        BLOCK_N, BLOCK_G, BLOCK_J, BLOCK_S, warps, programs = centre_sum_tiles2(
+            call.card, vector, is_turned, S, N, groups, CG,
+        )
         tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
         scale_sum_parts = max(min(cdiv(CG, BLOCK_J) * cdiv(S, BLOCK_S), max(programs // max(tiles, 1), 1)), 1)
         call.allocate("scale_sum_parts", scale_sum_parts * N * groups, call.wide)
@@ -828,7 +839,8 @@ def plan_backward(call):
     INDEX = "int32" if max(call.reach, CG * groups + CG, cdiv(C, CG) * CG + CG, CG * S) <= 1073741824 else "int64"
     VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1])
     vector = min(VECTOR, 16 // itemsize(d_y)) if d_y_strides[-1] == 1 else 1
-    BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs = d_scale_tiles(call.card, vector, S, N, groups, CG)
+    is_turned = d_y_strides[-1] > 1
+    BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs = d_scale_tiles(call.card, vector, is_turned, S, N, groups, CG)
     if found := tuned(TUNED_BACKWARD_D_SCALE, (call.card.name, itemsize(x), C, groups), (N, S)):
         BLOCK_N, BLOCK_G, BLOCK_C, BLOCK_S, warps, programs = found
     tiles = cdiv(N, BLOCK_N) * cdiv(groups, BLOCK_G)
@@ -862,8 +874,9 @@ def plan_backward(call):
     VECTOR = math.gcd(8, S, d_y.strides[0], d_y.strides[1], x.strides[0], x.strides[1], d_x.strides[0], d_x.strides[1])
     c_outer_count = cdiv(C, CG)
     vector = min(VECTOR, 16 // itemsize(d_x)) if d_x_strides[-1] == 1 else 1
+    is_turned = d_x_strides[-1] > 1
     BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S, warps, programs = d_weight_sum_tiles(
-        call.card, vector, S, c_outer_count, CG, N,
+        call.card, vector, is_turned, S, c_outer_count, CG, N,
     )
     if found := tuned(TUNED_BACKWARD_D_WEIGHT_SUM, (call.card.name, itemsize(x), C, groups), (N, S)):
         BLOCK_N, BLOCK_C_OUTER, BLOCK_C_INNER, BLOCK_S, warps, programs = found
@@ -1361,7 +1374,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ff1207435a68",
+    "eb3b85a98cb6",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

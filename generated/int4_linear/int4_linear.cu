@@ -944,7 +944,7 @@ __global__ void __launch_bounds__(256) int4_linear_forward_y_sum_product_finish(
   real y;
   y = across_some_threads<Sum, 256>(y_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), y, b_inside && n_inside && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), y, b_inside && n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1536,7 +1536,7 @@ __global__ void __launch_bounds__(256) int4_linear_backward_d_x_sum_finish(
   d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_K_INNER * BLOCK_K_OUTER * BLOCK_B));
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
   const Index k = k_outer * 2 + k_inner;
-  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x, b_inside && k_outer_inside && k_inner_inside && k < K && part_lane == 0);
+  store_one(d_x_ptr + (d_x_offset + k * d_x_stride_1), d_x, b_inside && k_outer_inside && k_inner_inside && k < K && part_lane == 0);
 }
 
 // A kernel's template, as a function from an `Instance`.
@@ -2219,7 +2219,7 @@ struct Call {
                      N, (N + 63) / 64, inverse_of((N + 63) / 64), y_sum_parts, inverse_of(y_sum_parts), x.stride[1],
                      y.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -2250,7 +2250,7 @@ struct Call {
                       packed.stride[1], y_sum_parts, inverse_of(y_sum_parts), scale.stride[0], scale.stride[1],
                       x.stride[1], y.stride[1], zero.stride[0], zero.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -2363,7 +2363,7 @@ struct Call {
                      params.group, inverse_of(params.group), packed.stride[0], packed.stride[1], d_x_sum_parts,
                      inverse_of(d_x_sum_parts), B.size, d_x.group_stride, d_y.group_stride);
       if (d_x_sum_parts > 1) {
-        VECTOR_ = gcd({8, (K + 1) / 2});
+        VECTOR_ = 8;
         m_count = (K + 1) / 2 * 2;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * m_count, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
@@ -2402,7 +2402,7 @@ struct Call {
                       inverse_of(d_x_sum_parts), scale.stride[0], scale.stride[1], zero.stride[0], zero.stride[1],
                       B.size, d_x.group_stride, d_y.group_stride);
       if (d_x_sum_parts > 1) {
-        VECTOR_ = gcd({8, int64_t(1) * 2, K, vector_of(d_x, 1)});
+        VECTOR_ = 8;
         k_outer_count = (K + 1) / 2;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * k_outer_count * 2, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;

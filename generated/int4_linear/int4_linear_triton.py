@@ -467,7 +467,7 @@ def finish_tiles(card, parts, vector, B, N):
     return BLOCK_B, BLOCK_N, BLOCK_PART
 
 
-def y_sum_tiles(card, vector, K, B, N):
+def y_sum_tiles(card, vector, is_turned, K, B, N):
     width = power_above(K)
     is_short = vector <= 2 and width > 16 and width <= 128 and B * N >= card.multiprocessors * 128
     blocks = fill(32, B, N)
@@ -476,11 +476,13 @@ def y_sum_tiles(card, vector, K, B, N):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, B, N)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, B, N)
     BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else 1
     BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
         cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(K, BLOCK_K) > 16
@@ -581,7 +583,8 @@ def plan_forward(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_B, BLOCK_N, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, B, N)
+        is_turned = x.strides[-1] > 1
+        BLOCK_B, BLOCK_N, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, is_turned, K, B, N)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1184,7 +1187,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "1f8a7f5935bc",
+    "44f9366e1740",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

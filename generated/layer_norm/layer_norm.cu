@@ -478,7 +478,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_centre_sum_finish(
   }
   real centre_sum;
   centre_sum = across_some_threads<Sum, 256>(centre_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(centre_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, centre_sum_strides)), centre_sum, b_inside && part_lane == 0);
+  store_one(centre_sum_ptr + find<Index>(b, B_sizes, centre_sum_strides), centre_sum, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -540,7 +540,7 @@ __global__ void __launch_bounds__(256) layer_norm_forward_scale_sum_finish(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && part_lane == 0);
 }
 
 // centre[*b] = centre_sum[*b] / float(D)
@@ -975,8 +975,8 @@ __global__ void __launch_bounds__(256) layer_norm_backward_d_weight_sum_finish(
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && d_inside && part_lane == 0);
-  store_one(d_bias_ptr + d * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && d_inside && part_lane == 0);
+  store_one(d_weight_ptr + d * d_weight_stride_0, d_weight, d_weight_present && d_inside && part_lane == 0);
+  store_one(d_bias_ptr + d * d_bias_stride_0, d_bias, d_bias_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1812,7 +1812,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_centre_sum), VECTOR_, cdiv(B, BLOCK_B) * centre_sum_parts,
                    256, x, centre_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), centre_sum_parts,
                    inverse_of(centre_sum_parts), x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(centre_sum, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(centre_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1831,7 +1831,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(layer_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts,
                    256, x, centre_sum, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
                    inverse_of(scale_sum_parts), x.stride[1], B.size, centre_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(scale_sum, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1939,7 +1939,7 @@ struct Call {
                         inverse_of(d_weight_sum_parts), x.stride[1], params.eps, B.size, centre_sum.group_stride,
                         d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_weight, 0), vector_of(d_bias, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -1964,7 +1964,7 @@ struct Call {
                    x, weight, d_y, centre_sum, d_scale_parts2, d_centre_sum2_parts, d_centre_sum3_parts, weight.present,
                    B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), d_y.stride[1], d_scale_parts, inverse_of(d_scale_parts),
                    weight.stride[0], x.stride[1], B.size, centre_sum.group_stride, d_y.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, B});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1990,7 +1990,7 @@ struct Call {
                    BLOCK_B, BLOCK_D, D, cdiv(B, BLOCK_B), d_x.stride[1], d_y.stride[1], d_weight_sum_parts,
                    inverse_of(d_weight_sum_parts), weight.stride[0], x.stride[1], params.eps, B.size,
                    centre_sum.group_stride, d_x.group_stride, d_y.group_stride, scale_sum.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, D, vector_of(d_weight, 0), vector_of(d_bias, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

@@ -499,32 +499,6 @@ def layer_norm_backward_d_weight_sum2(
     tl.store(d_bias_sum_parts_ptr + (part * D + d), d_bias_sum, mask=d_inside)
 
 
-@triton.jit
-def layer_norm_backward_d_weight_sum_finish(
-    d_weight_ptr, d_bias_ptr, d_weight_sum_parts_ptr, d_bias_sum_parts_ptr, D, d_bias_stride_0, d_weight_stride_0,
-    parts, d_bias_present: tl.constexpr, d_weight_present: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_PART: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    D, parts = [tl.cast(each, INDEX) for each in (D, parts)]
-    D = D // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    d = program * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    d_inside = (d < D) | (BLOCK_D == 1)
-    d_weight_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
-    d_bias_so_far = tl.zeros([BLOCK_PART, BLOCK_D], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)[:, None]
-        mask = d_inside & ((part < parts) | (BLOCK_PART == 1))
-        d_weight_sum_parts = tl.load(d_weight_sum_parts_ptr + (part * D + d), mask=mask, other=0)
-        d_weight_so_far += d_weight_sum_parts
-        d_bias_sum_parts = tl.load(d_bias_sum_parts_ptr + (part * D + d), mask=mask, other=0)
-        d_bias_so_far += d_bias_sum_parts
-    d_weight, d_bias = tl.reduce((d_weight_so_far, d_bias_so_far), 0, add_2, keep_dims=True)
-    tl.store(d_weight_ptr + d * d_weight_stride_0, d_weight, mask=d_weight_present & d_inside)
-    tl.store(d_bias_ptr + d * d_bias_stride_0, d_bias, mask=d_bias_present & d_inside)
-
-
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
 
 
@@ -555,15 +529,18 @@ def plan_forward(call):
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        is_turned = x.strides[-1] > 1
         width = power_above(D)
         fits = width <= 32768
         total = B * D
         row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_B = b_block if fits else 1
+        count = row_warps * per_thread * 32 // width
+        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        BLOCK_B = power_below(elements) if fits else 1
         BLOCK_D = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+        warps = min(chosen_warps, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
                 layer_norm_forward, cdiv(B, BLOCK_B), "x weight bias y centre_sum scale_sum eps", B, D, bias.strides[0],
@@ -643,10 +620,14 @@ def plan_backward(call):
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8) and D <= 8192:
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        is_turned = d_y.strides[-1] > 1
         BLOCK_D = power_above(D)
-        chosen_warps = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
+        count = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if BLOCK_D <= 2048 else 8
-        BLOCK_B = power_below(chosen_warps * per_thread * 32 // BLOCK_D)
+        count2 = count * per_thread * 32 // BLOCK_D
+        elements = max(count2, min(count * 1024 // BLOCK_D, 8)) if is_turned else count2
+        BLOCK_B = power_below(elements)
+        chosen_warps = max(count, 8) if is_turned else count
         warps = min(chosen_warps, call.card.most_warps)
         STAGES = 4 if BLOCK_D == 4096 and call.card.shared_bytes >= itemsize(d_y) * 36864 else 1
         programs = call.card.multiprocessors * (max(32 // chosen_warps, 2) // 2)
@@ -722,9 +703,9 @@ def plan_backward(call):
         vector = min(VECTOR, 4)
         BLOCK_D, BLOCK_PART = finish_tiles(call.card, d_weight_sum_parts, vector, D)
         call.launch(
-            layer_norm_backward_d_weight_sum_finish, cdiv(D, BLOCK_D),
-            "d_weight d_bias d_weight_sum_parts d_bias_sum_parts", D, d_bias.strides[0], d_weight.strides[0],
-            d_weight_sum_parts, d_bias.present, d_weight.present, BLOCK_D, BLOCK_PART, VECTOR, INDEX, call.wide,
+            layer_norm_backward_d_weight_sum, cdiv(D, BLOCK_D), "d_weight d_bias d_weight_sum_parts d_bias_sum_parts",
+            D, d_bias.strides[0], d_weight.strides[0], d_weight_sum_parts, d_bias.present, d_weight.present, BLOCK_D,
+            BLOCK_PART, VECTOR, INDEX, call.wide,
         )
 
 
@@ -1136,7 +1117,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "54bd5d4913f5",
+    "ed2a042ef86f",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

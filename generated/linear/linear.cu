@@ -819,7 +819,7 @@ __global__ void __launch_bounds__(256) linear_none_forward_y_sum_product_finish(
   const Index n = program % by_n_tiles * BLOCK_N + n_lane;
   const bool n_inside = n < N;
   real bias;
-  load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
+  load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const bool b_inside = b < B;
   real y_sum_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
@@ -831,7 +831,7 @@ __global__ void __launch_bounds__(256) linear_none_forward_y_sum_product_finish(
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), bias + y_sum, b_inside && n_inside && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), bias + y_sum, b_inside && n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -986,7 +986,7 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_x_sum_product_fini
   real d_x;
   d_x = across_some_threads<Sum, 256>(d_x_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_B));
   const Index d_x_offset = find<Index>(b, B_sizes, d_x_strides);
-  store_one(d_x_ptr + (d_x_offset + k * unit_stride<VECTOR>(d_x_stride_1)), d_x, d_x_present && b_inside && k_inside && part_lane == 0);
+  store_one(d_x_ptr + (d_x_offset + k * d_x_stride_1), d_x, d_x_present && b_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1146,7 +1146,7 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_weight_sum_product
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_K * BLOCK_N));
-  store_one(d_weight_ptr + (n * d_weight_stride_0 + k * unit_stride<VECTOR>(d_weight_stride_1)), d_weight, d_weight_present && n_inside && k_inside && part_lane == 0);
+  store_one(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, d_weight_present && n_inside && k_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1266,7 +1266,7 @@ __global__ void __launch_bounds__(256) linear_none_backward_d_bias_sum_finish(
   }
   real d_bias;
   d_bias = across_some_threads<Sum, 256>(d_bias_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(d_bias_ptr + n * unit_stride<VECTOR>(d_bias_stride_0), d_bias, d_bias_present && n_inside && part_lane == 0);
+  store_one(d_bias_ptr + n * d_bias_stride_0, d_bias, d_bias_present && n_inside && part_lane == 0);
 }
 
 // y_sum[*b, n] = sum(x[*b, k] * weight[n, k] for k in K)
@@ -1470,7 +1470,7 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum_product_finish(
   const Index n = program % by_n_tiles * BLOCK_N + n_lane;
   const bool n_inside = n < N;
   real bias;
-  load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
+  load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const bool b_inside = b < B;
   real y_sum_so_far = real(0.0);
   for (Index part_start = 0; part_start < parts; part_start += BLOCK_PART) {
@@ -1484,9 +1484,9 @@ __global__ void __launch_bounds__(256) linear_relu_forward_y_sum_product_finish(
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
   const real total = bias + y_sum;
   const bool mask = b_inside && n_inside;
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), maximum(total, real(0.0)), mask && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), maximum(total, real(0.0)), mask && part_lane == 0);
   const Index y_sum_test_offset = find<Index>(b, B_sizes, y_sum_test_strides);
-  if (mask && part_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * unit_stride<VECTOR>(y_sum_test_stride_1)] = total <= real(0.0);
+  if (mask && part_lane == 0) y_sum_test_ptr[y_sum_test_offset + n * y_sum_test_stride_1] = total <= real(0.0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2173,12 +2173,12 @@ __global__ void __launch_bounds__(256) linear_sigmoid_forward_y_sum_product_fini
   real y_sum;
   y_sum = across_some_threads<Sum, 256>(y_sum_so_far, (BLOCK_PART - 1) * (BLOCK_N * BLOCK_B));
   real bias;
-  load_data<1>(&bias, bias_ptr + n * unit_stride<VECTOR>(bias_stride_0), bias_present && n_inside);
+  load_data<1>(&bias, bias_ptr + n * bias_stride_0, bias_present && n_inside);
   const Index y_sum_offset = find<Index>(b, B_sizes, y_sum_strides);
   const bool mask = b_inside && n_inside;
-  store_one(y_sum_ptr + (y_sum_offset + n * unit_stride<VECTOR>(y_sum_stride_1)), y_sum, mask && part_lane == 0);
+  store_one(y_sum_ptr + (y_sum_offset + n * y_sum_stride_1), y_sum, mask && part_lane == 0);
   const Index y_offset = find<Index>(b, B_sizes, y_strides);
-  store_one(y_ptr + (y_offset + n * unit_stride<VECTOR>(y_stride_1)), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))), mask && part_lane == 0);
+  store_one(y_ptr + (y_offset + n * y_stride_1), fast_divide(real(1.0), real(1.0) + maybe_rough_exp<Float>(-(bias + y_sum))), mask && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -2305,263 +2305,6 @@ __global__ void __launch_bounds__(256) linear_sigmoid_backward_d_bias_sum(
   #pragma unroll
   for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
     store_data<VECTOR>(d_bias_ptr + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR)) * unit_stride<VECTOR>(d_bias_stride_0), &d_bias[n_slot], d_bias_present && parts == 1 && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_x_sum_product(
-    Data<Float> weight_ptr, Data<void> d_x_ptr, Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_parts_ptr,
-    bool d_x_present, Index B, Index K, Index N, Index N_count, Index d_x_stride_1, Index k_tiles,
-    long long k_tiles_inverse, Index parts, long long parts_inverse, Index weight_stride_0, Index weight_stride_1,
-    READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int k_lane = thread % 4;
-  const int b_left_lane = thread / 4;
-  const int n_left_lane = thread % 4;
-  const int n_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
-  const Index b_start = cell / by_k_tiles * 128;
-  const Index k_start = cell % by_k_tiles * 64;
-  const Index b_left = b_start + b_left_lane;
-  const Index b = b_start + b_lane;
-  const Index k_right = k_start + k_right_lane * VECTOR;
-  const Index k = k_start + k_lane * 2;
-  const Index part = program % by_parts;
-  float d_x_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
-  for (Index tile = part; tile < N_count + parts * tiles.ahead; tile += parts) {
-    tiles.begin(d_x_so_far);
-    if (tile < N_count) {
-      const Index n_start = tile * 32;
-      const Index n_left = n_start + n_left_lane * VECTOR;
-      const Index n_right = n_start + n_right_lane;
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(b_left_lane + b_left_slot * 32, n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + ((b_left + b_left_slot * 32) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 4))), b_left + b_left_slot * 32 < B && n_left + n_left_slot / VECTOR * (VECTOR * 4) < N);
-        }
-      }
-      #pragma unroll
-      for (int n_right_slot = 0; n_right_slot < 2; ++n_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(n_right_lane + n_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((n_right + n_right_slot * 16) * weight_stride_0 + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && n_right + n_right_slot * 16 < N);
-        }
-      }
-    }
-    tiles.end(d_x_so_far);
-  }
-  tiles.finish(d_x_so_far);
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 16; ++k_slot) {
-      store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + (b_slot / 2 * 64 + b_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_x_so_far[b_slot][k_slot], parts > 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
-    }
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 16; ++k_slot) {
-      store_one(d_x_ptr + (find<Index>(b + (b_slot / 2 * 64 + b_slot % 2 * 8), B_sizes, d_x_strides) + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_x_stride_1), d_x_so_far[b_slot][k_slot], d_x_present && parts == 1 && b + (b_slot / 2 * 64 + b_slot % 2 * 8) < B && k + (k_slot / 2 * 8 + k_slot % 2) < K);
-    }
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-// d_x[*b, k] = d_x_sum[*b, k]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_x_sum(
-    Data<Float> weight_ptr, Data<Float> d_x_ptr, Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr,
-    bool d_x_present, Index B, Index BLOCK_B, Index BLOCK_K, Index BLOCK_N, Index K, Index N, Index count,
-    Index d_x_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts, long long parts_inverse,
-    Index weight_stride_0, Index weight_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes d_x_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N * BLOCK_K, BLOCK_B / 4);
-  const int k_lane = lane_of(thread, BLOCK_N, BLOCK_K);
-  const int n_lane = lane_of(thread, 1, BLOCK_N);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
-  const Index b = cell / by_k_tiles * BLOCK_B + b_lane;
-  const Index k = cell % by_k_tiles * BLOCK_K + k_lane;
-  const Index part = program % by_parts;
-  const bool k_inside = k < K;
-  real d_x_so_far[4] = {};
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index n = tile * BLOCK_N + n_lane;
-    const bool n_inside = n < N;
-    real factor_packed[4];
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      load_data<1>(&factor_packed[b_slot], factor_packed_ptr + ((b + b_slot * (BLOCK_B / 4)) * N + n), b + b_slot * (BLOCK_B / 4) < B && n_inside);
-    }
-    real weight;
-    load_data<1>(&weight, weight_ptr + (n * weight_stride_0 + k * weight_stride_1), k_inside && n_inside);
-    #pragma unroll
-    for (int b_slot = 0; b_slot < 4; ++b_slot) {
-      d_x_so_far[b_slot] = n_inside ? d_x_so_far[b_slot] + factor_packed[b_slot] * weight : d_x_so_far[b_slot];
-    }
-  }
-  real d_x[4];
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    d_x[b_slot] = across_some_threads<Sum, 256>(d_x_so_far[b_slot], BLOCK_N - 1);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (B * K) + (b + b_slot * (BLOCK_B / 4)) * K + k), d_x[b_slot], parts > 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
-  }
-  #pragma unroll
-  for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    store_one(d_x_ptr + (find<Index>(b + b_slot * (BLOCK_B / 4), B_sizes, d_x_strides) + k * d_x_stride_1), d_x[b_slot], d_x_present && parts == 1 && b + b_slot * (BLOCK_B / 4) < B && k_inside && n_lane == 0);
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) linear_sigmoid_backward_d_weight_sum_product(
-    Data<Float> x_ptr, Data<void> d_weight_ptr, Data<Float> factor_packed_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index B_count, Index K, Index N,
-    Index d_weight_stride_0, Index d_weight_stride_1, Index k_tiles, long long k_tiles_inverse, Index parts,
-    long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes, READ_IN_PLACE Axes x_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int n_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int k_lane = thread % 4;
-  const int b_left_lane = thread / 16;
-  const int n_left_lane = thread % 16;
-  const int b_right_lane = thread / 8;
-  const int k_right_lane = thread % 8;
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_k_tiles = {k_tiles, k_tiles_inverse};
-  const Index n_start = cell / by_k_tiles * 128;
-  const Index k_start = cell % by_k_tiles * 64;
-  const Index n_left = n_start + n_left_lane * VECTOR;
-  const Index n = n_start + n_lane;
-  const Index k_right = k_start + k_right_lane * VECTOR;
-  const Index k = k_start + k_lane * 2;
-  const Index part = program % by_parts;
-  float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
-  for (Index tile = part; tile < B_count + parts * tiles.ahead; tile += parts) {
-    tiles.begin(d_weight_so_far);
-    if (tile < B_count) {
-      const Index b_start = tile * 32;
-      const Index b_left = b_start + b_left_lane;
-      const Index b_right = b_start + b_right_lane;
-      Index x_offset[2];
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
-        x_offset[b_right_slot] = find<Index>(b_right + b_right_slot * 16, B_sizes, x_strides);
-      }
-      #pragma unroll
-      for (int b_left_slot = 0; b_left_slot < 4; ++b_left_slot) {
-        #pragma unroll
-        for (int n_left_slot = 0; n_left_slot < 8; n_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(n_left_lane * VECTOR + n_left_slot / VECTOR * (VECTOR * 16), b_left_lane + b_left_slot * 8), factor_packed_ptr + ((b_left + b_left_slot * 8) * N + (n_left + n_left_slot / VECTOR * (VECTOR * 16))), n_left + n_left_slot / VECTOR * (VECTOR * 16) < N && b_left + b_left_slot * 8 < B);
-        }
-      }
-      #pragma unroll
-      for (int b_right_slot = 0; b_right_slot < 2; ++b_right_slot) {
-        #pragma unroll
-        for (int k_right_slot = 0; k_right_slot < 8; k_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(b_right_lane + b_right_slot * 16, k_right_lane * VECTOR + k_right_slot / VECTOR * (VECTOR * 8)), x_ptr + (x_offset[b_right_slot] + (k_right + k_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(x_stride_1)), k_right + k_right_slot / VECTOR * (VECTOR * 8) < K && b_right + b_right_slot * 16 < B);
-        }
-      }
-    }
-    tiles.end(d_weight_so_far);
-  }
-  tiles.finish(d_weight_so_far);
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 16; ++k_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * K + (k + (k_slot / 2 * 8 + k_slot % 2))), d_weight_so_far[n_slot][k_slot], parts > 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
-    }
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    #pragma unroll
-    for (int k_slot = 0; k_slot < 16; ++k_slot) {
-      store_one(d_weight_ptr + ((n + (n_slot / 2 * 64 + n_slot % 2 * 8)) * d_weight_stride_0 + (k + (k_slot / 2 * 8 + k_slot % 2)) * d_weight_stride_1), d_weight_so_far[n_slot][k_slot], d_weight_present && parts == 1 && n + (n_slot / 2 * 64 + n_slot % 2 * 8) < N && k + (k_slot / 2 * 8 + k_slot % 2) < K);
-    }
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-// d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-// d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-// d_weight[n, k] = d_weight_sum[n, k]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_sigmoid_backward_d_weight_sum(
-    Data<Float> x_ptr, Data<Float> d_weight_ptr, Data<void> factor_packed_ptr,
-    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index B, Index BLOCK_B, Index BLOCK_K,
-    Index BLOCK_N, Index K, Index N, Index count, Index d_weight_stride_0, Index d_weight_stride_1, Index n_tiles,
-    long long n_tiles_inverse, Index parts, long long parts_inverse, Index x_stride_1, READ_IN_PLACE Axes B_sizes,
-    READ_IN_PLACE Axes x_strides) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_N / 8 * BLOCK_K, BLOCK_B);
-  const int k_lane = lane_of(thread, BLOCK_N / 8, BLOCK_K);
-  const int n_lane = lane_of(thread, 1, BLOCK_N / 8);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_n_tiles = {n_tiles, n_tiles_inverse};
-  const Index k = cell / by_n_tiles * BLOCK_K + k_lane;
-  const Index n = cell % by_n_tiles * BLOCK_N + n_lane * VECTOR;
-  const Index part = program % by_parts;
-  const bool k_inside = k < K;
-  real d_weight_so_far[8] = {};
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index b = tile * BLOCK_B + b_lane;
-    const bool b_inside = b < B;
-    const Index x_offset = find<Index>(b, B_sizes, x_strides);
-    real factor_packed[8];
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; n_slot += VECTOR) {
-      load_data<VECTOR>(&factor_packed[n_slot], factor_packed_ptr + (b * N + (n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR))), n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_inside);
-    }
-    real x;
-    load_data<1>(&x, x_ptr + (x_offset + k * x_stride_1), k_inside && b_inside);
-    #pragma unroll
-    for (int n_slot = 0; n_slot < 8; ++n_slot) {
-      d_weight_so_far[n_slot] = b_inside ? d_weight_so_far[n_slot] + factor_packed[n_slot] * x : d_weight_so_far[n_slot];
-    }
-  }
-  real d_weight[8];
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    d_weight[n_slot] = across_some_threads<Sum, 256>(d_weight_so_far[n_slot], (BLOCK_B - 1) * (BLOCK_N / 8 * BLOCK_K));
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_sum_parts_ptr + (part * (K * N) + (n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * K + k), d_weight[n_slot], parts > 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
-  }
-  #pragma unroll
-  for (int n_slot = 0; n_slot < 8; ++n_slot) {
-    store_one(d_weight_ptr + ((n + (n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) + n_slot % VECTOR)) * d_weight_stride_0 + k * d_weight_stride_1), d_weight[n_slot], d_weight_present && parts == 1 && k_inside && n + n_slot / VECTOR * (BLOCK_N / 8 * VECTOR) < N && b_lane == 0);
   }
 }
 
@@ -3188,7 +2931,7 @@ struct CallNone {
                      inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], x.stride[1], y.stride[1], B.size,
                      x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3219,7 +2962,7 @@ struct CallNone {
                       cdiv(K, BLOCK_K), y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1],
                       x.stride[1], y.stride[1], B.size, x.group_stride, y.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3272,7 +3015,7 @@ struct CallNone {
                        d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0], weight.stride[1], B.size,
                        d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3304,7 +3047,7 @@ struct CallNone {
                         inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0],
                         weight.stride[1], B.size, d_x.group_stride, d_y.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3334,7 +3077,7 @@ struct CallNone {
                        (K + 63) / 64, inverse_of((K + 63) / 64), d_weight_sum_parts, inverse_of(d_weight_sum_parts),
                        x.stride[1], B.size, d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3367,7 +3110,7 @@ struct CallNone {
                         d_y.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts,
                         inverse_of(d_weight_sum_parts), x.stride[1], B.size, d_y.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3397,7 +3140,7 @@ struct CallNone {
                       BLOCK_B, BLOCK_N, N, cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts,
                       inverse_of(d_bias_sum_parts), B.size, d_y.group_stride);
       if (d_bias_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(d_bias, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
         BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -3482,7 +3225,7 @@ struct CallRelu {
                      y_sum_parts, inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], x.stride[1], y.stride[1],
                      y_sum_test.stride[1], B.size, x.group_stride, y.group_stride, y_sum_test.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1), vector_of(y_sum_test, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3514,7 +3257,7 @@ struct CallRelu {
                       weight.stride[1], x.stride[1], y.stride[1], y_sum_test.stride[1], B.size, x.group_stride,
                       y.group_stride, y_sum_test.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y, 1), vector_of(y_sum_test, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3612,7 +3355,7 @@ struct CallRelu {
                     d_bias_sum_parts, inverse_of(d_bias_sum_parts), y_sum_test.stride[1], B.size, d_y.group_stride,
                     y_sum_test.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd({8, N, vector_of(d_bias, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -3638,7 +3381,7 @@ struct CallRelu {
                        d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0], weight.stride[1], B.size,
                        d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3670,7 +3413,7 @@ struct CallRelu {
                         inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0],
                         weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3700,7 +3443,7 @@ struct CallRelu {
                        d_weight.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64), d_weight_sum_parts,
                        inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3733,7 +3476,7 @@ struct CallRelu {
                         d_weight.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts,
                         inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3806,7 +3549,7 @@ struct CallSigmoid {
                      inverse_of(y_sum_parts), weight.stride[0], weight.stride[1], x.stride[1], y.stride[1],
                      y_sum.stride[1], B.size, x.group_stride, y.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y_sum, 1), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3838,7 +3581,7 @@ struct CallSigmoid {
                       weight.stride[1], x.stride[1], y.stride[1], y_sum.stride[1], B.size, x.group_stride,
                       y.group_stride, y_sum.group_stride);
       if (y_sum_parts > 1) {
-        VECTOR_ = gcd({8, N, vector_of(bias, 0), vector_of(y_sum, 1), vector_of(y, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(B * N, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_N = fit(N, count2, 16);
@@ -3892,7 +3635,7 @@ struct CallSigmoid {
                     cdiv(B, BLOCK_B), d_bias.stride[0], d_y.stride[1], d_bias_sum_parts, inverse_of(d_bias_sum_parts),
                     y_sum.stride[1], B.size, d_y.group_stride, y_sum.group_stride);
     if (d_bias_sum_parts > 1) {
-      VECTOR_ = gcd({8, N, vector_of(d_bias, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(d_bias_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -3911,14 +3654,14 @@ struct CallSigmoid {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum_product),
+        launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, d_x, factor_packed, d_x_sum_parts2,
                        d_x.present, B, K, N, (N + 31) / 32, d_x.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64),
                        d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0], weight.stride[1], B.size,
                        d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3943,14 +3686,14 @@ struct CallSigmoid {
         if (d_x_sum_parts > 1) {
           d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * B * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_x_sum),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_x_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                         tiles_ * d_x_sum_parts, 256, weight, d_x, factor_packed, d_x_sum_parts2, d_x.present, B,
                         BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(N, BLOCK_N), d_x.stride[1], cdiv(K, BLOCK_K),
                         inverse_of(cdiv(K, BLOCK_K)), d_x_sum_parts, inverse_of(d_x_sum_parts), weight.stride[0],
                         weight.stride[1], B.size, d_x.group_stride);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(B * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -3973,14 +3716,14 @@ struct CallSigmoid {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        launch_product(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum_product),
+        launch_product(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum_product),
                        shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype && (!bias.present || bias.view.dtype == x.view.dtype) ? x.view.dtype : shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                        VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, x, d_weight, factor_packed,
                        d_weight_sum_parts2, d_weight.present, B, (B + 31) / 32, K, N, d_weight.stride[0],
                        d_weight.stride[1], (K + 63) / 64, inverse_of((K + 63) / 64), d_weight_sum_parts,
                        inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);
@@ -4006,14 +3749,14 @@ struct CallSigmoid {
         if (d_weight_sum_parts > 1) {
           d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * N * K, plan.real);
         }
-        launch_instance(plan, CODEGEN_TEMPLATE(linear_sigmoid_backward_d_weight_sum),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_relu_backward_d_weight_sum),
                         shared_dtype({&x, &weight, &bias, &d_y, &d_x, &d_weight, &d_bias}), VECTOR_, INDEX,
                         tiles_ * d_weight_sum_parts, 256, x, d_weight, factor_packed, d_weight_sum_parts2,
                         d_weight.present, B, BLOCK_B, BLOCK_K, BLOCK_N, K, N, cdiv(B, BLOCK_B), d_weight.stride[0],
                         d_weight.stride[1], cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), d_weight_sum_parts,
                         inverse_of(d_weight_sum_parts), x.stride[1], B.size, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, K, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(N * K, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_K = fit(K, count2, 16);

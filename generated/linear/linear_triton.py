@@ -1175,38 +1175,6 @@ def linear_sigmoid_backward_d_x_sum_product(
 
 
 @triton.jit
-def linear_sigmoid_backward_d_x_sum(
-    weight_ptr, d_x_ptr, factor_packed_ptr, d_x_sum_parts_ptr, B, K, N, d_x_stride_1, parts, weight_stride_0,
-    weight_stride_1, B_sizes, d_x_strides, d_x_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_x_sum[*b, k] = sum(d_y_sum[*b, n] * weight[n, k] for n in N)
-    # d_x[*b, k] = d_x_sum[*b, k]
-    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    k_tiles = tl.cdiv(K, BLOCK_K)
-    b = cell // k_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-    k = cell % k_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
-    part = program % parts
-    b_inside = (b < B) | (BLOCK_B == 1)
-    k_inside = (k < K) | (BLOCK_K == 1)
-    d_x_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
-    for tile in range(part, tl.cdiv(N, BLOCK_N), parts):
-        n = tile * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-        n_inside = (n < N) | (BLOCK_N == 1)
-        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=b_inside & n_inside, other=0).to(real)
-        weight = tl.load(weight_ptr + (n * weight_stride_0 + k * weight_stride_1), mask=k_inside & n_inside, other=0).to(real)
-        d_x_so_far = tl.where(n_inside, d_x_so_far + factor_packed * weight, d_x_so_far)
-    d_x = tl.sum(d_x_so_far, 2, keep_dims=True)
-    tl.store(d_x_sum_parts_ptr + (part * (B * K) + b * K + k), d_x, mask=(parts > 1) & b_inside & k_inside)
-    tl.store(d_x_ptr + (locate(b, B_sizes, d_x_strides) + k * d_x_stride_1), d_x, mask=d_x_present & (parts == 1) & b_inside & k_inside)
-
-
-@triton.jit
 def linear_sigmoid_backward_d_weight_sum_product_boxes(
     x_ptr, d_weight_ptr, factor_packed_ptr, descriptors_ptr, B, K, N, d_weight_stride_0, multiprocessors, x_row_stride,
     BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, FLOAT: tl.constexpr, VECTOR: tl.constexpr,
@@ -1279,39 +1247,6 @@ def linear_sigmoid_backward_d_weight_sum_product(
         d_weight_so_far = finished(tl.dot(factor_packed.to(FLOAT), x.to(FLOAT), d_weight_so_far, input_precision="tf32" if TF32 else "bf16x6"), factor_packed.dtype != FLOAT)
     tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight_so_far, mask=(parts > 1) & n_inside & k_inside)
     tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight_so_far, mask=d_weight_present & (parts == 1) & n_inside & k_inside)
-
-
-@triton.jit
-def linear_sigmoid_backward_d_weight_sum(
-    x_ptr, d_weight_ptr, factor_packed_ptr, d_weight_sum_parts_ptr, B, K, N, d_weight_stride_0, d_weight_stride_1,
-    parts, x_stride_1, B_sizes, x_strides, d_weight_present: tl.constexpr, BLOCK_B: tl.constexpr, BLOCK_K: tl.constexpr,
-    BLOCK_N: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Each of the `parts` leaves a partial result, which a later kernel combines.
-    # y[*b, n] = sigmoid(bias[n] + y_sum[*b, n])
-    # d_y_sum[*b, n] = d_y[*b, n] * (y[*b, n] * (1.0 - y[*b, n]))
-    # d_weight_sum[n, k] = sum(d_y_sum[*b, n] * x[*b, k] for b in B)
-    # d_weight[n, k] = d_weight_sum[n, k]
-    B, K, N, parts = [tl.cast(each, INDEX) for each in (B, K, N, parts)]
-    N = N // VECTOR * VECTOR  # the same, now known to allow vectors
-    program = tl.program_id(0).to(INDEX)
-    cell = program // parts
-    n_tiles = tl.cdiv(N, BLOCK_N)
-    k = cell // n_tiles * BLOCK_K + tl.arange(0, BLOCK_K)[None, :, None]
-    n = cell % n_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[None, None, :]
-    part = program % parts
-    k_inside = (k < K) | (BLOCK_K == 1)
-    n_inside = (n < N) | (BLOCK_N == 1)
-    d_weight_so_far = tl.zeros([BLOCK_B, BLOCK_K, BLOCK_N], real)
-    for tile in range(part, tl.cdiv(B, BLOCK_B), parts):
-        b = tile * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
-        b_inside = (b < B) | (BLOCK_B == 1)
-        factor_packed = tl.load(factor_packed_ptr + (b * N + n), mask=n_inside & b_inside, other=0).to(real)
-        x = tl.load(x_ptr + (locate(b, B_sizes, x_strides) + k * x_stride_1), mask=k_inside & b_inside, other=0).to(real)
-        d_weight_so_far = tl.where(b_inside, d_weight_so_far + factor_packed * x, d_weight_so_far)
-    d_weight = tl.sum(d_weight_so_far, 0, keep_dims=True)
-    tl.store(d_weight_sum_parts_ptr + (part * (K * N) + n * K + k), d_weight, mask=(parts > 1) & k_inside & n_inside)
-    tl.store(d_weight_ptr + (n * d_weight_stride_0 + k * d_weight_stride_1), d_weight, mask=d_weight_present & (parts == 1) & k_inside & n_inside)
 
 
 # ---- Plans. They run once for each kind of call, whose launches are then remembered.
@@ -1402,7 +1337,7 @@ def finish_tiles(card, parts, vector, B, N):
     return BLOCK_B, BLOCK_N, BLOCK_PART
 
 
-def y_sum_tiles(card, vector, K, N, B):
+def y_sum_tiles(card, vector, is_turned, K, N, B):
     width = power_above(K)
     is_short = vector <= 2 and width > 16 and width <= 128 and N * B >= card.multiprocessors * 128
     blocks = fill(32, N, B)
@@ -1411,12 +1346,14 @@ def y_sum_tiles(card, vector, K, N, B):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, N, B)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, N, B)
     BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
     b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
     BLOCK_B = blocks[1] if is_short else blocks2[1] * b_factor if fits else min(4, power_above(B))
     BLOCK_K = 16 if is_short else width if fits else fit(K, vector * 256)
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
@@ -1426,7 +1363,71 @@ def y_sum_tiles(card, vector, K, N, B):
     return BLOCK_N, BLOCK_B, BLOCK_K, warps, programs
 
 
-def d_x_sum_tiles(card, N, B, K):
+def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_quick = factors != "float32"
+    is_ragged = vector <= 1 and is_quick
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    may_be_large = in_vectors or is_ragged
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    n = min(n_most, side)
+    is_lopsided = (
+        is_ragged and length % 2 == 1 and columns % 16 == 0 and columns >= 512 and m * n >= 16384
+        and card.shared_bytes > 196608
+    )
+    factors2 = 64 if is_lopsided else m
+    BLOCK_M = 128 if is_boxed else factors2
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    factors3 = 256 if is_lopsided else n
+    tiles = cdiv(rows, factors2) * cdiv(columns, factors3)
+    is_wide = (
+        in_vectors and is_quick and factors2 * factors3 >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = factors3 * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    factors4 = 64 if is_lopsided else depth
+    BLOCK_K = 64 if is_boxed else factors4
+    is_slight = not is_thin and factors2 * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and factors2 * factors3 > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (is_single and factors2 * factors3 > 4096) or is_wide) and not (splits and is_quick)
+    )
+    is_one_turn = factors4 <= 16 and length <= factors4
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(factors2 * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (factors2 + n_final) * factors4 * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def d_x_sum_tiles(card, is_turned, N, B, K):
     width = power_above(N)
     is_short = width > 16 and width <= 128 and B * K >= card.multiprocessors * 128
     blocks = fill(32, B, K)
@@ -1434,12 +1435,13 @@ def d_x_sum_tiles(card, N, B, K):
     total = B * K * N
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
-    elements = row_warps * (2 if is_small else 8) * 32 // width
+    count = row_warps * (2 if is_small else 8) * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
     blocks2 = fill(elements, B, K)
     BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
     BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
-    usual_warps = 2 if is_short else row_warps if fits else 8
+    usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
     warps = min(chosen_warps, card.most_warps)
     is_shared = (
@@ -1447,6 +1449,70 @@ def d_x_sum_tiles(card, N, B, K):
     )
     programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
     return BLOCK_B, BLOCK_K, BLOCK_N, warps, programs
+
+
+def product_tiles3(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_quick = factors != "float32"
+    is_ragged = vector <= 1 and is_quick
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    may_be_large = in_vectors or is_ragged
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    n = min(n_most, side)
+    is_lopsided = (
+        is_ragged and rows % 2 == 1 and columns % 16 == 0 and columns >= 512 and m * n >= 16384
+        and card.shared_bytes > 196608
+    )
+    factors2 = 64 if is_lopsided else m
+    BLOCK_M = 128 if is_boxed else factors2
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    factors3 = 256 if is_lopsided else n
+    tiles = cdiv(rows, factors2) * cdiv(columns, factors3)
+    is_wide = (
+        in_vectors and is_quick and factors2 * factors3 >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = factors3 * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    factors4 = 64 if is_lopsided else depth
+    BLOCK_K = 64 if is_boxed else factors4
+    is_slight = not is_thin and factors2 * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and factors2 * factors3 > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (is_single and factors2 * factors3 > 4096) or is_wide) and not (splits and is_quick)
+    )
+    is_one_turn = factors4 <= 16 and length <= factors4
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(factors2 * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (factors2 + n_final) * factors4 * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
 
 
 def d_weight_sum_tiles(card, vector, K, N, B):
@@ -1496,7 +1562,7 @@ def finish_tiles2(card, parts, vector, N):
     return BLOCK_N, BLOCK_PART
 
 
-def product_tiles2(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
+def product_tiles4(card, rows, columns, length, factors, in_vectors, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
@@ -1572,6 +1638,29 @@ def d_bias_sum_tiles2(card, vector, N, B):
     return warps, STAGES, BLOCK_N, BLOCK_B, programs
 
 
+def d_x_sum_tiles2(card, N, B, K):
+    width = power_above(N)
+    is_short = width > 16 and width <= 128 and B * K >= card.multiprocessors * 128
+    blocks = fill(32, B, K)
+    fits = width <= 2048
+    total = B * K * N
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    is_small = total < 1048576
+    elements = row_warps * (2 if is_small else 8) * 32 // width
+    blocks2 = fill(elements, B, K)
+    BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
+    BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
+    BLOCK_N = 16 if is_short else width if fits else fit(N, 256)
+    usual_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = usual_warps if is_small else max(usual_warps // 2, 1)
+    warps = min(chosen_warps, card.most_warps)
+    is_shared = (
+        cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K) * min(chosen_warps, 4) < card.multiprocessors * 8 and cdiv(N, BLOCK_N) > 16
+    )
+    programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
+    return BLOCK_B, BLOCK_K, BLOCK_N, warps, programs
+
+
 def d_bias_sum_tiles3(card, vector, N, B):
     run = max(vector, 2)
     is_roomy = N >= card.multiprocessors * (run * 128) * 4
@@ -1593,14 +1682,14 @@ def d_bias_sum_tiles3(card, vector, N, B):
     return BLOCK_N, BLOCK_B, programs
 
 
-def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes, vector):
+def product_tiles5(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes, vector):
     area = rows * columns
     is_boxed = (
         card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
         and area >= card.multiprocessors * 12288
     )
-    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
     is_ragged = vector <= 1 and factors != "float32"
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
     may_be_large = in_vectors or is_ragged
     m_most = (
         max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
@@ -1619,32 +1708,103 @@ def product_tiles3(card, rows, columns, length, factors, in_vectors, is_tf32, su
     )
     side = min(largest, max(power_below(card.shared_bytes // 512), 32))
     m = min(m_most, side)
-    BLOCK_M = 128 if is_boxed else m
+    n = min(n_most, side)
+    is_lopsided = (
+        is_ragged and length % 2 == 1 and columns % 16 == 0 and columns >= 512 and m * n >= 16384
+        and card.shared_bytes > 196608
+    )
+    factors2 = 64 if is_lopsided else m
+    BLOCK_M = 128 if is_boxed else factors2
     is_wide_box = (
         cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
         <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
     )
-    n = min(n_most, side)
-    tiles = cdiv(rows, m) * cdiv(columns, n)
+    factors3 = 256 if is_lopsided else n
+    tiles = cdiv(rows, factors2) * cdiv(columns, factors3)
     is_wide = (
-        in_vectors and is_quick and m * n >= 16384 and length >= 2048 and columns >= 1024
+        in_vectors and is_quick and factors2 * factors3 >= 16384 and length >= 2048 and columns >= 1024
         and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
     )
-    n_final = n * (2 if is_wide else 1)
+    n_final = factors3 * (2 if is_wide else 1)
     BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
-    BLOCK_K = 64 if is_boxed else depth
-    is_slight = not is_thin and m * n_final <= (8192 if is_single else 4096)
+    factors4 = 64 if is_lopsided else depth
+    BLOCK_K = 64 if is_boxed else factors4
+    is_slight = not is_thin and factors2 * n_final <= (8192 if is_single else 4096)
     wanted = card.multiprocessors * (4 if is_slight else 2)
     splits = is_long and tiles * 20 < wanted * 7
     is_heavy = (
-        ((is_quick and m * n > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
-        or (not is_quick and m * n > 4096) or is_wide) and not (splits and is_quick)
+        ((is_quick and factors2 * factors3 > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (not is_quick and factors2 * factors3 > 4096) or is_wide) and not (splits and is_quick)
     )
-    is_one_turn = depth <= 16 and length <= depth
-    warps = 8 if is_boxed else 8 if is_heavy else min(max(m * n_final // (1024 if is_one_turn else 256), 1), 4)
+    is_one_turn = factors4 <= 16 and length <= factors4
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(factors2 * n_final // (1024 if is_one_turn else 256), 1), 4)
     STAGES = (
         (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
-        else 3 if (m + n_final) * depth * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+        else 3 if (factors2 + n_final) * factors4 * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
+    )
+    programs = 0 if is_boxed else wanted if splits else 0
+    return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
+
+
+def product_tiles6(card, rows, columns, length, factors, in_vectors, is_tf32, suits_boxes, vector):
+    area = rows * columns
+    is_boxed = (
+        card.shared_bytes > 196608 and suits_boxes and rows >= 128 and columns >= 128 and length >= 256
+        and area >= card.multiprocessors * 12288
+    )
+    is_ragged = vector <= 1 and factors != "float32"
+    is_thin = in_vectors and min(rows, columns) <= 32 and length >= 1024
+    may_be_large = in_vectors or is_ragged
+    m_most = (
+        max(min(power_above(rows), 64), 16) if is_thin else min(128 if may_be_large else 64, max(power_above(rows), 64))
+    )
+    is_single = factors == "float32"
+    depth = (16 if is_single else 32) * (2 if in_vectors else 1) * (2 if is_thin else 1)
+    is_long = is_thin or length > depth * 32
+    is_quick = factors != "float32" or is_tf32
+    n_most = (
+        max(min(power_above(columns), 64), 16) if is_thin
+        else min(128 if may_be_large and is_quick else 64, max(power_above(columns), 64))
+    )
+    largest = (
+        128 if is_long or area >= card.multiprocessors // 4 * m_most * n_most
+        else 64 if area >= card.multiprocessors // 4 * 4096 else 32
+    )
+    side = min(largest, max(power_below(card.shared_bytes // 512), 32))
+    m = min(m_most, side)
+    n = min(n_most, side)
+    is_lopsided = (
+        is_ragged and rows % 2 == 1 and columns % 16 == 0 and columns >= 512 and m * n >= 16384
+        and card.shared_bytes > 196608
+    )
+    factors2 = 64 if is_lopsided else m
+    BLOCK_M = 128 if is_boxed else factors2
+    is_wide_box = (
+        cdiv(cdiv(rows, 128) * cdiv(columns, 256), card.multiprocessors) * 18
+        <= cdiv(cdiv(rows, 128) * cdiv(columns, 128), card.multiprocessors) * 10
+    )
+    factors3 = 256 if is_lopsided else n
+    tiles = cdiv(rows, factors2) * cdiv(columns, factors3)
+    is_wide = (
+        in_vectors and is_quick and factors2 * factors3 >= 16384 and length >= 2048 and columns >= 1024
+        and tiles >= card.multiprocessors * 7 and card.shared_bytes > 196608
+    )
+    n_final = factors3 * (2 if is_wide else 1)
+    BLOCK_N = (256 if is_wide_box else 128) if is_boxed else n_final
+    factors4 = 64 if is_lopsided else depth
+    BLOCK_K = 64 if is_boxed else factors4
+    is_slight = not is_thin and factors2 * n_final <= (8192 if is_single else 4096)
+    wanted = card.multiprocessors * (4 if is_slight else 2)
+    splits = is_long and tiles * 20 < wanted * 7
+    is_heavy = (
+        ((is_quick and factors2 * factors3 > 8192 and tiles < card.multiprocessors * 4 and not is_ragged)
+        or (not is_quick and factors2 * factors3 > 4096) or is_wide) and not (splits and is_quick)
+    )
+    is_one_turn = factors4 <= 16 and length <= factors4
+    warps = 8 if is_boxed else 8 if is_heavy else min(max(factors2 * n_final // (1024 if is_one_turn else 256), 1), 4)
+    STAGES = (
+        (3 if is_wide_box else 4) if is_boxed else 2 if is_one_turn else 4 if is_thin and card.shared_bytes > 131072
+        else 3 if (factors2 + n_final) * factors4 * (4 if is_single else 2) * 3 <= card.shared_bytes else 2
     )
     programs = 0 if is_boxed else wanted if splits else 0
     return is_boxed, BLOCK_M, BLOCK_N, BLOCK_K, warps, STAGES, programs
@@ -1715,7 +1875,8 @@ def plan_forward_none(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, is_turned, K, N, B)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -1754,7 +1915,7 @@ def plan_backward_none(call):
                 and weight.strides[0] > 0 and itemsize(d_x) == 2 and d_x.address % 16 == 0 and d_x.strides[-1] == 1
                 and d_x_strides[-1] % 8 == 0 and d_x_strides[-1] > 0
             )
-            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles(
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles2(
                 call.card, B, K, N, factors, in_vectors, suits_boxes, VECTOR,
             )
             if is_boxed:
@@ -1787,7 +1948,8 @@ def plan_backward_none(call):
                         BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            is_turned = d_y.strides[-1] > 1
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, is_turned, N, B, K)
             tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
             d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
@@ -1819,7 +1981,7 @@ def plan_backward_none(call):
                 and x_strides[-1] > 0 and itemsize(d_weight) == 2 and d_weight.address % 16 == 0
                 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0 and d_weight.strides[0] > 0
             )
-            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles(
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles3(
                 call.card, N, K, B, factors, in_vectors, suits_boxes, VECTOR,
             )
             if is_boxed:
@@ -1926,7 +2088,7 @@ def plan_forward_relu(call):
             and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(weight) == 2 and weight.address % 16 == 0
             and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
         )
-        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles4(
             call.card, B, N, K, factors, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
@@ -1964,7 +2126,8 @@ def plan_forward_relu(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, is_turned, K, N, B)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -2040,7 +2203,7 @@ def plan_backward_relu(call):
                 and d_x.address % 16 == 0 and len(B_sizes) == 1 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0
                 and d_x_strides[-1] > 0
             )
-            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles(
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles2(
                 call.card, B, K, N, factors, in_vectors, suits_boxes, VECTOR,
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_X_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
@@ -2076,7 +2239,7 @@ def plan_backward_relu(call):
                         BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles2(call.card, N, B, K)
             tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
             d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
@@ -2111,7 +2274,7 @@ def plan_backward_relu(call):
                 and d_weight.address % 16 == 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0
                 and d_weight.strides[0] > 0
             )
-            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles(
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles3(
                 call.card, N, K, B, factors, in_vectors, suits_boxes, VECTOR,
             )
             if found := tuned(TUNED_RELU_BACKWARD_D_WEIGHT_SUM_PRODUCT, (call.card.name, itemsize(x)), (B, K, N)):
@@ -2199,7 +2362,7 @@ def plan_forward_sigmoid(call):
             and x_strides[-1] % 8 == 0 and x_strides[-1] > 0 and itemsize(weight) == 2 and weight.address % 16 == 0
             and N > 0 and weight.strides[1] == 1 and weight.strides[0] % 8 == 0 and weight.strides[0] > 0
         )
-        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles2(
+        is_boxed, BLOCK_B, BLOCK_N, BLOCK_K, warps, STAGES, programs = product_tiles4(
             call.card, B, N, K, factors, in_vectors, suits_boxes, VECTOR,
         )
         if is_boxed:
@@ -2237,7 +2400,8 @@ def plan_forward_sigmoid(call):
     else:
         VECTOR = math.gcd(8, K, *x_strides, weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, K, N, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_N, BLOCK_B, BLOCK_K, warps, programs = y_sum_tiles(call.card, vector, is_turned, K, N, B)
         tiles = cdiv(B, BLOCK_B) * cdiv(N, BLOCK_N)
         y_sum_parts = max(min(cdiv(K, BLOCK_K), max(programs // max(tiles, 1), 1)), 1)
         if y_sum_parts > 1:
@@ -2315,7 +2479,7 @@ def plan_backward_sigmoid(call):
                 and d_x.address % 16 == 0 and len(B_sizes) == 1 and d_x.strides[-1] == 1 and d_x_strides[-1] % 8 == 0
                 and d_x_strides[-1] > 0
             )
-            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles3(
+            is_boxed, BLOCK_B, BLOCK_K, BLOCK_N, warps, STAGES, programs = product_tiles5(
                 call.card, B, K, N, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
             )
             if is_boxed:
@@ -2349,15 +2513,15 @@ def plan_backward_sigmoid(call):
                         BLOCK_B, BLOCK_K, BLOCK_PART, VECTOR, INDEX, call.wide,
                     )
         else:
-            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles(call.card, N, B, K)
+            BLOCK_B, BLOCK_K, BLOCK_N, warps, programs = d_x_sum_tiles2(call.card, N, B, K)
             tiles = cdiv(B, BLOCK_B) * cdiv(K, BLOCK_K)
             d_x_sum_parts = max(min(cdiv(N, BLOCK_N), max(programs // max(tiles, 1), 1)), 1)
             if d_x_sum_parts > 1:
                 call.allocate("d_x_sum_parts", d_x_sum_parts * B * K, call.wide)
             call.launch(
-                linear_sigmoid_backward_d_x_sum, tiles * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B, K,
-                N, d_x.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides,
-                d_x.present, BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
+                linear_relu_backward_d_x_sum, tiles * d_x_sum_parts, "weight d_x factor_packed d_x_sum_parts", B, K, N,
+                d_x.strides[-1], d_x_sum_parts, weight.strides[0], weight.strides[1], B_sizes, d_x_strides, d_x.present,
+                BLOCK_B, BLOCK_K, BLOCK_N, INDEX, call.wide, num_warps=warps,
             )
             if d_x_sum_parts > 1:
                 VECTOR = math.gcd(8, K, *d_x_strides)
@@ -2386,7 +2550,7 @@ def plan_backward_sigmoid(call):
                 and d_weight.address % 16 == 0 and d_weight.strides[1] == 1 and d_weight.strides[0] % 8 == 0
                 and d_weight.strides[0] > 0
             )
-            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles3(
+            is_boxed, BLOCK_N, BLOCK_K, BLOCK_B, warps, STAGES, programs = product_tiles6(
                 call.card, N, K, B, factors, in_vectors, is_tf32, suits_boxes, VECTOR,
             )
             if is_boxed:
@@ -2427,7 +2591,7 @@ def plan_backward_sigmoid(call):
             if d_weight_sum_parts > 1:
                 call.allocate("d_weight_sum_parts", d_weight_sum_parts * N * K, call.wide)
             call.launch(
-                linear_sigmoid_backward_d_weight_sum, tiles * d_weight_sum_parts,
+                linear_relu_backward_d_weight_sum, tiles * d_weight_sum_parts,
                 "x d_weight factor_packed d_weight_sum_parts", B, K, N, d_weight.strides[0], d_weight.strides[1],
                 d_weight_sum_parts, x.strides[-1], B_sizes, x_strides, d_weight.present, BLOCK_B, BLOCK_K, BLOCK_N,
                 VECTOR, INDEX, call.wide, num_warps=warps,
@@ -2891,7 +3055,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "d0841f81d251",
+    "ba0c5dd0bbab",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

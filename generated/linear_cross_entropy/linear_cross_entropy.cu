@@ -2592,8 +2592,8 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_peak_fi
   }
   real total_raw;
   total_raw = across_some_threads<Sum, 256>(total_raw_so_far, (BLOCK_PART - 1) * BLOCK_T);
-  store_one(peak_ptr + t * unit_stride<VECTOR>(peak_stride_0), peak, t_inside && part_lane == 0);
-  store_one(total_raw_ptr + t * unit_stride<VECTOR>(total_raw_stride_0), total_raw, t_inside && part_lane == 0);
+  store_one(peak_ptr + t * peak_stride_0, peak, t_inside && part_lane == 0);
+  store_one(total_raw_ptr + t * total_raw_stride_0, total_raw, t_inside && part_lane == 0);
   store_one(aim_sum_ptr + t, aim_sum, t_inside && part_lane == 0);
 }
 
@@ -3318,7 +3318,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_peak_fi
   peak = across_some_threads<Maximum, 256>(peak_so_far, (BLOCK_PART - 1) * BLOCK_T);
   real aim_sum;
   aim_sum = across_some_threads<Sum, 256>(aim_sum_so_far, (BLOCK_PART - 1) * BLOCK_T);
-  store_one(peak_ptr + t * unit_stride<VECTOR>(peak_stride_0), peak, t_inside && part_lane == 0);
+  store_one(peak_ptr + t * peak_stride_0, peak, t_inside && part_lane == 0);
   store_one(aim_sum_ptr + t, aim_sum, t_inside && part_lane == 0);
 }
 
@@ -3381,7 +3381,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_forward_total_r
   }
   real total_raw;
   total_raw = across_some_threads<Sum, 256>(total_raw_so_far, (BLOCK_PART - 1) * BLOCK_T);
-  store_one(total_raw_ptr + t * unit_stride<VECTOR>(total_raw_stride_0), total_raw, t_inside && part_lane == 0);
+  store_one(total_raw_ptr + t * total_raw_stride_0, total_raw, t_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4813,7 +4813,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_x_su
   }
   real d_x_sum;
   d_x_sum = across_some_threads<Sum, 256>(d_x_sum_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_T));
-  store_one(d_x_ptr + (t * d_x_stride_0 + d * unit_stride<VECTOR>(d_x_stride_1)), t_test4 || (t_test3 && cap_0) ? d_x_sum : real(0.0), d_x_present && t_inside && d_inside && part_lane == 0);
+  store_one(d_x_ptr + (t * d_x_stride_0 + d * d_x_stride_1), t_test4 || (t_test3 && cap_0) ? d_x_sum : real(0.0), d_x_present && t_inside && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -5253,7 +5253,7 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_mean_backward_d_weig
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * (BLOCK_D * BLOCK_V));
-  store_one(d_weight_ptr + (v * d_weight_stride_0 + d * unit_stride<VECTOR>(d_weight_stride_1)), d_weight, d_weight_present && v_inside && d_inside && part_lane == 0);
+  store_one(d_weight_ptr + (v * d_weight_stride_0 + d * d_weight_stride_1), d_weight, d_weight_present && v_inside && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -7433,382 +7433,6 @@ __global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_raw(
   }
 }
 
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// total_max[t] = detach(peak[t])
-// shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
-// total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
-// total_sum[t] = total_raw[t] * total_scale[t]
-// total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
-// d_aim[t: T] = -d_loss
-// d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
-// d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
-// d_total[t] = (d_loss * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_loss if label[t]
-//     != ignore_index else 0.0)
-// d_total_sum[t] = d_total[t] / total_sum[t]
-// d_total_raw[t] = d_total_sum[t] * total_scale[t]
-// d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
-// d_raw_row2[t] = d_aim_sum[t] * cap
-// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
-//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-// ...
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_x_sum_product(
-    Data<Float> weight_ptr, Data<void> label_ptr, const float* __restrict__ peak_ptr, Data<void> d_x_ptr,
-    Data<Float> factor_packed_ptr, float* __restrict__ d_x_sum_parts_ptr, bool cap_0, bool d_x_present, bool not_cap_0,
-    Index D, Index T, Index V, Index V_count, Index d_tiles, long long d_tiles_inverse, Index d_x_stride_0,
-    Index d_x_stride_1, long long ignore_index, Index label_stride_0, Index parts, long long parts_inverse,
-    Index peak_stride_0, Index weight_stride_0, Index weight_stride_1) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int t_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int d_lane = thread % 4;
-  const int t_left_lane = thread / 4;
-  const int v_left_lane = thread % 4;
-  const int v_right_lane = thread / 8;
-  const int d_right_lane = thread % 8;
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
-  const Index t_start = cell / by_d_tiles * 128;
-  const Index d_start = cell % by_d_tiles * 64;
-  const Index t_left = t_start + t_left_lane;
-  const Index t = t_start + t_lane;
-  const Index d_right = d_start + d_right_lane * VECTOR;
-  const Index d = d_start + d_lane * 2;
-  const Index part = program % by_parts;
-  float d_x_sum_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, true, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
-  for (Index tile = part; tile < V_count + parts * tiles.ahead; tile += parts) {
-    tiles.begin(d_x_sum_so_far);
-    if (tile < V_count) {
-      const Index v_start = tile * 32;
-      const Index v_left = v_start + v_left_lane * VECTOR;
-      const Index v_right = v_start + v_right_lane;
-      #pragma unroll
-      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        #pragma unroll
-        for (int v_left_slot = 0; v_left_slot < 8; v_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(t_left_lane + t_left_slot * 32, v_left_lane * VECTOR + v_left_slot / VECTOR * (VECTOR * 4)), factor_packed_ptr + ((t_left + t_left_slot * 32) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 4))), t_left + t_left_slot * 32 < T && v_left + v_left_slot / VECTOR * (VECTOR * 4) < V);
-        }
-      }
-      #pragma unroll
-      for (int v_right_slot = 0; v_right_slot < 2; ++v_right_slot) {
-        #pragma unroll
-        for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(v_right_lane + v_right_slot * 16, d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 8)), weight_ptr + ((v_right + v_right_slot * 16) * weight_stride_0 + (d_right + d_right_slot / VECTOR * (VECTOR * 8)) * unit_stride<VECTOR>(weight_stride_1)), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && v_right + v_right_slot * 16 < V);
-        }
-      }
-    }
-    tiles.end(d_x_sum_so_far);
-  }
-  tiles.finish(d_x_sum_so_far);
-  long long label[4];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    load_integers<1>(&label[t_slot], label_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * label_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
-  }
-  float peak[4];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    load<1>(&peak[t_slot], peak_ptr + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * peak_stride_0, t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T);
-  }
-  bool t_test3[4];
-  bool t_test4[4];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    const bool t_test = label[t_slot] != ignore_index;
-    const bool t_test2 = t_test & (fabsf(peak[t_slot]) != infinity());
-    t_test3[t_slot] = t_test && label[t_slot] >= 0 && label[t_slot] < static_cast<long long>(V);
-    t_test4[t_slot] = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3[t_slot] && not_cap_0);
-  }
-  float d_x[4][16];
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      d_x[t_slot][d_slot] = t_test4[t_slot] || (t_test3[t_slot] && cap_0) ? d_x_sum_so_far[t_slot][d_slot] : 0.0f;
-    }
-  }
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      store_one(d_x_sum_parts_ptr + (part * (D * T) + (t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * D + (d + (d_slot / 2 * 8 + d_slot % 2))), d_x_sum_so_far[t_slot][d_slot], parts > 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && d + (d_slot / 2 * 8 + d_slot % 2) < D);
-    }
-  }
-  #pragma unroll
-  for (int t_slot = 0; t_slot < 4; ++t_slot) {
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      store_one(d_x_ptr + ((t + (t_slot / 2 * 64 + t_slot % 2 * 8)) * d_x_stride_0 + (d + (d_slot / 2 * 8 + d_slot % 2)) * d_x_stride_1), d_x[t_slot][d_slot], d_x_present && parts == 1 && t + (t_slot / 2 * 64 + t_slot % 2 * 8) < T && d + (d_slot / 2 * 8 + d_slot % 2) < D);
-    }
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// total_max[t] = detach(peak[t])
-// shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
-// total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
-// total_sum[t] = total_raw[t] * total_scale[t]
-// total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
-// d_aim[t: T] = -d_loss
-// d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
-// d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
-// d_total[t] = (d_loss * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_loss if label[t]
-//     != ignore_index else 0.0)
-// d_total_sum[t] = d_total[t] / total_sum[t]
-// d_total_raw[t] = d_total_sum[t] * total_scale[t]
-// d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
-// d_raw_row2[t] = d_aim_sum[t] * cap
-// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part[t, v] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// d_x_sum[t, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) /
-//     cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[t, v] if
-//     passes2[t] else 0.0) + (part[t, v] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-// ...
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_x_sum2(
-    Data<Float> weight_ptr, Data<void> label_ptr, const real* __restrict__ peak_ptr, Data<Float> d_x_ptr,
-    Data<void> factor_packed_ptr, real* __restrict__ d_x_sum_parts_ptr, bool cap_0, bool d_x_present, bool not_cap_0,
-    Index BLOCK_D, Index BLOCK_T, Index BLOCK_V, Index D, Index T, Index V, Index count, Index d_tiles,
-    long long d_tiles_inverse, Index d_x_stride_0, Index d_x_stride_1, long long ignore_index, Index label_stride_0,
-    Index parts, long long parts_inverse, Index peak_stride_0, Index weight_stride_0, Index weight_stride_1) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_V, BLOCK_T);
-  const int v_lane = lane_of(thread, BLOCK_D / 8, BLOCK_V);
-  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
-  const Index t = cell / by_d_tiles * BLOCK_T + t_lane;
-  const Index d = cell % by_d_tiles * BLOCK_D + d_lane * VECTOR;
-  const Index part = program % by_parts;
-  const bool t_inside = t < T;
-  real d_x_sum_so_far[8] = {};
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index v = tile * BLOCK_V + v_lane;
-    const bool v_inside = v < V;
-    real factor_packed;
-    load_data<1>(&factor_packed, factor_packed_ptr + (t * V + v), t_inside && v_inside);
-    real weight[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      load_data<1>(&weight[d_slot], weight_ptr + (v * weight_stride_0 + (d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR)) * weight_stride_1), d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D && v_inside);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_x_sum_so_far[d_slot] = v_inside ? d_x_sum_so_far[d_slot] + factor_packed * weight[d_slot] : d_x_sum_so_far[d_slot];
-    }
-  }
-  real d_x_sum[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_x_sum[d_slot] = across_some_threads<Sum, 256>(d_x_sum_so_far[d_slot], (BLOCK_V - 1) * (BLOCK_D / 8));
-  }
-  long long label;
-  load_integers<1>(&label, label_ptr + t * label_stride_0, t_inside);
-  real peak;
-  load<1>(&peak, peak_ptr + t * peak_stride_0, t_inside);
-  const bool t_test = label != ignore_index;
-  const bool t_test2 = t_test & (fabs(peak) != real(infinity()));
-  const bool t_test3 = t_test && label >= 0 && label < static_cast<long long>(V);
-  const bool t_test4 = ((((t_test && not_cap_0) || (t_test && cap_0)) || (t_test2 && not_cap_0)) || (t_test2 && cap_0)) || (t_test3 && not_cap_0);
-  real d_x[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_x[d_slot] = t_test4 || (t_test3 && cap_0) ? d_x_sum[d_slot] : real(0.0);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    store_one(d_x_sum_parts_ptr + (part * (D * T) + t * D + (d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR))), d_x_sum[d_slot], parts > 1 && t_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D && v_lane == 0);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    store_one(d_x_ptr + (t * d_x_stride_0 + (d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR)) * d_x_stride_1), d_x[d_slot], d_x_present && parts == 1 && t_inside && d + (d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) + d_slot % VECTOR) < D && v_lane == 0);
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// total_max[t] = detach(peak[t])
-// shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
-// total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
-// total_sum[t] = total_raw[t] * total_scale[t]
-// total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
-// d_aim[t: T] = -d_loss
-// d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
-// d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
-// d_total[t] = (d_loss * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_loss if label[t]
-//     != ignore_index else 0.0)
-// d_total_sum[t] = d_total[t] / total_sum[t]
-// d_total_raw[t] = d_total_sum[t] * total_scale[t]
-// d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
-// d_raw_row2[t] = d_aim_sum[t] * cap
-// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
-//     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-// ...
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(128, 1) linear_cross_entropy_sum_backward_d_weight_sum_product(
-    Data<void> d_weight_ptr, Data<Float> factor_packed2_ptr, Data<Float> factor_packed3_ptr,
-    float* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index D, Index T, Index T_count, Index V,
-    Index d_tiles, long long d_tiles_inverse, Index d_weight_stride_0, Index d_weight_stride_1, Index parts,
-    long long parts_inverse) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int v_lane = thread / 4 / 8 * 16 + thread / 4 % 8;
-  const int d_lane = thread % 4;
-  const int t_left_lane = thread / 16;
-  const int v_left_lane = thread % 16;
-  const int t_right_lane = thread / 8;
-  const int d_right_lane = thread % 8;
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
-  const Index v_start = cell / by_d_tiles * 128;
-  const Index d_start = cell % by_d_tiles * 64;
-  const Index v_left = v_start + v_left_lane * VECTOR;
-  const Index v = v_start + v_lane;
-  const Index d_right = d_start + d_right_lane * VECTOR;
-  const Index d = d_start + d_lane * 2;
-  const Index part = program % by_parts;
-  float d_weight_so_far[4][16] = {};
-  Pipeline<Operand<Float>, 128, 64, 32, false, false, 4, 1, 8 / sizeof(Operand<Float>), true> tiles;
-  for (Index tile = part; tile < T_count + parts * tiles.ahead; tile += parts) {
-    tiles.begin(d_weight_so_far);
-    if (tile < T_count) {
-      const Index t_start = tile * 32;
-      const Index t_left = t_start + t_left_lane;
-      const Index t_right = t_start + t_right_lane;
-      #pragma unroll
-      for (int t_left_slot = 0; t_left_slot < 4; ++t_left_slot) {
-        #pragma unroll
-        for (int v_left_slot = 0; v_left_slot < 8; v_left_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.left(v_left_lane * VECTOR + v_left_slot / VECTOR * (VECTOR * 16), t_left_lane + t_left_slot * 8), factor_packed2_ptr + ((t_left + t_left_slot * 8) * V + (v_left + v_left_slot / VECTOR * (VECTOR * 16))), v_left + v_left_slot / VECTOR * (VECTOR * 16) < V && t_left + t_left_slot * 8 < T);
-        }
-      }
-      #pragma unroll
-      for (int t_right_slot = 0; t_right_slot < 2; ++t_right_slot) {
-        #pragma unroll
-        for (int d_right_slot = 0; d_right_slot < 8; d_right_slot += VECTOR) {
-          copy_factor<VECTOR>(tiles.right(t_right_lane + t_right_slot * 16, d_right_lane * VECTOR + d_right_slot / VECTOR * (VECTOR * 8)), factor_packed3_ptr + ((t_right + t_right_slot * 16) * D + (d_right + d_right_slot / VECTOR * (VECTOR * 8))), d_right + d_right_slot / VECTOR * (VECTOR * 8) < D && t_right + t_right_slot * 16 < T);
-        }
-      }
-    }
-    tiles.end(d_weight_so_far);
-  }
-  tiles.finish(d_weight_so_far);
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      store_one(d_weight_sum_parts_ptr + (part * (D * V) + (v + (v_slot / 2 * 64 + v_slot % 2 * 8)) * D + (d + (d_slot / 2 * 8 + d_slot % 2))), d_weight_so_far[v_slot][d_slot], parts > 1 && v + (v_slot / 2 * 64 + v_slot % 2 * 8) < V && d + (d_slot / 2 * 8 + d_slot % 2) < D);
-    }
-  }
-  #pragma unroll
-  for (int v_slot = 0; v_slot < 4; ++v_slot) {
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 16; ++d_slot) {
-      store_one(d_weight_ptr + ((v + (v_slot / 2 * 64 + v_slot % 2 * 8)) * d_weight_stride_0 + (d + (d_slot / 2 * 8 + d_slot % 2)) * d_weight_stride_1), d_weight_so_far[v_slot][d_slot], d_weight_present && parts == 1 && v + (v_slot / 2 * 64 + v_slot % 2 * 8) < V && d + (d_slot / 2 * 8 + d_slot % 2) < D);
-    }
-  }
-}
-
-// Each of the `parts` leaves a partial result, which a later kernel combines.
-// total_max[t] = detach(peak[t])
-// shift[t] = detach(0.0 if peak[t] == -inf else peak[t])
-// total_scale[t] = (nan if peak[t] == -inf else 1.0) if V > 0 else 0.0
-// total_sum[t] = total_raw[t] * total_scale[t]
-// total[t] = detach(total_max[t]) if isinf(detach(total_max[t])) else detach(total_max[t]) + log(total_sum[t])
-// d_aim[t: T] = -d_loss
-// d_aim_sum[t] = d_aim[t] * label_smoothing / float(V)
-// d_picked[t] = d_aim[t] * (1.0 - label_smoothing)
-// d_total[t] = (d_loss * z_loss * (2.0 * total[t]) if label[t] != ignore_index else 0.0) + (d_loss if label[t]
-//     != ignore_index else 0.0)
-// d_total_sum[t] = d_total[t] / total_sum[t]
-// d_total_raw[t] = d_total_sum[t] * total_scale[t]
-// d_logit[t, v: V] = d_picked[t] if label[t] == v else 0.0
-// d_raw_row[t] = d_aim_sum[t] if label[t] != ignore_index and not cap > 0.0 else 0.0
-// d_raw_row2[t] = d_aim_sum[t] * cap
-// passes[t] = label[t] != ignore_index and not cap > 0.0 or label[t] != ignore_index and cap > 0.0
-// passes2[t] = label[t] != ignore_index and abs(total_max[t]) != inf and not cap > 0.0
-// passes3[t] = label[t] != ignore_index and abs(total_max[t]) != inf and cap > 0.0
-// part[v, t] = d_total_raw[t] * exp((cap * tanh(raw[t, v] / cap) if cap > 0.0 else raw[t, v]) - shift[t])
-// passes4[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and not cap > 0.0
-// passes5[t] = label[t] != ignore_index and label[t] >= 0 and label[t] < V and cap > 0.0
-// d_weight_sum[v, d] = sum(((d_raw_row[t] + (d_raw_row2[t] * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] /
-//     cap)) / cap if label[t] != ignore_index and cap > 0.0 else 0.0) if passes[t] else 0.0) + ((part[v, t] if
-//     passes2[t] else 0.0) + (part[v, t] * cap * (1.0 - tanh(raw[t, v] / cap) * tanh(raw[t, v] / cap)) / cap if
-// ...
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256) linear_cross_entropy_sum_backward_d_weight_sum2(
-    Data<Float> d_weight_ptr, Data<void> factor_packed2_ptr, Data<void> factor_packed3_ptr,
-    real* __restrict__ d_weight_sum_parts_ptr, bool d_weight_present, Index BLOCK_D, Index BLOCK_T, Index BLOCK_V,
-    Index D, Index T, Index V, Index count, Index d_tiles, long long d_tiles_inverse, Index d_weight_stride_0,
-    Index d_weight_stride_1, Index parts, long long parts_inverse) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int t_lane = lane_of(thread, BLOCK_D / 8 * BLOCK_V, BLOCK_T);
-  const int v_lane = lane_of(thread, BLOCK_D / 8, BLOCK_V);
-  const int d_lane = lane_of(thread, 1, BLOCK_D / 8);
-  const Divisor<Index> by_parts = {parts, parts_inverse};
-  const Index cell = program / by_parts;
-  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
-  const Index v = cell / by_d_tiles * BLOCK_V + v_lane;
-  const Index d = cell % by_d_tiles * BLOCK_D + d_lane * VECTOR;
-  const Index part = program % by_parts;
-  const bool v_inside = v < V;
-  real d_weight_so_far[8] = {};
-  for (Index tile = part; tile < count; tile += parts) {
-    const Index t = tile * BLOCK_T + t_lane;
-    const bool t_inside = t < T;
-    real factor_packed2;
-    load_data<1>(&factor_packed2, factor_packed2_ptr + (t * V + v), v_inside && t_inside);
-    real factor_packed3[8];
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-      load_data<VECTOR>(&factor_packed3[d_slot], factor_packed3_ptr + (t * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_inside);
-    }
-    #pragma unroll
-    for (int d_slot = 0; d_slot < 8; ++d_slot) {
-      d_weight_so_far[d_slot] = t_inside ? d_weight_so_far[d_slot] + factor_packed2 * factor_packed3[d_slot] : d_weight_so_far[d_slot];
-    }
-  }
-  real d_weight[8];
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; ++d_slot) {
-    d_weight[d_slot] = across_some_threads<Sum, 256>(d_weight_so_far[d_slot], (BLOCK_T - 1) * (BLOCK_D / 8 * BLOCK_V));
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_sum_parts_ptr + (part * (D * V) + v * D + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR))), &d_weight[d_slot], parts > 1 && v_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_lane == 0);
-  }
-  #pragma unroll
-  for (int d_slot = 0; d_slot < 8; d_slot += VECTOR) {
-    store_data<VECTOR>(d_weight_ptr + (v * d_weight_stride_0 + (d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR)) * unit_stride<VECTOR>(d_weight_stride_1)), &d_weight[d_slot], d_weight_present && parts == 1 && v_inside && d + d_slot / VECTOR * (BLOCK_D / 8 * VECTOR) < D && t_lane == 0);
-  }
-}
-
 // A kernel's template, as a function from an `Instance`.
 #define CODEGEN_TEMPLATE(kernel) \
   [](auto as) { using As = decltype(as); return kernel<typename As::Float, As::vector, typename As::Index, typename As::Real>; }
@@ -8560,7 +8184,7 @@ struct CallMean {
                         total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
                         1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -8610,7 +8234,7 @@ struct CallMean {
                         total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
                         1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -8632,7 +8256,7 @@ struct CallMean {
                      cdiv(T, BLOCK_T) * picked_sum_parts, 256, x, weight, label, picked_sum_parts2, BLOCK_D, BLOCK_T, D,
                      T, V, cdiv(D, BLOCK_D), label.stride[0], picked_sum_parts, inverse_of(picked_sum_parts),
                      weight.stride[0], weight.stride[1], x.stride[0], x.stride[1]);
-        VECTOR_ = gcd({8, T});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(picked_sum_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -8674,7 +8298,7 @@ struct CallMean {
                          raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8705,7 +8329,7 @@ struct CallMean {
                           inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
                           weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8767,7 +8391,7 @@ struct CallMean {
                          raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8798,7 +8422,7 @@ struct CallMean {
                           inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
                           weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -8821,7 +8445,7 @@ struct CallMean {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak3), VECTOR_,
                      cdiv(T, BLOCK_T) * peak_parts, 256, raw, peak_parts2, aim_sum_parts, params.cap > 0.0, BLOCK_T,
                      BLOCK_V, T, V, cdiv(V, BLOCK_V), peak_parts, inverse_of(peak_parts), params.cap);
-        VECTOR_ = gcd({8, T, vector_of(peak, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                      16);
@@ -8843,7 +8467,7 @@ struct CallMean {
                      cdiv(T, BLOCK_T) * total_raw_parts2, 256, peak, raw, total_raw_parts, params.cap > 0.0, BLOCK_T,
                      BLOCK_V, T, V, cdiv(V, BLOCK_V), total_raw_parts2, inverse_of(total_raw_parts2), peak.stride[0],
                      params.cap);
-        VECTOR_ = gcd({8, T, vector_of(total_raw, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(total_raw_parts2, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -9087,7 +8711,7 @@ struct CallMean {
                         weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
                         params.cap * (1.0 / params.cap), 1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9145,7 +8769,7 @@ struct CallMean {
                         weight.stride[1], x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
                         1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9183,7 +8807,7 @@ struct CallMean {
                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                        1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd({8, V});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9223,7 +8847,7 @@ struct CallMean {
                         weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                         1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd({8, V});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9255,7 +8879,7 @@ struct CallMean {
                          label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                          weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9290,7 +8914,7 @@ struct CallMean {
                           label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                           weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9332,7 +8956,7 @@ struct CallMean {
                          inverse_of((D + 63) / 64), d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
                          inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9365,7 +8989,7 @@ struct CallMean {
                           cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_weight.stride[0], d_weight.stride[1],
                           d_weight_sum_parts, inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9455,7 +9079,7 @@ struct CallSum {
                         total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
                         1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -9504,7 +9128,7 @@ struct CallSum {
                         total_raw.stride[0], weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
                         1.0 / params.cap);
         if (peak_parts > 1) {
-          VECTOR_ = gcd({8, T, vector_of(peak, 0), vector_of(total_raw, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
           BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                        16);
@@ -9526,7 +9150,7 @@ struct CallSum {
                      cdiv(T, BLOCK_T) * picked_sum_parts, 256, x, weight, label, picked_sum_parts2, BLOCK_D, BLOCK_T, D,
                      T, V, cdiv(D, BLOCK_D), label.stride[0], picked_sum_parts, inverse_of(picked_sum_parts),
                      weight.stride[0], weight.stride[1], x.stride[0], x.stride[1]);
-        VECTOR_ = gcd({8, T});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(picked_sum_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -9566,7 +9190,7 @@ struct CallSum {
                          raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9597,7 +9221,7 @@ struct CallSum {
                           inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
                           weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9643,7 +9267,7 @@ struct CallSum {
                          raw_parts, inverse_of(raw_parts), (V + 63) / 64, inverse_of((V + 63) / 64), weight.stride[0],
                          weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9674,7 +9298,7 @@ struct CallSum {
                           inverse_of(raw_parts), cdiv(V, BLOCK_V), inverse_of(cdiv(V, BLOCK_V)), weight.stride[0],
                           weight.stride[1], x.stride[0], x.stride[1]);
           if (raw_parts > 1) {
-            VECTOR_ = gcd({8, V});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_V = fit(V, count2, 16);
@@ -9697,7 +9321,7 @@ struct CallSum {
         launch_plain(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_forward_peak3), VECTOR_,
                      cdiv(T, BLOCK_T) * peak_parts, 256, raw, peak_parts2, aim_sum_parts, params.cap > 0.0, BLOCK_T,
                      BLOCK_V, T, V, cdiv(V, BLOCK_V), peak_parts, inverse_of(peak_parts), params.cap);
-        VECTOR_ = gcd({8, T, vector_of(peak, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(peak_parts, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                      16);
@@ -9719,7 +9343,7 @@ struct CallSum {
                      cdiv(T, BLOCK_T) * total_raw_parts2, 256, peak, raw, total_raw_parts, params.cap > 0.0, BLOCK_T,
                      BLOCK_V, T, V, cdiv(V, BLOCK_V), total_raw_parts2, inverse_of(total_raw_parts2), peak.stride[0],
                      params.cap);
-        VECTOR_ = gcd({8, T, vector_of(total_raw, 0)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T, 1));
         BLOCK_PART = fit(total_raw_parts2, floor_quotient(256, fit(T, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                      16)), 16);
@@ -9796,7 +9420,7 @@ struct CallSum {
                         weight.stride[0], weight.stride[1], x.stride[0], x.stride[1], params.cap,
                         params.cap * (1.0 / params.cap), 1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_x_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9854,7 +9478,7 @@ struct CallSum {
                         x.stride[0], x.stride[1], params.cap, params.cap * (1.0 / params.cap),
                         1.0 - params.label_smoothing, 1.0 / params.cap);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_D = fit(D, count2, 16);
@@ -9892,7 +9516,7 @@ struct CallSum {
                        weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                        1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd({8, V});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9932,7 +9556,7 @@ struct CallSum {
                         weight.stride[1], x.stride[0], x.stride[1], params.cap, params.label_smoothing,
                         1.0 - params.label_smoothing, params.z_loss);
         if (raw_parts > 1) {
-          VECTOR_ = gcd({8, V});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(T * V, 1));
           count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
           BLOCK_V = fit(V, count2, 16);
@@ -9956,7 +9580,7 @@ struct CallSum {
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
-          launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_x_sum_product),
+          launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum_product),
                          shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed}),
                          VECTOR_, INDEX, tiles_ * d_x_sum_parts, 128, weight, label, peak, d_x, factor_packed,
                          d_x_sum_parts2, params.cap > 0.0, d_x.present, !(params.cap > 0.0), D, T, V, (V + 31) / 32,
@@ -9964,7 +9588,7 @@ struct CallSum {
                          label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                          weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -9991,7 +9615,7 @@ struct CallSum {
           if (d_x_sum_parts > 1) {
             d_x_sum_parts2 = plan.workspace.take(d_x_sum_parts * T * D, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_x_sum2),
+          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_x_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX, tiles_ * d_x_sum_parts,
                           256, weight, label, peak, d_x, factor_packed, d_x_sum_parts2, params.cap > 0.0, d_x.present,
                           !(params.cap > 0.0), BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(V, BLOCK_V), cdiv(D, BLOCK_D),
@@ -9999,7 +9623,7 @@ struct CallSum {
                           label.stride[0], d_x_sum_parts, inverse_of(d_x_sum_parts), peak.stride[0], weight.stride[0],
                           weight.stride[1]);
           if (d_x_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_x, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -10034,14 +9658,14 @@ struct CallSum {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
-          launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_weight_sum_product),
+          launch_product(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum_product),
                          shared_with(x.view.dtype == CODEGEN_BFLOAT16 && weight.view.dtype == x.view.dtype ? x.view.dtype : shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}) == CODEGEN_FLOAT32 ? CODEGEN_FLOAT32 : -1, {factor_packed2, factor_packed3}),
                          VECTOR_, INDEX, tiles_ * d_weight_sum_parts, 128, d_weight, factor_packed2, factor_packed3,
                          d_weight_sum_parts2, d_weight.present, D, T, (T + 31) / 32, V, (D + 63) / 64,
                          inverse_of((D + 63) / 64), d_weight.stride[0], d_weight.stride[1], d_weight_sum_parts,
                          inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);
@@ -10067,14 +9691,14 @@ struct CallSum {
           if (d_weight_sum_parts > 1) {
             d_weight_sum_parts2 = plan.workspace.take(d_weight_sum_parts * V * D, plan.real);
           }
-          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_sum_backward_d_weight_sum2),
+          launch_instance(plan, CODEGEN_TEMPLATE(linear_cross_entropy_mean_backward_d_weight_sum2),
                           shared_dtype({&x, &weight, &d_loss, &d_x, &d_weight}), VECTOR_, INDEX,
                           tiles_ * d_weight_sum_parts, 256, d_weight, factor_packed2, factor_packed3,
                           d_weight_sum_parts2, d_weight.present, BLOCK_D, BLOCK_T, BLOCK_V, D, T, V, cdiv(T, BLOCK_T),
                           cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), d_weight.stride[0], d_weight.stride[1],
                           d_weight_sum_parts, inverse_of(d_weight_sum_parts));
           if (d_weight_sum_parts > 1) {
-            VECTOR_ = gcd({8, D, vector_of(d_weight, 1)});
+            VECTOR_ = 8;
             count = floor_quotient(multiprocessors(plan) * 1024, most(V * D, 1));
             count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
             BLOCK_D = fit(D, count2, 16);

@@ -2451,21 +2451,6 @@ def linear_cross_entropy_sum_forward_summed2(
 
 
 @triton.jit
-def linear_cross_entropy_sum_forward_summed_finish(
-    loss_ptr, summed_parts_ptr, parts, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
-):
-    # Combines the partial results in a fixed order.
-    parts = tl.cast(parts, INDEX)
-    loss_so_far = tl.zeros([BLOCK_PART], real)
-    for part_start in range(0, parts, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)
-        summed_parts = tl.load(summed_parts_ptr + part, mask=(part < parts) | (BLOCK_PART == 1), other=0)
-        loss_so_far += summed_parts
-    loss = tl.sum(loss_so_far)
-    tl.store(loss_ptr, loss)
-
-
-@triton.jit
 def linear_cross_entropy_sum_backward_d_raw_row2(
     label_ptr, d_loss_ptr, peak_ptr, total_raw_ptr, d_raw_row2_ptr, d_raw_row_ptr, d_total_raw_ptr, shift_ptr,
     total_max_ptr, label_smoothing_ptr, cap_ptr, z_loss_ptr, T_tail, V, ignore_index: tl.int64, label_stride_0,
@@ -3478,16 +3463,17 @@ def finish_tiles(card, parts, vector, T):
     return BLOCK_T, BLOCK_PART
 
 
-def picked_sum_tiles(card, vector, D, T):
+def picked_sum_tiles(card, vector, is_turned, D, T):
     width = power_above(D)
     fits = width <= 16384
     total = T * D
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    t_block = power_below(row_warps * per_thread * 32 // width)
-    BLOCK_T = t_block if fits else 1
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    BLOCK_T = power_below(elements) if fits else 1
     BLOCK_D = width if fits else vector * 1024
-    chosen_warps = row_warps if fits else 32
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
     warps = min(chosen_warps, card.most_warps)
     programs = card.multiprocessors * max(32 // chosen_warps, 2)
     return BLOCK_T, BLOCK_D, warps, programs
@@ -3866,7 +3852,8 @@ def plan_forward_mean(call):
                 )
             VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
+            is_turned = x.strides[1] > 1
+            BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, is_turned, D, T)
             if D <= BLOCK_D:
                 picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
                 call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -4000,7 +3987,8 @@ def plan_forward_mean(call):
             )
         VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
+        is_turned = x.strides[1] > 1
+        BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, is_turned, D, T)
         if D <= BLOCK_D:
             picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
             call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -4734,7 +4722,8 @@ def plan_forward_sum(call):
                 )
             VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
             vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-            BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
+            is_turned = x.strides[1] > 1
+            BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, is_turned, D, T)
             if D <= BLOCK_D:
                 picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
                 call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -4829,7 +4818,7 @@ def plan_forward_sum(call):
             BLOCK_PART = chosen_warps * 32 * 4
             warps = min(chosen_warps, call.card.most_warps)
             call.launch(
-                linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
+                linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
                 call.wide, num_warps=warps,
             )
     elif not (D > 131072 and T * 11 < call.card.multiprocessors * 8):
@@ -4863,7 +4852,8 @@ def plan_forward_sum(call):
             )
         VECTOR = math.gcd(8, D, x.strides[0], weight.strides[0])
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[1] == 1 else 1
-        BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, D, T)
+        is_turned = x.strides[1] > 1
+        BLOCK_T, BLOCK_D, warps, programs = picked_sum_tiles(call.card, vector, is_turned, D, T)
         if D <= BLOCK_D:
             picked_sum_parts = max(min(cdiv(T, BLOCK_T), programs), 1)
             call.allocate("summed_parts", picked_sum_parts, call.wide)
@@ -4958,7 +4948,7 @@ def plan_forward_sum(call):
         BLOCK_PART = chosen_warps * 32 * 4
         warps = min(chosen_warps, call.card.most_warps)
         call.launch(
-            linear_cross_entropy_sum_forward_summed_finish, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
+            linear_cross_entropy_sum_forward_summed, 1, "loss summed_parts", summed_parts, BLOCK_PART, INDEX,
             call.wide, num_warps=warps,
         )
 
@@ -6002,7 +5992,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "bcd2428b8ff6",
+    "5af49ac6aecf",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

@@ -602,7 +602,7 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state_term
   real h_state_gain_before = real(1.0);
   real h_state_term_before = real(0.0);
   real first;
-  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * unit_stride<VECTOR>(first_stride_1)), first_present && b_inside && d_inside);
+  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * first_stride_1), first_present && b_inside && d_inside);
   const Index h_state_gain_stride = T_count * D;
   const Index h_state_gain_stride2 = T_count;
   const Index segment_index = segment * 256;
@@ -614,10 +614,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state_term
       const Index t = segment_index + minimum(t_start + turn, 256 - 1);
       const bool mask = b_inside && segment_inside && d_inside && t < T;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -727,10 +727,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state_time
       const Index t = minimum(t_start + turn, T - 1);
       const bool mask = b_inside && d_inside;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -739,7 +739,7 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state_time
       const bool is_kept = t_start + turn2 < T && t2 >= t_from;
       const real total = gate_series[turn2] * (t2 > 0 ? h_state_before : first) + x_series[turn2];
       const real h_state = total;
-      store_one(h_ptr + (b * h_stride_0 + t2 * unit_stride<VECTOR>(h_stride_1) + d * h_stride_2), h_state, is_kept && b_inside && d_inside);
+      store_one(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * h_stride_2), h_state, is_kept && b_inside && d_inside);
       if ((t2 & 15) == 15) {
         const Index t_index = t2 >> 4;
         store_one(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, is_kept && t_index < T_count2 && b_inside && d_inside);
@@ -782,7 +782,7 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state(
   is_spoilt = across_some_threads<Maximum, 256>(fabs(h_state_before) < real(infinity()) ? 0 : 1, BLOCK_D - 1 + (BLOCK_B - 1) * BLOCK_D);
   h_state_before = is_spoilt > 0 ? real(0.0) : h_state_before;
   real first;
-  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * unit_stride<VECTOR>(first_stride_1)), first_present && b_inside && d_inside);
+  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * first_stride_1), first_present && b_inside && d_inside);
   const Index T_count2 = maximum(T_count, 0);
   for (Index t_start = is_spoilt > 0 ? 0 : t_from; t_start < minimum(t_from + 256, T); t_start += 16) {
     real gate_series[16];
@@ -792,10 +792,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state(
       const Index t = minimum(t_start + turn, T - 1);
       const bool mask = b_inside && d_inside;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -804,10 +804,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_h_state(
       const bool is_kept = t_start + turn2 < T && t2 >= t_from;
       const real total = gate_series[turn2] * (t2 > 0 ? h_state_before : first) + x_series[turn2];
       const real h_state = total;
-      store_one(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * unit_stride<VECTOR>(h_stride_2)), h_state, is_kept && b_inside && d_inside);
+      store_one(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * h_stride_2), h_state, is_kept && b_inside && d_inside);
       if ((t2 & 15) == 15) {
         const Index t_index = t2 >> 4;
-        store_one(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), h_state, is_kept && t_index < T_count2 && b_inside && d_inside);
+        store_one(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, is_kept && t_index < T_count2 && b_inside && d_inside);
       }
       h_state_before = h_state;
     }
@@ -847,10 +847,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_time_last(
       const Index t = minimum(t_start + turn, T - 1);
       const bool mask = b_inside && d_inside;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     #pragma unroll
@@ -859,65 +859,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_forward_time_last(
       const bool is_kept = t_start + turn2 < T;
       const real total = gate_series[turn2] * (t2 > 0 ? h_state_before : first) + x_series[turn2];
       const real h_state = total;
-      store_one(h_ptr + (b * h_stride_0 + t2 * unit_stride<VECTOR>(h_stride_1) + d * h_stride_2), h_state, is_kept && b_inside && d_inside);
+      store_one(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * h_stride_2), h_state, is_kept && b_inside && d_inside);
       if ((t2 & 15) == 15) {
         const Index t_index = t2 >> 4;
         store_one(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), h_state, is_kept && t_index < T_count2 && b_inside && d_inside);
-      }
-      h_state_before = h_state;
-    }
-  }
-}
-
-// for t in T:
-//     h_state[b: B, t, d: D] = gate[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d]) + x[b, t, d]
-// h[b, t, d] = h_state[b, t, d]
-// h_state_checkpoint[b, stretch: max((T - 1) // 16, 0), d] = h_state[b, stretch * 16 + 15, d]
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256, 1) linear_recurrence_forward(
-    Data<Float> gate_ptr, Data<Float> x_ptr, Data<Float> first_ptr, Data<Float> h_ptr,
-    real* __restrict__ h_state_checkpoint_ptr, bool first_present, Index B, Index BLOCK_B, Index BLOCK_D, Index D,
-    Index T, Index T_count, Index d_tiles, long long d_tiles_inverse, Index first_stride_0, Index first_stride_1,
-    Index gate_stride_0, Index gate_stride_1, Index gate_stride_2, Index h_state_checkpoint_stride_0,
-    Index h_state_checkpoint_stride_1, Index h_state_checkpoint_stride_2, Index h_stride_0, Index h_stride_1,
-    Index h_stride_2, Index x_stride_0, Index x_stride_1, Index x_stride_2) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_D, BLOCK_B);
-  const int d_lane = lane_of(thread, 1, BLOCK_D);
-  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
-  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
-  const Index d = program % by_d_tiles * BLOCK_D + d_lane;
-  const bool b_inside = b < B;
-  const bool d_inside = d < D;
-  real h_state_before = real(0.0);
-  real first;
-  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * unit_stride<VECTOR>(first_stride_1)), first_present && b_inside && d_inside);
-  const Index T_count2 = maximum(T_count, 0);
-  for (Index t_start = 0; t_start < T; t_start += 16) {
-    real gate_series[16];
-    real x_series[16];
-    #pragma unroll
-    for (Index turn = 0; turn < 16; ++turn) {
-      const Index t = minimum(t_start + turn, T - 1);
-      const bool mask = b_inside && d_inside;
-      real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
-      gate_series[turn] = gate;
-      real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
-      x_series[turn] = x;
-    }
-    #pragma unroll
-    for (Index turn2 = 0; turn2 < 16; ++turn2) {
-      const Index t2 = minimum(t_start + turn2, T - 1);
-      const bool is_kept = t_start + turn2 < T;
-      const real total = gate_series[turn2] * (t2 > 0 ? h_state_before : first) + x_series[turn2];
-      const real h_state = total;
-      store_one(h_ptr + (b * h_stride_0 + t2 * h_stride_1 + d * unit_stride<VECTOR>(h_stride_2)), h_state, is_kept && b_inside && d_inside);
-      if ((t2 & 15) == 15) {
-        const Index t_index = t2 >> 4;
-        store_one(h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), h_state, is_kept && t_index < T_count2 && b_inside && d_inside);
       }
       h_state_before = h_state;
     }
@@ -1388,10 +1333,10 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_d_h_state_s
       const Index t = segment_index + minimum(t_start + (15 - turn), 256 - 1);
       const bool mask = b_inside && segment_inside && d_inside && t < T;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask);
       d_h_series[turn] = d_h;
     }
     #pragma unroll
@@ -1515,13 +1460,13 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
       const Index t = minimum(t_start + (15 - turn), T - 1);
       const bool mask = b_inside && d_inside;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * unit_stride<VECTOR>(d_h_stride_1) + d * d_h_stride_2), mask);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask);
       d_h_series[turn] = d_h;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     const Index t_index = (t_start >> 4) - 1;
@@ -1541,8 +1486,8 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
       const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
       const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
       const real product2 = d_x * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * unit_stride<VECTOR>(d_gate_stride_1) + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * unit_stride<VECTOR>(d_x_stride_1) + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
       d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
       d_h_state_sent_before = product2;
     }
@@ -1593,7 +1538,7 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state(
   const Index t_from2 = is_spoilt > 0 ? T : t_to;
   d_h_state_sent_before = is_spoilt > 0 ? real(0.0) : d_h_state_sent_before;
   real first;
-  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * unit_stride<VECTOR>(first_stride_1)), first_present && b_inside && d_inside);
+  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * first_stride_1), first_present && b_inside && d_inside);
   for (Index steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 16) {
     const Index t_start = (t_from2 - 1) / 16 * 16 - steps_taken;
     real d_h_series[16];
@@ -1604,18 +1549,18 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state(
       const Index t = minimum(t_start + (15 - turn), T - 1);
       const bool mask = b_inside && d_inside;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask);
       d_h_series[turn] = d_h;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     const Index t_index = (t_start >> 4) - 1;
     real h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), t_index >= 0 && b_inside && d_inside);
+    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * h_state_checkpoint_stride_2), t_index >= 0 && b_inside && d_inside);
     real h_state_before = h_state_checkpoint;
     real h_state_before_series[16];
     #pragma unroll
@@ -1630,8 +1575,8 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state(
       const bool is_kept = t_start + (15 - turn3) < T && t3 < t_to;
       const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
       const real product2 = d_x * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * unit_stride<VECTOR>(d_gate_stride_2)), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * unit_stride<VECTOR>(d_x_stride_2)), d_x, is_kept && d_x_present && b_inside && d_inside);
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
       d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
       d_h_state_sent_before = product2;
     }
@@ -1720,13 +1665,13 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
       const Index t = minimum(t_start + (15 - turn), T - 1);
       const bool mask = b_inside && d_inside;
       real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * unit_stride<VECTOR>(d_h_stride_1) + d * d_h_stride_2), mask);
+      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * d_h_stride_2), mask);
       d_h_series[turn] = d_h;
       real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * unit_stride<VECTOR>(gate_stride_1) + d * gate_stride_2), mask);
+      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * gate_stride_2), mask);
       gate_series[turn] = gate;
       real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * unit_stride<VECTOR>(x_stride_1) + d * x_stride_2), mask);
+      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * x_stride_2), mask);
       x_series[turn] = x;
     }
     const Index t_index = (t_start >> 4) - 1;
@@ -1746,85 +1691,8 @@ __global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state_tim
       const bool is_kept = t_start + (15 - turn3) < T;
       const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
       const real product2 = d_x * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * unit_stride<VECTOR>(d_gate_stride_1) + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * unit_stride<VECTOR>(d_x_stride_1) + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
-      d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
-      d_h_state_sent_before = product2;
-    }
-  }
-  store_one(d_first_sum_ptr + (b * D + d), d_first_sum_so_far, b_inside && d_inside);
-}
-
-// for t in T:
-//     h_state[b: B, t, d: D] = gate[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d]) + x[b, t, d]
-// for t in reversed(T):
-//     d_h_state[b: B, t, d: D] = d_h[b, t, d] + (d_h_state_sent[b, t + 1, d] if t + 1 < T else 0.0)
-//     d_h_state_sent[b: B, t, d: D] = d_h_state[b, t, d] * gate[b, t, d] if True else 0.0
-// d_gate[b, t, d] = d_h_state[b, t, d] * (h_state[b, t - 1, d] if t > 0 else first[b, d])
-// d_x[b, t, d] = d_h_state[b, t, d]
-// d_first_sum[b, d] = sum(d_h_state[b, t, d] * gate[b, t, d] for t in T if t <= 0)
-template <typename Float, int VECTOR, typename Index, typename real>
-__global__ void __launch_bounds__(256, 1) linear_recurrence_backward_h_state2(
-    Data<Float> gate_ptr, Data<Float> x_ptr, Data<Float> first_ptr, Data<Float> d_h_ptr,
-    const real* __restrict__ h_state_checkpoint_ptr, Data<Float> d_gate_ptr, Data<Float> d_x_ptr,
-    real* __restrict__ d_first_sum_ptr, bool d_gate_present, bool d_x_present, bool first_present, Index B,
-    Index BLOCK_B, Index BLOCK_D, Index D, Index T, Index d_gate_stride_0, Index d_gate_stride_1, Index d_gate_stride_2,
-    Index d_h_stride_0, Index d_h_stride_1, Index d_h_stride_2, Index d_tiles, long long d_tiles_inverse,
-    Index d_x_stride_0, Index d_x_stride_1, Index d_x_stride_2, Index first_stride_0, Index first_stride_1,
-    Index gate_stride_0, Index gate_stride_1, Index gate_stride_2, Index h_state_checkpoint_stride_0,
-    Index h_state_checkpoint_stride_1, Index h_state_checkpoint_stride_2, Index x_stride_0, Index x_stride_1,
-    Index x_stride_2) {
-  const Index program = blockIdx.x;
-  const int thread = threadIdx.x;
-  const int b_lane = lane_of(thread, BLOCK_D, BLOCK_B);
-  const int d_lane = lane_of(thread, 1, BLOCK_D);
-  const Divisor<Index> by_d_tiles = {d_tiles, d_tiles_inverse};
-  const Index b = program / by_d_tiles * BLOCK_B + b_lane;
-  const Index d = program % by_d_tiles * BLOCK_D + d_lane;
-  const bool b_inside = b < B;
-  const bool d_inside = d < D;
-  real d_first_sum_so_far = real(0.0);
-  real d_h_state_sent_before = real(0.0);
-  real first;
-  load_data<1>(&first, first_ptr + (b * first_stride_0 + d * unit_stride<VECTOR>(first_stride_1)), first_present && b_inside && d_inside);
-  for (Index steps_taken = 0; steps_taken < T; steps_taken += 16) {
-    const Index t_start = (T - 1) / 16 * 16 - steps_taken;
-    real d_h_series[16];
-    real gate_series[16];
-    real x_series[16];
-    #pragma unroll
-    for (Index turn = 0; turn < 16; ++turn) {
-      const Index t = minimum(t_start + (15 - turn), T - 1);
-      const bool mask = b_inside && d_inside;
-      real d_h;
-      load_data<1>(&d_h, d_h_ptr + (b * d_h_stride_0 + t * d_h_stride_1 + d * unit_stride<VECTOR>(d_h_stride_2)), mask);
-      d_h_series[turn] = d_h;
-      real gate;
-      load_data<1>(&gate, gate_ptr + (b * gate_stride_0 + t * gate_stride_1 + d * unit_stride<VECTOR>(gate_stride_2)), mask);
-      gate_series[turn] = gate;
-      real x;
-      load_data<1>(&x, x_ptr + (b * x_stride_0 + t * x_stride_1 + d * unit_stride<VECTOR>(x_stride_2)), mask);
-      x_series[turn] = x;
-    }
-    const Index t_index = (t_start >> 4) - 1;
-    real h_state_checkpoint;
-    load<1>(&h_state_checkpoint, h_state_checkpoint_ptr + (b * h_state_checkpoint_stride_0 + t_index * h_state_checkpoint_stride_1 + d * unit_stride<VECTOR>(h_state_checkpoint_stride_2)), t_index >= 0 && b_inside && d_inside);
-    real h_state_before = h_state_checkpoint;
-    real h_state_before_series[16];
-    #pragma unroll
-    for (Index turn2 = 0; turn2 < 16; ++turn2) {
-      const real product = gate_series[15 - turn2] * (minimum(t_start + turn2, T - 1) > 0 ? h_state_before : first);
-      h_state_before_series[turn2] = h_state_before;
-      h_state_before = product + x_series[15 - turn2];
-    }
-    #pragma unroll
-    for (Index turn3 = 0; turn3 < 16; ++turn3) {
-      const Index t3 = minimum(t_start + (15 - turn3), T - 1);
-      const bool is_kept = t_start + (15 - turn3) < T;
-      const real d_x = d_h_series[turn3] + (t3 + 1 < T ? d_h_state_sent_before : real(0.0));
-      const real product2 = d_x * gate_series[turn3];
-      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * unit_stride<VECTOR>(d_gate_stride_2)), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
-      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * unit_stride<VECTOR>(d_x_stride_2)), d_x, is_kept && d_x_present && b_inside && d_inside);
+      store_one(d_gate_ptr + (b * d_gate_stride_0 + t3 * d_gate_stride_1 + d * d_gate_stride_2), d_x * (t3 > 0 ? h_state_before_series[15 - turn3] : first), is_kept && d_gate_present && b_inside && d_inside);
+      store_one(d_x_ptr + (b * d_x_stride_0 + t3 * d_x_stride_1 + d * d_x_stride_2), d_x, is_kept && d_x_present && b_inside && d_inside);
       d_first_sum_so_far = is_kept && t3 <= 0 ? d_first_sum_so_far + product2 : d_first_sum_so_far;
       d_h_state_sent_before = product2;
     }
@@ -2496,7 +2364,7 @@ struct Call {
     if (B * D < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D, (T + 1) / 16}) <= 1073741824 ?
               CODEGEN_INT32 : CODEGEN_INT64;
-      VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2)});
+      VECTOR_ = 8;
       segment_count = (T + 255) / 256;
       BLOCK_D = fit(D, 256, 16);
       BLOCK_SEGMENT = fit(segment_count, floor_quotient(256, BLOCK_D), 16);
@@ -2519,7 +2387,7 @@ struct Call {
                       h_state_gain, h_state_term, h_state_ends, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                       inverse_of(cdiv(D, BLOCK_D)), (T + 255) / 256);
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd({8, T, vector_of(gate, 1), vector_of(x, 1), vector_of(h, 1)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_h_state_time_last),
@@ -2532,8 +2400,7 @@ struct Call {
                         h.stride[2], (T + 255) / 256, inverse_of((T + 255) / 256), x.stride[0], x.stride[1],
                         x.stride[2]);
       } else {
-        VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2), vector_of(h, 2),
-                  vector_of(h_state_checkpoint, 2)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_h_state),
@@ -2549,7 +2416,7 @@ struct Call {
     } else {
       INDEX = largest({plan.reach, (T + 1) / 16}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd({8, T, vector_of(gate, 1), vector_of(x, 1), vector_of(h, 1)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_time_last),
@@ -2560,17 +2427,16 @@ struct Call {
                         h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], h.stride[0], h.stride[1],
                         h.stride[2], x.stride[0], x.stride[1], x.stride[2]);
       } else {
-        VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2), vector_of(h, 2),
-                  vector_of(h_state_checkpoint, 2)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
-        launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward), shared_dtype({&gate, &x, &first, &h}),
-                        VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, gate, x, first, h, h_state_checkpoint,
-                        first.present, B, BLOCK_B, BLOCK_D, D, T, floor_quotient(T - 1, 16), cdiv(D, BLOCK_D),
-                        inverse_of(cdiv(D, BLOCK_D)), first.stride[0], first.stride[1], gate.stride[0], gate.stride[1],
-                        gate.stride[2], h_state_checkpoint.stride[0], h_state_checkpoint.stride[1],
-                        h_state_checkpoint.stride[2], h.stride[0], h.stride[1], h.stride[2], x.stride[0], x.stride[1],
-                        x.stride[2]);
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_forward_time_last),
+                        shared_dtype({&gate, &x, &first, &h}), VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256,
+                        gate, x, first, h, h_state_checkpoint, first.present, B, BLOCK_B, BLOCK_D, D, T,
+                        floor_quotient(T - 1, 16), cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)), first.stride[0],
+                        first.stride[1], gate.stride[0], gate.stride[1], gate.stride[2], h_state_checkpoint.stride[0],
+                        h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], h.stride[0], h.stride[1],
+                        h.stride[2], x.stride[0], x.stride[1], x.stride[2]);
       }
     }
   }
@@ -2686,7 +2552,7 @@ struct Call {
     if (B * D < 33792 && T >= 1024) {
       INDEX = largest({plan.reach, (T + 255) / 256 * 256, (T + 255) / 256 * B * D}) <= 1073741824 ? CODEGEN_INT32 :
               CODEGEN_INT64;
-      VECTOR_ = gcd({8, D, vector_of(gate, 2), vector_of(d_h, 2)});
+      VECTOR_ = 8;
       segment_count = (T + 255) / 256;
       BLOCK_D = fit(D, 256, 16);
       BLOCK_SEGMENT = fit(segment_count, floor_quotient(256, BLOCK_D), 16);
@@ -2710,8 +2576,7 @@ struct Call {
                       d_h_state_sent_ends, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), inverse_of(cdiv(D, BLOCK_D)),
                       (T + 255) / 256);
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd({8, T, vector_of(d_h, 1), vector_of(gate, 1), vector_of(x, 1), vector_of(d_gate, 1),
-                  vector_of(d_x, 1)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, floor_quotient(256, fit(D, 2, 16)), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         h_state_segment_parts = (T + 255) / 256;
@@ -2727,8 +2592,7 @@ struct Call {
                         h_state_checkpoint.stride[1], h_state_checkpoint.stride[2], (T + 255) / 256,
                         inverse_of((T + 255) / 256), x.stride[0], x.stride[1], x.stride[2]);
       } else {
-        VECTOR_ = gcd({8, D, vector_of(d_h, 2), vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2),
-                  vector_of(h_state_checkpoint, 2), vector_of(d_gate, 2), vector_of(d_x, 2)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         h_state_segment_parts = (T + 255) / 256;
@@ -2761,8 +2625,7 @@ struct Call {
     } else {
       INDEX = plan.reach <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
       if ((follows({{gate, {0, 2, 1}}, {x, {0, 2, 1}}}) ? 1 : 0) == 1) {
-        VECTOR_ = gcd({8, T, vector_of(d_h, 1), vector_of(gate, 1), vector_of(x, 1), vector_of(d_gate, 1),
-                  vector_of(d_x, 1)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         d_first_sum = plan.workspace.take(B * D, plan.real);
@@ -2776,12 +2639,11 @@ struct Call {
                         h_state_checkpoint.stride[0], h_state_checkpoint.stride[1], h_state_checkpoint.stride[2],
                         x.stride[0], x.stride[1], x.stride[2]);
       } else {
-        VECTOR_ = gcd({8, D, vector_of(d_h, 2), vector_of(gate, 2), vector_of(first, 1), vector_of(x, 2),
-                  vector_of(h_state_checkpoint, 2), vector_of(d_gate, 2), vector_of(d_x, 2)});
+        VECTOR_ = 8;
         BLOCK_D = fit(D, 256, 16);
         BLOCK_B = floor_quotient(256, BLOCK_D);
         d_first_sum = plan.workspace.take(B * D, plan.real);
-        launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_backward_h_state2),
+        launch_instance(plan, CODEGEN_TEMPLATE(linear_recurrence_backward_h_state_time_last2),
                         shared_dtype({&gate, &x, &first, &d_h, &d_gate, &d_x, &d_first}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D), 256, gate, x, first, d_h, h_state_checkpoint, d_gate, d_x,
                         d_first_sum, d_gate.present, d_x.present, first.present, B, BLOCK_B, BLOCK_D, D, T,

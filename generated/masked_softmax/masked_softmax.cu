@@ -511,7 +511,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_top_max_
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * unit_stride<VECTOR>(top_max_stride_2)), top_max, n_inside && h_inside && q_inside && part_lane == 0);
+  store_one(top_max_ptr + (n * top_max_stride_0 + h * top_max_stride_1 + q * top_max_stride_2), top_max, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -602,7 +602,7 @@ __global__ void __launch_bounds__(256) masked_softmax_no_causal_forward_total_fi
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * (BLOCK_Q * BLOCK_H * BLOCK_N));
-  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * unit_stride<VECTOR>(total_stride_2)), total, n_inside && h_inside && q_inside && part_lane == 0);
+  store_one(total_ptr + (n * total_stride_0 + h * total_stride_1 + q * total_stride_2), total, n_inside && h_inside && q_inside && part_lane == 0);
 }
 
 // sees[n, q: Q, k] = visible[n, k]
@@ -2263,7 +2263,7 @@ struct CallNoCausal {
                    inverse_of(top_max_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
                    scores.stride[1], scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1],
                    params.scale);
-      VECTOR_ = gcd({8, Q, vector_of(top_max, 2)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2293,7 +2293,7 @@ struct CallNoCausal {
                    inverse_of(total_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
                    scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
                    top_max.stride[2], visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd({8, Q, vector_of(total, 2)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2376,7 +2376,7 @@ struct CallNoCausal {
                    scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
                    top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
                    visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd({8, Q});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2499,7 +2499,7 @@ struct CallCausal {
                    inverse_of(top_max_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
                    scores.stride[1], scores.stride[2], scores.stride[3], visible.stride[0], visible.stride[1],
                    params.scale);
-      VECTOR_ = gcd({8, Q, vector_of(top_max, 2)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2529,7 +2529,7 @@ struct CallCausal {
                    inverse_of(total_parts), cdiv(Q, BLOCK_Q), inverse_of(cdiv(Q, BLOCK_Q)), scores.stride[0],
                    scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0], top_max.stride[1],
                    top_max.stride[2], visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd({8, Q, vector_of(total, 2)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);
@@ -2633,7 +2633,7 @@ struct CallCausal {
                    scores.stride[0], scores.stride[1], scores.stride[2], scores.stride[3], top_max.stride[0],
                    top_max.stride[1], top_max.stride[2], total.stride[0], total.stride[1], total.stride[2],
                    visible.stride[0], visible.stride[1], params.scale);
-      VECTOR_ = gcd({8, Q});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N * H * Q, 1));
       count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
       BLOCK_Q = fit(Q, count2, 16);

@@ -1180,18 +1180,21 @@ def check_params(params):
     return {"scale": scale, "causal": causal}
 
 
-def top_max_tiles(card, vector, K, N, H, Q):
+def top_max_tiles(card, vector, is_turned, K, N, H, Q):
     width = power_above(K)
     fits = width <= 32768
     total = N * H * Q * K
     row_warps = 1 if (width == 512 or width == 1024) and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, N, H, Q)
     BLOCK_N = blocks[0] if fits else 1
     BLOCK_H = blocks[1] if fits else 1
     BLOCK_Q = blocks[2] if fits else 1
     BLOCK_K = width if fits else vector * 1024
-    warps = min(row_warps if fits else 32, card.most_warps)
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+    warps = min(chosen_warps, card.most_warps)
     return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps
 
 
@@ -1221,18 +1224,21 @@ def weights_tiles(card, vector, N, H, Q, K):
     return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K
 
 
-def d_total_tiles(card, vector, K, N, H, Q):
+def d_total_tiles(card, vector, is_turned, K, N, H, Q):
     width = power_above(K)
     fits = width <= 16384
     total = N * H * Q * K
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    blocks = fill(row_warps * per_thread * 32 // width, N, H, Q)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, N, H, Q)
     BLOCK_N = blocks[0] if fits else 1
     BLOCK_H = blocks[1] if fits else 1
     BLOCK_Q = blocks[2] if fits else 1
     BLOCK_K = width if fits else vector * 1024
-    warps = min(row_warps if fits else 32, card.most_warps)
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+    warps = min(chosen_warps, card.most_warps)
     return BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps
 
 
@@ -1276,7 +1282,8 @@ def plan_forward_no_causal(call):
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3], *weights.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = top_max_tiles(call.card, vector, K, N, H, Q)
+        is_turned = scores.strides[3] > 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = top_max_tiles(call.card, vector, is_turned, K, N, H, Q)
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_no_causal_forward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1355,7 +1362,8 @@ def plan_backward_no_causal(call):
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3], *d_scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = d_total_tiles(call.card, vector, K, N, H, Q)
+        is_turned = d_weights.strides[3] > 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = d_total_tiles(call.card, vector, is_turned, K, N, H, Q)
         if BLOCK_K >= K:
             call.launch(
                 masked_softmax_no_causal_backward, cdiv(N, BLOCK_N) * cdiv(H, BLOCK_H) * cdiv(Q, BLOCK_Q),
@@ -1418,7 +1426,8 @@ def plan_forward_causal(call):
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, K, visible.strides[0], *scores.strides[:3], *weights.strides[:3])
         vector = min(VECTOR, 16 // itemsize(scores)) if scores.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = top_max_tiles(call.card, vector, K, N, H, Q)
+        is_turned = scores.strides[3] > 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = top_max_tiles(call.card, vector, is_turned, K, N, H, Q)
         if found := tuned(TUNED_CAUSAL_FORWARD, (call.card.name, itemsize(scores)), (N, H, Q, K)):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
         if BLOCK_K >= K:
@@ -1501,7 +1510,8 @@ def plan_backward_causal(call):
     if not (K > 131072 and N * H * Q * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, K, *d_weights.strides[:3], visible.strides[0], *scores.strides[:3], *d_scores.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_weights)) if d_weights.strides[3] == 1 else 1
-        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = d_total_tiles(call.card, vector, K, N, H, Q)
+        is_turned = d_weights.strides[3] > 1
+        BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = d_total_tiles(call.card, vector, is_turned, K, N, H, Q)
         if found := tuned(TUNED_CAUSAL_BACKWARD, (call.card.name, itemsize(scores)), (N, H, Q, K)):
             BLOCK_N, BLOCK_H, BLOCK_Q, BLOCK_K, warps = found
         if BLOCK_K >= K:
@@ -1961,7 +1971,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "6e7d1446ea26",
+    "68351adb7587",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

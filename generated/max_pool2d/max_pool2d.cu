@@ -154,10 +154,6 @@ __device__ __forceinline__ void store_data(Data<void> to, const double* from, bo
 template <typename Pointer, typename Real>
 __device__ __forceinline__ void store_one(Pointer to, Real x, bool inside = true) { store_data<1>(to, &x, inside); }
 
-// Where there are vectors it is 1, which the compiler should know.
-template <int VECTOR, typename Index>
-__device__ __forceinline__ Index unit_stride(Index stride) { return VECTOR > 1 ? 1 : stride; }
-
 // A thread's place among `count`, each of which is `inside` neighbouring threads. Both are powers of two.
 __device__ __forceinline__ int lane_of(int thread, int inside, int count) { return thread >> (__ffs(inside) - 1) & (count - 1); }
 
@@ -372,7 +368,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
       real x2[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
+        load_data<1>(&x2[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h * x_stride_2 + w * x_stride_3), mask[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -398,7 +394,7 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
       real x[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * unit_stride<VECTOR>(x_stride_1) + h2 * x_stride_2 + w2 * x_stride_3), mask2[n_slot]);
+        load_data<1>(&x[n_slot], x_ptr + ((n + n_slot * (BLOCK_N / 4)) * x_stride_0 + c * x_stride_1 + h2 * x_stride_2 + w2 * x_stride_3), mask2[n_slot]);
       }
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
@@ -414,11 +410,11 @@ __global__ void __launch_bounds__(256) max_pool2d_forward_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    if (mask3[n_slot]) y_max_min_ptr[(n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + oh * y_max_min_stride_2 + ow * y_max_min_stride_3] = convert<unsigned char>(y_max_min_so_far[n_slot]);
+    if (mask3[n_slot]) y_max_min_ptr[(n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3] = convert<unsigned char>(y_max_min_so_far[n_slot]);
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * unit_stride<VECTOR>(y_stride_1) + oh * y_stride_2 + ow * y_stride_3), y_so_far[n_slot], mask3[n_slot]);
+    store_one(y_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_stride_0 + c * y_stride_1 + oh * y_stride_2 + ow * y_stride_3), y_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -737,12 +733,12 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
       real d_y[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * unit_stride<VECTOR>(d_y_stride_1) + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
+        load_data<1>(&d_y[n_slot], d_y_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_y_stride_0 + c * d_y_stride_1 + oh * d_y_stride_2 + ow * d_y_stride_3), mask[n_slot]);
       }
       Index y_max_min[4];
       #pragma unroll
       for (int n_slot = 0; n_slot < 4; ++n_slot) {
-        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * unit_stride<VECTOR>(y_max_min_stride_1) + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), mask[n_slot]);
+        load<1>(&y_max_min[n_slot], y_max_min_ptr + ((n + n_slot * (BLOCK_N / 4)) * y_max_min_stride_0 + c * y_max_min_stride_1 + oh * y_max_min_stride_2 + ow * y_max_min_stride_3), mask[n_slot]);
       }
       const Index j_index = j * stride;
       const Index index3 = j_index + w_inner + padding - count4 - stride;
@@ -763,7 +759,7 @@ __global__ void __launch_bounds__(256) max_pool2d_backward_channels_last(
   }
   #pragma unroll
   for (int n_slot = 0; n_slot < 4; ++n_slot) {
-    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * unit_stride<VECTOR>(d_x_stride_1) + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far[n_slot], mask3[n_slot]);
+    store_one(d_x_ptr + ((n + n_slot * (BLOCK_N / 4)) * d_x_stride_0 + c * d_x_stride_1 + h * d_x_stride_2 + w * d_x_stride_3), d_x_so_far[n_slot], mask3[n_slot]);
   }
 }
 
@@ -1236,25 +1232,6 @@ inline int shared_dtype(List<const Tensor*> tensors) {
   return -1;
 }
 
-inline int64_t gcd(List<int64_t> numbers) {
-  int64_t found = 0;
-  for (int64_t number : numbers) {
-    for (int64_t rest = 0; number != 0; found = number, number = rest) rest = found % number;
-  }
-  return magnitude(found);
-}
-
-// How many neighbours along a declared axis, up to 8, each row can move as one aligned access.
-inline int64_t vector_of(const Tensor& tensor, int axis) {
-  if (!tensor.present) return 8;
-  const Parts& parts = tensor.group_stride;
-  const bool is_run = axis == tensor.group_axis ? parts.rank == 1 && parts[0] == 1 : tensor.stride[axis] == 1;
-  int64_t length = is_run && tensor.address % least(16, 8 * kItemBytes[tensor.view.dtype]) == 0 ? 8 : 1;
-  for (int other = 0; other < tensor.axes; ++other) length = gcd({length, other == axis ? 0 : tensor.stride[other]});
-  for (int part = 0; axis != tensor.group_axis && part < parts.rank; ++part) length = gcd({length, parts[part]});
-  return length;
-}
-
 inline int64_t cdiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline int64_t power_below(int64_t number) { return number < 2 ? 1 : 2 * power_below(number / 2); }
@@ -1485,7 +1462,7 @@ struct Call {
     INDEX = largest({plan.reach, OH * params.stride + magnitude(params.padding), OW * params.stride +
             magnitude(params.padding), params.stride}) <= 1073741824 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd({8, C, vector_of(x, 1), vector_of(y_max_min, 1), vector_of(y, 1)});
+      VECTOR_ = 8;
       BLOCK_C = fit(C, 256, 16);
       BLOCK_OW = fit(OW, floor_quotient(256, BLOCK_C), 16);
       BLOCK_OH = fit(OH, floor_quotient(floor_quotient(256, BLOCK_C), BLOCK_OW), 16);
@@ -1550,7 +1527,7 @@ struct Call {
     const auto term3 = largest({plan.reach, term2 + magnitude(params.padding), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + cdiv(W, params.stride) + floor_quotient(magnitude(params.padding) + params.window, params.stride), floor_quotient(magnitude(params.padding) + 1, params.stride) * 2 + floor_quotient(magnitude(params.padding) + params.window, params.stride) + cdiv(H, params.stride), cdiv(H, params.stride) * params.stride + params.stride, cdiv(W, params.stride) * params.stride + params.stride}) <= 1073741824;
     INDEX = term3 ? CODEGEN_INT32 : CODEGEN_INT64;
     if ((follows({{x, {0, 2, 3, 1}}}) ? 1 : 0) == 1) {
-      VECTOR_ = gcd({8, C, vector_of(d_y, 1), vector_of(y_max_min, 1), vector_of(d_x, 1)});
+      VECTOR_ = 8;
       h_outer_count = cdiv(H, params.stride);
       w_outer_count = cdiv(W, params.stride);
       BLOCK_C = fit(C, 256, 16);

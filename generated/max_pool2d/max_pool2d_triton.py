@@ -538,29 +538,42 @@ def y_max_tiles(card, vector, N, OH, window, OW, C):
     c_block = fit(C, vector * 16)
     elements = (4 if is_small else 64) * 32 // c_block
     blocks = fill(elements, N, OH, OW)
-    blocks2 = fill((4 if is_small else 16) * 32, N, OH, OW, C)
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
-    BLOCK_OH = blocks[1] if is_across else blocks2[1]
+    test = OW <= 32 and window * window > 4 and total >= 1048576
+    blocks2 = fill(128, N, OH, OW, C)
+    factor = min(4, power_above(N // blocks2[0]))
+    blocks3 = fill((4 if is_small else 16) * 32, N, OH, OW, C)
+    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
+    BLOCK_OH = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
-    BLOCK_OW = blocks[2] if is_across else blocks2[2]
-    BLOCK_C = c_block if is_across else blocks2[3]
+    BLOCK_OW = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    BLOCK_C = c_block if is_across else blocks2[3] if test else blocks3[3]
     return BLOCK_N, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW, BLOCK_C
 
 
 def y_max_tiles2(card, N, C, OH, window, OW):
-    total = N * C * OH * window * OW * window
-    is_small = total < 1048576
     warps = 4
-    BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW = fill((4 if is_small else 16) * 32, N, C, OH, OW)
+    total = N * C * OH * window * OW * window
+    test = OW <= 32 and window * window > 4 and total >= 1048576
+    blocks = fill(128, N, C, OH, OW)
+    factor = min(4, power_above(N // blocks[0]))
+    count = blocks[0] * factor
+    is_small = total < 1048576
+    blocks2 = fill((4 if is_small else 16) * 32, N, C, OH, OW)
+    BLOCK_N = count if test else blocks2[0]
     STAGES = 1
-    count = 9 if is_small and total < 524288 else 64
-    BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
-    count2 = max(count // BLOCK_J, 1)
-    BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
-    return warps, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW, STAGES, BLOCK_J, BLOCK_I
+    factor2 = max(floordiv(4, count // blocks[0]), 1)
+    c_factor = min(factor2, power_below(power_above(C) // blocks[1]))
+    BLOCK_C = blocks[1] * c_factor if test else blocks2[1]
+    BLOCK_OH = blocks[2] if test else blocks2[2]
+    count2 = 9 if is_small and total < 524288 else 64
+    BLOCK_J = window if window <= count2 else cdiv(window, cdiv(window, count2))
+    count3 = max(count2 // BLOCK_J, 1)
+    BLOCK_I = window if window <= count3 else cdiv(window, cdiv(window, count3))
+    BLOCK_OW = blocks[3] if test else blocks2[3]
+    return warps, BLOCK_N, STAGES, BLOCK_C, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW
 
 
 def d_x_sum_tiles(card, vector, N, h_outer_count, i_count, stride, w_outer_count, C):
@@ -570,17 +583,20 @@ def d_x_sum_tiles(card, vector, N, h_outer_count, i_count, stride, w_outer_count
     c_block = fit(C, vector * 16)
     elements = (4 if is_small else 64) * 32 // c_block
     blocks = fill(elements, N, h_outer_count, stride, w_outer_count, stride)
-    blocks2 = fill((4 if is_small else 16) * 32, N, h_outer_count, stride, w_outer_count, stride, C)
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
-    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1]
+    test = w_outer_count <= 32 and i_count * i_count > 4 and total >= 1048576
+    blocks2 = fill(128, N, h_outer_count, stride, w_outer_count, stride, C)
+    factor = min(4, power_above(N // blocks2[0]))
+    blocks3 = fill((4 if is_small else 16) * 32, N, h_outer_count, stride, w_outer_count, stride, C)
+    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
+    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
-    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2]
-    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3]
-    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4]
-    BLOCK_C = c_block if is_across else blocks2[5]
+    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4] if test else blocks3[4]
+    BLOCK_C = c_block if is_across else blocks2[5] if test else blocks3[5]
     return BLOCK_N, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C
 
 
@@ -594,17 +610,23 @@ def d_x_sum_tiles2(card, vector, stride, N, C, h_outer_count, i_count, w_outer_c
     w_inner_block = fit(stride, vector * 16)
     elements = (4 if is_small else 32 if are_few else 64) * 32 // w_inner_block
     blocks = fill(elements, N, C, h_outer_count, stride, w_outer_count)
-    blocks2 = fill((4 if is_small else 16) * 32, N, C, h_outer_count, stride, w_outer_count, stride)
-    BLOCK_N = blocks[0] if is_across else blocks2[0]
-    BLOCK_C = blocks[1] if is_across else blocks2[1]
-    BLOCK_H_OUTER = blocks[2] if is_across else blocks2[2]
-    count = 9 if is_small and total < 524288 else 12 if is_across else 64
-    BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
-    count2 = max(count // BLOCK_J, 1)
-    BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
-    BLOCK_H_INNER = blocks[3] if is_across else blocks2[3]
-    BLOCK_W_OUTER = blocks[4] if is_across else blocks2[4]
-    BLOCK_W_INNER = w_inner_block if is_across else blocks2[5]
+    test = w_outer_count <= 32 and i_count * i_count > 4 and total >= 1048576
+    blocks2 = fill(128, N, C, h_outer_count, stride, w_outer_count, stride)
+    factor = min(4, power_above(N // blocks2[0]))
+    count = blocks2[0] * factor
+    blocks3 = fill((4 if is_small else 16) * 32, N, C, h_outer_count, stride, w_outer_count, stride)
+    BLOCK_N = blocks[0] if is_across else count if test else blocks3[0]
+    factor2 = max(floordiv(4, count // blocks2[0]), 1)
+    c_factor = min(factor2, power_below(power_above(C) // blocks2[1]))
+    BLOCK_C = blocks[1] if is_across else blocks2[1] * c_factor if test else blocks3[1]
+    BLOCK_H_OUTER = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
+    count2 = 9 if is_small and total < 524288 else 12 if is_across else 64
+    BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
+    count3 = max(count2 // BLOCK_J, 1)
+    BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count3 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count3))
+    BLOCK_H_INNER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_W_OUTER = blocks[4] if is_across else blocks2[4] if test else blocks3[4]
+    BLOCK_W_INNER = w_inner_block if is_across else blocks2[5] if test else blocks3[5]
     return STAGES, warps, BLOCK_N, BLOCK_C, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER
 
 
@@ -640,7 +662,7 @@ def plan_forward(call):
                 BLOCK_OH, BLOCK_OW, padding, stride, window, VECTOR, INDEX, call.wide,
             )
     else:
-        warps, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW, STAGES, BLOCK_J, BLOCK_I = y_max_tiles2(
+        warps, BLOCK_N, STAGES, BLOCK_C, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW = y_max_tiles2(
             call.card, N, C, OH, window, OW,
         )
         if found := tuned(TUNED_FORWARD, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
@@ -680,7 +702,7 @@ def plan_inference(call):
             window, VECTOR, INDEX, call.wide,
         )
     else:
-        warps, BLOCK_N, BLOCK_C, BLOCK_OH, BLOCK_OW, STAGES, BLOCK_J, BLOCK_I = y_max_tiles2(
+        warps, BLOCK_N, STAGES, BLOCK_C, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW = y_max_tiles2(
             call.card, N, C, OH, window, OW,
         )
         if found := tuned(TUNED_INFERENCE, (call.card.name, itemsize(x), padding, stride, window), (N, C, H, W)):
@@ -1193,7 +1215,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "21aeb23f65fc",
+    "5ccf07a85fba",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

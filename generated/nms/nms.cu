@@ -616,9 +616,9 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_runs(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) nms_forward_order_order_merge(
     long long* __restrict__ order_order_keys_ptr, long long* __restrict__ order_order_positions_ptr, Index B,
-    Index BLOCK_B, Index BLOCK_PLACE, Index BLOCK_RUN, Index N, Index N_count, Index count, Index count3, Index factor,
-    Index factor2, Index order_order_merge_count, Index order_order_run, Index place_tiles,
-    long long place_tiles_inverse, Index run_tiles, long long run_tiles_inverse) {
+    Index BLOCK_B, Index BLOCK_PLACE, Index BLOCK_RUN, Index N, Index N_count, Index count, Index factor, Index factor2,
+    Index order_order_merge_count, Index order_order_run, Index place_tiles, long long place_tiles_inverse,
+    Index run_tiles, long long run_tiles_inverse) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int b_lane = lane_of(thread, BLOCK_PLACE * BLOCK_RUN, BLOCK_B);
@@ -629,32 +629,34 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_merge(
   const Index b = program / by_place_tiles / by_run_tiles * BLOCK_B + b_lane;
   const Index run = program / by_place_tiles % by_run_tiles * BLOCK_RUN + run_lane;
   const Index place = program % by_place_tiles * BLOCK_PLACE + place_lane;
+  const Index count2 = minimum(order_order_run, N);
   const bool b_inside = b < B;
   const bool run_inside = run < count + 1;
-  const bool place_inside = place < count3;
+  const bool place_inside = place < count2;
   long long ahead_before = 0;
-  const Index order_order_keys_stride = N_count * B;
-  const Index order_order_keys_stride2 = N_count;
+  const Index N_count2 = minimum(N_count * minimum(N, 32), N);
+  const Index order_order_keys_stride = N_count2 * B;
+  const Index order_order_keys_stride2 = N_count2;
   const bool test = N > 32;
-  const Index N_count2 = int(test) * 2;
-  const bool test2 = order_order_merge_count < N_count2;
-  const Index N_count3 = minimum(factor2 + 1, 2);
-  const Index run_index = run * count3;
+  const Index N_count3 = int(test) * 2;
+  const bool test2 = order_order_merge_count < N_count3;
+  const Index N_count4 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count2;
   const Index index = run_index + place;
-  const bool test3 = index < N_count;
+  const bool test3 = index < N_count2;
   long long order_order_keys2;
   load<1>(&order_order_keys2, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), test2 && b_inside && run_inside && place_inside && test3);
   long long order_order_positions;
-  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), order_order_merge_count < N_count3 && b_inside && run_inside && place_inside && test3);
+  load<1>(&order_order_positions, order_order_positions_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index), order_order_merge_count < N_count4 && b_inside && run_inside && place_inside && test3);
   const Index order_order_merge_count2 = 1 - order_order_merge_count;
-  const bool test4 = order_order_merge_count2 < N_count2;
-  const bool test5 = order_order_merge_count2 < N_count3;
-  const Index count2 = factor - 1;
+  const bool test4 = order_order_merge_count2 < N_count3;
+  const bool test5 = order_order_merge_count2 < N_count4;
+  const Index count3 = factor - 1;
   const Index run_index2 = run & 1;
   const bool run_test = run_index2 == 1;
   const Index run_index3 = run * order_order_run;
-  const Index run_index4 = maximum(minimum(count3, run_index2 * order_order_run * 2 + N - run_index3 - order_order_run), 0);
-  const Index run_index5 = run_index2 * count3 * 2;
+  const Index run_index4 = maximum(minimum(count2, run_index2 * order_order_run * 2 + N - run_index3 - order_order_run), 0);
+  const Index run_index5 = run_index2 * count2 * 2;
   const bool run_test2 = run_index2 != 1;
   const Index run_index6 = (run >> 1) * minimum(order_order_run * 2, N);
   const bool test6 = run_index3 + place < N;
@@ -662,14 +664,14 @@ __global__ void __launch_bounds__(256) nms_forward_order_order_merge(
     const Index halving_index = factor - halving_start - 1;
     const long long index2 = (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0) + ahead_before;
     const long long index3 = minimum(index2, static_cast<long long>(run_index4));
-    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count3) - static_cast<long long>(run_index5) - 1;
-    const bool mask = test2 && b_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(N_count);
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count2) - static_cast<long long>(run_index5) - 1;
+    const bool mask = test2 && b_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(N_count2);
     long long order_order_keys;
     load<1>(&order_order_keys, order_order_keys_ptr + (order_order_merge_count * order_order_keys_stride + b * order_order_keys_stride2 + index4), mask);
     const long long ahead = (run_test && order_order_keys <= order_order_keys2) || (run_test2 && order_order_keys < order_order_keys2) ? index3 : ahead_before;
-    if (halving_start == count2) {
+    if (halving_start == count3) {
       const long long index5 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place);
-      const bool test7 = index5 < static_cast<long long>(N_count);
+      const bool test7 = index5 < static_cast<long long>(N_count2);
       const bool test8 = ahead + static_cast<long long>(place) < static_cast<long long>(N);
       const bool mask2 = test4 && test && b_inside && run_inside && place_inside && test6 && test7 && test8;
       if (mask2) order_order_keys_ptr[order_order_merge_count2 * order_order_keys_stride + b * order_order_keys_stride2 + index5] = order_order_keys2;
@@ -1441,7 +1443,7 @@ struct Call {
                     scores.stride[1], B.size, scores.group_stride);
     for (int64_t turn_ = 0; turn_ < bit_length(most((N + 31) / 32, 1) - 1); turn_ += 1) {
       order_order_run = shifted_left(32, turn_);
-      VECTOR_ = gcd({8, least((N + 31) / 32 * least(N, 32), N), least(order_order_run, N)});
+      VECTOR_ = 8;
       run_count = floor_quotient(N - 1, order_order_run) + 1;
       place_count = least(order_order_run, N);
       BLOCK_PLACE = fit(place_count, 256, 16);
@@ -1451,8 +1453,7 @@ struct Call {
                       INDEX,
                       cdiv(B, BLOCK_B) * cdiv(floor_quotient(N - 1, order_order_run) + 1, BLOCK_RUN) * cdiv(least(order_order_run, N), BLOCK_PLACE),
                       256, order_order_keys, order_order_positions, B, BLOCK_B, BLOCK_PLACE, BLOCK_RUN, N,
-                      least((N + 31) / 32 * least(N, 32), N), floor_quotient(N - 1, order_order_run),
-                      least(order_order_run, N), bit_length(least(order_order_run, N)),
+                      (N + 31) / 32, floor_quotient(N - 1, order_order_run), bit_length(least(order_order_run, N)),
                       bit_length(most((N + 31) / 32, 1) - 1), turn_ % 2, order_order_run,
                       cdiv(least(order_order_run, N), BLOCK_PLACE),
                       inverse_of(cdiv(least(order_order_run, N), BLOCK_PLACE)),

@@ -527,8 +527,8 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_finish(
   }
   real scale_max;
   scale_max = across_some_threads<Maximum, 256>(scale_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_strides)), scale_max, b_inside && part_lane == 0);
-  store_one(scale_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_strides)), fast_divide(scale_max, real(127.0)), b_inside && part_lane == 0);
+  store_one(scale_max_ptr + find<Index>(b, B_sizes, scale_max_strides), scale_max, b_inside && part_lane == 0);
+  store_one(scale_ptr + find<Index>(b, B_sizes, scale_strides), fast_divide(scale_max, real(127.0)), b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -605,7 +605,7 @@ __global__ void __launch_bounds__(256) quantize_rows_forward_scale_max_sum_finis
   }
   long long scale_max_sum;
   scale_max_sum = across_some_threads<Sum, 256>(scale_max_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  if (b_inside && part_lane == 0) scale_max_sum_ptr[(VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_max_sum_strides))] = scale_max_sum;
+  if (b_inside && part_lane == 0) scale_max_sum_ptr[find<Index>(b, B_sizes, scale_max_sum_strides)] = scale_max_sum;
 }
 
 // d_scale_max[*b] = d_scale[*b] / 127.0
@@ -1297,7 +1297,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(quantize_rows_forward_scale_max), VECTOR_, cdiv(B, BLOCK_B) * scale_max_parts,
                    256, x, scale_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_parts,
                    inverse_of(scale_max_parts), x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(scale_max, 0), vector_of(scale, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1318,7 +1318,7 @@ struct Call {
                    cdiv(B, BLOCK_B) * scale_max_sum_parts, 256, x, q, scale_max, scale_max_sum_parts2, B, BLOCK_B,
                    BLOCK_D, D, cdiv(D, BLOCK_D), scale_max_sum_parts, inverse_of(scale_max_sum_parts), q.stride[1],
                    x.stride[1], B.size, q.group_stride, scale_max.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(scale_max_sum, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_max_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

@@ -400,16 +400,18 @@ def check_params(params):
     return {}
 
 
-def scale_max_tiles(card, vector, D, B):
+def scale_max_tiles(card, vector, is_turned, D, B):
     width = power_above(D)
     fits = width <= 32768
     total = B * D
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 1024, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    b_block = power_below(row_warps * per_thread * 32 // width)
-    BLOCK_B = b_block if fits else 1
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    BLOCK_B = power_below(elements) if fits else 1
     BLOCK_D = width if fits else vector * 1024
-    warps = min(row_warps if fits else 32, card.most_warps)
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+    warps = min(chosen_warps, card.most_warps)
     return BLOCK_B, BLOCK_D, warps
 
 
@@ -435,7 +437,8 @@ def plan_forward(call):
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_B, BLOCK_D, warps = scale_max_tiles(call.card, vector, D, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_B, BLOCK_D, warps = scale_max_tiles(call.card, vector, is_turned, D, B)
         if BLOCK_D >= D:
             call.launch(
                 quantize_rows_forward, cdiv(B, BLOCK_B), "x q scale scale_max scale_max_sum", B, D, q.strides[-1],
@@ -501,7 +504,8 @@ def plan_inference(call):
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *q_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
-        BLOCK_B, BLOCK_D, warps = scale_max_tiles(call.card, vector, D, B)
+        is_turned = x.strides[-1] > 1
+        BLOCK_B, BLOCK_D, warps = scale_max_tiles(call.card, vector, is_turned, D, B)
         if BLOCK_D >= D:
             call.launch(
                 quantize_rows_inference, cdiv(B, BLOCK_B), "x q scale", B, D, q.strides[-1], x.strides[-1], B_sizes,
@@ -957,7 +961,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "7c0ecc5b5cad",
+    "9abbffe297f5",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

@@ -182,19 +182,13 @@ __device__ __forceinline__ float minimum(float a, float b) {
 }
 #endif
 
-// To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
-// a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
-__device__ __forceinline__ float fast_divide(float a, float b) {
-  const float scale = fmaf(__saturatef(fabsf(b) * 0x1p124f), 0.25f - 0x1p22f, 0x1p22f);
-  float inverse = b * scale;
-#ifdef __CUDA_ARCH__
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
-#else
-  inverse = 1.0f / inverse;
-#endif
-  return a * scale * inverse;
+// Correctly rounded, for a divisor that many elements share: its reciprocal is computed once. An infinity spoils the
+// correction, and needs none.
+__device__ __forceinline__ float shared_divide(float a, float b) {
+  const float inverse = 1.0f / b, rough = __fmul_rn(a, inverse), quotient = fmaf(fmaf(rough, -b, a), inverse, rough);
+  return quotient == quotient ? quotient : rough;
 }
-__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
+__device__ __forceinline__ double shared_divide(double a, double b) { return a / b; }
 
 // One Newton step makes the quotient of two whole numbers correctly rounded.
 __device__ __forceinline__ float ratio(float a, float b) {
@@ -306,16 +300,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward_channe
   const real float_value = real(out_h_times_2);
   const real float_value2 = real(out_w_times_2);
   const Index oh_index2 = h * out_h * 2;
-  const real quotient = real(oh_index2 + out_h_times_2 - oh_index) / float_value;
+  const real quotient = shared_divide(real(oh_index2 + out_h_times_2 - oh_index), float_value);
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     const Index ow_index2 = ow_index[ow_slot] / by_out_w_count * out_w * 2;
-    quotient2[ow_slot] = fast_divide(real(ow_index2 + out_w_times_2 - ow_index[ow_slot]), float_value2);
-    quotient3[ow_slot] = fast_divide(real(ow_index[ow_slot] - ow_index2), float_value2);
+    quotient2[ow_slot] = shared_divide(real(ow_index2 + out_w_times_2 - ow_index[ow_slot]), float_value2);
+    quotient3[ow_slot] = shared_divide(real(ow_index[ow_slot] - ow_index2), float_value2);
   }
-  const real quotient4 = real(oh_index - oh_index2) / float_value;
+  const real quotient4 = shared_divide(real(oh_index - oh_index2), float_value);
   real y[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -393,11 +387,11 @@ __global__ void __launch_bounds__(256) resize_bilinear_half_pixel_forward(
   const real float_value = real(out_h_times_2);
   const real float_value2 = real(out_w_times_2);
   const Index oh_index2 = h * out_h * 2;
-  const real quotient = real(oh_index2 + out_h_times_2 - oh_index) / float_value;
+  const real quotient = shared_divide(real(oh_index2 + out_h_times_2 - oh_index), float_value);
   const Index ow_index2 = w * out_w * 2;
-  const real quotient2 = real(ow_index2 + out_w_times_2 - ow_index) / float_value2;
-  const real quotient3 = real(ow_index - ow_index2) / float_value2;
-  const real quotient4 = real(oh_index - oh_index2) / float_value;
+  const real quotient2 = shared_divide(real(ow_index2 + out_w_times_2 - ow_index), float_value2);
+  const real quotient3 = shared_divide(real(ow_index - ow_index2), float_value2);
+  const real quotient4 = shared_divide(real(oh_index - oh_index2), float_value);
   real y[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -755,16 +749,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward_cha
   const real float_value = real(out_h_count);
   const real float_value2 = real(out_w_count);
   const Index oh_index3 = oh_index2 * out_h_count;
-  const real quotient = real(oh_index3 + oh + out_h_count - oh_index) / float_value;
+  const real quotient = shared_divide(real(oh_index3 + oh + out_h_count - oh_index), float_value);
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     const Index ow_index3 = ow_index2[ow_slot] * out_w_count;
-    quotient2[ow_slot] = fast_divide(real(ow_index3 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) + out_w_count - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), float_value2);
-    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index3 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR))), float_value2);
+    quotient2[ow_slot] = shared_divide(real(ow_index3 + (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) + out_w_count - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), float_value2);
+    quotient3[ow_slot] = shared_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index3 - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR))), float_value2);
   }
-  const real quotient4 = real(oh_index - oh_index3 - oh) / float_value;
+  const real quotient4 = shared_divide(real(oh_index - oh_index3 - oh), float_value);
   real y[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -845,11 +839,11 @@ __global__ void __launch_bounds__(256) resize_bilinear_align_corners_forward(
   const real float_value = real(out_h_count);
   const real float_value2 = real(out_w_count);
   const Index oh_index3 = oh_index2 * out_h_count;
-  const real quotient = real(oh_index3 + oh + out_h_count - oh_index) / float_value;
+  const real quotient = shared_divide(real(oh_index3 + oh + out_h_count - oh_index), float_value);
   const Index ow_index3 = ow_index2 * out_w_count;
-  const real quotient2 = real(ow_index3 + ow + out_w_count - ow_index) / float_value2;
-  const real quotient3 = real(ow_index - ow_index3 - ow) / float_value2;
-  const real quotient4 = real(oh_index - oh_index3 - oh) / float_value;
+  const real quotient2 = shared_divide(real(ow_index3 + ow + out_w_count - ow_index), float_value2);
+  const real quotient3 = shared_divide(real(ow_index - ow_index3 - ow), float_value2);
+  const real quotient4 = shared_divide(real(oh_index - oh_index3 - oh), float_value);
   real y[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {
@@ -1184,16 +1178,16 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward_channe
   const real out_h_float = real(out_h);
   const real out_w_float = real(out_w);
   const Index oh_index2 = h * out_h;
-  const real quotient = real(oh_index2 + out_h - oh_index) / out_h_float;
+  const real quotient = shared_divide(real(oh_index2 + out_h - oh_index), out_h_float);
   real quotient2[8];
   real quotient3[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
     const Index ow_index2 = (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W / by_out_w * out_w;
-    quotient2[ow_slot] = fast_divide(real(ow_index2 + out_w - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), out_w_float);
-    quotient3[ow_slot] = fast_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index2), out_w_float);
+    quotient2[ow_slot] = shared_divide(real(ow_index2 + out_w - (ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W), out_w_float);
+    quotient3[ow_slot] = shared_divide(real((ow + (ow_slot / VECTOR * (BLOCK_OW / 8 * VECTOR) + ow_slot % VECTOR)) * W - ow_index2), out_w_float);
   }
-  const real quotient4 = real(oh_index - oh_index2) / out_h_float;
+  const real quotient4 = shared_divide(real(oh_index - oh_index2), out_h_float);
   real y[8];
   #pragma unroll
   for (int ow_slot = 0; ow_slot < 8; ++ow_slot) {
@@ -1266,11 +1260,11 @@ __global__ void __launch_bounds__(256) resize_bilinear_asymmetric_forward(
   const real out_h_float = real(out_h);
   const real out_w_float = real(out_w);
   const Index oh_index2 = h * out_h;
-  const real quotient = real(oh_index2 + out_h - oh_index) / out_h_float;
+  const real quotient = shared_divide(real(oh_index2 + out_h - oh_index), out_h_float);
   const Index ow_index2 = w * out_w;
-  const real quotient2 = real(ow_index2 + out_w - ow_index) / out_w_float;
-  const real quotient3 = real(ow_index - ow_index2) / out_w_float;
-  const real quotient4 = real(oh_index - oh_index2) / out_h_float;
+  const real quotient2 = shared_divide(real(ow_index2 + out_w - ow_index), out_w_float);
+  const real quotient3 = shared_divide(real(ow_index - ow_index2), out_w_float);
+  const real quotient4 = shared_divide(real(oh_index - oh_index2), out_h_float);
   real y[8];
   #pragma unroll
   for (int c_slot = 0; c_slot < 8; ++c_slot) {

@@ -59,6 +59,15 @@ def divide(a, b):
 
 
 @triton.jit
+def shared_divide(a, b):
+    # Correctly rounded, for a divisor that many elements share. An infinity spoils the correction, and needs none.
+    inverse = divide(1.0, b)
+    rough = a * inverse
+    quotient = tl.fma(tl.fma(rough, -b, a), inverse, rough)
+    return tl.where(quotient == quotient, quotient, rough)
+
+
+@triton.jit
 def floor_divide(a, b):
     # Rounds down, as Python does, and gives 0 for a zero divisor.
     safe = tl.where((b == 0) | (b == -1), 1, b)
@@ -127,11 +136,11 @@ def resize_bilinear_half_pixel_forward_channels_first(
     float_value = out_h_times_2.to(real)
     float_value2 = out_w_times_2.to(real)
     oh_index2 = h * out_h * 2
-    quotient = divide((oh_index2 + out_h_times_2 - oh_index).to(real), float_value)
+    quotient = shared_divide((oh_index2 + out_h_times_2 - oh_index).to(real), float_value)
     ow_index2 = w * out_w * 2
-    quotient2 = (ow_index2 + out_w_times_2 - ow_index).to(real) / float_value2
-    quotient3 = (ow_index - ow_index2).to(real) / float_value2
-    quotient4 = divide((oh_index - oh_index2).to(real), float_value)
+    quotient2 = shared_divide((ow_index2 + out_w_times_2 - ow_index).to(real), float_value2)
+    quotient3 = shared_divide((ow_index - ow_index2).to(real), float_value2)
+    quotient4 = shared_divide((oh_index - oh_index2).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
@@ -159,7 +168,7 @@ def resize_bilinear_half_pixel_forward(
     c_tiles = tl.cdiv(C, BLOCK_C)
     out_h_times_2 = out_h * 2
     out_w_times_2 = out_w * 2
-    is_scattered = C < 4
+    is_scattered = (C < 4) | ((C & 1) == 1)
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -178,11 +187,11 @@ def resize_bilinear_half_pixel_forward(
     float_value = out_h_times_2.to(real)
     float_value2 = out_w_times_2.to(real)
     oh_index2 = h * out_h * 2
-    quotient = divide((oh_index2 + out_h_times_2 - oh_index).to(real), float_value)
+    quotient = shared_divide((oh_index2 + out_h_times_2 - oh_index).to(real), float_value)
     ow_index2 = w * out_w * 2
-    quotient2 = divide((ow_index2 + out_w_times_2 - ow_index).to(real), float_value2)
-    quotient3 = divide((ow_index - ow_index2).to(real), float_value2)
-    quotient4 = divide((oh_index - oh_index2).to(real), float_value)
+    quotient2 = shared_divide((ow_index2 + out_w_times_2 - ow_index).to(real), float_value2)
+    quotient3 = shared_divide((ow_index - ow_index2).to(real), float_value2)
+    quotient4 = shared_divide((oh_index - oh_index2).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
     store_in_order(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask, is_scattered)
@@ -295,7 +304,7 @@ def resize_bilinear_half_pixel_backward(
     out_w_times_2 = out_w * 2
     H_minus_1 = H - 1
     W_minus_1 = W - 1
-    is_scattered = C < 4
+    is_scattered = (C < 4) | ((C & 1) == 1)
     h_index = h * out_h * 2
     h_index2 = tl.where(h_index - out_h_times_2 <= 0, 0, tl.maximum(floor_divide(h_index + H - out_h - 1, H_times_2), 0))
     oh_count = tl.minimum((h_index + out_h * 3 + H - 1) // H_times_2, out_h) - h_index2
@@ -370,11 +379,11 @@ def resize_bilinear_align_corners_forward_channels_first(
     float_value = out_h_count.to(real)
     float_value2 = out_w_count.to(real)
     oh_index3 = oh_index2 * out_h_count
-    quotient = divide((oh_index3 + oh + out_h_count - oh_index).to(real), float_value)
+    quotient = shared_divide((oh_index3 + oh + out_h_count - oh_index).to(real), float_value)
     ow_index3 = ow_index2 * out_w_count
-    quotient2 = (ow_index3 + ow + out_w_count - ow_index).to(real) / float_value2
-    quotient3 = (ow_index - ow_index3 - ow).to(real) / float_value2
-    quotient4 = divide((oh_index - oh_index3 - oh).to(real), float_value)
+    quotient2 = shared_divide((ow_index3 + ow + out_w_count - ow_index).to(real), float_value2)
+    quotient3 = shared_divide((ow_index - ow_index3 - ow).to(real), float_value2)
+    quotient4 = shared_divide((oh_index - oh_index3 - oh).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
@@ -403,7 +412,7 @@ def resize_bilinear_align_corners_forward(
     out_w_count = tl.maximum(out_w - 1, 1)
     H_minus_1 = H - 1
     W_minus_1 = W - 1
-    is_scattered = C < 4
+    is_scattered = (C < 4) | ((C & 1) == 1)
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -424,11 +433,11 @@ def resize_bilinear_align_corners_forward(
     float_value = out_h_count.to(real)
     float_value2 = out_w_count.to(real)
     oh_index3 = oh_index2 * out_h_count
-    quotient = divide((oh_index3 + oh + out_h_count - oh_index).to(real), float_value)
+    quotient = shared_divide((oh_index3 + oh + out_h_count - oh_index).to(real), float_value)
     ow_index3 = ow_index2 * out_w_count
-    quotient2 = divide((ow_index3 + ow + out_w_count - ow_index).to(real), float_value2)
-    quotient3 = divide((ow_index - ow_index3 - ow).to(real), float_value2)
-    quotient4 = divide((oh_index - oh_index3 - oh).to(real), float_value)
+    quotient2 = shared_divide((ow_index3 + ow + out_w_count - ow_index).to(real), float_value2)
+    quotient3 = shared_divide((ow_index - ow_index3 - ow).to(real), float_value2)
+    quotient4 = shared_divide((oh_index - oh_index3 - oh).to(real), float_value)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
     store_in_order(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask, is_scattered)
@@ -556,7 +565,7 @@ def resize_bilinear_align_corners_backward(
     test2 = W_minus_1 == 0
     out_w_count = tl.maximum(out_w - 1, 1)
     W_count = tl.maximum(W_minus_1, 1)
-    is_scattered = C < 4
+    is_scattered = (C < 4) | ((C & 1) == 1)
     h_index = h * out_h_count
     h_index2 = tl.where(h + 1 <= H_minus_1, tl.where(test, out_h, tl.minimum((h_index + out_h_count - 1) // H_count + 1, out_h)), out_h)
     h_index3 = h_index - out_h_count
@@ -628,11 +637,11 @@ def resize_bilinear_asymmetric_forward_channels_first(
     out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
     oh_index2 = h * out_h
-    quotient = divide((oh_index2 + out_h - oh_index).to(real), out_h_float)
+    quotient = shared_divide((oh_index2 + out_h - oh_index).to(real), out_h_float)
     ow_index2 = w * out_w
-    quotient2 = (ow_index2 + out_w - ow_index).to(real) / out_w_float
-    quotient3 = (ow_index - ow_index2).to(real) / out_w_float
-    quotient4 = divide((oh_index - oh_index2).to(real), out_h_float)
+    quotient2 = shared_divide((ow_index2 + out_w - ow_index).to(real), out_w_float)
+    quotient3 = shared_divide((ow_index - ow_index2).to(real), out_w_float)
+    quotient4 = shared_divide((oh_index - oh_index2).to(real), out_h_float)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
     tl.store(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask=mask)
@@ -655,7 +664,7 @@ def resize_bilinear_asymmetric_forward(
     oh_tiles = tl.cdiv(out_h, BLOCK_OH)
     ow_tiles = tl.cdiv(out_w, BLOCK_OW)
     c_tiles = tl.cdiv(C, BLOCK_C)
-    is_scattered = C < 4
+    is_scattered = (C < 4) | ((C & 1) == 1)
     n = program // c_tiles // ow_tiles // oh_tiles * BLOCK_N + tl.arange(0, BLOCK_N)[:, None, None, None]
     oh = program // c_tiles // ow_tiles % oh_tiles * BLOCK_OH + tl.arange(0, BLOCK_OH)[None, :, None, None]
     ow = program // c_tiles % ow_tiles * BLOCK_OW + tl.arange(0, BLOCK_OW)[None, None, :, None]
@@ -674,11 +683,11 @@ def resize_bilinear_asymmetric_forward(
     out_h_float = out_h.to(real)
     out_w_float = out_w.to(real)
     oh_index2 = h * out_h
-    quotient = divide((oh_index2 + out_h - oh_index).to(real), out_h_float)
+    quotient = shared_divide((oh_index2 + out_h - oh_index).to(real), out_h_float)
     ow_index2 = w * out_w
-    quotient2 = divide((ow_index2 + out_w - ow_index).to(real), out_w_float)
-    quotient3 = divide((ow_index - ow_index2).to(real), out_w_float)
-    quotient4 = divide((oh_index - oh_index2).to(real), out_h_float)
+    quotient2 = shared_divide((ow_index2 + out_w - ow_index).to(real), out_w_float)
+    quotient3 = shared_divide((ow_index - ow_index2).to(real), out_w_float)
+    quotient4 = shared_divide((oh_index - oh_index2).to(real), out_h_float)
     total = quotient * quotient2 * x + quotient * quotient3 * x2 + quotient4 * quotient2 * x3
     y = total + quotient4 * quotient3 * x4
     store_in_order(y_ptr + (n * y_stride_0 + oh * y_stride_1 + ow * y_stride_2 + c * y_stride_3), y, mask, is_scattered)
@@ -786,7 +795,7 @@ def resize_bilinear_asymmetric_backward(
     d_x_so_far = tl.zeros([BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C], real)
     H_minus_1 = H - 1
     W_minus_1 = W - 1
-    is_scattered = C < 4
+    is_scattered = (C < 4) | ((C & 1) == 1)
     h_index = h * out_h
     h_index2 = tl.maximum(floor_divide(h_index - out_h - 1, H) + 1, 0)
     oh_count2 = tl.where(h_inside, (h_index + out_h - 1) // H + 1 - h_index2, 0)
@@ -883,7 +892,7 @@ def d_x_sum_tiles(card, vector, N, C, H, W):
     is_small = total < 1048576
     elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
     blocks2 = fill(elements, N, C, H, W)
-    factor2 = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    factor2 = 1 if (is_small and total < 524288) or vector == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] * factor if total >= 1048576 else blocks2[0] * factor2
     BLOCK_C = count if total >= 1048576 else blocks2[1]
     BLOCK_H = blocks[2] if total >= 1048576 else blocks2[2]
@@ -892,13 +901,14 @@ def d_x_sum_tiles(card, vector, N, C, H, W):
 
 
 def d_x_sum_tiles2(card, vector, N, H, W, C):
-    is_small = N * H * W * C < 1048576
+    total = N * H * W * C
+    is_small = total < 1048576
     elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
     blocks = fill(elements, N, H, W, C)
     BLOCK_H = blocks[1]
     BLOCK_W = blocks[2]
     BLOCK_C = blocks[3]
-    factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+    factor = 1 if (is_small and total < 524288) or vector == 4 else 4 if vector < 8 else 2
     BLOCK_N = blocks[0] * factor
     return BLOCK_H, BLOCK_W, BLOCK_C, BLOCK_N
 
@@ -1055,14 +1065,15 @@ def plan_backward_align_corners(call):
     else:
         VECTOR = math.gcd(8, C, *d_y.strides[:3], *d_x.strides[:3])
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[3] == 1 else 1
-        is_small = N * H * W * C < 1048576
+        total = N * H * W * C
+        is_small = total < 1048576
         elements = vector * max(1, 1 if is_small else 512 // (vector * 128)) * 128
         blocks = fill(elements, N, H, W, C)
         BLOCK_H = blocks[1]
         BLOCK_W = blocks[2]
         BLOCK_C = blocks[3]
         warps = 4
-        factor = 1 if is_small or vector == 4 else 4 if vector < 8 else 2
+        factor = 1 if (is_small and total < 524288) or vector == 4 else 4 if vector < 8 else 2
         BLOCK_N = blocks[0] * factor
         if found := tuned(TUNED_ALIGN_CORNERS_BACKWARD, (call.card.name, itemsize(x), C, H, W, out_h, out_w), (N,)):
             BLOCK_N, BLOCK_H, BLOCK_W, BLOCK_C, warps = found
@@ -1550,7 +1561,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "8fc9d5a717a3",
+    "d9723a06b1ce",
     Planner(check_params, bind),
     name="resize_bilinear_54cb231801be",
     inputs=("x",),

@@ -437,7 +437,7 @@ __global__ void __launch_bounds__(256) rms_norm_forward_scale_sum_finish(
   }
   real scale_sum;
   scale_sum = across_some_threads<Sum, 256>(scale_sum_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(scale_sum_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, scale_sum_strides)), scale_sum, b_inside && part_lane == 0);
+  store_one(scale_sum_ptr + find<Index>(b, B_sizes, scale_sum_strides), scale_sum, b_inside && part_lane == 0);
 }
 
 // scale[*b] = rsqrt(scale_sum[*b] / float(D) + eps)
@@ -743,7 +743,7 @@ __global__ void __launch_bounds__(256) rms_norm_backward_d_weight_sum_finish(
   }
   real d_weight;
   d_weight = across_some_threads<Sum, 256>(d_weight_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_weight_ptr + d * unit_stride<VECTOR>(d_weight_stride_0), d_weight, d_weight_present && d_inside && part_lane == 0);
+  store_one(d_weight_ptr + d * d_weight_stride_0, d_weight, d_weight_present && d_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -1500,7 +1500,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(rms_norm_forward_scale_sum), VECTOR_, cdiv(B, BLOCK_B) * scale_sum_parts, 256,
                    x, scale_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), scale_sum_parts,
                    inverse_of(scale_sum_parts), x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(scale_sum, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(scale_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -1595,7 +1595,7 @@ struct Call {
                         d_weight_sum_parts, inverse_of(d_weight_sum_parts), x.stride[1], params.eps, B.size,
                         d_y.group_stride, scale_sum.group_stride, x.group_stride);
         if (d_weight_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_weight, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                        32, 16)), 16);
@@ -1618,7 +1618,7 @@ struct Call {
                    x, weight, d_y, d_scale_parts2, weight.present, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                    d_y.stride[1], d_scale_parts, inverse_of(d_scale_parts), weight.stride[0], x.stride[1], B.size,
                    d_y.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, B});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_scale_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1640,7 +1640,7 @@ struct Call {
                    d_x.stride[1], d_y.stride[1], d_weight_sum_parts, inverse_of(d_weight_sum_parts), weight.stride[0],
                    x.stride[1], params.eps, B.size, d_x.group_stride, d_y.group_stride, scale_sum.group_stride,
                    x.group_stride);
-      VECTOR_ = gcd({8, D, vector_of(d_weight, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
       BLOCK_PART = fit(d_weight_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

@@ -625,8 +625,8 @@ __global__ void __launch_bounds__(256) rope_backward_d_cos_sum_finish(
   d_cos = across_some_threads<Sum, 256>(d_cos_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
   real d_sin;
   d_sin = across_some_threads<Sum, 256>(d_sin_so_far, (BLOCK_PART - 1) * (BLOCK_D2 * BLOCK_T));
-  store_one(d_cos_ptr + (t * d_cos_stride_0 + d2 * unit_stride<VECTOR>(d_cos_stride_1)), d_cos, d_cos_present && t_inside && d2_inside && part_lane == 0);
-  store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * unit_stride<VECTOR>(d_sin_stride_1)), d_sin, d_sin_present && t_inside && d2_inside && part_lane == 0);
+  store_one(d_cos_ptr + (t * d_cos_stride_0 + d2 * d_cos_stride_1), d_cos, d_cos_present && t_inside && d2_inside && part_lane == 0);
+  store_one(d_sin_ptr + (t * d_sin_stride_0 + d2 * d_sin_stride_1), d_sin, d_sin_present && t_inside && d2_inside && part_lane == 0);
 }
 
 // d_x[n, t, h, d] = (d_y[n, t, h, d + D] * sin[t, d % D] if d + D < D * 2 else 0.0) + (-(d_y[n, t, h, d - D] *
@@ -1349,7 +1349,7 @@ struct Call {
                       d_y.stride[2], d_y.stride[3], d_cos_sum_parts, inverse_of(d_cos_sum_parts), x.stride[0],
                       x.stride[1], x.stride[2], x.stride[3]);
       if (d_cos_sum_parts > 1) {
-        VECTOR_ = gcd({8, D, vector_of(d_cos, 1), vector_of(d_sin, 1)});
+        VECTOR_ = 8;
         count = floor_quotient(multiprocessors(plan) * 1024, most(T * D, 1));
         count2 = count <= 1 ? 256 : count > 64 ? int64_t(4) : 32;
         BLOCK_D2 = fit(D, count2, 16);

@@ -1304,7 +1304,7 @@ __global__ void __launch_bounds__(256) selective_scan_backward_d_skip_sum_finish
   }
   real d_skip;
   d_skip = across_some_threads<Sum, 256>(d_skip_so_far, (BLOCK_PART - 1) * BLOCK_D);
-  store_one(d_skip_ptr + d * unit_stride<VECTOR>(d_skip_stride_0), d_skip, d_skip_present && d_inside && part_lane == 0);
+  store_one(d_skip_ptr + d * d_skip_stride_0, d_skip, d_skip_present && d_inside && part_lane == 0);
 }
 
 // It composes the steps of each segment into one.
@@ -1491,7 +1491,7 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h(
   d_h_sent_before = is_spoilt > 0 ? real(0.0) : d_h_sent_before;
   const bool mask = d_inside && n_inside;
   real decay;
-  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * unit_stride<VECTOR>(decay_stride_1)), mask);
+  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask);
   for (Index steps_taken = 0; steps_taken < t_from2 - t_from; steps_taken += 8) {
     const Index t_start = (t_from2 - 1) / 8 * 8 - steps_taken;
     real d_y_series[8];
@@ -1513,13 +1513,13 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h(
     }
     const Index t_index = (t_start >> 3) - 1;
     real h_checkpoint;
-    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * unit_stride<VECTOR>(h_checkpoint_stride_3)), t_index >= 0 && b_inside && d_inside && n_inside);
+    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), t_index >= 0 && b_inside && d_inside && n_inside);
     real h_before = h_checkpoint;
     real h_before_series[8];
     #pragma unroll
     for (Index turn2 = 0; turn2 < 8; ++turn2) {
       real write;
-      load_data<1>(&write, write_ptr + (b * write_stride_0 + minimum(t_start + turn2, T - 1) * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), b_inside && n_inside);
+      load_data<1>(&write, write_ptr + (b * write_stride_0 + minimum(t_start + turn2, T - 1) * write_stride_1 + n * write_stride_2), b_inside && n_inside);
       const real step2 = step_series[7 - turn2];
       const real dt = maximum(step2, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step2)));
       const real total = maybe_rough_exp<Float>(dt * decay) * h_before + dt * x_series[7 - turn2] * write;
@@ -1531,9 +1531,9 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h(
       const Index t3 = minimum(t_start + (7 - turn3), T - 1);
       const bool mask3 = b_inside && n_inside;
       real write2;
-      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), mask3);
+      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask3);
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * unit_stride<VECTOR>(read_stride_2)), mask3);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask3);
       const real d_y3 = d_y_series[turn3];
       const real x3 = x_series[turn3];
       const real step3 = step_series[turn3];
@@ -1834,7 +1834,7 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h2(
   real d_h_sent_before = real(0.0);
   const bool mask = d_inside && n_inside;
   real decay;
-  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * unit_stride<VECTOR>(decay_stride_1)), mask);
+  load_data<1>(&decay, decay_ptr + (d * decay_stride_0 + n * decay_stride_1), mask);
   for (Index steps_taken = 0; steps_taken < T; steps_taken += 8) {
     const Index t_start = (T - 1) / 8 * 8 - steps_taken;
     real d_y_series[8];
@@ -1856,13 +1856,13 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h2(
     }
     const Index t_index = (t_start >> 3) - 1;
     real h_checkpoint;
-    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * unit_stride<VECTOR>(h_checkpoint_stride_3)), t_index >= 0 && b_inside && d_inside && n_inside);
+    load<1>(&h_checkpoint, h_checkpoint_ptr + (b * h_checkpoint_stride_0 + t_index * h_checkpoint_stride_1 + d * h_checkpoint_stride_2 + n * h_checkpoint_stride_3), t_index >= 0 && b_inside && d_inside && n_inside);
     real h_before = h_checkpoint;
     real h_before_series[8];
     #pragma unroll
     for (Index turn2 = 0; turn2 < 8; ++turn2) {
       real write;
-      load_data<1>(&write, write_ptr + (b * write_stride_0 + minimum(t_start + turn2, T - 1) * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), b_inside && n_inside);
+      load_data<1>(&write, write_ptr + (b * write_stride_0 + minimum(t_start + turn2, T - 1) * write_stride_1 + n * write_stride_2), b_inside && n_inside);
       const real step2 = step_series[7 - turn2];
       const real dt = maximum(step2, real(0.0)) + maybe_rough_log1p_unit<Float>(maybe_rough_exp<Float>(-fabs(step2)));
       const real total = maybe_rough_exp<Float>(dt * decay) * h_before + dt * x_series[7 - turn2] * write;
@@ -1874,9 +1874,9 @@ __global__ void __launch_bounds__(256, 1) selective_scan_backward_h2(
       const Index t3 = minimum(t_start + (7 - turn3), T - 1);
       const bool mask3 = b_inside && n_inside;
       real write2;
-      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * unit_stride<VECTOR>(write_stride_2)), mask3);
+      load_data<1>(&write2, write_ptr + (b * write_stride_0 + t3 * write_stride_1 + n * write_stride_2), mask3);
       real read;
-      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * unit_stride<VECTOR>(read_stride_2)), mask3);
+      load_data<1>(&read, read_ptr + (b * read_stride_0 + t3 * read_stride_1 + n * read_stride_2), mask3);
       const real d_y3 = d_y_series[turn3];
       const real x3 = x_series[turn3];
       const real step3 = step_series[turn3];
@@ -2714,7 +2714,7 @@ struct Call {
                         inverse_of(cdiv(T, BLOCK_T)), d_skip.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
                         d_skip_sum_parts, inverse_of(d_skip_sum_parts), x.stride[0], x.stride[1], x.stride[2]);
         if (d_skip_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_skip, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_skip_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
@@ -2753,7 +2753,7 @@ struct Call {
                         VECTOR_, INDEX, cdiv(B, BLOCK_B) * cdiv(D, BLOCK_D) * cdiv(N, BLOCK_N), 256, d_h_sent_gain,
                         d_h_sent_term, d_h_sent_ends, B, BLOCK_B, BLOCK_D, BLOCK_N, D, N, cdiv(D, BLOCK_D),
                         inverse_of(cdiv(D, BLOCK_D)), cdiv(N, BLOCK_N), inverse_of(cdiv(N, BLOCK_N)), (T + 255) / 256);
-        VECTOR_ = gcd({8, N, vector_of(read, 2), vector_of(write, 2), vector_of(decay, 1), vector_of(h_checkpoint, 3)});
+        VECTOR_ = 8;
         BLOCK_N = fit(N, 2, 16);
         BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D * BLOCK_N);
@@ -2850,7 +2850,7 @@ struct Call {
                         inverse_of(cdiv(T, BLOCK_T)), d_skip.stride[0], d_y.stride[0], d_y.stride[1], d_y.stride[2],
                         d_skip_sum_parts, inverse_of(d_skip_sum_parts), x.stride[0], x.stride[1], x.stride[2]);
         if (d_skip_sum_parts > 1) {
-          VECTOR_ = gcd({8, D, vector_of(d_skip, 0)});
+          VECTOR_ = 8;
           count = floor_quotient(multiprocessors(plan) * 1024, most(D, 1));
           BLOCK_PART = fit(d_skip_sum_parts, floor_quotient(256, fit(D, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                        16)), 16);
@@ -2861,7 +2861,7 @@ struct Call {
         }
       }
       if (d_read.present || d_write.present || d_x.present || d_step.present || d_decay.present) {
-        VECTOR_ = gcd({8, N, vector_of(read, 2), vector_of(write, 2), vector_of(decay, 1), vector_of(h_checkpoint, 3)});
+        VECTOR_ = 8;
         BLOCK_N = fit(N, 2, 16);
         BLOCK_D = fit(D, floor_quotient(256, BLOCK_N), 16);
         BLOCK_B = floor_quotient(256, BLOCK_D * BLOCK_N);

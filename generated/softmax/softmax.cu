@@ -556,7 +556,7 @@ __global__ void __launch_bounds__(256) softmax_forward_top_max_finish(
   }
   real top_max;
   top_max = across_some_threads<Maximum, 256>(top_max_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(top_max_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, top_max_strides)), top_max, b_inside && part_lane == 0);
+  store_one(top_max_ptr + find<Index>(b, B_sizes, top_max_strides), top_max, b_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -616,7 +616,7 @@ __global__ void __launch_bounds__(256) softmax_forward_total_finish(
   }
   real total;
   total = across_some_threads<Sum, 256>(total_so_far, (BLOCK_PART - 1) * BLOCK_B);
-  store_one(total_ptr + (VECTOR > 1 ? b : find<Index>(b, B_sizes, total_strides)), total, b_inside && part_lane == 0);
+  store_one(total_ptr + find<Index>(b, B_sizes, total_strides), total, b_inside && part_lane == 0);
 }
 
 // top[*b] = detach(top_max[*b])
@@ -1584,7 +1584,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_top_max), VECTOR_, cdiv(B, BLOCK_B) * top_max_parts, 256, x,
                    top_max_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), top_max_parts, inverse_of(top_max_parts),
                    x.stride[1], B.size, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(top_max, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(top_max_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1602,7 +1602,7 @@ struct Call {
       launch_plain(plan, CODEGEN_TEMPLATE(softmax_forward_total), VECTOR_, cdiv(B, BLOCK_B) * total_parts, 256, x,
                    top_max, total_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D), total_parts,
                    inverse_of(total_parts), x.stride[1], B.size, top_max.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, B, vector_of(total, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(total_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);
@@ -1679,7 +1679,7 @@ struct Call {
                    256, x, d_y, top_max, total, d_total_sum_parts2, B, BLOCK_B, BLOCK_D, D, cdiv(D, BLOCK_D),
                    d_y.stride[1], d_total_sum_parts, inverse_of(d_total_sum_parts), x.stride[1], B.size,
                    d_y.group_stride, top_max.group_stride, total.group_stride, x.group_stride);
-      VECTOR_ = gcd({8, B});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(B, 1));
       BLOCK_PART = fit(d_total_sum_parts, floor_quotient(256, fit(B, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);

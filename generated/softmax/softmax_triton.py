@@ -442,15 +442,18 @@ def plan_forward(call):
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *x_strides, *y_strides)
         vector = min(VECTOR, 16 // itemsize(x)) if x.strides[-1] == 1 else 1
+        is_turned = x.strides[-1] > 1
         width = power_above(D)
         fits = width <= 32768
         total = B * D
         row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_B = b_block if fits else 1
+        count = row_warps * per_thread * 32 // width
+        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        BLOCK_B = power_below(elements) if fits else 1
         BLOCK_D = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+        warps = min(chosen_warps, call.card.most_warps)
         if BLOCK_D >= D:
             call.launch(
                 softmax_forward, cdiv(B, BLOCK_B), "x y top_max total", B, D, x.strides[-1], y.strides[-1], B_sizes,
@@ -520,15 +523,18 @@ def plan_backward(call):
     if not (D > 131072 and B * 11 < call.card.multiprocessors * 8):
         VECTOR = math.gcd(8, D, *d_y_strides, *x_strides, *d_x_strides)
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
+        is_turned = d_y.strides[-1] > 1
         width = power_above(D)
         fits = width <= 16384
         total = B * D
         row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        b_block = power_below(row_warps * per_thread * 32 // width)
-        BLOCK_B = b_block if fits else 1
+        count = row_warps * per_thread * 32 // width
+        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        BLOCK_B = power_below(elements) if fits else 1
         BLOCK_D = width if fits else vector * 1024
-        warps = min(row_warps if fits else 32, call.card.most_warps)
+        chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+        warps = min(chosen_warps, call.card.most_warps)
         if found := tuned(TUNED_BACKWARD, (call.card.name, itemsize(x)), (B, D)):
             BLOCK_B, BLOCK_D, warps = found
         if BLOCK_D >= D:
@@ -974,7 +980,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "acba959f16aa",
+    "ab67f901a054",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

@@ -241,6 +241,20 @@ __device__ __forceinline__ T across_some_threads(T x, int bits) {
   return x;
 }
 
+// To 2 units in the last place. The scale keeps the divisor and its reciprocal normal: it is 1/4, and rises to 2^22 for
+// a divisor under 2^-124. Found without a comparison, it leaves the slower integer pipe free.
+__device__ __forceinline__ float fast_divide(float a, float b) {
+  const float scale = fmaf(__saturatef(fabsf(b) * 0x1p124f), 0.25f - 0x1p22f, 0x1p22f);
+  float inverse = b * scale;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+#else
+  inverse = 1.0f / inverse;
+#endif
+  return a * scale * inverse;
+}
+__device__ __forceinline__ double fast_divide(double a, double b) { return a / b; }
+
 __device__ __forceinline__ float rough_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -578,9 +592,9 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_runs(
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
     long long* __restrict__ expert_order_keys_ptr, long long* __restrict__ expert_order_positions_ptr, Index BLOCK_N,
-    Index BLOCK_PLACE, Index BLOCK_RUN, Index E, Index N, Index count, Index count3, Index count4,
-    Index expert_order_merge_count, Index expert_order_run, Index factor, Index factor2, Index place_tiles,
-    long long place_tiles_inverse, Index run_tiles, long long run_tiles_inverse, Index top) {
+    Index BLOCK_PLACE, Index BLOCK_RUN, Index E, Index E_count, Index N, Index count, Index expert_order_merge_count,
+    Index expert_order_run, Index factor, Index factor2, Index place_tiles, long long place_tiles_inverse,
+    Index run_tiles, long long run_tiles_inverse, Index top) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
   const int n_lane = lane_of(thread, BLOCK_PLACE * BLOCK_RUN, BLOCK_N);
@@ -591,32 +605,34 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
   const Index n = program / by_place_tiles / by_run_tiles * BLOCK_N + n_lane;
   const Index run = program / by_place_tiles % by_run_tiles * BLOCK_RUN + run_lane;
   const Index place = program % by_place_tiles * BLOCK_PLACE + place_lane;
+  const Index count2 = minimum(expert_order_run, top);
   const bool n_inside = n < N;
   const bool run_inside = run < count + 1;
-  const bool place_inside = place < count3;
+  const bool place_inside = place < count2;
   long long ahead_before = 0;
-  const Index expert_order_keys_stride = count4 * N;
-  const Index expert_order_keys_stride2 = count4;
+  const Index count3 = minimum(E_count * minimum(top, 32), E);
+  const Index expert_order_keys_stride = count3 * N;
+  const Index expert_order_keys_stride2 = count3;
   const bool test = E > 32;
-  const Index E_count = int(test) * 2;
-  const bool test2 = expert_order_merge_count < E_count;
-  const Index E_count2 = minimum(factor2 + 1, 2);
-  const Index run_index = run * count3;
+  const Index E_count2 = int(test) * 2;
+  const bool test2 = expert_order_merge_count < E_count2;
+  const Index E_count3 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count2;
   const Index index = run_index + place;
-  const bool test3 = index < count4;
+  const bool test3 = index < count3;
   long long expert_order_keys2;
   load<1>(&expert_order_keys2, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), test2 && n_inside && run_inside && place_inside && test3);
   long long expert_order_positions;
-  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), expert_order_merge_count < E_count2 && n_inside && run_inside && place_inside && test3);
+  load<1>(&expert_order_positions, expert_order_positions_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index), expert_order_merge_count < E_count3 && n_inside && run_inside && place_inside && test3);
   const Index expert_order_merge_count2 = 1 - expert_order_merge_count;
-  const bool test4 = expert_order_merge_count2 < E_count;
-  const bool test5 = expert_order_merge_count2 < E_count2;
-  const Index count2 = factor - 1;
+  const bool test4 = expert_order_merge_count2 < E_count2;
+  const bool test5 = expert_order_merge_count2 < E_count3;
+  const Index count4 = factor - 1;
   const Index run_index2 = run & 1;
   const bool run_test = run_index2 == 1;
   const Index run_index3 = run * expert_order_run;
-  const Index run_index4 = maximum(minimum(count3, run_index2 * expert_order_run * 2 + E - run_index3 - expert_order_run), 0);
-  const Index run_index5 = run_index2 * count3 * 2;
+  const Index run_index4 = maximum(minimum(count2, run_index2 * expert_order_run * 2 + E - run_index3 - expert_order_run), 0);
+  const Index run_index5 = run_index2 * count2 * 2;
   const bool run_test2 = run_index2 != 1;
   const Index run_index6 = (run >> 1) * minimum(expert_order_run * 2, top);
   const bool test6 = run_index3 + place < E;
@@ -624,14 +640,14 @@ __global__ void __launch_bounds__(256) top_k_router_forward_expert_order_merge(
     const Index halving_index = factor - halving_start - 1;
     const long long index2 = ahead_before + (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0);
     const long long index3 = minimum(index2, static_cast<long long>(run_index4));
-    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count3) - static_cast<long long>(run_index5) - 1;
-    const bool mask = test2 && n_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(count4);
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count2) - static_cast<long long>(run_index5) - 1;
+    const bool mask = test2 && n_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(count3);
     long long expert_order_keys;
     load<1>(&expert_order_keys, expert_order_keys_ptr + (expert_order_merge_count * expert_order_keys_stride + n * expert_order_keys_stride2 + index4), mask);
     const long long ahead = (run_test && expert_order_keys <= expert_order_keys2) || (run_test2 && expert_order_keys < expert_order_keys2) ? index3 : ahead_before;
-    if (halving_start == count2) {
+    if (halving_start == count4) {
       const long long index5 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place);
-      const bool test7 = index5 < static_cast<long long>(count4);
+      const bool test7 = index5 < static_cast<long long>(count3);
       const bool test8 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
       const bool mask2 = test4 && test && n_inside && run_inside && place_inside && test6 && test7 && test8;
       if (mask2) expert_order_keys_ptr[expert_order_merge_count2 * expert_order_keys_stride + n * expert_order_keys_stride2 + index5] = expert_order_keys2;
@@ -820,7 +836,7 @@ __global__ void __launch_bounds__(256) top_k_router_forward_weight_max_finish(
   }
   real weight_max;
   weight_max = across_some_threads<Maximum, 256>(weight_max_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(weight_max_ptr + n * unit_stride<VECTOR>(weight_max_stride_0), weight_max, n_inside && part_lane == 0);
+  store_one(weight_max_ptr + n * weight_max_stride_0, weight_max, n_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -885,7 +901,7 @@ __global__ void __launch_bounds__(256) top_k_router_forward_weight_sum_finish(
   }
   real weight_sum;
   weight_sum = across_some_threads<Sum, 256>(weight_sum_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(weight_sum_ptr + n * unit_stride<VECTOR>(weight_sum_stride_0), weight_sum, n_inside && part_lane == 0);
+  store_one(weight_sum_ptr + n * weight_sum_stride_0, weight_sum, n_inside && part_lane == 0);
 }
 
 // chosen[n, k] = logits[n, expert[n, k]]
@@ -1234,7 +1250,7 @@ __global__ void __launch_bounds__(256) top_k_router_backward_d_logits_total_scat
     load_data<1>(&logits[k_slot], logits_ptr + (n * logits_stride_0 + expert_order[k_slot] * logits_stride_1), mask2[k_slot]);
   }
   const real abs_value = fabs(weight_max);
-  const real d_weight_sum = choose(abs_value != real(infinity()), -(real(1.0) / weight_sum * d_weight_sum_sum), real(0.0));
+  const real d_weight_sum = choose(abs_value != real(infinity()), -(fast_divide(real(1.0), weight_sum) * d_weight_sum_sum), real(0.0));
   real d_chosen[8];
   #pragma unroll
   for (int k_slot = 0; k_slot < 8; ++k_slot) {
@@ -1905,7 +1921,7 @@ struct Call {
                       logits.stride[0], logits.stride[1], params.top);
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
-        VECTOR_ = gcd({8, least((E + 31) / 32 * least(params.top, 32), E), least(expert_order_run, params.top)});
+        VECTOR_ = 8;
         run_count = floor_quotient(E - 1, expert_order_run) + 1;
         place_count = least(expert_order_run, params.top);
         BLOCK_PLACE = fit(place_count, 256, 16);
@@ -1914,9 +1930,8 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_merge),
                         shared_dtype({&logits, &weight}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN) * cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
-                        256, expert_order_keys, expert_order_positions, BLOCK_N, BLOCK_PLACE, BLOCK_RUN, E, N,
-                        floor_quotient(E - 1, expert_order_run), least(expert_order_run, params.top),
-                        least((E + 31) / 32 * least(params.top, 32), E), turn_ % 2, expert_order_run,
+                        256, expert_order_keys, expert_order_positions, BLOCK_N, BLOCK_PLACE, BLOCK_RUN, E,
+                        (E + 31) / 32, N, floor_quotient(E - 1, expert_order_run), turn_ % 2, expert_order_run,
                         bit_length(least(expert_order_run, params.top)), bit_length(most((E + 31) / 32, 1) - 1),
                         cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
                         inverse_of(cdiv(least(expert_order_run, params.top), BLOCK_PLACE)),
@@ -1960,7 +1975,7 @@ struct Call {
                       logits.stride[0], logits.stride[1], params.top);
       for (int64_t turn_ = 0; turn_ < bit_length(most((E + 31) / 32, 1) - 1); turn_ += 1) {
         expert_order_run = shifted_left(32, turn_);
-        VECTOR_ = gcd({8, least((E + 31) / 32 * least(params.top, 32), E), least(expert_order_run, params.top)});
+        VECTOR_ = 8;
         run_count = floor_quotient(E - 1, expert_order_run) + 1;
         place_count = least(expert_order_run, params.top);
         BLOCK_PLACE = fit(place_count, 256, 16);
@@ -1969,9 +1984,8 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(top_k_router_forward_expert_order_merge),
                         shared_dtype({&logits, &weight}), VECTOR_, INDEX,
                         cdiv(N, BLOCK_N) * cdiv(floor_quotient(E - 1, expert_order_run) + 1, BLOCK_RUN) * cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
-                        256, expert_order_keys, expert_order_positions, BLOCK_N, BLOCK_PLACE, BLOCK_RUN, E, N,
-                        floor_quotient(E - 1, expert_order_run), least(expert_order_run, params.top),
-                        least((E + 31) / 32 * least(params.top, 32), E), turn_ % 2, expert_order_run,
+                        256, expert_order_keys, expert_order_positions, BLOCK_N, BLOCK_PLACE, BLOCK_RUN, E,
+                        (E + 31) / 32, N, floor_quotient(E - 1, expert_order_run), turn_ % 2, expert_order_run,
                         bit_length(least(expert_order_run, params.top)), bit_length(most((E + 31) / 32, 1) - 1),
                         cdiv(least(expert_order_run, params.top), BLOCK_PLACE),
                         inverse_of(cdiv(least(expert_order_run, params.top), BLOCK_PLACE)),
@@ -2002,7 +2016,7 @@ struct Call {
                    cdiv(N, BLOCK_N) * weight_max_parts, 256, logits, expert_order, weight_max_parts2, BLOCK_J, BLOCK_N,
                    E, N, cdiv(params.top, BLOCK_J), expert_order.stride[0], expert_order.stride[1], logits.stride[0],
                    logits.stride[1], weight_max_parts, inverse_of(weight_max_parts), params.top);
-      VECTOR_ = gcd({8, N, vector_of(weight_max, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(weight_max_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -2023,7 +2037,7 @@ struct Call {
                    BLOCK_J, BLOCK_N, E, N, cdiv(params.top, BLOCK_J), expert_order.stride[0], expert_order.stride[1],
                    logits.stride[0], logits.stride[1], weight_sum_parts, inverse_of(weight_sum_parts), params.top,
                    weight_max.stride[0]);
-      VECTOR_ = gcd({8, N, vector_of(weight_sum, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(weight_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32,
                    16)), 16);
@@ -2099,7 +2113,7 @@ struct Call {
                     expert_order.stride[1], logits.stride[0], logits.stride[1], d_weight_sum_sum_parts,
                     inverse_of(d_weight_sum_sum_parts), params.top, weight_max.stride[0], weight_sum.stride[0]);
     if (d_weight_sum_sum_parts > 1) {
-      VECTOR_ = gcd({8, N});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(d_weight_sum_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) :
                    32, 16)), 16);

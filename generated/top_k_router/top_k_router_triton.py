@@ -40,15 +40,6 @@ def maximum(a, b):
 
 
 @triton.jit
-def divide(a, b):
-    # Correctly rounded, which `/` is only in float64.
-    quotient = a / b
-    if quotient.dtype == tl.float32:
-        quotient = tl.div_rn(a, b)
-    return quotient
-
-
-@triton.jit
 def maybe_rough_exp(x, rough: tl.constexpr):
     # The rough one is enough for a 16-bit result.
     return tl.exp2(x * 1.442695) if rough else libdevice.exp(x)
@@ -507,7 +498,7 @@ def top_k_router_backward_d_logits_total_scatter(
     d_logits_total = load_in_order(d_logits_total_ptr + (n * E + expert_order), mask2)
     logits = load_in_order(logits_ptr + (n * logits_stride_0 + expert_order * logits_stride_1), mask2).to(real)
     abs_value = tl.abs(weight_max)
-    d_weight_sum = tl.where(abs_value != float("inf"), -(divide(tl.full((), 1.0, real), weight_sum) * d_weight_sum_sum), 0.0)
+    d_weight_sum = tl.where(abs_value != float("inf"), -(1.0 / weight_sum * d_weight_sum_sum), 0.0)
     weight = maybe_rough_exp(logits - tl.where(abs_value == float("inf"), weight_max, weight_max + libdevice.log(weight_sum)), ROUGH)
     d_chosen = d_weight * weight + tl.where(d_weight_sum != 0.0, d_weight_sum * maybe_rough_exp(logits - weight_max, ROUGH), 0.0)
     store_in_order(d_logits_total_ptr + (n * E + expert_order), d_logits_total + d_chosen, mask2)
@@ -752,13 +743,14 @@ def plan_backward(call):
     BLOCK_N = (4 if is_small else 16) * 32
     count = min(9 if is_small and total < 524288 else 16, 12)
     BLOCK_K = top if top <= count else cdiv(top, cdiv(top, count))
+    warps = 8 if total >= 1048576 else 4
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
         top_k_router_backward_d_weight_sum_sum, cdiv(N, BLOCK_N),
         "logits d_weight expert_order weight_max weight_sum d_weight_sum_sum", E, N, logits.strides[0],
         logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_K, BLOCK_N, d_weight.strides[0],
         d_weight.strides[1], expert_order.strides[0], expert_order.strides[1], top, INDEX, call.wide,
-        call.wide == "float32" and itemsize(d_logits) <= 2,
+        call.wide == "float32" and itemsize(d_logits) <= 2, num_warps=warps,
     )
     n_e2_count = E * N
     BLOCK_N_E2 = (1 if n_e2_count < 1048576 else 2) * 512
@@ -1225,7 +1217,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "4408d006cc6f",
+    "f5b4b4ede833",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

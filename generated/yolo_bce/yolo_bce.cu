@@ -487,7 +487,7 @@ __global__ void __launch_bounds__(256) yolo_bce_forward_finish(
   }
   real loss;
   loss = across_some_threads<Sum, 256>(loss_so_far, (BLOCK_PART - 1) * BLOCK_N);
-  store_one(loss_ptr + n * unit_stride<VECTOR>(loss_stride_0), loss, n_inside && part_lane == 0);
+  store_one(loss_ptr + n * loss_stride_0, loss, n_inside && part_lane == 0);
 }
 
 // d_pred[c, n] = d_loss[n] * (sigmoid(pred[c, n]) - target[c, n])
@@ -1172,7 +1172,7 @@ struct Call {
                     cdiv(C, BLOCK_C), loss.stride[0], loss_sum_parts, inverse_of(loss_sum_parts), pred.stride[0],
                     pred.stride[1], target.stride[0], target.stride[1]);
     if (loss_sum_parts > 1) {
-      VECTOR_ = gcd({8, N, vector_of(loss, 0)});
+      VECTOR_ = 8;
       count = floor_quotient(multiprocessors(plan) * 1024, most(N, 1));
       BLOCK_PART = fit(loss_sum_parts, floor_quotient(256, fit(N, count <= 1 ? 256 : count > 64 ? int64_t(4) : 32, 16)),
                    16);

@@ -2729,9 +2729,9 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_runs(
 // It merges pairs of sorted runs.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
-    long long* __restrict__ pick_keys_ptr, long long* __restrict__ pick_positions_ptr, Index A, Index B, Index BLOCK_B,
-    Index BLOCK_G, Index BLOCK_PLACE, Index BLOCK_RUN, Index G, Index count, Index count3, Index count4, Index factor,
-    Index factor2, Index g_tiles, long long g_tiles_inverse, Index pick_merge_count, Index pick_run, Index place_tiles,
+    long long* __restrict__ pick_keys_ptr, long long* __restrict__ pick_positions_ptr, Index A, Index A_count, Index B,
+    Index BLOCK_B, Index BLOCK_G, Index BLOCK_PLACE, Index BLOCK_RUN, Index G, Index count, Index factor, Index factor2,
+    Index g_tiles, long long g_tiles_inverse, Index pick_merge_count, Index pick_run, Index place_tiles,
     long long place_tiles_inverse, Index run_tiles, long long run_tiles_inverse, Index top) {
   const Index program = blockIdx.x;
   const int thread = threadIdx.x;
@@ -2746,35 +2746,37 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
   const Index g = program / by_place_tiles / by_run_tiles % by_g_tiles * BLOCK_G + g_lane;
   const Index run = program / by_place_tiles % by_run_tiles * BLOCK_RUN + run_lane;
   const Index place = program % by_place_tiles * BLOCK_PLACE + place_lane;
+  const Index count2 = minimum(pick_run, top);
   const bool b_inside = b < B;
   const bool g_inside = g < G;
   const bool run_inside = run < count + 1;
-  const bool place_inside = place < count3;
+  const bool place_inside = place < count2;
   long long ahead_before = 0;
-  const Index pick_keys_stride = count4 * B * G;
-  const Index pick_keys_stride2 = count4 * G;
-  const Index pick_keys_stride3 = count4;
+  const Index count3 = minimum(minimum(top, 32) * A_count, A);
+  const Index pick_keys_stride = count3 * B * G;
+  const Index pick_keys_stride2 = count3 * G;
+  const Index pick_keys_stride3 = count3;
   const bool test = A > 32;
-  const Index A_count = int(test) * 2;
-  const bool test2 = pick_merge_count < A_count;
-  const Index A_count2 = minimum(factor2 + 1, 2);
-  const Index run_index = run * count3;
+  const Index A_count2 = int(test) * 2;
+  const bool test2 = pick_merge_count < A_count2;
+  const Index A_count3 = minimum(factor2 + 1, 2);
+  const Index run_index = run * count2;
   const Index index = run_index + place;
-  const bool test3 = index < count4;
-  const bool mask = pick_merge_count < A_count2 && b_inside && g_inside && run_inside && place_inside && test3;
+  const bool test3 = index < count3;
+  const bool mask = pick_merge_count < A_count3 && b_inside && g_inside && run_inside && place_inside && test3;
   long long pick_keys2;
   load<1>(&pick_keys2, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index), test2 && b_inside && g_inside && run_inside && place_inside && test3);
   long long pick_positions;
   load<1>(&pick_positions, pick_positions_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index), mask);
   const Index pick_merge_count2 = 1 - pick_merge_count;
-  const bool test4 = pick_merge_count2 < A_count;
-  const bool test5 = pick_merge_count2 < A_count2;
-  const Index count2 = factor - 1;
+  const bool test4 = pick_merge_count2 < A_count2;
+  const bool test5 = pick_merge_count2 < A_count3;
+  const Index count4 = factor - 1;
   const Index run_index2 = run & 1;
   const bool run_test = run_index2 == 1;
   const Index run_index3 = run * pick_run;
-  const Index run_index4 = maximum(minimum(count3, run_index2 * pick_run * 2 + A - run_index3 - pick_run), 0);
-  const Index run_index5 = run_index2 * count3 * 2;
+  const Index run_index4 = maximum(minimum(count2, run_index2 * pick_run * 2 + A - run_index3 - pick_run), 0);
+  const Index run_index5 = run_index2 * count2 * 2;
   const bool run_test2 = run_index2 != 1;
   const Index run_index6 = (run >> 1) * minimum(pick_run * 2, top);
   const bool test6 = run_index3 + place < A;
@@ -2782,14 +2784,14 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_pick_merge(
     const Index halving_index = factor - halving_start - 1;
     const long long index2 = (halving_index >= 0 && halving_index < 64 ? shift_left(static_cast<long long>(1), halving_index >= 0 && halving_index < 64 ? halving_index : 63) : 0) + ahead_before;
     const long long index3 = minimum(index2, static_cast<long long>(run_index4));
-    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count3) - static_cast<long long>(run_index5) - 1;
-    const bool mask2 = test2 && b_inside && g_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(count4);
+    const long long index4 = static_cast<long long>(run_index) + index3 + static_cast<long long>(count2) - static_cast<long long>(run_index5) - 1;
+    const bool mask2 = test2 && b_inside && g_inside && run_inside && place_inside && index4 >= 0 && index4 < static_cast<long long>(count3);
     long long pick_keys;
     load<1>(&pick_keys, pick_keys_ptr + (pick_merge_count * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index4), mask2);
     const long long ahead = (run_test && pick_keys <= pick_keys2) || (run_test2 && pick_keys < pick_keys2) ? index3 : ahead_before;
-    if (halving_start == count2) {
+    if (halving_start == count4) {
       const long long index5 = static_cast<long long>(run_index6) + ahead + static_cast<long long>(place);
-      const bool test7 = index5 < static_cast<long long>(count4);
+      const bool test7 = index5 < static_cast<long long>(count3);
       const bool test8 = ahead + static_cast<long long>(place) < static_cast<long long>(top);
       const bool mask3 = test4 && test && b_inside && g_inside && run_inside && place_inside && test6 && test7 && test8;
       if (mask3) pick_keys_ptr[pick_merge_count2 * pick_keys_stride + b * pick_keys_stride2 + g * pick_keys_stride3 + index5] = pick_keys2;
@@ -3223,7 +3225,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_claims_total_scatter(
   const real difference7 = maximum(box, true_box) - minimum(box2, true_box2);
   const real difference8 = maximum(box3, true_box3) - minimum(box4, true_box4);
   const real quotient2 = sparse_divide(exact_product(exact_product(difference5, difference5) + exact_product(difference6, difference6), real(0.25)), exact_product(difference7, difference7) + exact_product(difference8, difference8) + real(1e-07));
-  const real product4 = exact_product(real(0.6366197723675814), atan(difference / (difference2 + real(1e-07))) - atan(sparse_divide(difference3, difference4 + real(1e-07))));
+  const real product4 = exact_product(real(0.6366197723675814), atan(sparse_divide(difference, difference2 + real(1e-07))) - atan(sparse_divide(difference3, difference4 + real(1e-07))));
   const real product5 = exact_product(product4, product4);
   const real max_value = maximum(quotient - quotient2 - exact_product(product5, sparse_divide(product5, real(1.0) - quotient + product5 + real(1e-07))), real(0.0));
   const bool mask4 = (b_inside && g_inside && k_inside && test && test2) & ((test3 ? max_value : real(0.0)) > real(0.0));
@@ -3563,8 +3565,8 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_best_overlap_finish(
   real best_alignment;
   best_alignment = across_some_threads<Maximum, 256>(best_alignment_so_far, (BLOCK_PART - 1) * (BLOCK_G * BLOCK_B));
   const bool mask2 = b_inside && g_inside;
-  store_one(best_overlap_ptr + (b * best_overlap_stride_0 + g * unit_stride<VECTOR>(best_overlap_stride_1)), best_overlap, mask2 && part_lane == 0);
-  store_one(best_alignment_ptr + (b * best_alignment_stride_0 + g * unit_stride<VECTOR>(best_alignment_stride_1)), best_alignment, mask2 && part_lane == 0);
+  store_one(best_overlap_ptr + (b * best_overlap_stride_0 + g * best_overlap_stride_1), best_overlap, mask2 && part_lane == 0);
+  store_one(best_alignment_ptr + (b * best_alignment_stride_0 + g * best_alignment_stride_1), best_alignment, mask2 && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -3966,7 +3968,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_side_error_sum(
   const Index index = s_outer * 2 + s_inner;
   const real chosen = index < 2 ? real(-1.0) : real(1.0);
   const real product = chosen * ((test ? truth + chosen * truth2 * real(0.5) : real(0.0)) - points);
-  const real min_value = minimum(maximum(product / strides, real(0.0)), real(R_minus_11));
+  const real min_value = minimum(maximum(fast_divide(product, strides), real(0.0)), real(R_minus_11));
   for (Index tile = part; tile < count; tile += parts) {
     const Index r = tile * BLOCK_R + r_lane * VECTOR;
     real sides[8];
@@ -4511,7 +4513,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_max_anchors_
   }
   real normalizer_max;
   normalizer_max = across_some_threads<Maximum, 256>(normalizer_max_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_A * BLOCK_B));
-  store_one(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * unit_stride<VECTOR>(normalizer_max_stride_2)), normalizer_max, b_inside && a_inside && s_inside && part_lane == 0);
+  store_one(normalizer_max_ptr + (b * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), normalizer_max, b_inside && a_inside && s_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4647,7 +4649,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_normalizer_sum_anchors_
   }
   real normalizer_sum;
   normalizer_sum = across_some_threads<Sum, 256>(normalizer_sum_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_A * BLOCK_B));
-  store_one(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * unit_stride<VECTOR>(normalizer_sum_stride_2)), normalizer_sum, b_inside && a_inside && s_inside && part_lane == 0);
+  store_one(normalizer_sum_ptr + (b * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), normalizer_sum, b_inside && a_inside && s_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -4800,7 +4802,7 @@ __global__ void __launch_bounds__(256) yolo_loss_forward_reach_sum_anchors_last_
   }
   real reach_sum;
   reach_sum = across_some_threads<Sum, 256>(reach_sum_so_far, (BLOCK_PART - 1) * (BLOCK_S * BLOCK_A * BLOCK_B));
-  store_one(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * unit_stride<VECTOR>(reach_sum_stride_2)), reach_sum, b_inside && a_inside && s_inside && part_lane == 0);
+  store_one(reach_sum_ptr + (b * reach_sum_stride_0 + a * reach_sum_stride_1 + s * reach_sum_stride_2), reach_sum, b_inside && a_inside && s_inside && part_lane == 0);
 }
 
 // Each of the `parts` leaves a partial result, which a later kernel combines.
@@ -6520,7 +6522,7 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_goal(
     load<1>(&claimants[b_slot], claimants_ptr + ((b + b_slot * (BLOCK_B / 4)) * claimants_stride_0 + a * claimants_stride_1), b + b_slot * (BLOCK_B / 4) < B && a_inside);
   }
   real points;
-  load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * unit_stride<VECTOR>(points_stride_1)), a_inside);
+  load<1>(&points, points_ptr + (a * points_stride_0 + s_inner * points_stride_1), a_inside);
   long long owner[4];
   bool test[4];
   bool mask2[4];
@@ -6533,12 +6535,12 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_goal(
   real truth[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + s_inner * unit_stride<VECTOR>(truth_stride_2)), mask2[b_slot]);
+    load<1>(&truth[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + s_inner * truth_stride_2), mask2[b_slot]);
   }
   real truth2[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&truth2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + (s_inner + 2) * unit_stride<VECTOR>(truth_stride_2)), mask2[b_slot]);
+    load<1>(&truth2[b_slot], truth_ptr + ((b + b_slot * (BLOCK_B / 4)) * truth_stride_0 + owner[b_slot] * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask2[b_slot]);
   }
   const Index index = s_outer * 2 + s_inner;
   const real chosen = index < 2 ? real(-1.0) : real(1.0);
@@ -7066,12 +7068,12 @@ __global__ void __launch_bounds__(256) yolo_loss_backward_d_normalizer_sum(
   real normalizer_max[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&normalizer_max[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * unit_stride<VECTOR>(normalizer_max_stride_2)), mask[b_slot]);
+    load<1>(&normalizer_max[b_slot], normalizer_max_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_max_stride_0 + a * normalizer_max_stride_1 + s * normalizer_max_stride_2), mask[b_slot]);
   }
   real normalizer_sum[4];
   #pragma unroll
   for (int b_slot = 0; b_slot < 4; ++b_slot) {
-    load<1>(&normalizer_sum[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * unit_stride<VECTOR>(normalizer_sum_stride_2)), mask[b_slot]);
+    load<1>(&normalizer_sum[b_slot], normalizer_sum_ptr + ((b + b_slot * (BLOCK_B / 4)) * normalizer_sum_stride_0 + a * normalizer_sum_stride_1 + s * normalizer_sum_stride_2), mask[b_slot]);
   }
   const real total = maximum(total_sum, real(1.0));
   const real d_side_loss_sum = choose(d_side_loss != real(0.0), exact_product(d_side_loss, real(side_gain) / total), real(0.0));
@@ -8264,7 +8266,7 @@ struct Call {
                       truth.stride[1], truth.stride[2], params.alpha, params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
-        VECTOR_ = gcd({8, least(least(params.top, 32) * ((A + 31) / 32), A), least(pick_run, params.top)});
+        VECTOR_ = 8;
         run_count = floor_quotient(A - 1, pick_run) + 1;
         place_count = least(pick_run, params.top);
         BLOCK_PLACE = fit(place_count, 256, 16);
@@ -8274,9 +8276,8 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick_merge),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN) * cdiv(least(pick_run, params.top), BLOCK_PLACE),
-                        256, pick_keys, pick_positions, A, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, G,
-                        floor_quotient(A - 1, pick_run), least(pick_run, params.top),
-                        least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(least(pick_run, params.top)),
+                        256, pick_keys, pick_positions, A, (A + 31) / 32, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN,
+                        G, floor_quotient(A - 1, pick_run), bit_length(least(pick_run, params.top)),
                         bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
                         turn_ % 2, pick_run, cdiv(least(pick_run, params.top), BLOCK_PLACE),
                         inverse_of(cdiv(least(pick_run, params.top), BLOCK_PLACE)),
@@ -8341,7 +8342,7 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
                       inverse_of(cdiv(A, BLOCK_A)));
-      VECTOR_ = gcd({8, params.top});
+      VECTOR_ = 8;
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
@@ -8407,7 +8408,7 @@ struct Call {
                       best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
                       best_overlap_parts, inverse_of(best_overlap_parts));
       if (best_overlap_parts > 1) {
-        VECTOR_ = gcd({8, G, vector_of(best_overlap, 1), vector_of(best_alignment, 1)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_G = fit(G, count2, 16);
@@ -8472,7 +8473,7 @@ struct Call {
                         sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
                         truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
+          VECTOR_ = 8;
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -8517,7 +8518,7 @@ struct Call {
                         sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
                         truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
+          VECTOR_ = 8;
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -8651,7 +8652,7 @@ struct Call {
                      BLOCK_S, R, cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max_parts,
                      inverse_of(normalizer_max_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
                      sides.stride[1], sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_max, 2)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8681,7 +8682,7 @@ struct Call {
                      inverse_of(cdiv(A, BLOCK_A)), cdiv(R, BLOCK_R), normalizer_max_parts,
                      inverse_of(normalizer_max_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
                      sides.stride[1], sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_max, 2)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8714,7 +8715,7 @@ struct Call {
                      normalizer_max.stride[0], normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum_parts,
                      inverse_of(normalizer_sum_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
                      sides.stride[1], sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_sum, 2)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8745,7 +8746,7 @@ struct Call {
                      normalizer_max.stride[1], normalizer_max.stride[2], normalizer_sum_parts,
                      inverse_of(normalizer_sum_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
                      sides.stride[1], sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_sum, 2)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8779,7 +8780,7 @@ struct Call {
                      normalizer_sum.stride[0], normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum_parts,
                      inverse_of(reach_sum_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0],
                      sides.stride[1], sides.stride[2], sides.stride[3]);
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(reach_sum, 2)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8811,7 +8812,7 @@ struct Call {
                      normalizer_sum.stride[1], normalizer_sum.stride[2], reach_sum_parts, inverse_of(reach_sum_parts),
                      cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)), sides.stride[0], sides.stride[1], sides.stride[2],
                      sides.stride[3]);
-        VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(reach_sum, 2)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_S = fit(4, count2, 16);
@@ -8846,7 +8847,7 @@ struct Call {
                       truth.stride[1], truth.stride[2], params.alpha, params.beta, params.least_size);
       for (int64_t turn_ = 0; turn_ < bit_length(most((A + 31) / 32, 1) - 1); turn_ += 1) {
         pick_run = shifted_left(32, turn_);
-        VECTOR_ = gcd({8, least(least(params.top, 32) * ((A + 31) / 32), A), least(pick_run, params.top)});
+        VECTOR_ = 8;
         run_count = floor_quotient(A - 1, pick_run) + 1;
         place_count = least(pick_run, params.top);
         BLOCK_PLACE = fit(place_count, 256, 16);
@@ -8856,9 +8857,8 @@ struct Call {
         launch_instance(plan, CODEGEN_TEMPLATE(yolo_loss_forward_pick_merge),
                         shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                         cdiv(B, BLOCK_B) * cdiv(G, BLOCK_G) * cdiv(floor_quotient(A - 1, pick_run) + 1, BLOCK_RUN) * cdiv(least(pick_run, params.top), BLOCK_PLACE),
-                        256, pick_keys, pick_positions, A, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN, G,
-                        floor_quotient(A - 1, pick_run), least(pick_run, params.top),
-                        least(least(params.top, 32) * ((A + 31) / 32), A), bit_length(least(pick_run, params.top)),
+                        256, pick_keys, pick_positions, A, (A + 31) / 32, B, BLOCK_B, BLOCK_G, BLOCK_PLACE, BLOCK_RUN,
+                        G, floor_quotient(A - 1, pick_run), bit_length(least(pick_run, params.top)),
                         bit_length(most((A + 31) / 32, 1) - 1), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
                         turn_ % 2, pick_run, cdiv(least(pick_run, params.top), BLOCK_PLACE),
                         inverse_of(cdiv(least(pick_run, params.top), BLOCK_PLACE)),
@@ -8898,7 +8898,7 @@ struct Call {
                    inverse_of(closest_top_parts), points.stride[0], points.stride[1], reach_sum.stride[0],
                    reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
                    truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd({8, params.top});
+      VECTOR_ = 8;
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * params.top, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_K = fit(params.top, count2, 16);
@@ -8932,7 +8932,7 @@ struct Call {
                    inverse_of(closest_parts), points.stride[0], points.stride[1], reach_sum.stride[0],
                    reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], params.top, truth.stride[0],
                    truth.stride[1], truth.stride[2], params.least_size);
-      VECTOR_ = gcd({8, params.top});
+      VECTOR_ = 8;
       count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G * params.top, 1));
       count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
       BLOCK_K = fit(params.top, count2, 16);
@@ -8972,7 +8972,7 @@ struct Call {
                       shared_dtype({&sides, &classes, &box_loss, &class_loss, &side_loss}), VECTOR_, INDEX,
                       cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), 256, votes_total, A, B, BLOCK_A, BLOCK_B, cdiv(A, BLOCK_A),
                       inverse_of(cdiv(A, BLOCK_A)));
-      VECTOR_ = gcd({8, params.top});
+      VECTOR_ = 8;
       BLOCK_K = fit(params.top, 256, 16);
       BLOCK_G = fit(G, floor_quotient(256, BLOCK_K), 16);
       BLOCK_B = floor_quotient(256, BLOCK_G * BLOCK_K);
@@ -9038,7 +9038,7 @@ struct Call {
                       best_overlap.stride[1], cdiv(A, BLOCK_A), cdiv(G, BLOCK_G), inverse_of(cdiv(G, BLOCK_G)),
                       best_overlap_parts, inverse_of(best_overlap_parts));
       if (best_overlap_parts > 1) {
-        VECTOR_ = gcd({8, G, vector_of(best_overlap, 1), vector_of(best_alignment, 1)});
+        VECTOR_ = 8;
         count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * G, 1));
         count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
         BLOCK_G = fit(G, count2, 16);
@@ -9103,7 +9103,7 @@ struct Call {
                         sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
                         truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
+          VECTOR_ = 8;
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -9148,7 +9148,7 @@ struct Call {
                         sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3], strides.stride[0],
                         truth.stride[0], truth.stride[1], truth.stride[2], double(R) - 1.01);
         if (side_error_sum_parts > 1) {
-          VECTOR_ = gcd({8, int64_t(1) * 2, int64_t(1) * 4});
+          VECTOR_ = 8;
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S_INNER = fit(2, count2, 16);
@@ -9470,7 +9470,7 @@ struct Call {
                     reach_sum.stride[1], reach_sum.stride[2], strides.stride[0], truth.stride[0], truth.stride[1],
                     truth.stride[2], votes.stride[0], votes.stride[1], params.alpha, params.beta, params.least_size);
     if (d_sides.present) {
-      VECTOR_ = gcd({8, int64_t(1) * 4, int64_t(1) * 2, vector_of(truth, 2), vector_of(points, 1)});
+      VECTOR_ = 8;
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       goal = plan.workspace.take(B * A * 4, plan.real);
@@ -9481,7 +9481,7 @@ struct Call {
                       claimants.stride[0], claimants.stride[1], claims.stride[0], claims.stride[1], points.stride[0],
                       points.stride[1], strides.stride[0], truth.stride[0], truth.stride[1], truth.stride[2],
                       votes.stride[0], votes.stride[1], double(R) - 1.01);
-      VECTOR_ = gcd({8, int64_t(1) * 4});
+      VECTOR_ = 8;
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       d_side_error_sum = plan.workspace.take(B * A * 4, plan.real);
@@ -9491,7 +9491,7 @@ struct Call {
                       total_sum, target, d_side_error_sum, d_side_loss.present, A, B, BLOCK_A, BLOCK_B, G,
                       cdiv(A, BLOCK_A), inverse_of(cdiv(A, BLOCK_A)), claimants.stride[0], claimants.stride[1],
                       claims.stride[0], claims.stride[1], votes.stride[0], votes.stride[1], params.side_gain);
-      VECTOR_ = gcd({8, int64_t(1) * 4});
+      VECTOR_ = 8;
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       d_reach_sum = plan.workspace.take(B * A * 4, plan.real);
@@ -9530,7 +9530,7 @@ struct Call {
                         inverse_of(d_normalizer_sum2_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)),
                         sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3]);
         if (d_normalizer_sum2_parts > 1) {
-          VECTOR_ = gcd({8, int64_t(1) * 4});
+          VECTOR_ = 8;
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S = fit(4, count2, 16);
@@ -9570,7 +9570,7 @@ struct Call {
                         inverse_of(d_normalizer_sum2_parts), cdiv(4, BLOCK_S), inverse_of(cdiv(4, BLOCK_S)),
                         sides.stride[0], sides.stride[1], sides.stride[2], sides.stride[3]);
         if (d_normalizer_sum2_parts > 1) {
-          VECTOR_ = gcd({8, int64_t(1) * 4});
+          VECTOR_ = 8;
           count_ = floor_quotient(multiprocessors(plan) * 1024, most(B * A * 4, 1));
           count2 = count_ <= 1 ? 256 : count_ > 64 ? int64_t(4) : 32;
           BLOCK_S = fit(4, count2, 16);
@@ -9585,7 +9585,7 @@ struct Call {
                        inverse_of(cdiv(4, BLOCK_S)));
         }
       }
-      VECTOR_ = gcd({8, int64_t(1) * 4, vector_of(normalizer_max, 2), vector_of(normalizer_sum, 2)});
+      VECTOR_ = 8;
       BLOCK_A = fit(A, 64, 16);
       BLOCK_B = floor_quotient(256, BLOCK_A * 4) * 4;
       d_normalizer_sum = plan.workspace.take(B * A * 4, plan.real);

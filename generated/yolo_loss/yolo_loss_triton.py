@@ -658,7 +658,7 @@ def yolo_loss_forward_pick(
     g_tiles = tl.cdiv(G, BLOCK_G)
     k_tiles = tl.cdiv(top, BLOCK_K)
     A_count = factor & 1
-    is_scattered = top < 4
+    is_scattered = (top < 4) | ((top & 1) == 1)
     b = program // k_tiles // g_tiles * BLOCK_B + tl.arange(0, BLOCK_B)[:, None, None]
     b_inside = (b < B) | (BLOCK_B == 1)
     g = program // k_tiles % g_tiles * BLOCK_G + tl.arange(0, BLOCK_G)[None, :, None]
@@ -1031,7 +1031,7 @@ def yolo_loss_forward_claims_total_scatter(
     difference7 = maximum(box, true_box) - minimum(box2, true_box2)
     difference8 = maximum(box3, true_box3) - minimum(box4, true_box4)
     quotient2 = sparse_divide((difference5 * difference5 + difference6 * difference6) * 0.25, difference7 * difference7 + difference8 * difference8 + tl.full((), 1e-07, real))
-    product4 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(divide(difference, difference2 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference3, difference4 + tl.full((), 1e-07, real))))
+    product4 = tl.full((), 0.6366197723675814, real) * (libdevice.atan(sparse_divide(difference, difference2 + tl.full((), 1e-07, real))) - libdevice.atan(sparse_divide(difference3, difference4 + tl.full((), 1e-07, real))))
     product5 = product4 * product4
     max_value = maximum(quotient - quotient2 - product5 * sparse_divide(product5, 1.0 - quotient + product5 + tl.full((), 1e-07, real)), 0.0)
     mask4 = b_inside & g_inside & k_inside & test & test2 & (tl.where(test3, max_value, 0.0) > 0.0)
@@ -1528,11 +1528,11 @@ def yolo_loss_forward_side_error_sum(
     mask = b_inside & a_inside & s_inner_inside & test
     truth = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + s_inner * truth_stride_2), mask=mask, other=0).to(real)
     truth2 = tl.load(truth_ptr + (b * truth_stride_0 + owner * truth_stride_1 + (s_inner + 2) * truth_stride_2), mask=mask, other=0).to(real)
-    is_scattered = R < 4
+    is_scattered = (R < 4) | ((R & 1) == 1)
     index = s_outer * 2 + s_inner
     chosen = tl.where(index < 2, tl.full((), -1.0, real), tl.full((), 1.0, real))
     product = chosen * (tl.where(test, truth + chosen * truth2 * 0.5, 0.0) - points)
-    min_value = minimum(maximum(divide(product, strides), 0.0), R_minus_11)
+    min_value = minimum(maximum(product / strides, 0.0), R_minus_11)
     for tile in range(part, tl.cdiv(R, BLOCK_R), parts):
         r = tile * BLOCK_R + tl.arange(0, BLOCK_R)[None, None, None, None, :]
         r_inside = (r < R) | (R % BLOCK_R == 0)
@@ -3138,6 +3138,24 @@ def normalizer_max_tiles(card, vector, B, A, R):
     return BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R
 
 
+def normalizer_max_tiles2(card, vector, is_turned, R, B, A):
+    width = power_above(R)
+    fits = width <= 32768
+    total = B * A * R * 4
+    row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
+    per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, B, A, 4)
+    BLOCK_B = blocks[0] if fits else 1
+    BLOCK_A = blocks[1] if fits else 1
+    BLOCK_S = blocks[2] if fits else 1
+    BLOCK_R = width if fits else vector * 1024
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
+    warps = min(chosen_warps, card.most_warps)
+    return BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, warps
+
+
 def pick_merge_tiles(card, B, G, run_count, place_count):
     warps = 2 if B * G * run_count * place_count >= card.multiprocessors * 512 else 1
     BLOCK_B, BLOCK_G, BLOCK_RUN, BLOCK_PLACE = fill(warps * 32, B, G, run_count, place_count)
@@ -3221,14 +3239,16 @@ def finish_tiles(card, parts, vector, B, G):
     return BLOCK_B, BLOCK_G, BLOCK_PART
 
 
-def total_sum_tiles(card, A, B):
+def total_sum_tiles(card, is_turned, A, B):
     width = power_above(A)
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
+    count = row_warps * 64 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
     blocks = fill(1024, B, A)
-    BLOCK_B = power_below(row_warps * 64 // width) if fits else blocks[0]
+    BLOCK_B = power_below(elements) if fits else blocks[0]
     BLOCK_A = width if fits else blocks[1]
-    chosen_warps = row_warps if fits else 8
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
     programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
@@ -3272,7 +3292,7 @@ def finish_tiles2(card, parts, vector, B, A):
     return BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_PART
 
 
-def side_error_sum_tiles2(card, vector, R, B, A):
+def side_error_sum_tiles2(card, vector, is_turned, R, B, A):
     width = power_above(R)
     is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= card.multiprocessors * 128
     blocks = fill(32, B, A, 2, 2)
@@ -3280,15 +3300,17 @@ def side_error_sum_tiles2(card, vector, R, B, A):
     total = B * A * R * 4
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 2, 2)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, B, A, 2, 2, R)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, B, A, 2, 2)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, B, A, 2, 2, R)
     BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_S_OUTER = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
     BLOCK_S_INNER = blocks[3] if is_short else blocks2[3] if fits else blocks3[3]
     BLOCK_R = 16 if is_short else width if fits else blocks3[4]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
     turns = cdiv(R, BLOCK_R)
@@ -3300,42 +3322,45 @@ def side_error_sum_tiles2(card, vector, R, B, A):
     return BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, warps, programs
 
 
-def class_loss_sum_tiles(card, vector, A, B, C):
+def class_loss_sum_tiles(card, vector, is_turned, A, B, C):
     width = power_above(A)
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     total = B * C * A
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks = fill(row_warps * per_thread * 32 // width, B, C)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks2 = fill(elements, B, C, A)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks = fill(elements, B, C)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks2 = fill(elements2, B, C, A)
     BLOCK_B = blocks[0] if fits else blocks2[0]
     BLOCK_C = blocks[1] if fits else blocks2[1]
     BLOCK_A = width if fits else blocks2[2]
-    chosen_warps = row_warps if fits else 8
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     turns = cdiv(B, BLOCK_B) * cdiv(C, BLOCK_C) * cdiv(A, BLOCK_A)
     programs = card.multiprocessors * max(32 // chosen_warps, 2) if turns > 4 else 0
     return BLOCK_B, BLOCK_C, BLOCK_A, warps, programs
 
 
-def side_loss_sum_tiles(card, A, B):
+def side_loss_sum_tiles(card, is_turned, A, B):
     width = power_above(A)
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     per_thread = 2 if B * A < 1048576 else 8
-    b_block = power_below(row_warps * per_thread * 32 // width)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
     blocks = fill(1024, B, A)
-    BLOCK_B = b_block if fits else blocks[0]
+    BLOCK_B = power_below(elements) if fits else blocks[0]
     BLOCK_A = width if fits else blocks[1]
-    chosen_warps = row_warps if fits else 8
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     is_shared = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) > 4
     programs = card.multiprocessors * max(32 // chosen_warps, 2) if is_shared else 0
     return BLOCK_B, BLOCK_A, warps, programs
 
 
-def normalizer_max_tiles2(card, vector, B, A, R):
+def normalizer_max_tiles3(card, vector, B, A, R):
     count = B * A * 4
     run = max(vector, 2)
     is_roomy = count >= card.multiprocessors * (run * 128) * 4
@@ -3365,7 +3390,7 @@ def finish_tiles3(card, parts, vector, B, A):
     return BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_PART
 
 
-def normalizer_max_tiles3(card, vector, B, A, R):
+def normalizer_max_tiles4(card, vector, B, A, R):
     BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R = fill(max(vector * 2, 4) * 256, B, A, 4, R)
     programs = card.multiprocessors * 4
     return BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs
@@ -3434,7 +3459,7 @@ def d_normalizer_sum2_tiles(card, vector, B, A, R):
     return BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs
 
 
-def d_normalizer_sum2_tiles2(card, vector, R, B, A):
+def d_normalizer_sum2_tiles2(card, vector, is_turned, R, B, A):
     width = power_above(R)
     is_short = vector <= 2 and width > 16 and width <= 128 and B * A * 4 >= card.multiprocessors * 128
     blocks = fill(32, B, A, 4)
@@ -3442,14 +3467,16 @@ def d_normalizer_sum2_tiles2(card, vector, R, B, A):
     total = B * A * R * 4
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    blocks2 = fill(row_warps * per_thread * 32 // width, B, A, 4)
-    elements = max(vector * (2 if total >= 1048576 else 1), 4) * 256
-    blocks3 = fill(elements, B, A, 4, R)
+    count = row_warps * per_thread * 32 // width
+    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    blocks2 = fill(elements, B, A, 4)
+    elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
+    blocks3 = fill(elements2, B, A, 4, R)
     BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
     BLOCK_A = blocks[1] if is_short else blocks2[1] if fits else blocks3[1]
     BLOCK_S = blocks[2] if is_short else blocks2[2] if fits else blocks3[2]
     BLOCK_R = 16 if is_short else width if fits else blocks3[3]
-    chosen_warps = 2 if is_short else row_warps if fits else 8
+    chosen_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
     warps = min(chosen_warps, card.most_warps)
     tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
     turns = cdiv(R, BLOCK_R)
@@ -3533,17 +3560,8 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            width = power_above(R)
-            fits = width <= 32768
-            total = B * A * R * 4
-            row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
-            per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-            blocks = fill(row_warps * per_thread * 32 // width, B, A, 4)
-            BLOCK_B = blocks[0] if fits else 1
-            BLOCK_A = blocks[1] if fits else 1
-            BLOCK_S = blocks[2] if fits else 1
-            BLOCK_R = width if fits else vector * 1024
-            warps = min(row_warps if fits else 32, call.card.most_warps)
+            is_turned = sides.strides[3] > 1
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, warps = normalizer_max_tiles2(call.card, vector, is_turned, R, B, A)
             if R <= BLOCK_R:
                 call.launch(
                     yolo_loss_forward_normalizer_max, cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S),
@@ -3719,7 +3737,8 @@ def plan_forward(call):
                 best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1], best_overlap_parts,
                 BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
-        BLOCK_B, BLOCK_A, warps, programs = total_sum_tiles(call.card, A, B)
+        is_turned = reach_sum.strides[2] > 1
+        BLOCK_B, BLOCK_A, warps, programs = total_sum_tiles(call.card, is_turned, A, B)
         total_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if total_sum_parts > 1:
             call.allocate("total_sum_parts", total_sum_parts, call.wide)
@@ -3772,8 +3791,9 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
+            is_turned = sides.strides[3] > 1
             BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, warps, programs = side_error_sum_tiles2(
-                call.card, vector, R, B, A,
+                call.card, vector, is_turned, R, B, A,
             )
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
             side_error_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
@@ -3802,7 +3822,8 @@ def plan_forward(call):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            BLOCK_B, BLOCK_C, BLOCK_A, warps, programs = class_loss_sum_tiles(call.card, vector, A, B, C)
+            is_turned = classes.strides[1] > 1
+            BLOCK_B, BLOCK_C, BLOCK_A, warps, programs = class_loss_sum_tiles(call.card, vector, is_turned, A, B, C)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -3827,7 +3848,8 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1])
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_C, warps, programs = class_loss_sum_tiles(call.card, vector, C, B, A)
+            is_turned = classes.strides[2] > 1
+            BLOCK_B, BLOCK_A, BLOCK_C, warps, programs = class_loss_sum_tiles(call.card, vector, is_turned, C, B, A)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -3849,7 +3871,8 @@ def plan_forward(call):
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
                     ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
-        BLOCK_B, BLOCK_A, warps, programs = side_loss_sum_tiles(call.card, A, B)
+        is_turned = normalizer_max.strides[2] > 1
+        BLOCK_B, BLOCK_A, warps, programs = side_loss_sum_tiles(call.card, is_turned, A, B)
         side_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if side_loss_sum_parts > 1:
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
@@ -3930,7 +3953,7 @@ def plan_forward(call):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles2(call.card, vector, B, A, R)
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             normalizer_max_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_max_parts", normalizer_max_parts * B * A * 4, call.wide)
@@ -3951,7 +3974,7 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles4(call.card, vector, B, A, R)
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             normalizer_max_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_max_parts", normalizer_max_parts * B * A * 4, call.wide)
@@ -3972,7 +3995,7 @@ def plan_forward(call):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles2(call.card, vector, B, A, R)
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             normalizer_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_sum_parts", normalizer_sum_parts * B * A * 4, call.wide)
@@ -3995,7 +4018,7 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles4(call.card, vector, B, A, R)
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             normalizer_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("normalizer_sum_parts", normalizer_sum_parts * B * A * 4, call.wide)
@@ -4018,7 +4041,7 @@ def plan_forward(call):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, sides.strides[0], sides.strides[2], sides.strides[3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[1] == 1 else 1
-            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles2(call.card, vector, B, A, R)
+            BLOCK_B, BLOCK_S, BLOCK_A, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             reach_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("reach_sum_parts", reach_sum_parts * B * A * 4, call.wide)
@@ -4040,7 +4063,7 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles3(call.card, vector, B, A, R)
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, programs = normalizer_max_tiles4(call.card, vector, B, A, R)
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             reach_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             call.allocate("reach_sum_parts", reach_sum_parts * B * A * 4, call.wide)
@@ -4246,7 +4269,8 @@ def plan_forward(call):
                 best_alignment.strides[1], best_overlap.strides[0], best_overlap.strides[1], best_overlap_parts,
                 BLOCK_B, BLOCK_G, BLOCK_PART, VECTOR, INDEX, call.wide,
             )
-        BLOCK_B, BLOCK_A, warps, programs = total_sum_tiles(call.card, A, B)
+        is_turned = reach_sum.strides[2] > 1
+        BLOCK_B, BLOCK_A, warps, programs = total_sum_tiles(call.card, is_turned, A, B)
         total_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if total_sum_parts > 1:
             call.allocate("total_sum_parts", total_sum_parts, call.wide)
@@ -4299,8 +4323,9 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
+            is_turned = sides.strides[3] > 1
             BLOCK_B, BLOCK_A, BLOCK_S_OUTER, BLOCK_S_INNER, BLOCK_R, warps, programs = side_error_sum_tiles2(
-                call.card, vector, R, B, A,
+                call.card, vector, is_turned, R, B, A,
             )
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(2, BLOCK_S_OUTER) * cdiv(2, BLOCK_S_INNER)
             side_error_sum_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
@@ -4329,7 +4354,8 @@ def plan_forward(call):
         if call.layout == 1:
             VECTOR = math.gcd(8, A, classes.strides[0], classes.strides[2])
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[1] == 1 else 1
-            BLOCK_B, BLOCK_C, BLOCK_A, warps, programs = class_loss_sum_tiles(call.card, vector, A, B, C)
+            is_turned = classes.strides[1] > 1
+            BLOCK_B, BLOCK_C, BLOCK_A, warps, programs = class_loss_sum_tiles(call.card, vector, is_turned, A, B, C)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -4354,7 +4380,8 @@ def plan_forward(call):
         else:
             VECTOR = math.gcd(8, C, classes.strides[0], classes.strides[1])
             vector = min(VECTOR, 16 // itemsize(classes)) if classes.strides[2] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_C, warps, programs = class_loss_sum_tiles(call.card, vector, C, B, A)
+            is_turned = classes.strides[2] > 1
+            BLOCK_B, BLOCK_A, BLOCK_C, warps, programs = class_loss_sum_tiles(call.card, vector, is_turned, C, B, A)
             class_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(C, BLOCK_C), max(programs, 1)), 1)
             if class_loss_sum_parts > 1:
                 call.allocate("class_loss_sum_parts", class_loss_sum_parts, call.wide)
@@ -4376,7 +4403,8 @@ def plan_forward(call):
                     "class_loss total_sum class_loss_sum_parts class_gain", class_loss_sum_parts, class_gain,
                     ("class_gain" in call.views), BLOCK_PART, INDEX, call.wide, num_warps=warps,
                 )
-        BLOCK_B, BLOCK_A, warps, programs = side_loss_sum_tiles(call.card, A, B)
+        is_turned = normalizer_max.strides[2] > 1
+        BLOCK_B, BLOCK_A, warps, programs = side_loss_sum_tiles(call.card, is_turned, A, B)
         side_loss_sum_parts = max(min(cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A), max(programs, 1)), 1)
         if side_loss_sum_parts > 1:
             call.allocate("side_loss_sum_parts", side_loss_sum_parts, call.wide)
@@ -4544,7 +4572,10 @@ def plan_backward(call):
         else:
             VECTOR = math.gcd(8, R, *sides.strides[:3])
             vector = min(VECTOR, 16 // itemsize(sides)) if sides.strides[3] == 1 else 1
-            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, warps, programs = d_normalizer_sum2_tiles2(call.card, vector, R, B, A)
+            is_turned = sides.strides[3] > 1
+            BLOCK_B, BLOCK_A, BLOCK_S, BLOCK_R, warps, programs = d_normalizer_sum2_tiles2(
+                call.card, vector, is_turned, R, B, A,
+            )
             tiles = cdiv(B, BLOCK_B) * cdiv(A, BLOCK_A) * cdiv(4, BLOCK_S)
             d_normalizer_sum2_parts = max(min(cdiv(R, BLOCK_R), max(programs // max(tiles, 1), 1)), 1)
             if d_normalizer_sum2_parts > 1:
@@ -5219,7 +5250,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "5adef6a53847",
+    "e2739771e4a9",
     Planner(check_params, bind),
     name="yolo_loss_f117728eb999",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

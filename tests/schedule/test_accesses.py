@@ -80,3 +80,39 @@ def test_a_softplus_and_its_sigmoid_share_one_exponential(tmp_path):
     spec = spec_of(tmp_path, "x: float[N]", "y: float[N]", formula, "backward: [x]\ntests: {a: {N: 50}}")
     assert set(re.findall(r"\bexp\((.{7})", text(spec, "triton"))) == {"-tl.abs"}
     assert_right(spec, "triton")
+
+
+@pytest.mark.parametrize("weight", ["(k + 1)", "exp(-k / 2)", "(1, 2, 3, 4, 5)[k] * k"])
+def test_a_written_out_tap_can_be_a_float(tmp_path, weight):
+    formula = f"y[t] = sum(pad(x, 0)[t + k] * {weight} for k in 5)"
+    spec = spec_of(tmp_path, "x: float[T]", "y: float[T]", formula, "backward: [x]\ntests: {a: {T: 20}}")
+    assert "tl.static_range(5)" in text(spec, "triton")
+    assert_right(spec, "triton")
+
+
+@pytest.mark.parametrize(("dilation", "is_single"), [(1, True), (2, False)])
+def test_a_filter_along_the_unit_stride_is_read_one_element_for_each_thread(tmp_path, dilation, is_single):
+    formula = f"y[h, w] = sum(pad(x, 0)[h + i - 1, w + (j - 1) * {dilation}] * f[i, j] for i in K for j in K)"
+    more = "static: [K]\ntests: {a: {H: 12, W: 32, K: 3}}"
+    spec = spec_of(tmp_path, "x: float[H, W]; f: float[K, K]", "y: float[H, W]", formula, more)
+    assert ("load_in_order(" in text(spec, "triton")) == is_single
+    assert_right(spec, "triton")
+    assert_right(spec, "triton", Pass.late_program)
+
+
+def test_an_index_with_an_axis_of_its_own_is_no_tap(tmp_path):
+    formula = "y[p, k] = sum(pad(x, 0)[b, owner[b, p], k] for b in 32)"
+    inputs = "x: float[32, G, 4]; owner: int[32, P]"
+    spec = spec_of(tmp_path, inputs, "y: float[P, 4]", formula, "tests: {a: {G: 64, P: 64}}")
+    assert "static_range" not in text(spec, "triton")
+    assert_right(spec, "triton")
+
+
+def test_a_template_without_vectors_asks_nothing_of_the_sizes(tmp_path):
+    """If it did, a ragged call would get the instance that tests each element's dtype."""
+    formula = "y[t, c] = sum(pad(x, 0)[t + k, c] * w[k, c] for k in K)"
+    more = "static: [K]\ntests: {a: {T: 9, C: 3, K: 3, dtype: bfloat16}}"
+    spec = spec_of(tmp_path, "x: float[T, C]; w: float[K, C]", "y: float[T, C]", formula, more)
+    (source,) = pass_of(bind_workload(spec, spec.tests["a"]), "forward").late_program("cuda").sources.values()
+    assert "VECTOR>" not in source.text
+    assert_right(spec, "cuda", Pass.late_program)

@@ -52,12 +52,18 @@ def serve_without_a_type(kernel: Kernel) -> set[Var]:
     return {var for var, count in uses.items() if plain[var] == count}
 
 
-def is_tested_alone(loop: Loop, kernel: Kernel) -> bool:
-    """Whether a written-out loop has a test of its counter without a tensor. That would be a Python bool."""
+def python_numbers(kernel: Kernel) -> set[Var]:
+    """The counters of written-out loops, and what is made of those alone. They have none of a tensor's methods."""
     numbers = {each.var for each in statements(kernel.body) if isinstance(each, Loop) and each.written_out}
     for each in statements(kernel.body):
         if isinstance(each, Let) and numbers >= {*find(Var, each.value)}:
             numbers.add(each.var)
+    return numbers
+
+
+def is_tested_alone(loop: Loop, kernel: Kernel) -> bool:
+    """Whether a written-out loop has a test of its counter without a tensor. That would be a Python bool."""
+    numbers = python_numbers(kernel)
     nodes = find(Apply, *(expr for each in statements(loop.body) for expr in expressions_read(each)))
     tests = [{*find(Var, node)} for node in nodes if node.type == Type.BOOL]
     # A series is a tuple, which only a Python number can subscript.

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.backends.spelling import ATOM, ExpressionPrinter, Form, call
+from codegen.backends.triton.patterns import python_numbers
 from codegen.backends.triton.spellings import FORMS, INTEGER_FORMS, PRODUCT, PROMOTING, SUM
 from codegen.ir.dtypes import FLOAT8S, ITEM_SIZES
 from codegen.ir.nodes import FALSE, TRUE, ZERO, Apply, Const, Expr, Index, Type, lift
-from codegen.ir.walk import product
+from codegen.ir.walk import find, product
 from codegen.tiles.integers import is_cut, is_wide
 from codegen.tiles.kernel import (
     INDEX,
@@ -52,6 +53,7 @@ class ValuePrinter(ExpressionPrinter):
             ]
         self.as_read = set(plain_factors(kernel))  # they go to the tensor cores in the type that they were read in
         self.fetched = {each.var for each in statements(kernel.body) if isinstance(each, Fetch)}  # and so do these
+        self.numbers = python_numbers(kernel)
         self.frame: list[Index] = []  # the axes of the value that is being printed
 
     def text(self, node: Expr, level: int = 0, parent: Form | None = None) -> str:
@@ -77,6 +79,8 @@ class ValuePrinter(ExpressionPrinter):
     def form(self, node: Apply) -> Form:
         if node.function.startswith("maybe_rough"):
             return Form(f"{node.function}({{0}}, {self.name(ROUGH)})")
+        if node.function == "float" and self.numbers >= {*find(Var, node)}:
+            return Form("tl.cast({0}, {real})")
         if node.function == "locate":
             return call("locate", len(node.args))
         if node.function == "div" and self.kernel.real:

@@ -158,7 +158,8 @@ def when_scattered(element: Load, blocks: Mapping[Index, Late], cluster: Cluster
             return not is_late(blocks[index]) and blocks[index] <= 4 and memory.divisor(index.extent) % 2 == 1
         # Only for a gather's channels does a file ask the call. Elsewhere it merges a short axis with the one before.
         is_channel = index in units and any(index in load.subscripts for load in cluster.loads if not is_plain(load))
-        return settled(index.extent < 4) if is_channel else estimate(index.extent) < 4
+        size = settled(index.extent)
+        return either(size < 4, equal(size % 2, 1)) if is_channel else estimate(index.extent) < 4
 
     runs = (
         both(either(*(equal(slope_of(at, index), 1) for at in units)), negated(len(own) > 2 and is_short(index)))

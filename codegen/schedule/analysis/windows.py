@@ -3,13 +3,14 @@
 import math
 from itertools import permutations
 
-from codegen.ir.nodes import Const, Index, lift
+from codegen.ir.nodes import ONE, Const, Index, Load, lift
 from codegen.schedule.analysis.access import AccessPattern, slope_of
 from codegen.schedule.cluster import Cluster
-from codegen.schedule.late import estimate, is_constant
+from codegen.schedule.late import Late, both, either, equal, estimate, is_constant, settled, times
+from codegen.schedule.memory import Memory
 
 LONGEST_TAP, _LONGEST_CONSTANT_TAP = 8, 16
-_MOST_TAPS, _LONGEST_FILTER = 256, 2048
+_FEW_TAPS, _MOST_TAPS, _LONGEST_FILTER = 4, 256, 2048
 
 
 def is_short(index: Index) -> bool:
@@ -56,8 +57,37 @@ def sliding_sums(pattern: AccessPattern) -> list[Index]:
 
 def written_out_taps(cluster: Cluster) -> tuple[Index, ...]:
     """The rows of a window that is the kernel's only reduction. Triton unrolls their loops."""
-    subscripts = [each for load in cluster.loads for each in load.subscripts]
-    slides = any(each.free & set(cluster.reduced) and each.free & set(cluster.parallel) for each in subscripts)
+    # An index with an axis of its own is no tap, as `b` in `boxes[b, owner[b, p]]`.
+    slides = any(
+        at.free & ({*cluster.reduced} - {*load.subscripts}) and at.free & {*cluster.parallel}
+        for load in cluster.loads
+        for at in load.subscripts
+    )
     is_plain = not (cluster.factors or cluster.pairs or cluster.has_fixed_axes) and cluster.part is None
     is_fixed = all(is_constant(row.extent) and 0 < estimate(row.extent) <= _LONGEST_FILTER for row in cluster.reduced)
     return cluster.reduced if slides and is_plain and is_fixed else ()
+
+
+def tiles_for_each_tap(cluster: Cluster, axis: Index) -> list[Load]:
+    """The reads of a window that vary along the axis."""
+    return [load for load in cluster.loads if axis in load.free and not load.free.isdisjoint(cluster.reduced)]
+
+
+def when_taps_are_many(cluster: Cluster) -> Late:
+    return times(*(settled(tap.extent) for tap in written_out_taps(cluster))) > _FEW_TAPS
+
+
+def when_read_singly(element: Load, cluster: Cluster, memory: Memory) -> Late:
+    """When a thread should have one element of a sum's only tile, which slides along the unit stride.
+
+    Most taps are no aligned vectors. If a thread had four neighbours, each read of a warp would touch four cache lines.
+    """
+    units = [at for at, stride in memory.terms(element) if stride is ONE]
+    is_a_sum = all(each.kind == "sum" for each in cluster.reductions)
+    slides = (
+        equal(slope_of(at, tap) % 2, 1)
+        for at in units
+        if any(tiles_for_each_tap(cluster, index) == [element] for index in cluster.parallel if index in at.free)
+        for tap in written_out_taps(cluster)
+    )
+    return is_a_sum and both(either(*slides), when_taps_are_many(cluster))

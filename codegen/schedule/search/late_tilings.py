@@ -73,10 +73,11 @@ def late_tiling(
     `vector` is the longest that the sizes and strides allow.
     """
     pattern, size = access_pattern(cluster, memory), _item_size(access_pattern(cluster, memory).largest, memory)
+    step = _expected_unit_stride(pattern, memory)
     if not cluster.product:
-        vector = pick(_has_unit_stride(pattern, memory), least(vector, over(VECTOR_BYTES, size)), 1)
+        vector = pick(equal(step, 1), least(vector, over(VECTOR_BYTES, size)), 1)
     vector = vector if cluster.product or pattern.vector > 1 else 1
-    context = TilingContext(settled, True, vector, size, ANY_CARD, False, is_large)
+    context = TilingContext(settled, True, vector, size, ANY_CARD, False, is_large, is_turned=step > 1)
     if cluster.pairs:
         tiling = default_pair_tiling(cluster, replace(context, places_threads=target.places_threads))
     elif not target.compiles_at_the_call:
@@ -90,6 +91,7 @@ def late_tiling(
     for index in pattern.axes:
         context.given("parts" if is_part(index) else f"{index.name}_count", settled(index.extent))
     context.given("vector", vector)
+    context.given("is_turned", context.is_turned)
     context.given("item_size", size)
     may_be_shared = cluster.part is not None or may_share(cluster, target)
     return tiling if may_be_shared else replace(tiling, programs=0), context
@@ -181,10 +183,10 @@ def _item_size(element: Load | None, memory: Memory) -> Late:
     return ITEM_SIZES.get(memory.dtype(element) or "") or facts.item_size(element.tensor)
 
 
-def _has_unit_stride(pattern: AccessPattern, memory: Memory) -> Late:
-    """Whether the largest access has it where it is expected to."""
+def _expected_unit_stride(pattern: AccessPattern, memory: Memory) -> Late:
+    """The call's stride for the largest access, along the axis where it is expected to be 1."""
     element = pattern.largest
     if element is None:
-        return True
+        return 1
     units = [axis for axis in range(len(element.subscripts)) if memory.stride(element, axis) is ONE]
-    return both(*(equal(memory.actual.step(element.tensor, axis)[0], 1) for axis in units[-1:]))
+    return settled(memory.actual.step(element.tensor, units[-1])[0]) if units else 1

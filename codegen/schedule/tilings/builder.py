@@ -43,6 +43,7 @@ class TilingContext:
     names: dict[Expr, str] = field(default_factory=dict)  # for the parts of a late tiling, when it is printed
     writes_out: bool = False  # each turn of a loop over registers is a line of source
     inputs: dict[Expr, str] = field(default_factory=dict)  # likewise, for what it is worked out from
+    is_turned: Late = False  # the call's largest tensor is strided along the axis where a unit stride was expected
 
     def named(self, name: str, value: Late) -> Late:
         """Gives back the value, and notes a name under which a generated file may print it."""
@@ -150,8 +151,9 @@ class TilingBuilder:
         self.stretch([index], factor)
         self.runs[index] = times(self.runs.get(index, 1), over(self.blocks[index], before))
 
-    def share_planes(self, factor: Late) -> None:
-        for index in reversed(self.pattern.planes):
+    def share_planes(self, planes: Sequence[Index], factor: Late) -> None:
+        """As `share`, along the innermost of these axes that have room."""
+        for index in reversed(planes):
             before = self.blocks[index]
             room = power_above(over(self.size(index), before))
             self.share(index, factor if self.is_known(index) else least(factor, room))

@@ -14,6 +14,8 @@ from codegen.schedule.analysis.windows import (
     is_short,
     sliding_axes,
     sliding_sums,
+    tiles_for_each_tap,
+    when_taps_are_many,
     window_taps,
     written_out_taps,
 )
@@ -85,7 +87,7 @@ class _Chooser(TilingBuilder):
         def over_planes() -> None:
             self.runs = {}
             self.fill(axes, self.warps * WARP)
-            self.share_planes(8)
+            self.share_planes(self.pattern.planes, 8)
 
         def interleaved() -> None:
             # Triton moves such a tile from one layout to another, which is quick only for a small one.
@@ -93,9 +95,12 @@ class _Chooser(TilingBuilder):
             self.fill(axes, self.warps * WARP * 8)
 
         def in_vectors() -> None:
-            is_enough = either(self.is_small, self.pattern.sparse and sharing is None)
+            # An element that takes a loop of its own is worth sharing in a smaller call.
+            has_loops = bool(self.cluster.reductions) and self.cluster.part is None
+            is_busy = has_loops and not self.places_threads and times(*map(self.size, axes)) >= 2**19
+            is_enough = either(both(self.is_small, negated(is_busy)), self.pattern.sparse and sharing is None)
             shares = sharing is not None and either(bool(self.pattern.reused), negated(equal(vector, 4)))
-            stays = either(is_enough, shares, bool(self.cluster.reductions) and self.cluster.part is None)
+            stays = either(is_enough, shares, has_loops)
             only_spreads = bool(axes) and axes[-1] in self.pattern.reused
             factor = self.named("factor", pick(stays, 1, pick(vector > 1, 2, 16 if only_spreads else 4)))
             # A program with less to do takes longer to start than to run, unless each element is a sector of its own.
@@ -165,8 +170,10 @@ class _Chooser(TilingBuilder):
                 self.warps = pick(equal(width, 4096), 16, self.warps)
                 self.stages = pick(both(equal(width, 4096), room), 4, 1)
             rows = over(times(self.warps, WARP, share), width)
-            if self.pattern.axes[-1] is not row and not self.places_threads:  # then rows are neighbours in memory
-                rows = most(rows, least(over(times(self.warps, WARP, 32), width), 8))
+            if not self.places_threads:  # where rows are neighbours in memory, a tile has several
+                is_turned, several = self.context.is_turned, least(over(times(self.warps, WARP, 32), width), 8)
+                rows = pick(either(self.pattern.axes[-1] is not row, is_turned), most(rows, several), rows)
+                self.warps = pick(is_turned, most(self.warps, 8), self.warps)
             self.fill([*self.parallel, *self.reduced[:-1]], rows)
             if self.pattern.reused and cluster.part is None:
                 self.share(self.pattern.reused[-1] if sharing is None else sharing, pick(self.is_small, 1, 4))
@@ -321,7 +328,7 @@ class _Chooser(TilingBuilder):
         # Triton's time to compile grows with the square of the reads, which a tiny call would not earn back.
         is_tiny = both(self.is_small, times(*(self.context.size(index.extent) for index in self.pattern.axes)) < 2**19)
         # The reads of all taps are in flight at once, so with three tiles for each they would spill.
-        tiles = sum(unit in load.free and not load.free.isdisjoint(self.reduced) for load in self.cluster.loads)
+        tiles = len(tiles_for_each_tap(self.cluster, unit))
         room = pick(is_tiny, 9, pick(is_across, _MOST_WRITTEN_OUT // 5, _MOST_WRITTEN_OUT // (4 if tiles > 2 else 1)))
         term = instructions.of_floats(*self.cluster.reductions)
         room = least(room, max(_LONGEST_WRITTEN_OUT // max(term, 1), 1))
@@ -336,10 +343,22 @@ class _Chooser(TilingBuilder):
             elements = pick(self.is_small, 4, pick(are_few, 32, 64)) * WARP
             self.fill(self.parallel[:-1], over(elements, self.blocks[unit]))
 
+        def over_planes() -> None:
+            self.fill(self.parallel, 4 * WARP)
+            self.share_planes(planes[::-1], 4)
+
         def along() -> None:
+            self.warps = pick(both(tiles > 2, negated(self.is_small)), 8, 4)
             self.fill(self.parallel, pick(self.is_small, 4, 16) * WARP)
 
-        self.first_of((is_across, across), (True, along))
+        # Planes share their masks and positions, but a long row of an image gains more from the rows beside it.
+        windows = [at.free for load in self.cluster.loads for at in load.subscripts if at.free & {*self.reduced}]
+        moving = [index for index in self.parallel if any(index in each for each in windows)]
+        moving = [index for index in moving if not is_short(index)] or moving
+        planes = self.parallel[: self.parallel.index(moving[0])]
+        is_narrow = either(len(moving) == 1, self.size(moving[-1]) <= WARP)
+        pays = both(bool(planes), tiles <= 2, is_narrow, when_taps_are_many(self.cluster), negated(self.is_small))
+        self.first_of((is_across, across), (pays, over_planes), (True, along))
 
     def window(self, taps: list[Index]) -> None:
         others = [index for index in self.pattern.axes if index not in taps]
@@ -384,7 +403,7 @@ class _Chooser(TilingBuilder):
             self.blocks[index] = block
             threads //= block // math.gcd(block, run)
         if not sliding and self.pattern.planes and not self.is_small:
-            self.share_planes(4)
+            self.share_planes(self.pattern.planes, 4)
         elif not sliding and self.runs[unit] == 1 and not self.is_small:
             self.stretch(others, 4)
         for tap in taps:

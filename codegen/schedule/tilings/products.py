@@ -131,6 +131,8 @@ class _ByPointers:
         m, n, k, is_thin = self._largest_tile()
         is_long = self.named("is_long", either(is_thin, self.length > times(32, k)))
         m, n = self._filling_the_card(m, n, is_long)
+        is_lopsided = self._is_lopsided(m, n)
+        m, n, k = (pick(is_lopsided, side, block) for side, block in ((64, m), (256, n), (64, k)))
         tiles = self.named("tiles", times(cdiv(self.rows, m), cdiv(self.columns, n), self.matrices))
         is_wide = self._is_wide(m, n, tiles)
         is_heavy = self._is_heavy(m, n, tiles, is_wide)
@@ -194,6 +196,14 @@ class _ByPointers:
         side = self.named("largest", pick(is_full, 128, pick(area >= times(enough, 64 * 64), 64, 32)))
         side = least(side, most(power_below(over(device.shared_bytes, 512)), 32))  # binds after a refused launch
         return self.named("m", least(m, self.named("side", side))), self.named("n", least(n, side))
+
+    def _is_lopsided(self, m: Late, n: Late) -> Late:
+        """Whether the left factor alone is read singly. A tile then has few rows, and uses each for many columns."""
+        left_along_k, right_along_k = self.product.along_k
+        is_odd = equal((self.length if left_along_k else self.rows) % 2, 1)
+        is_alone = both(is_odd, not right_along_k, equal(self.columns % 16, 0), self.columns >= 512)
+        fits = both(times(m, n) >= 128 * 128, self.context.device.shared_bytes > _MUCH_SHARED)
+        return self.named("is_lopsided", both(self.context.has_sizes, self.is_ragged, is_alone, fits))
 
     def _is_wide(self, m: Late, n: Late, tiles: Late) -> Late:
         """With a long sum and a light epilogue, one program with a tile twice as wide is quicker than two."""

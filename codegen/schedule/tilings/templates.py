@@ -2,8 +2,8 @@
 
 from codegen.ir.nodes import Const, Index
 from codegen.schedule.analysis.access import AccessPattern
-from codegen.schedule.analysis.windows import window_taps
-from codegen.schedule.cluster import Product
+from codegen.schedule.analysis.windows import sliding_sums, window_taps
+from codegen.schedule.cluster import Cluster, Product
 from codegen.schedule.indices import is_part
 from codegen.schedule.late import (
     Late,
@@ -35,10 +35,7 @@ def template_tiling(pattern: AccessPattern, context: TilingContext) -> Tiling:
     cluster, multiprocessors = pattern.cluster, context.device.multiprocessors
     if cluster.product:
         return _product_tiling(pattern, cluster.product, context)
-    taps = [*cluster.reduced] if cluster.recurrence else []  # each thread loops over these on its own
-    if not (cluster.recurrence or cluster.phases):
-        taps = [tap for tap in window_taps(pattern) if tap in cluster.reduced]
-    runs = {} if cluster.has_fixed_axes else _runs(pattern, bool(taps))
+    taps, runs = _taps(pattern), _runs(pattern)
     counts = {index: cdiv(context.size(index.extent), runs.get(index, 1)) for index in pattern.axes}
     parallel = [index for index in pattern.axes if index not in cluster.reduced]
     parallel = [index for index in parallel if not cluster.recurrence or index is not cluster.recurrence.segment]
@@ -57,7 +54,7 @@ def template_tiling(pattern: AccessPattern, context: TilingContext) -> Tiling:
     total, outermost = _WARPS * WARP, next(iter(parallel or rows), None)
     if cluster.phases:
         spread(rows, total)
-    elif rows and pattern.axes[-1] is rows[-1]:
+    elif rows and [index for index in pattern.axes if index not in sliding_sums(pattern)][-1] is rows[-1]:
         length = times(*(counts[index] for index in rows))
         wanted = power_below(most(over(length, _TURNS), helpers))
         spread(parallel[1:], over(total, spread(rows, least(most(wanted, 4), total))))
@@ -83,17 +80,38 @@ def template_tiling(pattern: AccessPattern, context: TilingContext) -> Tiling:
     return Tiling(tuple((index.name, block) for index, block in blocks.items()), _WARPS, 1, programs, runs=named)
 
 
-def _runs(pattern: AccessPattern, is_window: bool) -> dict[Index, int]:
+def _taps(pattern: AccessPattern) -> list[Index]:
+    """The rows that each thread loops over on its own."""
+    cluster = pattern.cluster
+    if cluster.recurrence:
+        return [*cluster.reduced]
+    return [] if cluster.phases else [tap for tap in window_taps(pattern) if tap in cluster.reduced]
+
+
+def _is_long(index: Index) -> bool:
+    return not is_constant(index.extent) or estimate(index.extent) > 16
+
+
+def _may_have_runs(cluster: Cluster) -> bool:
+    is_scatter = any(store.atomic for store in cluster.stores)
+    return bool(cluster.axes) and not (cluster.has_fixed_axes or is_scatter or cluster.name.endswith(FINISH))
+
+
+def moves_vectors(pattern: AccessPattern) -> bool:
+    """Whether the template does. If not, it suits a call of any sizes and strides equally well."""
+    if pattern.cluster.product or pattern.cluster.pairs:
+        return True
+    return _may_have_runs(pattern.cluster) and pattern.vector > 1 and _is_long(pattern.axes[-1]) and not _taps(pattern)
+
+
+def _runs(pattern: AccessPattern) -> dict[Index, int]:
     """A vector along the last axis. Without one, a few elements along the axis that the least work depends on."""
-    if not pattern.axes or any(store.atomic for store in pattern.cluster.stores):
-        return {}
-    unit = pattern.axes[-1]
-    is_long = not is_constant(unit.extent) or estimate(unit.extent) > 16
-    if pattern.vector > 1 and is_long and not is_window and not pattern.cluster.name.endswith(FINISH):
-        return {unit: 8}
-    long = [index for index in pattern.axes if not is_constant(index.extent) or estimate(index.extent) > 16]
-    shared = next((index for index in (pattern.sharing, *long) if index in long and index is not None), None)
-    return {} if shared is None or pattern.cluster.name.endswith(FINISH) else {shared: 4}
+    if moves_vectors(pattern):
+        return {pattern.axes[-1]: 8}
+    long = [*filter(_is_long, pattern.axes)] if _may_have_runs(pattern.cluster) else []
+    shared = [index for index in (pattern.sharing, *long) if index is not None and index in long]
+    # In a filter's gradient, neighbouring taps share the other factor.
+    return dict.fromkeys(shared[:1], 4) | dict.fromkeys(sliding_sums(pattern)[-1:] if long else (), 3)
 
 
 def _product_tiling(pattern: AccessPattern, product: Product, context: TilingContext) -> Tiling:
