@@ -1667,8 +1667,8 @@ def d_y_scale_tiles(card, vector, is_turned, E, B, T, H):
     is_short = vector <= 2 and width > 16 and width <= 128 and count >= card.multiprocessors * 128
     blocks = fill(32, B, T, H)
     per_thread = max(vector, 2) if count * E < 1048576 else max(vector, 4) * 2
-    count2 = per_thread * 128 // width
-    blocks2 = fill(max(count2, 8) if is_turned else count2, B, T, H)
+    rows = per_thread * 128 // width
+    blocks2 = fill(max(rows, 8) if is_turned else rows, B, T, H)
     BLOCK_B = blocks[0] if is_short else blocks2[0]
     BLOCK_I = blocks[1] if is_short else blocks2[1]
     BLOCK_H = blocks[2] if is_short else blocks2[2]
@@ -2739,7 +2739,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "fdab205ee0e8",
+    "6c167f0404d6",
     Planner(check_params, bind),
     name="attention_4e57d75a45f6",
     inputs=("q", "k", "v", "lengths"),

@@ -788,8 +788,8 @@ def d_a_area_tiles(card, vector, is_turned, G, B, P):
     total = B * P * G
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, P)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, B, P, G)
@@ -1390,7 +1390,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "7fb3ce05f8ec",
+    "395f2bb770b2",
     Planner(check_params, bind),
     name="box_iou_783235f3127f",
     inputs=("a", "b"),

@@ -1992,8 +1992,8 @@ def d_bias_sum_tiles2(card, vector, is_turned, oh_ow_count, O_, N):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * oh_ow_count
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, oh_ow_count)
@@ -2019,8 +2019,8 @@ def d_bias_sum_tiles3(card, vector, is_turned, OW, O_, N, OH):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OH * OW
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N, OH)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, OH, OW)
@@ -3332,7 +3332,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "6018666ebae7",
+    "2e378d6be4fe",
     Planner(check_params, bind),
     name="conv2d_7de4388d7294",
     inputs=("x", "weight", "bias"),

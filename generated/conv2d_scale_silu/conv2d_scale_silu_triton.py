@@ -2112,8 +2112,8 @@ def d_scale_sum_tiles2(card, vector, is_turned, OW2, O_, N, OH2):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OH2 * OW2
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N, OH2)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, OH2, OW2)
@@ -3491,7 +3491,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "3e246feeb978",
+    "7552eaec9146",
     Planner(check_params, bind),
     name="conv2d_scale_silu_7240b627a78c",
     inputs=("x", "weight", "scale", "shift"),

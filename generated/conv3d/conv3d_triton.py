@@ -1439,8 +1439,8 @@ def d_bias_sum_tiles(card, vector, is_turned, od_oh_ow_count, O_, N):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * od_oh_ow_count
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, od_oh_ow_count)
@@ -1478,8 +1478,8 @@ def d_bias_sum_tiles2(card, vector, is_turned, OW, O_, N, OD, OH):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OD * OH * OW
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N, OD, OH)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, OD, OH, OW)
@@ -3022,7 +3022,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "7edb0b7cf11e",
+    "8652f14b4c01",
     Planner(check_params, bind),
     name="conv3d_1f6a2d4f0637",
     inputs=("x", "weight", "bias"),

@@ -1360,8 +1360,8 @@ def d_bias_sum_tiles(card, vector, is_turned, oh_ow_count, O_, N):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * oh_ow_count
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, oh_ow_count)
@@ -1399,8 +1399,8 @@ def d_bias_sum_tiles2(card, vector, is_turned, OW, O_, N, OH):
     row_warps = max(min(width // 512, 32), 4)
     total = N * O_ * OH * OW
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, O_, N, OH)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, O_, N, OH, OW)
@@ -2704,7 +2704,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "0588c9b4469b",
+    "d29610388727",
     Planner(check_params, bind),
     name="conv_transpose2d_cd10ca7f7a41",
     inputs=("x", "weight", "bias"),

@@ -266,13 +266,13 @@ def top_max_tiles(card, vector, is_turned, V, B):
     total = B * V
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
-    count2 = 32 if width >= 16384 and B <= card.multiprocessors else 8
-    blocks = fill(count2 * 32 * max(vector, 4), B, V)
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
+    count = 32 if width >= 16384 and B <= card.multiprocessors else 8
+    blocks = fill(count * 32 * max(vector, 4), B, V)
     BLOCK_B = power_below(elements) if fits else blocks[0]
     BLOCK_V = width if fits else blocks[1]
-    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else count2
+    chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else count
     warps = min(chosen_warps, card.most_warps)
     return BLOCK_B, BLOCK_V, warps
 
@@ -803,7 +803,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "cc51a736a172",
+    "657abc0285ed",
     Planner(check_params, bind),
     name="cross_entropy_31145143f011",
     inputs=("logits", "label"),

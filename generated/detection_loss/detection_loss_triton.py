@@ -1146,8 +1146,8 @@ def claim_tiles(card, is_turned, P, B, G):
     total = B * G * P
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
-    count = row_warps * (2 if is_small else 8) * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * (2 if is_small else 8) * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, B, G)
     BLOCK_B = blocks[0] if fits else 1
     g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
@@ -1348,8 +1348,8 @@ def plan_forward(call):
         width = power_above(P)
         fits = width <= 2048
         row_warps = max(min(width // 512, 32), 4)
-        count = row_warps * 256 // width
-        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        rows = row_warps * 256 // width
+        elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
         blocks = fill(1024, B, P)
         BLOCK_B = power_below(elements) if fits else blocks[0]
         BLOCK_P = width if fits else blocks[1]
@@ -2016,7 +2016,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "bf724bddc4ca",
+    "162d5d2ae0be",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

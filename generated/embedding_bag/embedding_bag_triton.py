@@ -335,8 +335,8 @@ def d_weight_sum_tiles(card, vector, is_turned, D, B, L):
     total = B * L * D
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, L)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, B, L, D)
@@ -895,7 +895,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "5d7f9e4eee3e",
+    "5e69dd5ad17a",
     Planner(check_params, bind),
     name="embedding_bag_3a7182930939",
     inputs=("table", "ids", "weight"),

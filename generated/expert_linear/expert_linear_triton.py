@@ -638,8 +638,8 @@ def y_sum_tiles2(card, vector, is_turned, K, T, N):
     total = T * N * K
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, T, N)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, T, N, K)
@@ -666,8 +666,8 @@ def passing_start_tiles(card, vector, is_turned, T, E):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     BLOCK_E = 32 if is_short else power_below(elements) * (1 if is_small else 4) if fits else 4
     BLOCK_T = 16 if is_short else width if fits else fit(T, vector * 256)
     usual_warps = 2 if is_short else (max(row_warps, 8) if is_turned else row_warps) if fits else 8
@@ -1352,7 +1352,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Atomics(
-    "d124de3e52e1",
+    "72107f55025e",
     Planner(check_params, bind),
     name="expert_linear_a7b35fe96915",
     inputs=("x", "weight", "expert"),

@@ -257,8 +257,8 @@ def y_sum_tiles(card, vector, is_turned, K, N, M):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, N, M)
     BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_M = blocks[1] if is_short else blocks2[1] if fits else 1
@@ -747,7 +747,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Unlisted(
-    "3fa64e1ee0e2",
+    "1ee910d6cde0",
     Planner(check_params, bind),
     name="fp8_linear_7e4e46a2ebc1",
     inputs=("x", "weight", "x_scale", "weight_scale"),

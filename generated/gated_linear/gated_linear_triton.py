@@ -931,8 +931,8 @@ def y_sum_tiles(card, vector, is_turned, K, N, B):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, N, B)
     BLOCK_N = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_B = blocks[1] if is_short else blocks2[1] if fits else 1
@@ -1003,8 +1003,8 @@ def y_sum2_tiles(card, vector, is_turned, K, N, B):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, N, B)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, N, B, K)
@@ -2019,7 +2019,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "655129be70a0",
+    "e79c15e8b551",
     Planner(check_params, bind),
     name="gated_linear_bff5006c06f9",
     inputs=("x", "gate", "up"),

@@ -813,8 +813,8 @@ def claim_tiles(card, is_turned, P, B, G):
     total = B * G * P
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
-    count = row_warps * (2 if is_small else 8) * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * (2 if is_small else 8) * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, B, G)
     BLOCK_B = blocks[0] if fits else 1
     g_factor = min(1 if is_small else 4, power_below(power_above(G) // blocks[1]))
@@ -833,8 +833,8 @@ def owner_tiles(card, vector, is_turned, G, B, P):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, P)
     BLOCK_B = blocks[0] if is_short else blocks2[0] if fits else 1
     p_factor = min(1 if is_small else 4, power_below(power_above(P) // blocks2[1]))
@@ -1593,7 +1593,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "8e8baaa8da5f",
+    "ee6e9f3cdf20",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

@@ -647,8 +647,8 @@ def centre_sum_tiles2(card, vector, is_turned, S, N, groups, CG):
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     per_thread = max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, N, groups, CG)
     blocks3 = fill(max(vector * 2, 4) * 256, N, groups, CG, S)
     BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else blocks3[0]
@@ -682,8 +682,8 @@ def d_scale_tiles(card, vector, is_turned, S, N, groups, CG):
     row_warps = max(min(width // 512, 32), 4)
     total = N * groups * CG * S
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, N, groups, CG)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, N, groups, CG, S)
@@ -710,8 +710,8 @@ def d_weight_sum_tiles(card, vector, is_turned, S, c_outer_count, CG, N):
     row_warps = max(min(width // 512, 32), 4)
     total = N * c_outer_count * CG * S
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, c_outer_count, CG, N)
     blocks2 = fill(max(vector, 4) * 128, c_outer_count, CG, N, S)
     BLOCK_N = 1 if is_short else blocks[2] if fits else blocks2[2]
@@ -1374,7 +1374,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "eb3b85a98cb6",
+    "26a6893120e3",
     Planner(check_params, bind),
     name="group_norm_silu_9c88e0c81636",
     inputs=("x", "weight", "bias"),

@@ -476,8 +476,8 @@ def y_sum_tiles(card, vector, is_turned, K, B, N):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, N)
     BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_N = blocks[1] if is_short else blocks2[1] if fits else 1
@@ -1187,7 +1187,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted)(
-    "44f9366e1740",
+    "e36898393fcc",
     Planner(check_params, bind),
     name="int4_linear_1ff70d701f26",
     inputs=("x", "packed", "scale", "zero"),

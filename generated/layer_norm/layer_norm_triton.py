@@ -535,8 +535,8 @@ def plan_forward(call):
         total = B * D
         row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        count = row_warps * per_thread * 32 // width
-        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        rows = row_warps * per_thread * 32 // width
+        elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
         BLOCK_B = power_below(elements) if fits else 1
         BLOCK_D = width if fits else vector * 1024
         chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
@@ -622,12 +622,12 @@ def plan_backward(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         is_turned = d_y.strides[-1] > 1
         BLOCK_D = power_above(D)
-        count = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
+        row_warps = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if BLOCK_D <= 2048 else 8
-        count2 = count * per_thread * 32 // BLOCK_D
-        elements = max(count2, min(count * 1024 // BLOCK_D, 8)) if is_turned else count2
+        rows = row_warps * per_thread * 32 // BLOCK_D
+        elements = max(rows, min(row_warps * 1024 // BLOCK_D, 8)) if is_turned else rows
         BLOCK_B = power_below(elements)
-        chosen_warps = max(count, 8) if is_turned else count
+        chosen_warps = max(row_warps, 8) if is_turned else row_warps
         warps = min(chosen_warps, call.card.most_warps)
         STAGES = 4 if BLOCK_D == 4096 and call.card.shared_bytes >= itemsize(d_y) * 36864 else 1
         programs = call.card.multiprocessors * (max(32 // chosen_warps, 2) // 2)
@@ -1117,7 +1117,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ed2a042ef86f",
+    "8f374b851d68",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

@@ -1346,8 +1346,8 @@ def y_sum_tiles(card, vector, is_turned, K, N, B):
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
     per_thread = max(vector, 2) if is_small else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, N, B)
     BLOCK_N = blocks[0] if is_short else blocks2[0] if fits else 1
     b_factor = min(1 if is_small else 4, power_below(power_above(B) // blocks2[1]))
@@ -1435,8 +1435,8 @@ def d_x_sum_tiles(card, is_turned, N, B, K):
     total = B * K * N
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     is_small = total < 1048576
-    count = row_warps * (2 if is_small else 8) * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * (2 if is_small else 8) * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, K)
     BLOCK_B = blocks[0] if is_short else blocks2[0] * (1 if is_small else 4) if fits else 4
     BLOCK_K = blocks[1] if is_short else blocks2[1] if fits else 1
@@ -3055,7 +3055,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "ba0c5dd0bbab",
+    "e4d1d6677baa",
     Planner(check_params, bind),
     name="linear_014c6b9206fe",
     inputs=("x", "weight", "bias"),

@@ -3469,8 +3469,8 @@ def picked_sum_tiles(card, vector, is_turned, D, T):
     total = T * D
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     BLOCK_T = power_below(elements) if fits else 1
     BLOCK_D = width if fits else vector * 1024
     chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
@@ -5992,7 +5992,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "5af49ac6aecf",
+    "a30a7a0f5d99",
     Planner(check_params, bind),
     name="linear_cross_entropy_27c822142767",
     inputs=("x", "weight", "label"),

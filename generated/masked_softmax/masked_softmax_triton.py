@@ -1186,8 +1186,8 @@ def top_max_tiles(card, vector, is_turned, K, N, H, Q):
     total = N * H * Q * K
     row_warps = 1 if (width == 512 or width == 1024) and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, N, H, Q)
     BLOCK_N = blocks[0] if fits else 1
     BLOCK_H = blocks[1] if fits else 1
@@ -1230,8 +1230,8 @@ def d_total_tiles(card, vector, is_turned, K, N, H, Q):
     total = N * H * Q * K
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, N, H, Q)
     BLOCK_N = blocks[0] if fits else 1
     BLOCK_H = blocks[1] if fits else 1
@@ -1971,7 +1971,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "68351adb7587",
+    "3d4d3a693d93",
     Planner(check_params, bind),
     name="masked_softmax_cedd7cf8330d",
     inputs=("scores", "visible"),

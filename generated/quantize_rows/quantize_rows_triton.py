@@ -406,8 +406,8 @@ def scale_max_tiles(card, vector, is_turned, D, B):
     total = B * D
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 1024, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     BLOCK_B = power_below(elements) if fits else 1
     BLOCK_D = width if fits else vector * 1024
     chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
@@ -961,7 +961,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "9abbffe297f5",
+    "29be2b2f4cd8",
     Planner(check_params, bind),
     name="quantize_rows_4558603f5805",
     inputs=("x",),

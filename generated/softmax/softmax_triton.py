@@ -448,8 +448,8 @@ def plan_forward(call):
         total = B * D
         row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        count = row_warps * per_thread * 32 // width
-        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        rows = row_warps * per_thread * 32 // width
+        elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
         BLOCK_B = power_below(elements) if fits else 1
         BLOCK_D = width if fits else vector * 1024
         chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
@@ -529,8 +529,8 @@ def plan_backward(call):
         total = B * D
         row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
         per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-        count = row_warps * per_thread * 32 // width
-        elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+        rows = row_warps * per_thread * 32 // width
+        elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
         BLOCK_B = power_below(elements) if fits else 1
         BLOCK_D = width if fits else vector * 1024
         chosen_warps = (max(row_warps, 8) if is_turned else row_warps) if fits else 32
@@ -980,7 +980,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "ab67f901a054",
+    "04117600886f",
     Planner(check_params, bind),
     name="softmax_2fefe0fbb8e7",
     inputs=("x",),

@@ -3144,8 +3144,8 @@ def normalizer_max_tiles2(card, vector, is_turned, R, B, A):
     total = B * A * R * 4
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if width <= 2048 else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, B, A, 4)
     BLOCK_B = blocks[0] if fits else 1
     BLOCK_A = blocks[1] if fits else 1
@@ -3243,8 +3243,8 @@ def total_sum_tiles(card, is_turned, A, B):
     width = power_above(A)
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
-    count = row_warps * 64 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * 64 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(1024, B, A)
     BLOCK_B = power_below(elements) if fits else blocks[0]
     BLOCK_A = width if fits else blocks[1]
@@ -3300,8 +3300,8 @@ def side_error_sum_tiles2(card, vector, is_turned, R, B, A):
     total = B * A * R * 4
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, A, 2, 2)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, B, A, 2, 2, R)
@@ -3328,8 +3328,8 @@ def class_loss_sum_tiles(card, vector, is_turned, A, B, C):
     row_warps = max(min(width // 512, 32), 4)
     total = B * C * A
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(elements, B, C)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks2 = fill(elements2, B, C, A)
@@ -3348,8 +3348,8 @@ def side_loss_sum_tiles(card, is_turned, A, B):
     fits = width <= 2048
     row_warps = max(min(width // 512, 32), 4)
     per_thread = 2 if B * A < 1048576 else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks = fill(1024, B, A)
     BLOCK_B = power_below(elements) if fits else blocks[0]
     BLOCK_A = width if fits else blocks[1]
@@ -3467,8 +3467,8 @@ def d_normalizer_sum2_tiles2(card, vector, is_turned, R, B, A):
     total = B * A * R * 4
     row_warps = 1 if width == 512 and total >= 1048576 else max(min(width // 512, 32), 4)
     per_thread = max(vector, 2) if total < 1048576 else max(vector, 4) * 2 if fits else 8
-    count = row_warps * per_thread * 32 // width
-    elements = max(count, min(row_warps * 1024 // width, 8)) if is_turned else count
+    rows = row_warps * per_thread * 32 // width
+    elements = max(rows, min(row_warps * 1024 // width, 8)) if is_turned else rows
     blocks2 = fill(elements, B, A, 4)
     elements2 = max(vector * (2 if total >= 1048576 else 1), 4) * 256
     blocks3 = fill(elements2, B, A, 4, R)
@@ -5250,7 +5250,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = mixed(Autocast, Unlisted, SeveralOutputs, Atomics)(
-    "e2739771e4a9",
+    "3955dc4b6cc6",
     Planner(check_params, bind),
     name="yolo_loss_f117728eb999",
     inputs=("sides", "classes", "points", "strides", "truth", "labels", "count"),

@@ -76,6 +76,7 @@ class TilingBuilder:
         self.warps: Late = 4
         self.stages: Late = 1
         self.named, self.is_light = context.named, False
+        self.fills_a_multiprocessor: Late = False  # with its stages in shared memory
         self.sweeps = any(store.tallied for store in self.cluster.stores) and bool(self.parallel)
         self.is_small = pattern.is_heavy or context.is_small(pattern)  # then each thread should do little
 

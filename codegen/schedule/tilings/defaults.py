@@ -167,9 +167,12 @@ class _Chooser(TilingBuilder):
                 self.stages = 2
             elif cluster.needs_whole_rows:
                 room = self.context.device.shared_bytes >= times(3 * 4096 * (streams + 1), self.context.item_size)
-                self.warps = pick(equal(width, 4096), 16, self.warps)
-                self.stages = pick(both(equal(width, 4096), room), 4, 1)
-            rows = over(times(self.warps, WARP, share), width)
+                self.stages = pick(is_staged := both(equal(width, 4096), room), 4, 1)
+                # Warps meet for each sum along the row, so with several it pays to have fewer.
+                meets_often = sum(row in node.indices for node in cluster.reductions) > 1
+                warps = pick(equal(width, 4096), pick(both(meets_often, is_staged), 8, 16), self.warps)
+                self.warps, self.fills_a_multiprocessor = self.named("row_warps", warps), both(meets_often, is_staged)
+            rows = self.named("rows", over(times(self.warps, WARP, share), width))
             if not self.places_threads:  # where rows are neighbours in memory, a tile has several
                 is_turned, several = self.context.is_turned, least(over(times(self.warps, WARP, 32), width), 8)
                 rows = pick(either(self.pattern.axes[-1] is not row, is_turned), most(rows, several), rows)
@@ -432,6 +435,7 @@ class _Chooser(TilingBuilder):
         programs = times(
             self.multiprocessors, over(resident, 2) if self.cluster.needs_whole_rows and not self.is_light else resident
         )
+        programs = pick(self.fills_a_multiprocessor, self.multiprocessors, programs)
         if self.cluster.part is None and not self.sweeps:
             may_split = can_split(self.cluster) and (self.places_threads or not written_out_taps(self.cluster))
             # A second launch costs as much as several turns of a loop.
