@@ -85,10 +85,10 @@ def _in_a_group(node: Expr) -> Expr:
 def multiplies_matrices(node: Reduce) -> bool:
     """Whether two factors each have a long axis that the other lacks."""
     top = (args_of(node.body, "div") or (node.body,))[0]
-    # An index whose value data picks, as that of an expert, need not be in both factors.
+    # An index whose value data picks, as that of an expert, need not be in both factors, and is no side.
     picked = {side for test in conjuncts(node.where) if loads_in(test) for side in args_of(test, "eq")}
     summed = {*node.indices} - picked or {*node.indices}
-    rows = [factor.free - (picked & {*node.indices}) for factor in operands(top, "mul") if factor.free >= summed]
+    rows = [factor.free - picked for factor in operands(top, "mul") if factor.free >= summed]
     return any(
         not all(map(is_tiny, a - b)) and not all(map(is_tiny, b - a)) for a, b in itertools.combinations(rows, 2)
     )

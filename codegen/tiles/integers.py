@@ -31,8 +31,8 @@ def is_cut(var: Var, value: Expr) -> bool:
 
 
 def is_field(value: Expr) -> bool:
-    """Whether it masks a wide variable down to what 32 bits hold."""
-    masked = args_of(value, "low_bits") or args_of(value, "bit_and")
+    """Whether it masks or clamps a wide variable down to what 32 bits hold."""
+    masked = args_of(value, "low_bits") or args_of(value, "bit_and") or args_of(value, "min")
     return any(isinstance(arg, Var) and arg.wide for arg in masked) and fits_32_bits(value)
 
 

@@ -1797,10 +1797,10 @@ __global__ void __launch_bounds__(256) detection_loss_backward_dense_d_boxes(
   }
 }
 
-// by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+// by_owner[b, place: P] = argsort(min(max(owner[b, p], -1), 2147483647) for p in P)[place]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_runs(
-    const long long* __restrict__ owner_ptr, long long* __restrict__ by_owner_keys_ptr,
+    const long long* __restrict__ owner_ptr, int* __restrict__ by_owner_keys_ptr,
     long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B, Index BLOCK_P_OUTER, Index P, Index P_count,
     Index owner_stride_0, Index owner_stride_1, Index p_outer_tiles, long long p_outer_tiles_inverse) {
   const Index program = blockIdx.x;
@@ -1820,15 +1820,21 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_runs(
   for (int p_inner_slot = 0; p_inner_slot < 8; p_inner_slot += VECTOR) {
     load<VECTOR>(&owner[p_inner_slot], owner_ptr + (b * owner_stride_0 + (p_outer_index + (p_inner + p_inner_slot / VECTOR * (VECTOR * 4))) * unit_stride<VECTOR>(owner_stride_1)), b_inside && p_outer_inside && p_outer_index + (p_inner + p_inner_slot / VECTOR * (VECTOR * 4)) < P);
   }
+  Index by_owner_keys[8];
+  #pragma unroll
+  for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
+    by_owner_keys[p_inner_slot] = minimum(maximum(owner[p_inner_slot], -1), 2147483647);
+  }
   long long sum_so_far[8] = {};
   for (Index rival = 0; rival < 32; ++rival) {
     const Index p = p_outer_index + rival;
     const bool test2 = p < P;
     long long owner2;
     load<1>(&owner2, owner_ptr + (b * owner_stride_0 + p * unit_stride<VECTOR>(owner_stride_1)), b_inside && p_outer_inside && test2);
+    const Index index = minimum(maximum(owner2, -1), 2147483647);
     #pragma unroll
     for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
-      sum_so_far[p_inner_slot] += test2 && (owner2 < owner[p_inner_slot] || (owner2 == owner[p_inner_slot] && p < p_outer_index + (p_inner + (p_inner_slot / VECTOR * (VECTOR * 4) + p_inner_slot % VECTOR)))) ? 1 : 0;
+      sum_so_far[p_inner_slot] += test2 && (index < by_owner_keys[p_inner_slot] || (index == by_owner_keys[p_inner_slot] && p < p_outer_index + (p_inner + (p_inner_slot / VECTOR * (VECTOR * 4) + p_inner_slot % VECTOR)))) ? 1 : 0;
     }
   }
   const bool test3 = P > 32;
@@ -1843,7 +1849,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_runs(
   }
   #pragma unroll
   for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
-    if (mask[p_inner_slot]) by_owner_keys_ptr[b * P + p2[p_inner_slot]] = owner[p_inner_slot];
+    if (mask[p_inner_slot]) by_owner_keys_ptr[b * P + p2[p_inner_slot]] = convert<int>(by_owner_keys[p_inner_slot]);
   }
   #pragma unroll
   for (int p_inner_slot = 0; p_inner_slot < 8; ++p_inner_slot) {
@@ -1854,7 +1860,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_runs(
 // It merges pairs of sorted runs.
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_merge(
-    long long* __restrict__ by_owner_keys_ptr, long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B,
+    int* __restrict__ by_owner_keys_ptr, long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B,
     Index BLOCK_PLACE2, Index BLOCK_RUN, Index P, Index by_owner_merge_count, Index by_owner_run, Index count,
     Index factor, Index factor2, Index place2_tiles, long long place2_tiles_inverse, Index run_tiles,
     long long run_tiles_inverse) {
@@ -1880,7 +1886,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_merge(
   const Index run_index = run * count2;
   const Index p = run_index + place2;
   const bool test3 = p < P;
-  long long by_owner_keys2;
+  Index by_owner_keys2;
   load<1>(&by_owner_keys2, by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), test2 && b_inside && run_inside && place2_inside && test3);
   long long by_owner_positions;
   load<1>(&by_owner_positions, by_owner_positions_ptr + (by_owner_merge_count * (B * P) + b * P + p), by_owner_merge_count < P_count2 && b_inside && run_inside && place2_inside && test3);
@@ -1902,7 +1908,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_merge(
     const long long index2 = minimum(index, static_cast<long long>(run_index4));
     const long long p2 = static_cast<long long>(run_index) + index2 + static_cast<long long>(count2) - static_cast<long long>(run_index5) - 1;
     const bool mask = test2 && b_inside && run_inside && place2_inside && p2 >= 0 && p2 < static_cast<long long>(P);
-    long long by_owner_keys;
+    Index by_owner_keys;
     load<1>(&by_owner_keys, by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask);
     const long long ahead = (run_test && by_owner_keys <= by_owner_keys2) || (run_test2 && by_owner_keys < by_owner_keys2) ? index2 : ahead_before;
     if (halving_start == count3) {
@@ -1910,7 +1916,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_merge(
       const bool test7 = p3 < static_cast<long long>(P);
       const bool test8 = ahead + static_cast<long long>(place2) < static_cast<long long>(P);
       const bool mask2 = test4 && test && b_inside && run_inside && place2_inside && test6 && test7 && test8;
-      if (mask2) by_owner_keys_ptr[by_owner_merge_count2 * (B * P) + b * P + p3] = by_owner_keys2;
+      if (mask2) by_owner_keys_ptr[by_owner_merge_count2 * (B * P) + b * P + p3] = convert<int>(static_cast<long long>(by_owner_keys2));
       const bool mask3 = test5 && b_inside && run_inside && place2_inside && test6 && test7 && test8;
       if (mask3) by_owner_positions_ptr[by_owner_merge_count2 * (B * P) + b * P + p3] = by_owner_positions;
     }
@@ -1918,7 +1924,7 @@ __global__ void __launch_bounds__(256) detection_loss_backward_by_owner_merge(
   }
 }
 
-// by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+// by_owner[b, place: P] = argsort(min(max(owner[b, p], -1), 2147483647) for p in P)[place]
 template <typename Float, int VECTOR, typename Index, typename real>
 __global__ void __launch_bounds__(256) detection_loss_backward_by_owner(
     long long* __restrict__ by_owner_ptr, const long long* __restrict__ by_owner_positions_ptr, Index B, Index BLOCK_B,
@@ -3257,7 +3263,7 @@ struct Call {
             BLOCK_P = 0, count_ = 0, BLOCK_K = 0, programs = 0, tiles_ = 0, greedy_match_d_truth_parts = 0, count2 = 0,
             BLOCK_PART = 0;
     Buffer by_owner_keys, by_owner_positions, by_owner, by_owner_start, by_owner_stop, greedy_match_d_truth_parts2;
-    if (least(G, P) > 128 && B * G * P * 4 > 1073741824) {
+    if (G > 128 && G <= 2147483647 && G * 4 > 4096 && B * G * P * 4 > 1073741824) {
       const auto term = floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))) * shifted_left(32, bit_length((P + 31) / 32 - 1)) + least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) + shifted_left(32, bit_length((P + 31) / 32 - 1));
       const auto term2 = floor_quotient(floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))) + 1, 2) * least(shifted_left(32, bit_length((P + 31) / 32 - 1)) * 2, P) + least(shifted_left(32, bit_length((P + 31) / 32 - 1)) * 2, P);
       const auto term3 = largest({plan.reach, (P + 31) / 32 * 32, floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))) * shifted_left(32, bit_length((P + 31) / 32 - 1)) + shifted_left(32, bit_length((P + 31) / 32 - 1)) * 6 + P, term, least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) * 2 + least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) * floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1))), int64_t(P > 32) * B * P * 2, term2, least(shifted_left(32, bit_length((P + 31) / 32 - 1)), P) * 4, least(bit_length((P + 31) / 32 - 1) + 1, 2) * B * P, least(P, 32) * ((P + 31) / 32), floor_quotient(P - 1, shifted_left(32, bit_length((P + 31) / 32 - 1)))}) <= 1073741824;
@@ -3267,7 +3273,7 @@ struct Call {
         p_outer_count = (P + 31) / 32;
         BLOCK_P_OUTER = fit(p_outer_count, 64, 16);
         BLOCK_B = floor_quotient(256, BLOCK_P_OUTER * 4);
-        by_owner_keys = plan.workspace.take(int64_t(P > 32) * 2 * B * P, CODEGEN_INT64);
+        by_owner_keys = plan.workspace.take(int64_t(P > 32) * 2 * B * P, CODEGEN_INT32);
         by_owner_positions = plan.workspace.take(least(bit_length((P + 31) / 32 - 1) + 1, 2) * B * P, CODEGEN_INT64);
         launch_instance(plan, CODEGEN_TEMPLATE(detection_loss_backward_by_owner_runs),
                         shared_dtype({&boxes, &scores, &truth, &mask, &d_loss, &d_boxes, &d_scores, &d_truth}), VECTOR_,

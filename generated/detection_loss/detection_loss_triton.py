@@ -663,7 +663,7 @@ def detection_loss_backward_by_owner_runs(
     owner_ptr, by_owner_keys_ptr, by_owner_positions_ptr, B, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
     BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    # by_owner[b, place: P] = argsort(min(max(owner[b, p], -1), 2147483647) for p in P)[place]
     B, P = [tl.cast(each, INDEX) for each in (B, P)]
     P, owner_stride_0 = [each // VECTOR * VECTOR for each in (P, owner_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -674,7 +674,8 @@ def detection_loss_backward_by_owner_runs(
     p_inside = (p < P) | (BLOCK_P == 1)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
     P_count = tl.minimum(P, 4096)
-    keys, positions = sort_pairs(owner, tl.zeros([BLOCK_B, BLOCK_P], INDEX) + p, b_inside & p_inside, P_count)
+    index = tl.cast(tl.minimum(tl.maximum(owner, -1), 2147483647), INDEX)
+    keys, positions = sort_pairs(index, tl.zeros([BLOCK_B, BLOCK_P], INDEX) + p, b_inside & p_inside, P_count)
     test = P > 4096
     p_index = p & 4095
     p2 = (p >> 12) * P_count + p_index
@@ -715,7 +716,7 @@ def detection_loss_backward_by_owner_merge(
     run_index = run * count3
     p = run_index + place2
     test3 = p < P
-    by_owner_keys2 = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=test2 & b_inside & run_inside & place2_inside & test3, other=0)
+    by_owner_keys2 = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=test2 & b_inside & run_inside & place2_inside & test3, other=0).to(INDEX)
     by_owner_positions = tl.load(by_owner_positions_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=(by_owner_merge_count < P_count2) & b_inside & run_inside & place2_inside & test3, other=0)
     by_owner_merge_count2 = 1 - by_owner_merge_count
     test4 = by_owner_merge_count2 < P_count
@@ -735,7 +736,7 @@ def detection_loss_backward_by_owner_merge(
         index2 = tl.minimum(index, tl.cast(run_index4, tl.int64))
         p2 = tl.cast(run_index, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
         mask = test2 & b_inside & run_inside & place2_inside & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
-        by_owner_keys = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask=mask, other=0)
+        by_owner_keys = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask=mask, other=0).to(INDEX)
         ahead = tl.where((run_test & (by_owner_keys <= by_owner_keys2)) | (run_test2 & (by_owner_keys < by_owner_keys2)), index2, ahead_before)
         if halving_start == count2:
             p3 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place2, tl.int64)
@@ -753,7 +754,7 @@ def detection_loss_backward_by_owner(
     by_owner_ptr, by_owner_positions_ptr, B, P, factor, BLOCK_B: tl.constexpr, BLOCK_PLACE: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    # by_owner[b, place: P] = argsort(min(max(owner[b, p], -1), 2147483647) for p in P)[place]
     B, P, factor = [tl.cast(each, INDEX) for each in (B, P, factor)]
     P = P // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -1378,10 +1379,10 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    G, P, B, d_truth, owner, boxes, truth, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
-        "G P B d_truth owner boxes truth lambda_box d_boxes d_scores scores lambda_obj"
+    G, B, P, d_truth, owner, boxes, truth, lambda_box, d_boxes, d_scores, scores, lambda_obj = call[
+        "G B P d_truth owner boxes truth lambda_box d_boxes d_scores scores lambda_obj"
     ]
-    if (G > 128 and P > 128) and B * G * P * 4 > 1073741824:
+    if G > 128 and G <= 2147483647 and G * 4 > 4096 and B * G * P * 4 > 1073741824:
         part = (
             shift_left(4096, bit_length((P + 4095) // 4096 - 1))
             * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1)))
@@ -1410,7 +1411,7 @@ def plan_backward(call):
             BLOCK_P = min(power_above(P), 4096)
             BLOCK_B = power_below(max(256 // BLOCK_P, 1))
             warps = max(BLOCK_P // 512, 1)
-            call.allocate("by_owner_keys", int(P > 4096) * 2 * B * P, "int64")
+            call.allocate("by_owner_keys", int(P > 4096) * 2 * B * P, "int32")
             call.allocate("by_owner_positions", min(bit_length((P + 4095) // 4096 - 1) + 1, 2) * B * P, "int64")
             call.launch(
                 detection_loss_backward_by_owner_runs, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
@@ -2016,7 +2017,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = Autocast(
-    "162d5d2ae0be",
+    "e3b0fcc92549",
     Planner(check_params, bind),
     name="detection_loss_ba0c52ba1860",
     inputs=("boxes", "scores", "truth", "mask"),

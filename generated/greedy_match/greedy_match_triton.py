@@ -437,7 +437,7 @@ def greedy_match_backward_by_owner_runs(
     owner_ptr, by_owner_keys_ptr, by_owner_positions_ptr, B, P, owner_stride_0, owner_stride_1, BLOCK_B: tl.constexpr,
     BLOCK_P: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    # by_owner[b, place: P] = argsort(min(max(owner[b, p], -1), 2147483647) for p in P)[place]
     B, P = [tl.cast(each, INDEX) for each in (B, P)]
     P, owner_stride_0 = [each // VECTOR * VECTOR for each in (P, owner_stride_0)]  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -448,7 +448,8 @@ def greedy_match_backward_by_owner_runs(
     p_inside = (p < P) | (BLOCK_P == 1)
     owner = tl.load(owner_ptr + (b * owner_stride_0 + p * owner_stride_1), mask=b_inside & p_inside, other=0)
     P_count = tl.minimum(P, 4096)
-    keys, positions = sort_pairs(owner, tl.zeros([BLOCK_B, BLOCK_P], INDEX) + p, b_inside & p_inside, P_count)
+    index = tl.cast(tl.minimum(tl.maximum(owner, -1), 2147483647), INDEX)
+    keys, positions = sort_pairs(index, tl.zeros([BLOCK_B, BLOCK_P], INDEX) + p, b_inside & p_inside, P_count)
     test = P > 4096
     p_index = p & 4095
     p2 = (p >> 12) * P_count + p_index
@@ -489,7 +490,7 @@ def greedy_match_backward_by_owner_merge(
     run_index = run * count3
     p = run_index + place2
     test3 = p < P
-    by_owner_keys2 = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=test2 & b_inside & run_inside & place2_inside & test3, other=0)
+    by_owner_keys2 = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=test2 & b_inside & run_inside & place2_inside & test3, other=0).to(INDEX)
     by_owner_positions = tl.load(by_owner_positions_ptr + (by_owner_merge_count * (B * P) + b * P + p), mask=(by_owner_merge_count < P_count2) & b_inside & run_inside & place2_inside & test3, other=0)
     by_owner_merge_count2 = 1 - by_owner_merge_count
     test4 = by_owner_merge_count2 < P_count
@@ -509,7 +510,7 @@ def greedy_match_backward_by_owner_merge(
         index2 = tl.minimum(index, tl.cast(run_index4, tl.int64))
         p2 = tl.cast(run_index, tl.int64) + index2 + tl.cast(count3, tl.int64) - tl.cast(run_index5, tl.int64) - 1
         mask = test2 & b_inside & run_inside & place2_inside & (p2 >= 0) & (p2 < tl.cast(P, tl.int64))
-        by_owner_keys = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask=mask, other=0)
+        by_owner_keys = tl.load(by_owner_keys_ptr + (by_owner_merge_count * (B * P) + b * P + p2), mask=mask, other=0).to(INDEX)
         ahead = tl.where((run_test & (by_owner_keys <= by_owner_keys2)) | (run_test2 & (by_owner_keys < by_owner_keys2)), index2, ahead_before)
         if halving_start == count2:
             p3 = tl.cast(run_index6, tl.int64) + ahead + tl.cast(place2, tl.int64)
@@ -527,7 +528,7 @@ def greedy_match_backward_by_owner(
     by_owner_ptr, by_owner_positions_ptr, B, P, factor, BLOCK_B: tl.constexpr, BLOCK_PLACE: tl.constexpr,
     VECTOR: tl.constexpr, INDEX: tl.constexpr, real: tl.constexpr,
 ):
-    # by_owner[b, place: P] = argsort(owner[b, p] for p in P)[place]
+    # by_owner[b, place: P] = argsort(min(max(owner[b, p], -1), 2147483647) for p in P)[place]
     B, P, factor = [tl.cast(each, INDEX) for each in (B, P, factor)]
     P = P // VECTOR * VECTOR  # the same, now known to allow vectors
     program = tl.program_id(0).to(INDEX)
@@ -1046,8 +1047,8 @@ def plan_forward(call):
 
 
 def plan_backward(call):
-    G, P, B, owner, d_box_targets, d_truth = call["G P B owner d_box_targets d_truth"]
-    if (G > 128 and P > 128) and B * G * P * 4 > 1073741824:
+    G, B, P, owner, d_box_targets, d_truth = call["G B P owner d_box_targets d_truth"]
+    if G > 128 and G <= 2147483647 and G * 4 > 4096 and B * G * P * 4 > 1073741824:
         part = (
             shift_left(4096, bit_length((P + 4095) // 4096 - 1))
             * floordiv(P - 1, shift_left(4096, bit_length((P + 4095) // 4096 - 1)))
@@ -1075,7 +1076,7 @@ def plan_backward(call):
         BLOCK_P = min(power_above(P), 4096)
         BLOCK_B = power_below(max(256 // BLOCK_P, 1))
         warps = max(BLOCK_P // 512, 1)
-        call.allocate("by_owner_keys", int(P > 4096) * 2 * B * P, "int64")
+        call.allocate("by_owner_keys", int(P > 4096) * 2 * B * P, "int32")
         call.allocate("by_owner_positions", min(bit_length((P + 4095) // 4096 - 1) + 1, 2) * B * P, "int64")
         call.launch(
             greedy_match_backward_by_owner_runs, cdiv(B, BLOCK_B) * cdiv(P, BLOCK_P),
@@ -1593,7 +1594,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "ee6e9f3cdf20",
+    "5118a4a128be",
     Planner(check_params, bind),
     name="greedy_match_12f3d14f6db2",
     inputs=("boxes", "truth", "mask"),

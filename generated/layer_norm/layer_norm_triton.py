@@ -622,15 +622,16 @@ def plan_backward(call):
         vector = min(VECTOR, 16 // itemsize(d_y)) if d_y.strides[-1] == 1 else 1
         is_turned = d_y.strides[-1] > 1
         BLOCK_D = power_above(D)
-        row_warps = 16 if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
+        test = BLOCK_D == 4096 and call.card.shared_bytes >= itemsize(d_y) * 36864
+        row_warps = (8 if test else 16) if BLOCK_D == 4096 else max(min(BLOCK_D // 512, 32), 4)
         per_thread = max(vector, 2) if B * D < 1048576 else max(vector, 4) * 2 if BLOCK_D <= 2048 else 8
         rows = row_warps * per_thread * 32 // BLOCK_D
         elements = max(rows, min(row_warps * 1024 // BLOCK_D, 8)) if is_turned else rows
         BLOCK_B = power_below(elements)
         chosen_warps = max(row_warps, 8) if is_turned else row_warps
         warps = min(chosen_warps, call.card.most_warps)
-        STAGES = 4 if BLOCK_D == 4096 and call.card.shared_bytes >= itemsize(d_y) * 36864 else 1
-        programs = call.card.multiprocessors * (max(32 // chosen_warps, 2) // 2)
+        STAGES = 4 if test else 1
+        programs = call.card.multiprocessors if test else call.card.multiprocessors * (max(32 // chosen_warps, 2) // 2)
         d_scale_parts = max(min(cdiv(B, BLOCK_B), programs), 1)
         call.allocate("d_weight_sum_parts", d_scale_parts * D, call.wide)
         call.allocate("d_bias_sum_parts", d_scale_parts * D, call.wide)
@@ -1117,7 +1118,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "8f374b851d68",
+    "b9604d474a87",
     Planner(check_params, bind),
     name="layer_norm_bca153cd29cc",
     inputs=("x", "weight", "bias"),

@@ -538,18 +538,15 @@ def y_max_tiles(card, vector, N, OH, window, OW, C):
     c_block = fit(C, vector * 16)
     elements = (4 if is_small else 64) * 32 // c_block
     blocks = fill(elements, N, OH, OW)
-    test = OW <= 32 and window * window > 4 and total >= 1048576
-    blocks2 = fill(128, N, OH, OW, C)
-    factor = min(4, power_above(N // blocks2[0]))
-    blocks3 = fill((4 if is_small else 16) * 32, N, OH, OW, C)
-    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
-    BLOCK_OH = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
+    blocks2 = fill((4 if is_small else 16) * 32, N, OH, OW, C)
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_OH = blocks[1] if is_across else blocks2[1]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = window if window <= count else cdiv(window, cdiv(window, count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = window if window <= count2 else cdiv(window, cdiv(window, count2))
-    BLOCK_OW = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
-    BLOCK_C = c_block if is_across else blocks2[3] if test else blocks3[3]
+    BLOCK_OW = blocks[2] if is_across else blocks2[2]
+    BLOCK_C = c_block if is_across else blocks2[3]
     return BLOCK_N, BLOCK_OH, BLOCK_J, BLOCK_I, BLOCK_OW, BLOCK_C
 
 
@@ -583,20 +580,17 @@ def d_x_sum_tiles(card, vector, N, h_outer_count, i_count, stride, w_outer_count
     c_block = fit(C, vector * 16)
     elements = (4 if is_small else 64) * 32 // c_block
     blocks = fill(elements, N, h_outer_count, stride, w_outer_count, stride)
-    test = w_outer_count <= 32 and i_count * i_count > 4 and total >= 1048576
-    blocks2 = fill(128, N, h_outer_count, stride, w_outer_count, stride, C)
-    factor = min(4, power_above(N // blocks2[0]))
-    blocks3 = fill((4 if is_small else 16) * 32, N, h_outer_count, stride, w_outer_count, stride, C)
-    BLOCK_N = blocks[0] if is_across else blocks2[0] * factor if test else blocks3[0]
-    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1] if test else blocks3[1]
+    blocks2 = fill((4 if is_small else 16) * 32, N, h_outer_count, stride, w_outer_count, stride, C)
+    BLOCK_N = blocks[0] if is_across else blocks2[0]
+    BLOCK_H_OUTER = blocks[1] if is_across else blocks2[1]
     count = 9 if is_small and total < 524288 else 12 if is_across else 64
     BLOCK_J = max(i_count, 1) if max(i_count, 1) <= count else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count))
     count2 = max(count // BLOCK_J, 1)
     BLOCK_I = max(i_count, 1) if max(i_count, 1) <= count2 else cdiv(max(i_count, 1), cdiv(max(i_count, 1), count2))
-    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2] if test else blocks3[2]
-    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3] if test else blocks3[3]
-    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4] if test else blocks3[4]
-    BLOCK_C = c_block if is_across else blocks2[5] if test else blocks3[5]
+    BLOCK_H_INNER = blocks[2] if is_across else blocks2[2]
+    BLOCK_W_OUTER = blocks[3] if is_across else blocks2[3]
+    BLOCK_W_INNER = blocks[4] if is_across else blocks2[4]
+    BLOCK_C = c_block if is_across else blocks2[5]
     return BLOCK_N, BLOCK_H_OUTER, BLOCK_J, BLOCK_I, BLOCK_H_INNER, BLOCK_W_OUTER, BLOCK_W_INNER, BLOCK_C
 
 
@@ -1215,7 +1209,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = TorchOp(
-    "5ccf07a85fba",
+    "64ae894adf22",
     Planner(check_params, bind),
     name="max_pool2d_a7970b29637e",
     inputs=("x",),

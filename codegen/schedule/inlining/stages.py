@@ -98,7 +98,8 @@ def _before_the_pairs(definitions: Sequence[Definition], names: Set[str]) -> lis
 @lru_cache(maxsize=256)
 def stages_of(op: Op, variant: Variant, form: Fusion = Fusion()) -> Stages:  # noqa: B008
     """The op with the variant's facts put in and its pointwise definitions inlined. `form`'s joins play no part."""
-    op = with_single_terms(with_sorted_keys(op) if form.by_sorting else op)
+    op = with_single_terms(op)
+    op = with_sorted_keys(op) if form.by_sorting else op
     op = with_sums_over_choices(op) if form.by_choices else op
     op = with_picks_apart(op) if form.recomputes else op
     op, weights = with_stored_weights(op) if form.in_chunks else (op, [])

@@ -16,9 +16,9 @@ from codegen.schedule.analysis.rows import reduced_axes
 from codegen.schedule.device import Device
 from codegen.schedule.fusion.segments import is_scanned, segment_length
 from codegen.schedule.inlining.choices import MOST_CHOICES, counts_of_choices
-from codegen.schedule.inlining.keys import Keyed, keyed_reductions
+from codegen.schedule.inlining.keys import MOST_GROUPS, Keyed, keyed_reductions
 from codegen.schedule.inlining.stages import stages_of
-from codegen.schedule.late import Late, both, cdiv, either, least, negated, times
+from codegen.schedule.late import Late, both, cdiv, either, negated, times
 from codegen.schedule.memory import Memory
 from codegen.schedule.tiling import Fusion
 from codegen.schedule.variant import Variant
@@ -26,7 +26,8 @@ from codegen.schedule.variant import Variant
 LONGEST_WIDTH = 256  # that a program holds whole
 _MUCH_LARGER = 4  # times the op's own tensors; no such value is stored if it can be computed again
 _STORED_BYTES = 16  # for each pair: it is written, read for its maximum and its sum, and copied as a factor
-_FEW_GROUPS, _MOST_TESTS = 128, 2**30
+_FEW_GROUPS = 128
+_SORTING, _MOST_TESTS = 2**12, 2**30  # tests that take as long as to sort one key, and as a sort's launches
 _LONGEST_STEP, _LONGEST_PRODUCT_STEP = 2**16, 2**19  # terms in one program; so many take as long as a launch
 
 
@@ -51,7 +52,9 @@ def _sorting_pays(keyed: Keyed, variant: Variant, size: Callable[[Expr], Late]) 
     """Whether testing each member for each group takes longer than a sort. Few groups would leave the card idle."""
     axes = sorted({*keyed.node.free, *keyed.node.indices, *keyed.rows, keyed.group}, key=lambda index: index.name)
     sizes = {index: size(simplify(variant.assume(index.extent))) for index in axes if index.extent.on_host}
-    return both(least(sizes[keyed.group], sizes[keyed.member]) > _FEW_GROUPS, times(*sizes.values()) > _MOST_TESTS)
+    each = times(*(count for index, count in sizes.items() if index not in keyed.key.free))
+    are_many = both(sizes[keyed.group] > _FEW_GROUPS, sizes[keyed.group] <= MOST_GROUPS)
+    return both(are_many, each > _SORTING, times(*sizes.values()) > _MOST_TESTS)
 
 
 def _ways_with_choices(op: Op, variant: Variant, size: Callable[[Expr], Late]) -> list[tuple[bool, Late]]:

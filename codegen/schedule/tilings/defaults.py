@@ -358,7 +358,8 @@ class _Chooser(TilingBuilder):
         windows = [at.free for load in self.cluster.loads for at in load.subscripts if at.free & {*self.reduced}]
         moving = [index for index in self.parallel if any(index in each for each in windows)]
         moving = [index for index in moving if not is_short(index)] or moving
-        planes = self.parallel[: self.parallel.index(moving[0])]
+        is_along = all(map(is_short, self.parallel[self.parallel.index(moving[-1]) + 1 :]))
+        planes = self.parallel[: self.parallel.index(moving[0])] if is_along else []
         is_narrow = either(len(moving) == 1, self.size(moving[-1]) <= WARP)
         pays = both(bool(planes), tiles <= 2, is_narrow, when_taps_are_many(self.cluster), negated(self.is_small))
         self.first_of((is_across, across), (pays, over_planes), (True, along))
