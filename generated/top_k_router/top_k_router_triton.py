@@ -743,14 +743,13 @@ def plan_backward(call):
     BLOCK_N = (4 if is_small else 16) * 32
     count = min(9 if is_small and total < 524288 else 16, 12)
     BLOCK_K = top if top <= count else cdiv(top, cdiv(top, count))
-    warps = 8 if total >= 1048576 else 4
     call.allocate("d_weight_sum_sum", N, call.wide)
     call.launch(
         top_k_router_backward_d_weight_sum_sum, cdiv(N, BLOCK_N),
         "logits d_weight expert_order weight_max weight_sum d_weight_sum_sum", E, N, logits.strides[0],
         logits.strides[1], weight_max.strides[0], weight_sum.strides[0], BLOCK_K, BLOCK_N, d_weight.strides[0],
         d_weight.strides[1], expert_order.strides[0], expert_order.strides[1], top, INDEX, call.wide,
-        call.wide == "float32" and itemsize(d_logits) <= 2, num_warps=warps,
+        call.wide == "float32" and itemsize(d_logits) <= 2,
     )
     n_e2_count = E * N
     BLOCK_N_E2 = (1 if n_e2_count < 1048576 else 2) * 512
@@ -1217,7 +1216,7 @@ class Planner(namedtuple("Planner", "settle bind")):
 
 
 OP = SeveralOutputs(
-    "f5b4b4ede833",
+    "4890032a6202",
     Planner(check_params, bind),
     name="top_k_router_1f3e5658452a",
     inputs=("logits",),

@@ -351,7 +351,7 @@ class _Chooser(TilingBuilder):
             self.share_planes(planes[::-1], 4)
 
         def along() -> None:
-            self.warps = pick(both(tiles > 2, negated(self.is_small)), 8, 4)
+            self.warps = pick(both(tiles > 2, len(moving) > 1, negated(self.is_small)), 8, 4)
             self.fill(self.parallel, pick(self.is_small, 4, 16) * WARP)
 
         # Planes share their masks and positions, but a long row of an image gains more from the rows beside it.

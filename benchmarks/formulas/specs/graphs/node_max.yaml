@@ -10,6 +10,7 @@ forward: |
   y[n, d] = max((message[e, d] for e in E if target[e] == n), default=0)
 backward: [message]
 draw:
+  message: normal(8, 1)  # PyTorch takes a maximum of exactly 0 for a tie with the 0 that it starts from
   target: integers(0, nodes)
 tests:
   tiny: {E: 7, D: 2, nodes: 3}
